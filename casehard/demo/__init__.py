@@ -1,0 +1,42 @@
+"""Hardens the bundled sample, and runs its buffer overflow before and after."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import tempfile
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+from casehard.api import Progress, harden
+from casehard.model.options import Options
+from casehard.reports.results import Attack, Demonstration
+
+_QEMU = "qemu-system-arm"
+_SECONDS = 30
+_HIJACKED, _VIOLATION = 66, 86
+
+
+def _attack(image: Path) -> Attack:
+    command = [_QEMU, "-M", "netduinoplus2", "-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"]
+    command += ["-chardev", "stdio,id=console", "-semihosting-config", "enable=on,chardev=console", "-kernel", str(image)]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, check=False)
+    except subprocess.TimeoutExpired as expired:
+        return Attack(None, (expired.stdout or b"").decode(errors="replace"))
+    return Attack(done.returncode, (done.stdout + done.stderr).decode(errors="replace"))
+
+
+def demonstrate(progress: Progress) -> Demonstration:
+    with tempfile.TemporaryDirectory(prefix="casehard-") as folder:
+        sample, hardened = Path(folder, "sample.elf"), Path(folder, "hardened.elf")
+        sample.write_bytes(files(__package__).joinpath(sample.name).read_bytes())
+        hardening = harden(sample, hardened, Options(on_violation="semihost"), progress=progress)
+        verification = replace(hardening.verification, image=hardened.name)
+        hardening = replace(hardening, image=sample.name, output=hardened.name, verification=verification)
+        if shutil.which(_QEMU) is None:
+            return Demonstration(hardening, None, None, shown=None)
+        progress("running the attack")
+        before, after = _attack(sample), _attack(hardened)
+    return Demonstration(hardening, before, after, shown=(before.status, after.status) == (_HIJACKED, _VIOLATION))

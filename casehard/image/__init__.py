@@ -1,0 +1,1 @@
+"""Firmware files, in and out."""

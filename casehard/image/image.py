@@ -1,0 +1,124 @@
+"""A firmware image in memory: the bytes that a programmer would write, and what the file says of them."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cached_property
+
+from casehard.model.ranges import Range, merged
+
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_NOBITS = 1, 2, 3, 8
+SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
+PF_X, PF_W, PF_R = 1, 2, 4
+STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_SECTION, STT_FILE = range(5)
+
+
+@dataclass(frozen=True)
+class Segment:
+    load_address: int
+    run_address: int
+    data: bytes
+    memory_size: int
+    flags: int
+
+    @property
+    def loaded(self) -> Range:
+        return Range(self.load_address, self.load_address + len(self.data))
+
+    @property
+    def running(self) -> Range:
+        return Range(self.run_address, self.run_address + self.memory_size)
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    type: int
+    flags: int
+    address: int = 0
+    size: int = 0
+    load_address: int | None = None  # set where a segment holds its bytes
+    data: bytes = b""  # for a section that is not loaded
+    alignment: int = 1
+    entry_size: int = 0
+    link: str = ""
+
+    @property
+    def span(self) -> Range:
+        return Range(self.address, self.address + self.size)
+
+
+@dataclass(frozen=True)
+class Symbol:
+    name: str
+    value: int
+    size: int = 0
+    type: int = STT_NOTYPE
+    binding: int = 0
+    other: int = 0
+    section: str | None = None  # None for an absolute symbol
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    arch: str | None  # None where the file does not say
+    entry: int
+    flags: int
+    segments: tuple[Segment, ...]
+    sections: tuple[Section, ...]
+    symbols: tuple[Symbol, ...]
+
+    @cached_property
+    def loaded(self) -> list[Range]:
+        return merged(segment.loaded for segment in self.segments)
+
+    @cached_property
+    def _runs(self) -> tuple[list[int], list[bytes]]:
+        starts = [span.start for span in self.loaded]
+        runs = [bytearray(span.size) for span in self.loaded]
+        for segment in self.segments:
+            if segment.data:
+                position = bisect_right(starts, segment.load_address) - 1
+                offset = segment.load_address - starts[position]
+                runs[position][offset : offset + len(segment.data)] = segment.data
+        return starts, [bytes(run) for run in runs]
+
+    def read(self, address: int, size: int) -> bytes:
+        """The bytes loaded at `address`: fewer than `size` where the image ends."""
+        starts, runs = self._runs
+        position = bisect_right(starts, address) - 1
+        if position < 0:
+            return b""
+        offset = address - starts[position]
+        return runs[position][offset : offset + size]
+
+    def number(self, address: int, size: int = 4) -> int | None:
+        data = self.read(address, size)
+        return int.from_bytes(data, "little") if len(data) == size else None
+
+    def initial_address(self, address: int) -> int:
+        """Where the first value of the variable at `address` is loaded."""
+        for segment in self.segments:
+            if 0 <= address - segment.run_address < len(segment.data):
+                return address - segment.run_address + segment.load_address
+        return address
+
+    def section(self, name: str) -> Section | None:
+        return next((section for section in self.sections if section.name == name), None)
+
+    @cached_property
+    def executable(self) -> list[Range]:
+        """What the file marks as code, at the addresses where it is loaded."""
+        return merged(
+            Range(section.load_address, section.load_address + section.size)
+            for section in self.sections
+            if section.load_address is not None and section.flags & SHF_EXECINSTR
+        )
+
+    @cached_property
+    def function_names(self) -> dict[int, str]:
+        """Where several symbols share an address, a global one wins over weak and local ones."""
+        ranked = sorted(self.symbols, key=lambda symbol: symbol.binding == 1)
+        return {symbol.value & ~1: symbol.name for symbol in ranked if symbol.type == STT_FUNC and symbol.section}

@@ -1,0 +1,1 @@
+"""Instruction sets: decoding, effects, encoding and printing, one package each."""

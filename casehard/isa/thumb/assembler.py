@@ -1,0 +1,169 @@
+"""Lays out a block of items with the shortest branches and loads that reach, and encodes it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from casehard.isa.instruction import NO_REGISTER, EncodingError, Instruction
+from casehard.isa.thumb.arithmetic import literal_base
+from casehard.isa.thumb.encode import encode
+from casehard.isa.thumb.items import Address, Data, Item, Jump, Label, Switch, word
+from casehard.isa.thumb.pools import PoolLoad, data_size, place_pools
+from casehard.isa.thumb.registers import ALWAYS, CONDITIONS, NAMES
+
+TRAP = bytes.fromhex("ffde")  # udf #255
+CONDITIONAL_REACH = 1 << 20
+_HALFWORD_TABLE_REACH = 2 * 0xFFFF
+
+
+class Block:
+    """Code whose size is settled before its address is, so that blocks can be packed freely.
+
+    `phase` is the address modulo four. With `far`, symbols may lie beyond a conditional branch.
+    """
+
+    def __init__(self, items: Sequence[Item], phase: int = 0, far: bool = False) -> None:
+        self._items = place_pools(items)
+        self._far = far
+        self.phase = phase
+        self.needs_alignment = any(isinstance(item, Data) for item in self._items)
+        self.labels: dict[Hashable, int] = {item.name: 0 for item in self._items if isinstance(item, Label)}
+        self._sizes = [_smallest(item) for item in self._items]
+        self._offsets: list[int] = []
+        self._detours: dict[int, list[Hashable]] = {}  # table targets that need a branch behind the table
+        self.size = 0
+        flexible = [
+            (position, item) for position, item in enumerate(self._items) if isinstance(item, Jump | PoolLoad | Switch)
+        ]
+        growing = True
+        while growing:
+            self._measure()
+            growing = False
+            for position, item in flexible:
+                if (size := self._needed(position, item)) > self._sizes[position]:
+                    self._sizes[position], growing = size, True
+
+    def _measure(self) -> None:
+        offset, waiting = 0, []
+        self._offsets = []
+        for item, size in zip(self._items, self._sizes, strict=True):
+            if isinstance(item, Label):
+                waiting.append(item.name)
+            else:
+                if isinstance(item, Data):
+                    offset += (self.phase + offset) % 4
+                while waiting:
+                    self.labels[waiting.pop()] = offset
+            self._offsets.append(offset)
+            offset += size
+        self.labels.update(dict.fromkeys(waiting, offset))
+        self.size = offset
+
+    def _needed(self, position: int, item: Jump | PoolLoad | Switch) -> int:
+        here = self._offsets[position]
+        if isinstance(item, PoolLoad):
+            distance = self.labels[item.label] + self.phase - literal_base(here + self.phase)
+            return 2 if distance <= 1020 and _narrow_load(item.head) else 4
+        if isinstance(item, Switch):
+            distances = {target: self.labels.get(target, -1) - here - 4 for target in item.targets}
+            detours = self._detours.setdefault(position, [])
+            detours += [
+                target
+                for target, distance in distances.items()
+                if not 0 <= distance <= _HALFWORD_TABLE_REACH and target not in detours
+            ]
+            if detours or max(distances.values()) > 2 * 0xFF:
+                return 4 + 2 * len(item.targets) + 4 * len(detours)
+            return _smallest(item)
+        local = item.target in self.labels
+        distance = self.labels[item.target] - here - 4 if local else CONDITIONAL_REACH - (0 if self._far else 2)
+        if item.tested != NO_REGISTER:
+            return 2 if 0 <= distance <= 126 else 4 if -2046 <= distance <= 2046 else 6
+        if item.condition == ALWAYS:
+            return 2 if -2048 <= distance <= 2046 and not item.link else 4
+        return 2 if -256 <= distance <= 254 else 4 if abs(distance) < CONDITIONAL_REACH else 6
+
+    def data_spans(self) -> list[tuple[int, int]]:
+        """The offsets at which each run of data starts and ends."""
+        spans = []
+        for position, (item, offset) in enumerate(zip(self._items, self._offsets, strict=True)):
+            end = offset + self._sizes[position]
+            if isinstance(item, Data):
+                spans.append((offset, end))
+            elif isinstance(item, Switch):
+                spans.append((offset + 4, end - 4 * len(self._detours[position])))
+        return spans
+
+    def encode(self, address: int, symbols: Mapping[Hashable, int]) -> bytes:
+        if self.needs_alignment and address % 4 != self.phase:
+            raise EncodingError(f"a block with literals cannot start at {address:#x}")
+
+        def locate(name: Hashable) -> int:
+            return address + self.labels[name] if name in self.labels else symbols[name]
+
+        code = bytearray()
+        for position, (item, offset, size) in enumerate(zip(self._items, self._offsets, self._sizes, strict=True)):
+            if isinstance(item, Instruction):
+                code += item.code
+            elif isinstance(item, Jump):
+                code += _jump(item, locate(item.target) - address - offset, size)
+            elif isinstance(item, PoolLoad):
+                mnemonic, _, destination = item.head.partition(" ")
+                distance = locate(item.label) - literal_base(address + offset)
+                code += encode(f"{mnemonic}{'.w' * (size == 4)} {destination}, [pc, #{distance}]").code
+            elif isinstance(item, Switch):
+                distances = {target: locate(target) - address - offset - 4 for target in item.targets}
+                code += _switch(item, size, distances, self._detours[position])
+            elif isinstance(item, Data):
+                value = item.value
+                code += TRAP * ((offset - len(code)) // 2)
+                code += (word(locate(value.name) + value.addend) if isinstance(value, Address) else value).ljust(size, b"\0")
+        return bytes(code)
+
+
+def _narrow_load(head: str) -> bool:
+    return encode(f"{head}, [pc, #0]").size == 2
+
+
+def _smallest(item: Item | PoolLoad) -> int:
+    if isinstance(item, Instruction):
+        return item.size
+    if isinstance(item, Data):
+        return data_size(item.value)
+    if isinstance(item, Switch):
+        return 4 + len(item.targets) + len(item.targets) % 2
+    return 0 if isinstance(item, Label) else 2
+
+
+def branch(distance: int, size: int, suffix: str = "") -> bytes:
+    instruction = encode(f"b{suffix}{'.w' * (size == 4)} .{distance:+}")
+    if instruction.size != size:
+        raise EncodingError(f"a branch of {size} bytes cannot span {distance}")
+    return instruction.code
+
+
+def _jump(jump: Jump, distance: int, size: int) -> bytes:
+    if jump.tested != NO_REGISTER:
+        names, register = ("cbz", "cbnz"), NAMES[jump.tested]
+        if size == 2:
+            return encode(f"{names[jump.condition]} {register}, .{distance:+}").code
+        return encode(f"{names[jump.condition ^ 1]} {register}, .+{size}").code + branch(distance - 2, size - 2)
+    if jump.condition == ALWAYS:
+        return branch(distance, size, "l" if jump.link else "")
+    if size == 6:
+        return branch(size, 2, CONDITIONS[jump.condition ^ 1]) + branch(distance - 2, 4)
+    return branch(distance, size, CONDITIONS[jump.condition])
+
+
+def _switch(switch: Switch, size: int, distances: dict[Hashable, int], detours: list[Hashable]) -> bytes:
+    index = NAMES[switch.index]
+    if size == _smallest(switch) and max(distances.values()) <= 2 * 0xFF and not detours:
+        entries = bytes(distances[target] // 2 for target in switch.targets)
+        return encode(f"tbb [pc, {index}]").code + entries.ljust(size - 4, b"\0")
+    branches = b""
+    for target in detours:
+        here = 2 * len(switch.targets) + len(branches)
+        branches += branch(distances[target] - here, 4)
+        distances[target] = here
+    entries = b"".join((distances[target] // 2).to_bytes(2, "little") for target in switch.targets)
+    return encode(f"tbh [pc, {index}, lsl #1]").code + entries + branches

@@ -1,0 +1,98 @@
+"""What the assembler lays out: instructions, and the things whose bytes depend on addresses."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from casehard.isa.instruction import NO_REGISTER, Instruction
+from casehard.isa.thumb.encode import encode
+from casehard.isa.thumb.operands import WORD
+from casehard.isa.thumb.registers import ALWAYS, CONDITIONS, NUMBERS
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    name: Hashable
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """Where a label of this block or a symbol of the image ends up."""
+
+    name: Hashable
+    addend: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Jump:
+    target: Hashable
+    condition: int = ALWAYS
+    link: bool = False
+    tested: int = NO_REGISTER  # `cbz` or `cbnz` on this register, with condition EQ or NE
+
+
+@dataclass(frozen=True, slots=True)
+class LoadLiteral:
+    head: str  # the mnemonic and destination, such as "ldrd r0, r1"
+    value: bytes | Address
+
+
+@dataclass(frozen=True, slots=True)
+class Switch:
+    """A table branch on an index that is known to be in range."""
+
+    index: int
+    targets: tuple[Hashable, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Data:
+    """Aligned to a word."""
+
+    value: bytes | Address
+
+
+Item = Instruction | Label | Jump | LoadLiteral | Switch | Data
+
+_JUMP = re.compile(rf"b(l?)({'|'.join(CONDITIONS[:-1])})? ([a-z_]\w*)")
+_ZERO_TEST = re.compile(r"cb(n?)z (\w+), ([a-z_]\w*)")
+_LITERAL = re.compile(r"(ldr \w+), =(\S+)")
+
+
+def word(value: int) -> bytes:
+    return (value & WORD).to_bytes(4, "little")
+
+
+def parse(listing: str) -> list[Item]:
+    """Reads assembly with labels, `ldr rN, =VALUE`, `.word`, `.asciz` and `@` comments.
+
+    Labels are private to this listing; any other name is a symbol. Conditions go on branches alone.
+    """
+    lines = [" ".join(line.partition("@")[0].split()) for line in listing.splitlines()]
+    scope = object()
+    local = {line[:-1] for line in lines if line.endswith(":")}
+
+    def name(text: str) -> Hashable:
+        return (scope, text) if text in local else text
+
+    def value(text: str) -> bytes | Address:
+        return word(int(text, 0)) if text[0] in "-0123456789" else Address(name(text))
+
+    def item(line: str) -> Item:
+        if line.endswith(":"):
+            return Label(name(line[:-1]))
+        if line.startswith(".word "):
+            return Data(value(line.removeprefix(".word ")))
+        if line.startswith(".asciz "):
+            return Data(line.removeprefix(".asciz ").strip('"').encode().decode("unicode_escape").encode() + b"\0")
+        if found := _JUMP.fullmatch(line):
+            return Jump(name(found[3]), CONDITIONS.index(found[2] or "al"), link=bool(found[1]))
+        if found := _ZERO_TEST.fullmatch(line):
+            return Jump(name(found[3]), len(found[1]), tested=NUMBERS[found[2]])
+        if found := _LITERAL.fullmatch(line):
+            return LoadLiteral(found[1], value(found[2]))
+        return encode(line)
+
+    return [item(line) for line in lines if line]

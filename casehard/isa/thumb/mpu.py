@@ -1,0 +1,61 @@
+"""The two generations of Cortex-M memory protection unit: PMSAv7 (DDI 0403E, B3.5) and PMSAv8 (DDI 0553, B10)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from casehard.isa.thumb import system
+from casehard.model.ranges import Range, merged, without
+
+GRANULE = 32
+USUAL_REGIONS = 8
+CTRL_ENFORCING = 0b111  # enabled, also under FAULTMASK, with the default map for privileged code
+
+
+class Permission(Enum):
+    ANYONE = auto()
+    PRIVILEGED = auto()
+    READ_ONLY = auto()  # to privileged code; closed to the rest
+    OTHER = auto()  # unprivileged code may read, but not write
+
+
+@dataclass(frozen=True)
+class Region:
+    spans: tuple[Range, ...]
+    permission: Permission
+    executable: bool = False
+
+
+def generation(arch: str) -> int:
+    """The PMSA field of ID_MMFR0."""
+    return 4 if arch == "armv8m" else 3
+
+
+def decode_v7(base: int, attributes: int) -> Region | None:
+    size = 2 << (attributes >> 1 & 31)
+    if not attributes & 1:
+        return None
+    start, step = base & -size, size // 8
+    disabled = attributes >> 8 & 0xFF if size >= 256 else 0
+    spans = merged(Range(start + part * step, start + (part + 1) * step) for part in range(8) if not disabled >> part & 1)
+    permissions = {3: Permission.ANYONE, 1: Permission.PRIVILEGED, 5: Permission.READ_ONLY, 0: Permission.READ_ONLY}
+    malformed = size < GRANULE or (base & -GRANULE) % size or (size < 256 and attributes & 0xFF00)
+    permission = Permission.OTHER if malformed else permissions.get(attributes >> 24 & 7, Permission.OTHER)
+    return Region(tuple(spans), permission, executable=not attributes >> 28 & 1)
+
+
+def decode_v8(base: int, limit: int) -> Region | None:
+    if not limit & 1:
+        return None
+    permission = (Permission.PRIVILEGED, Permission.ANYONE, Permission.READ_ONLY, Permission.OTHER)[base >> 1 & 3]
+    return Region((Range(base & -GRANULE, (limit & -GRANULE) + GRANULE),), permission, executable=not base & 1)
+
+
+def effective(regions: Sequence[Region], permission: Permission) -> list[Range]:
+    """Where `permission` applies. A later region wins; on PMSAv8 an overlap faults, which is stricter."""
+    spans: list[Range] = []
+    for region in regions:
+        spans = merged([*spans, *region.spans]) if region.permission is permission else without(spans, region.spans)
+    return without(spans, [system.PRIVATE_BUS])

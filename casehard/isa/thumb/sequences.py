@@ -1,0 +1,30 @@
+"""Short sequences for constants that no single instruction holds. None of them changes the flags."""
+
+from __future__ import annotations
+
+from casehard.isa.thumb.operands import WORD, modified_immediates
+
+
+def is_immediate(value: int) -> bool:
+    return value in modified_immediates()
+
+
+def immediate_above(value: int) -> int:
+    """The nearest multiple of a power of two, from `value` up, that is a data-processing immediate."""
+    step = 1 << max(0, value.bit_length() - 8)
+    return value + -value % step
+
+
+def add_constant(destination: str, source: str, amount: int) -> list[str]:
+    operation, rest, lines = "sub" if amount < 0 else "add", abs(amount), []
+    while rest:
+        low_bits = max(0, rest.bit_length() - 8)
+        piece = rest if rest < 4096 else rest >> low_bits << low_bits
+        lines.append(f"{operation} {destination}, {source}, #{piece}")
+        source, rest = destination, rest - piece
+    return lines or ([] if destination == source else [f"mov {destination}, {source}"])
+
+
+def load_constant(destination: str, value: int) -> str:
+    value &= WORD
+    return f"mov {destination}, #{value}" if value < 0x1_0000 or is_immediate(value) else f"ldr {destination}, ={value}"

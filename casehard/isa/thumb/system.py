@@ -1,0 +1,57 @@
+"""The Cortex-M system address map, and which of its registers firmware may still write."""
+
+from casehard.model.ranges import Range
+
+PERIPHERALS = Range(0x4000_0000, 0x6000_0000)
+PRIVATE_BUS = Range(0xE000_0000, 0xE010_0000)  # an unprivileged access here always faults
+BIT_BAND = Range(0x2000_0000, 0x2010_0000)
+BIT_BAND_ALIAS = 0x2200_0000
+
+VTOR, CCR, SHCSR = 0xE000_ED08, 0xE000_ED14, 0xE000_ED24
+MPU_TYPE, MPU_CTRL, MPU_RNR, MPU_RBAR, MPU_RASR = range(0xE000_ED90, 0xE000_EDA4, 4)
+MPU_RLAR, MPU_MAIR0 = MPU_RASR, 0xE000_EDC0
+MPU_REGISTERS = Range(MPU_TYPE, 0xE000_EDD0)
+FPCCR = 0xE000_EF34
+
+RESET, HARD_FAULT, MEM_MANAGE, BUS_FAULT = 1, 3, 4, 5
+RESERVED_VECTORS = (8, 9, 10, 13)
+SECURE_FAULT = 7  # reserved before ARMv8-M, where some boot ROMs want a checksum in it
+MOST_VECTORS = 512
+LARGEST_EXCEPTION_FRAME = 112  # with floating-point state and alignment
+
+# Open to a store whose address is only known when it runs.
+INDEXED_REGISTERS = (
+    Range(0xE000_0000, 0xE000_2000),  # ITM and DWT, up to the flash patch unit
+    Range(0xE000_E000, VTOR),  # SysTick, NVIC and ICSR
+    Range(VTOR + 4, CCR),  # AIRCR and SCR
+    Range(CCR + 4, SHCSR),  # handler priorities
+    Range(SHCSR + 4, MPU_TYPE),  # fault status and CPACR
+    Range(0xE000_EDFC, 0xE000_EF04),  # DEMCR and STIR
+    Range(0xE000_EF50, 0xE000_EF7C),  # cache maintenance
+    Range(0xE004_0000, 0xE010_0000),  # trace and the vendor's debug registers
+)
+# Open to a store that names the register.
+OPEN_REGISTERS = (
+    *INDEXED_REGISTERS,
+    Range(CCR, CCR + 4),
+    Range(SHCSR, SHCSR + 4),
+    Range(0xE000_EDF0, 0xE000_EDF4),  # DHCSR
+    Range(FPCCR, FPCCR + 4),
+    Range(0xE000_EF3C, 0xE000_EF40),  # FPDSCR
+    Range(0xE000_EF90, 0xE000_F000),  # tightly coupled memory and cache control
+    Range(0xE010_0000, 0xFFFF_0000),  # the vendor's system space
+)
+
+
+def bit_band_alias(span: Range) -> Range:
+    """The words that stand for the bits of `span`. Empty outside the bit-band region."""
+    start, end = max(span.start, BIT_BAND.start), min(span.end, BIT_BAND.end)
+    if start >= end:
+        return Range(0, 0)
+    return Range(BIT_BAND_ALIAS + 32 * (start - BIT_BAND.start), BIT_BAND_ALIAS + 32 * (end - BIT_BAND.start))
+
+
+def guard_budget(guard_size: int) -> tuple[int, int]:
+    """How far sp may be below the last stack address touched: at a call, and at any time."""
+    most = guard_size - LARGEST_EXCEPTION_FRAME
+    return most // 2, most

@@ -1,0 +1,47 @@
+"""The properties of a hardened image, and the findings that break them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Property(StrEnum):
+    """A guarantee that the verifier can derive."""
+
+    STORE_CONFINEMENT = "store-confinement"
+    FORWARD_CFI = "forward-cfi"
+    RETURN_INTEGRITY = "return-integrity"
+    CONTEXT_INTEGRITY = "context-integrity"
+    WRITE_XOR_EXECUTE = "write-xor-execute"
+
+
+class Status(StrEnum):
+    """How far a property was derived."""
+
+    HOLDS = "holds"
+    CONDITIONAL = "conditional"
+    FAILS = "fails"
+
+    def meets(self, required: Status) -> bool:
+        order = list(Status)
+        return order.index(self) <= order.index(required)
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    address: int
+    function: str
+    instructions: tuple[str, ...]
+    message: str
+    remedy: str
+    breaks: tuple[Property, ...]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: Property
+    status: Status
+    claimed: Status | None
+    conditions: tuple[str, ...] = ()

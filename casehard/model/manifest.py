@@ -1,0 +1,102 @@
+"""What the rewriter tells the verifier: its claims, its memory map, and hints that get checked."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from casehard.model.errors import InputError
+from casehard.model.findings import Property, Status
+from casehard.model.memory import MemoryMap
+from casehard.model.options import ARCHITECTURES
+from casehard.model.ranges import ADDRESS_SPACE, Range
+
+VERSION = 1
+SECTION = ".casehard.manifest"
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Where one of the trusted routines lies, and the values that fill in its listing."""
+
+    name: str
+    address: int
+    parameters: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    arch: str
+    passes: tuple[str, ...]
+    claims: dict[Property, Status]
+    memory: MemoryMap
+    vectors: Range
+    functions: tuple[Range, ...]
+    pins: tuple[int, ...]  # the old entries that function pointers still lead to
+    routines: tuple[Routine, ...]
+
+    def to_bytes(self) -> bytes:
+        memory = self.memory
+        document = {
+            "version": VERSION,
+            "arch": self.arch,
+            "passes": self.passes,
+            "claims": self.claims,
+            "flash": memory.flash,
+            "ram": memory.ram,
+            "stack": memory.stack,
+            "guard": memory.guard,
+            "shadow": memory.shadow,
+            "records": memory.records,
+            "vectors": self.vectors,
+            "functions": self.functions,
+            "pins": self.pins,
+            "routines": [vars(routine) for routine in self.routines],
+        }
+        return json.dumps(document, separators=(",", ":"), default=lambda span: [span.start, span.end]).encode()
+
+    @staticmethod
+    def from_bytes(text: bytes) -> Manifest:
+        try:
+            document = json.loads(text)
+            if document["version"] != VERSION:
+                raise InputError(f"the manifest has version {document['version']!r:.20}; this casehard reads {VERSION}")
+            return _read(document)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise InputError(f"the manifest is damaged: {error!r:.120}") from error
+
+
+def _number(value: Any) -> int:
+    if type(value) is not int or not 0 <= value <= ADDRESS_SPACE:
+        raise ValueError(f"{value!r} is not a 32-bit number")
+    return value
+
+
+def _range(pair: Any) -> Range:
+    start, end = map(_number, pair)
+    if start > end:
+        raise ValueError(f"the range {pair} ends before it starts")
+    return Range(start, end)
+
+
+def _routine(entry: Any) -> Routine:
+    parameters = {str(name): _number(value) for name, value in entry["parameters"].items()}
+    return Routine(str(entry["name"]), _number(entry["address"]), parameters)
+
+
+def _read(document: Any) -> Manifest:
+    if document["arch"] not in ARCHITECTURES:
+        raise ValueError(f"unknown architecture {document['arch']!r}")
+    guard, shadow, records = (_range(document[key]) if document[key] else None for key in ("guard", "shadow", "records"))
+    flash, ram = (tuple(map(_range, document[key])) for key in ("flash", "ram"))
+    return Manifest(
+        arch=document["arch"],
+        passes=tuple(map(str, document["passes"])),
+        claims={Property(name): Status(status) for name, status in document["claims"].items()},
+        memory=MemoryMap(flash, ram, _range(document["stack"]), guard, shadow, records),
+        vectors=_range(document["vectors"]),
+        functions=tuple(map(_range, document["functions"])),
+        pins=tuple(map(_number, document["pins"])),
+        routines=tuple(map(_routine, document["routines"])),
+    )

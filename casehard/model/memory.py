@@ -1,0 +1,26 @@
+"""The target's memory, and where the protections keep their state in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from casehard.model.ranges import Range
+
+
+@dataclass(frozen=True)
+class MemoryMap:
+    flash: tuple[Range, ...]
+    ram: tuple[Range, ...]
+    stack: Range
+    guard: Range | None = None  # just below the stack
+    shadow: Range | None = None  # the stack's twin, at a fixed distance
+    records: Range | None = None  # the exception dispatcher's copies of interrupted registers
+
+    @property
+    def shadow_distance(self) -> int:
+        return self.shadow.start - self.stack.start if self.shadow else 0
+
+    @property
+    def protected(self) -> list[Range]:
+        """The RAM that no firmware store may reach."""
+        return [span for span in (self.guard, self.shadow, self.records) if span]

@@ -1,0 +1,53 @@
+"""What a user can ask of a hardening run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from casehard.model.errors import InputError
+from casehard.model.ranges import ADDRESS_SPACE, Range
+
+STORE_HARDENING, SHADOW_STACK, CFI = "store-hardening", "shadow-stack", "cfi"
+PASSES = (STORE_HARDENING, SHADOW_STACK, CFI)
+ARCHITECTURES = ("armv6m", "armv7m", "armv7em", "armv8m")
+ISOLATIONS = ("mpu",)
+ACTIONS = ("halt", "reset", "semihost")
+SMALLEST_STACK = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The options of `casehard harden`. What is left out is inferred, and reported as an assumption."""
+
+    passes: Sequence[str] = PASSES
+    arch: str | None = None
+    flash: Sequence[Range] = ()
+    ram: Sequence[Range] = ()
+    spare_flash: Sequence[Range] = ()
+    spare_ram: Sequence[Range] = ()
+    stack: int | None = None
+    isolation: str = "mpu"
+    on_violation: str = "halt"
+    reclaim: bool = True
+
+    def __post_init__(self) -> None:
+        for name in self.passes:
+            _require_choice("pass", name, PASSES)
+        _require_choice("isolation", self.isolation, ISOLATIONS)
+        if self.arch is not None:
+            _require_choice("architecture", self.arch, ARCHITECTURES)
+        for span in (*self.flash, *self.ram, *self.spare_flash, *self.spare_ram):
+            if not 0 <= span.start < span.end <= ADDRESS_SPACE:
+                raise InputError(f"the range {span} is empty, or reaches past 32-bit addresses")
+        for flash in (*self.flash, *self.spare_flash):
+            for ram in (*self.ram, *self.spare_ram):
+                if flash.overlaps(ram):
+                    raise InputError(f"flash {flash} overlaps RAM {ram}")
+        if self.stack is not None and not SMALLEST_STACK <= self.stack < ADDRESS_SPACE:
+            raise InputError(f"a stack of {self.stack} bytes is out of range; the least is {SMALLEST_STACK}")
+
+
+def _require_choice(what: str, given: str, choices: Sequence[str]) -> None:
+    if given not in choices:
+        raise InputError(f"unknown {what} {given!r}; choose from {', '.join(choices)}")

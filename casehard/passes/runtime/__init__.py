@@ -1,0 +1,1 @@
+"""The routines and tables that the passes add to an image."""

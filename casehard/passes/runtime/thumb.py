@@ -1,0 +1,98 @@
+"""Fills in the trusted routines for one Cortex-M image, and builds the tables that they read."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from casehard.isa.thumb import mpu, system
+from casehard.isa.thumb.items import Address, Data, word
+from casehard.isa.thumb.operands import WORD
+from casehard.isa.thumb.sequences import immediate_above
+from casehard.model.errors import InputError
+from casehard.model.manifest import Routine
+from casehard.model.memory import MemoryMap
+from casehard.model.options import ACTIONS
+from casehard.model.ranges import parse_size
+from casehard.passes.thumb.long_jumps import Site
+from casehard.passes.thumb.mpu_plan import MpuPlan
+from casehard.rewriter.program import Program
+from casehard.rewriter.thumb.link import Additions
+from casehard.rewriter.thumb.pins import Pins
+from casehard.verify.thumb import routines
+
+
+def _hook_address(program: Program, action: str) -> int:
+    named = [symbol.value & ~1 for symbol in program.image.symbols if symbol.name == action and symbol.section]
+    if not named and not action[:1].isdigit():
+        raise InputError(f"--on-violation {action!r} is not {', '.join(ACTIONS)}, an address, or a symbol of the image")
+    address = named[0] if named else parse_size(action) & ~1
+    if address not in program.functions:
+        raise InputError(f"--on-violation {action}: no function that can be called starts at {address:#010x}")
+    return address
+
+
+class Runtime:
+    def __init__(self, program: Program, memory: MemoryMap, action: str) -> None:
+        self.additions = Additions()
+        self._program, self._memory = program, memory
+        self._parameters: dict[str, dict[str, int]] = {}
+        self._action = ACTIONS.index(action) if action in ACTIONS else routines.HOOK
+        if self._action == routines.HOOK:
+            self.additions.aliases["violation_hook"] = ("function", _hook_address(program, action))
+        self._add("violation", stack_top=memory.stack.end, action=self._action)
+        for cause in routines.CAUSES:
+            self._add(f"violation_{cause}")
+
+    def _add(self, name: str, **parameters: int) -> None:
+        self._parameters[name] = parameters
+        self.additions.blocks[name] = routines.routine(name, parameters)
+
+    def _add_table(self, name: str, words: Iterable[int | Address]) -> None:
+        self._parameters[name] = {}
+        self.additions.blocks[name] = [Data(entry if isinstance(entry, Address) else word(entry)) for entry in words]
+
+    def add_call_checks(self, pins: Pins, enforced: bool) -> None:
+        base = self._program.vector_table.start + 8  # so that the label's load stays inside the image
+        size = immediate_above(max(pins.functions, default=base - 2) + 2 - base)
+        for name in routines.CHECKS:
+            self._add(name, base=base, size=size, label=pins.label or 0)
+        self._add("lookup", count=len(pins.looked_up), enforced=int(enforced))
+        rows = ((address + 1, Address(("function", address), 1)) for address in pins.looked_up)
+        self._add_table("lookup_table", (entry for row in rows for entry in row))
+
+    def add_shadow_routines(self, sites: Sequence[Site]) -> None:
+        memory = self._memory
+        if memory.records:
+            self._add("enter", records=memory.records.start, records_end=memory.records.end)
+            self._add("leave", records=memory.records.start)
+        if memory.shadow:
+            stack = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
+            self._add("restart", **stack, shadow_start=memory.shadow.start, shadow_end=memory.shadow.end)
+        self._add("resume", stack_top=memory.stack.end, shadow_distance=memory.shadow_distance & WORD)
+        rows = ((Address(site.label, 1), site.token_offset, site.token) for site in sites)
+        self._add_table("resume_table", [*(entry for row in rows for entry in row), 0])
+
+    def add_boot(self, arch: str, plan: MpuPlan | None, wipe: bool) -> None:
+        memory, writes = self._memory, [(system.VTOR, self._program.vector_table.start)]
+        if memory.records:  # the first free byte, the current record, and thread mode's number as that record
+            start = memory.records.start
+            writes += [(start, start + routines.RECORDS_HEADER), (start + 4, start + 8), (start + 8, 0)]
+        if plan:
+            writes += plan.writes()
+            self._add("filter")
+        self._add_table("boot_table", [*(number for write in writes for number in write), 0, 0])
+        shadow = memory.shadow if wipe else None
+        self._add(
+            "boot",
+            generation=mpu.generation(arch),
+            regions=len(plan.regions) if plan else 0,
+            reports=int(self._action == routines.SEMIHOST),
+            shadow_start=shadow.start if shadow else 0,
+            shadow_end=shadow.end if shadow else 0,
+        )
+        self.additions.aliases["firmware_reset"] = ("function", self._program.vectors[system.RESET])
+        self.additions.reset = "boot"
+
+    def hints(self, symbols: Mapping[Hashable, int]) -> tuple[Routine, ...]:
+        known = self._parameters | {alias: {} for alias in routines.ALIASES}
+        return tuple(Routine(name, symbols[name], parameters) for name, parameters in known.items() if name in symbols)

@@ -1,0 +1,1 @@
+"""The passes for Cortex-M."""

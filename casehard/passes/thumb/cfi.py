@@ -1,0 +1,55 @@
+"""Control-flow integrity: an indirect call goes through a routine that wants a label before its target.
+
+    blx r3      →    bl check_r3
+    bx  r3      →    b  check_r3
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from casehard.image.image import Image
+from casehard.isa.thumb.items import word
+from casehard.isa.thumb.registers import IP, NAMES
+from casehard.isa.thumb.sequences import load_constant
+from casehard.model.errors import RefusalError
+from casehard.rewriter.program import Function, Node, Patch, Role
+from casehard.rewriter.thumb.lower import HALT, load_into
+from casehard.rewriter.thumb.transfer import balanced
+from casehard.verify.thumb.routines import label_word
+
+_ONE_COMPARISON = (0xDE, 0x00)
+
+
+def unused_labels(image: Image) -> Iterator[int]:
+    data = [image.read(span.start, span.size) for span in image.loaded]
+    for number in (*_ONE_COMPARISON, *range(1, 0xDE)):
+        if not any(word(label_word(number)) in run for run in data):
+            yield label_word(number)
+
+
+def _target_in_register(node: Node) -> tuple[list[str], int]:
+    instruction = node.instruction
+    if node.literal is not None:
+        return [load_constant("ip", int.from_bytes(node.literal, "little"))], IP
+    if instruction is None or (instruction.access and IP in instruction.access.registers):
+        raise RefusalError(node.address, "an indirect jump leaves no register for its check", "keep ip free here")
+    if instruction.name == "mov":  # which ignores the Thumb bit
+        return [f"orr ip, {NAMES[node.register]}, #1"], IP
+    return ([], node.register) if 0 <= node.register <= IP else ([load_into(instruction, IP)], IP)
+
+
+def check_calls(function: Function, dispatched: bool) -> int:
+    """Returns the number of calls. A dispatched handler must not return except through `leave`."""
+    calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
+    for node in calls:
+        lines, register = _target_in_register(node)
+        routine = f"check_{NAMES[register]}"
+        if node.role is Role.INDIRECT_CALL:
+            lines.append(f"bl {routine}")
+        elif dispatched or not balanced(node.before):
+            lines += [f"bl {routine}", "b leave" if dispatched else HALT]
+        else:
+            lines.append(f"b {routine}")
+        node.replace(Patch("\n".join(lines)))
+    return len(calls)

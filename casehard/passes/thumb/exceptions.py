@@ -1,0 +1,32 @@
+"""Leads each handler through the fault filter and the dispatcher. Both leave lr and sp as the core set them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from casehard.isa.thumb.registers import LR
+from casehard.isa.thumb.system import BUS_FAULT, HARD_FAULT, MEM_MANAGE
+from casehard.rewriter.program import Function, Patch, Program, Role
+from casehard.rewriter.thumb.lower import load_into
+
+
+def _through(routine: str) -> list[str]:
+    """The routine comes back to the instruction after these two."""
+    return ["mov ip, pc", f"b {routine}"]
+
+
+def filter_faults(program: Program) -> None:
+    for address in {program.vectors.get(number) for number in (HARD_FAULT, MEM_MANAGE, BUS_FAULT)}:
+        if address is not None:
+            program.handlers[address].preamble += _through("filter")
+
+
+def dispatch(handler: Function, aliases: dict[str, Hashable]) -> None:
+    handler.preamble += _through("enter")
+    for node in handler.with_role(Role.RETURN, Role.TAIL_CALL):
+        if node.instruction is None:
+            name = f"function_{node.callee:x}"
+            aliases[name] = ("function", node.callee)
+            node.replace(Patch(f"bl {name}\nb leave"))
+        else:
+            node.replace(Patch(f"{load_into(node.instruction, LR) if node.instruction.access else ''}\nb leave"))

@@ -1,0 +1,79 @@
+"""Turns a memory map into MPU regions, and those into the boot stub's register writes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from casehard.isa.thumb import system
+from casehard.isa.thumb.mpu import CTRL_ENFORCING, GRANULE, Permission
+from casehard.model.ranges import Range, align_down, align_up, merged, without
+
+_AP_V7 = {Permission.ANYONE: 3, Permission.PRIVILEGED: 1, Permission.READ_ONLY: 5}
+_AP_V8 = {Permission.ANYONE: 1, Permission.PRIVILEGED: 0, Permission.READ_ONLY: 2}
+# The memory types of the default map: device, write-through and write-back.
+_DEVICE, _WRITE_THROUGH, _WRITE_BACK = range(3)
+_TEX_S_C_B = {_DEVICE: 0b000_101, _WRITE_THROUGH: 0b000_010, _WRITE_BACK: 0b001_011}
+_MAIR0 = 0xFF_AA_04
+_NEVER_EXECUTE_V7, _VALID = 1 << 28, 1 << 4
+
+
+@dataclass(frozen=True)
+class MpuPlan:
+    regions: list[tuple[int, int]]  # the two register values of each
+    writable: list[Range]
+    is_v8: bool
+
+    def writes(self) -> list[tuple[int, int]]:
+        writes = [(system.MPU_MAIR0, _MAIR0)] if self.is_v8 else []
+        for number, (base, attributes) in enumerate(self.regions):
+            writes += [(system.MPU_RNR, number), (system.MPU_RBAR, base)] if self.is_v8 else [(system.MPU_RBAR, base | _VALID | number)]
+            writes.append((system.MPU_RASR, attributes))
+        return [*writes, (system.MPU_CTRL, CTRL_ENFORCING)]
+
+
+def _memory_type(address: int) -> int:
+    return (_WRITE_THROUGH, _WRITE_BACK, _DEVICE, _WRITE_BACK, _WRITE_THROUGH, _DEVICE, _DEVICE, _DEVICE)[address >> 29]
+
+
+def _regions_v7(span: Range, permission: Permission) -> list[tuple[int, int]]:
+    """Each region is a power of two with eight parts; each step takes the one that reaches furthest."""
+    regions, start = [], span.start
+    while start < span.end:
+        choices = []
+        for bits in range(5, 33):
+            size = 1 << bits
+            step, base = size // 8 if size >= 256 else size, align_down(start, size)
+            first = max(base, align_up(span.start, step))
+            end = min(base + size, align_down(span.end, step))
+            if first <= start < end:
+                enabled = (1 << (end - base) // step) - (1 << (first - base) // step)
+                choices.append((-end, bits, base, ~enabled & 0xFF if size >= 256 else 0))
+        reach, bits, base, disabled = min(choices)
+        attributes = _NEVER_EXECUTE_V7 | _AP_V7[permission] << 24 | _TEX_S_C_B[_memory_type(start)] << 16
+        regions.append((base, attributes | disabled << 8 | (bits - 1) << 1 | 1))
+        start = -reach
+    return regions
+
+
+def _region_v8(span: Range, permission: Permission) -> tuple[int, int]:
+    return span.start | _AP_V8[permission] << 1 | 1, span.end - GRANULE | _memory_type(span.start) << 1 | 1
+
+
+def plan_mpu(arch: str, ram: list[Range], guard: Range, private: Range | None, bit_band: bool) -> MpuPlan:
+    """`guard` and `private` are multiples of the granule. Nothing but RAM and the peripherals is writable."""
+    ram = merged(Range(align_up(span.start, GRANULE), align_down(span.end, GRANULE)) for span in ram)
+    hidden = [private] if private else []
+    opened = merged([system.PERIPHERALS, *ram])
+    if arch == "armv8m":
+        writable = without(opened, [guard, *hidden])
+        spans = [(span, Permission.ANYONE) for span in without(writable, [system.PERIPHERALS])]
+        spans += [(system.PERIPHERALS, Permission.ANYONE), (guard, Permission.READ_ONLY)]
+        spans += [(span, Permission.PRIVILEGED) for span in without(hidden, [guard])]
+        return MpuPlan([_region_v8(*entry) for entry in spans], writable, is_v8=True)
+    opened = [system.PERIPHERALS, *without(ram, [system.PERIPHERALS])]
+    if bit_band:
+        opened += merged(map(system.bit_band_alias, ram))
+        hidden += merged(map(system.bit_band_alias, hidden))
+    spans = [*((span, Permission.ANYONE) for span in opened), *((span, Permission.PRIVILEGED) for span in hidden)]
+    regions = [region for entry in (*spans, (guard, Permission.READ_ONLY)) for region in _regions_v7(*entry)]
+    return MpuPlan(regions, without(opened, [guard, *hidden]), is_v8=False)

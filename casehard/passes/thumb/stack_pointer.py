@@ -1,0 +1,152 @@
+"""Keeps sp trustworthy, since the shadow is found through it.
+
+A frame pointer may have been spilled, so sp is never restored from one. While a frame's size is
+not fixed, the shadow of its lowest word holds the sp that the function was entered with.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from casehard.isa.instruction import Instruction
+from casehard.isa.thumb.arithmetic import displacement, is_move
+from casehard.isa.thumb.encode import render
+from casehard.isa.thumb.registers import CONTROL, FLAGS, IP, LR, NAMES, NUMBERS, PSP, SP
+from casehard.isa.thumb.sequences import add_constant, load_constant
+from casehard.model.errors import RefusalError
+from casehard.model.ranges import Range
+from casehard.passes.thumb.shadow_stack import probe_stack, shadow_access
+from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
+from casehard.rewriter.thumb.transfer import depth, return_slots
+from casehard.rewriter.values import Kind, number_of
+
+_NO_RTOS = "harden firmware that runs on the main stack alone, or choose --pass cfi"
+
+
+def new_sp_into(node: Node, instruction: Instruction, register: int) -> list[str]:
+    """What the instruction would put in sp, put in `register` instead."""
+    name = NAMES[register]
+    if instruction.name == "msr":
+        return add_constant(name, NAMES[instruction.n], 0)
+    if is_move(instruction):
+        return add_constant(name, NAMES[instruction.m], 0)
+    if node.literal is not None:
+        return [load_constant(name, int.from_bytes(node.literal, "little"))]
+    if (amount := displacement(instruction)) is not None:
+        return add_constant(name, NAMES[instruction.n], amount)
+    if instruction.access is None:
+        return [render(instruction, d=register)]
+    if instruction.name == "ldr" and instruction.access.registers == (SP,):
+        return [render(instruction, t=register)]
+    raise RefusalError(node.address, "a push or pop while the frame's size is not fixed", "build this function with a frame pointer")
+
+
+@dataclass(frozen=True)
+class _Frame:
+    stack: Range
+    distance: int
+    floor: int  # how far below the entry sp the shadow's own words end
+
+    def _entry_sp(self, node: Node, register: str, minus: int) -> list[str]:
+        if (now := depth(node.before)) is not None:
+            return add_constant(register, "sp", now - minus)
+        return [*shadow_access("ldr", register, register, self.distance, 0), *add_constant(register, register, -minus)]
+
+    def resize(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
+        entry = scratch.names[0]
+        new = NAMES[instruction.m] if is_move(instruction) else scratch.names[1]
+        return "\n".join(
+            [
+                *new_sp_into(node, instruction, NUMBERS[new]),
+                f"{load_constant(entry, self.stack.start)}\ncmp {new}, {entry}\nblo violation_stack",
+                *self._entry_sp(node, entry, self.floor),
+                f"cmp {new}, {entry}\nbhi violation_stack\nmov sp, {new}",
+                *add_constant(entry, entry, self.floor),
+                *shadow_access("str", entry, new, self.distance, 0),
+                f"mov {new}, sp",
+            ]
+        )
+
+    def restore(self, node: Node, scratch: Scratch) -> str:
+        register = scratch.names[0]
+        return "\n".join([*self._entry_sp(node, register, depth(node.after) or 0), f"mov sp, {register}"])
+
+    def record(self, now: int, scratch: Scratch) -> str:
+        entry, via = scratch.names
+        return "\n".join([probe_stack(entry), *add_constant(entry, "sp", now + scratch.sp_shift), *shadow_access("str", entry, via, self.distance, scratch.sp_shift)])
+
+    def switch(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
+        new, bound = scratch.names
+        lines = new_sp_into(node, instruction, NUMBERS[new])
+        for limit, condition in ((self.stack.start, "lo"), (self.stack.end, "hi")):
+            lines += [load_constant(bound, limit), f"cmp {new}, {bound}", f"b{condition} violation_stack"]
+        return "\n".join([*lines, f"mov sp, {new}"])
+
+
+def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool) -> None:
+    source = node.before.registers[instruction.n if instruction.name == "msr" else instruction.m]
+    hint = int.from_bytes(node.literal, "little") if node.literal else None
+    if not instruction.access and source is not None and source.kind in (Kind.CONSTANT, Kind.NEAR):
+        hint = source.number
+    if hint is None or not frame.stack.start < hint <= frame.stack.end:
+        where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {frame.stack}"
+        raise RefusalError(node.address, f"the firmware switches sp to {where}", _NO_RTOS)
+    if has_tokens:
+        if node.live_out & (1 << IP | 1 << LR | FLAGS):
+            raise RefusalError(node.address, "ip, lr or the flags are live where sp is set", "set sp first")
+        node.replace(Patch("\n".join([*new_sp_into(node, instruction, IP), "bl restart"])))
+    elif node.literal is None:
+        node.replace(Patch(partial(frame.switch, node, instruction), scratch=2, sets_flags=True, moves_sp=True))
+
+
+def _record_on_the_way_in(function: Function, frame: _Frame) -> None:
+    """A path with a fixed frame that joins one without must bring the record along."""
+    for node in function.nodes:
+        now = depth(node.after)
+        if now is not None and any(depth(successor.before) is None for successor in node.successors):
+            if now < frame.floor:
+                raise RefusalError(node.address, "paths with different stack depths meet here", "build this function with a frame pointer")
+            insert = node.insert_after if node.role is Role.PLAIN and not node.predicated else node.insert_before
+            insert(Patch(partial(frame.record, now), scratch=2))
+
+
+def protect_stack_pointer(function: Function, stack: Range, distance: int, has_token: bool, any_tokens: bool) -> None:
+    changes = [(node, node.instruction) for node in function.nodes if node.stack_change and node.instruction and not node.replacement]
+    dynamic = [node for node in function.nodes if depth(node.before) is None]
+    lowest = min((slot for node in dynamic for slot in return_slots(node.before)), default=0)
+    frame = _Frame(stack, distance, floor=4 - lowest + 4 * has_token)
+    for node, instruction in changes:
+        before, after = depth(node.before), depth(node.after)
+        if node.stack_change is StackChange.SWITCH:
+            _switch_stack(node, instruction, frame, any_tokens)
+        elif after is None:
+            new_sp_into(node, instruction, 0)  # refuses early what it cannot express
+            scratch = 1 if is_move(instruction) else 2
+            node.replace(Patch(partial(frame.resize, node, instruction), scratch, sets_flags=True, moves_sp=True))
+        elif before is None:
+            node.replace(Patch(partial(frame.restore, node), scratch=1, moves_sp=True))
+        else:
+            node.replace(Patch("\n".join(add_constant("sp", "sp", before - after))))
+    if dynamic:
+        _record_on_the_way_in(function, frame)
+
+
+def settle_mode_changes(function: Function) -> None:
+    """The firmware must stay privileged and on the main stack."""
+    predecessors = None
+    for node in function.nodes:
+        special = node.instruction.operands.get("k") if node.instruction and node.instruction.name == "msr" else None
+        if special == PSP:
+            raise RefusalError(node.address, "the firmware uses the process stack, as an RTOS does", _NO_RTOS)
+        if special == CONTROL and node.instruction:
+            predecessors = predecessors or function.predecessors()
+            value, source = number_of(node.before.registers[node.instruction.n], Kind.CONSTANT), predecessors[node][:1]
+            clears_bits = value is None and source and source[0].instruction and source[0].instruction.name in ("bic", "and")
+            if not clears_bits and (value is None or value & 3):
+                raise RefusalError(node.address, "the firmware may drop its privilege or leave the main stack", _NO_RTOS)
+            node.replace(Patch(partial(_write_control, NAMES[node.instruction.n]), scratch=1))
+
+
+def _write_control(source: str, scratch: Scratch) -> str:
+    return f"bic {scratch.names[0]}, {source}, #3\nmsr control, {scratch.names[0]}"

@@ -1,0 +1,205 @@
+"""Store hardening: every store that is not provably harmless becomes an unprivileged one.
+
+    str  r1, [r0, #8]      →    strt r1, [r0, #8]
+    strb r1, [r0, r2]      →    add  ip, r0, r2
+                                strbt r1, [ip]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from casehard.isa.instruction import NO_REGISTER, Access, Instruction, bits
+from casehard.isa.thumb import system
+from casehard.isa.thumb.encode import render
+from casehard.isa.thumb.registers import NAMES, SP
+from casehard.isa.thumb.sequences import add_constant, load_constant
+from casehard.model.errors import RefusalError
+from casehard.model.memory import MemoryMap
+from casehard.model.ranges import Range, merged
+from casehard.rewriter.program import Node, Patch, Program, Scratch
+from casehard.rewriter.thumb.transfer import address_of, depth
+from casehard.rewriter.values import Kind, Value, number_of
+
+_SUFFIX = {1: "b", 2: "h", 4: ""}
+_LARGEST_OFFSET = 255
+_NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
+
+
+def stores(program: Program) -> Iterator[tuple[Node, Instruction, Access]]:
+    for function in program.all_functions():
+        for node in function.nodes:
+            if node.instruction and node.instruction.access and node.instruction.access.store:
+                yield node, node.instruction, node.instruction.access
+
+
+def fixed_addresses(program: Program) -> set[int]:
+    addresses = (number_of(address_of(access, node.before), Kind.CONSTANT) for node, _, access in stores(program))
+    return {address for address in addresses if address is not None}
+
+
+def _add(destination: str, source: str, amount: int, scratch: Scratch) -> list[str]:
+    if scratch.flags_free and destination == source and destination in NAMES[:8] and 0 < abs(amount) < 256:
+        return [f"{'adds' if amount > 0 else 'subs'} {destination}, {source}, #{abs(amount)}"]
+    return add_constant(destination, source, amount)
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    """One store, taken apart into its address, its single stores and its write-back."""
+
+    node: Node
+    instruction: Instruction
+    access: Access
+    window: Range | None = None  # system registers that it may write with privilege
+
+    @property
+    def _moves_first(self) -> bool:
+        access = self.access
+        stores_base = not access.floating and access.base in access.registers
+        return access.writeback == access.offset != 0 and not stores_base
+
+    @property
+    def _needs_address(self) -> bool:
+        access = self.access
+        in_reach = 0 <= access.offset <= _LARGEST_OFFSET - access.size - (8 if access.base == SP else 0) + access.width
+        return self.window is not None or access.index != NO_REGISTER or not (in_reach or self._moves_first)
+
+    @property
+    def _needs_value(self) -> bool:
+        return self.access.floating or SP in self.access.registers
+
+    @property
+    def _dying(self) -> list[int]:
+        """Address registers that nothing needs afterwards."""
+        stored = 0 if self.access.floating else sum({1 << register for register in self.access.registers})
+        return [] if self.access.writeback else bits(self.node.reads & ~self.node.live_out & ~stored & 0x5FFF)
+
+    def patch(self) -> Patch:
+        scratch = (self._needs_address and not self._dying) + (self._needs_value or self.window is not None)
+        moves_sp = self.access.base == SP and self.access.writeback != 0
+        return Patch(self._listing, scratch, sets_flags=self.window is not None, moves_sp=moves_sp)
+
+    def _singles(self, base: str, offset: int, value: str, scratch: Scratch, privileged: bool) -> Iterator[str]:
+        access = self.access
+        for position, register in enumerate(access.registers):
+            if access.floating:
+                yield f"vmov {value}, s{register}"
+            elif register == SP:
+                yield from add_constant(value, "sp", scratch.sp_shift)
+            source = value if access.floating or register == SP else NAMES[register]
+            yield f"str{_SUFFIX[access.width]}{'' if privileged else 't'} {source}, [{base}, #{offset + 4 * position}]"
+
+    def _listing(self, scratch: Scratch) -> str:
+        access, names, lines = self.access, list(scratch.names), []
+        own_base = base = NAMES[access.base]
+        offset, writeback = access.offset + (scratch.sp_shift if access.base == SP else 0), access.writeback
+        if self._needs_address:
+            base = NAMES[self._dying[0]] if self._dying else names.pop()
+            if access.index == NO_REGISTER:
+                lines += _add(base, own_base, offset, scratch)
+            else:
+                index = NAMES[access.index] + (f", lsl #{access.shift}" if access.shift else "")
+                short = scratch.flags_free and not access.shift and {base, own_base, index} <= set(NAMES[:8])
+                lines += [f"add{'s' * short} {base}, {own_base}, {index}", *add_constant(base, base, offset)]
+            offset = 0
+        elif self._moves_first:
+            lines += _add(base, base, writeback, scratch)
+            offset = writeback = 0
+        value = names.pop() if names else ""
+        if self.window is not None:
+            lines += [load_constant(value, self.window.start), f"cmp {base}, {value}", "blo elsewhere"]
+            lines += [load_constant(value, self.window.end - access.size), f"cmp {base}, {value}", "bhi elsewhere"]
+            lines += [*self._singles(base, 0, value, scratch, privileged=True), "b stored", "elsewhere:"]
+        lines += [*self._singles(base, offset, value, scratch, privileged=False), "stored:"]
+        if self.instruction.name.startswith("stl"):  # a release orders what came before, and a later acquire
+            lines = ["dmb #15", *lines, "dmb #15"]
+        if self.node.live_out >> access.base & 1:
+            lines += _add(own_base, own_base, writeback, scratch)
+        return "\n".join(lines)
+
+
+def _probe_exclusive(node: Node, instruction: Instruction, access: Access) -> None:
+    """There is no unprivileged `strex`, but an unprivileged load of the same address faults just as well."""
+    base, status = NAMES[access.base], NAMES[instruction.d]
+    probe = f"ldr{_SUFFIX[access.size]}t {status}, [{base}, #{{}}]"
+    if access.offset <= _LARGEST_OFFSET:
+        node.replace(Patch(f"{probe.format(access.offset)}\n{render(instruction)}"))
+    elif access.base in (SP, *access.registers):
+        raise RefusalError(node.address, "an exclusive store cannot be checked here", "use a pointer to the variable itself")
+    else:
+        there, back = add_constant(base, base, access.offset), add_constant(base, base, -access.offset)
+        node.replace(Patch("\n".join([*there, probe.format(0), render(instruction, i=0), *back])))
+
+
+def _in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
+    lowest = depth(node.after) if access.base == SP and access.writeback < 0 else depth(node.before)
+    if lowest is None:
+        return access.base == SP and access.writeback < 0
+    return address is not None and address.kind is Kind.STACK and address.proven and -lowest <= address.number <= -access.size
+
+
+def _set_vector_table(node: Node, access: Access, table: int) -> None:
+    if access.size != 4 or access.floating or number_of(node.before.registers[access.registers[0]], Kind.CONSTANT) != table:
+        reason = "the firmware may move the vector table, to RAM or to another image"
+        raise RefusalError(node.address, reason, f"keep the table at {table:#010x}")
+
+    def listing(scratch: Scratch) -> str:
+        where, value = scratch.names
+        moved = add_constant(NAMES[access.base], NAMES[access.base], access.writeback)
+        return "\n".join([load_constant(where, system.VTOR), load_constant(value, table), f"str {value}, [{where}]", *moved])
+
+    node.replace(Patch(listing, scratch=2))
+
+
+def _refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) -> None:
+    """A store to a fixed address that will not be writable would always end in a violation."""
+    where = f"{span.start:#010x}"
+    if span.overlaps(system.MPU_REGISTERS):
+        reason, remedy = "the firmware sets up the MPU itself", "leave out that set-up, or the pass store-hardening"
+    elif span.start in system.PRIVATE_BUS:
+        reason, remedy = f"the firmware writes the protected system register {where}", "leave out that write, or the pass store-hardening"
+    elif span.start < _NULL_REACH or span.start >= 0xFFFF_0000:
+        return
+    elif any(span.overlaps(flash) for flash in (*program.image.loaded, *memory.flash)):
+        reason, remedy = f"the firmware programs its own flash at {where}", "leave out the pass store-hardening"
+    elif any(span.overlaps(ram) for ram in memory.ram):
+        reason, remedy = f"the firmware writes {where}, where the shadow stack or the guard lies", "name free RAM with --spare-ram, or change --stack"
+    else:
+        reason, remedy = f"the firmware writes {where}, which is not known to be RAM", "list that memory with --ram"
+    raise RefusalError(node.address, reason, remedy)
+
+
+def harden_stores(program: Program, memory: MemoryMap, writable: list[Range]) -> int:
+    """Returns the number of stores that were rewritten."""
+    open_registers, count = merged(system.OPEN_REGISTERS), 0
+    for node, instruction, access in stores(program):
+        address, window = address_of(access, node.before), None
+        if _in_own_frame(node, access, address):
+            continue
+        if address is not None and address.kind is Kind.CONSTANT:
+            span = Range(address.number, address.number + access.size)
+            is_register = any(window.covers(span) for window in open_registers)
+            if is_register or any(allowed.covers(span) for allowed in writable):
+                if address.proven:
+                    continue
+                window = span if is_register else None
+            elif span.start == system.VTOR:
+                _set_vector_table(node, access, program.vector_table.start)
+                continue
+            else:
+                _refuse_fixed(node, span, program, memory)
+        elif address is not None and address.kind is Kind.NEAR:
+            window = _window_near(address.number + access.offset * (access.index == NO_REGISTER))
+        count += 1
+        if access.exclusive:
+            _probe_exclusive(node, instruction, access)
+        else:
+            node.replace(_Rewrite(node, instruction, access, window).patch())
+    return count
+
+
+def _window_near(hint: int) -> Range | None:
+    """A wrong guess costs only time: the fault filter makes the store instead."""
+    return next((window for window in system.INDEXED_REGISTERS if window.start - 4 <= hint < window.end), None)

@@ -1,0 +1,1 @@
+"""The results of the pipelines, and their views as text and JSON."""

@@ -1,0 +1,133 @@
+"""Builds the output image from the original and a layout: bytes, sections and symbols."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+
+from casehard.image.image import (
+    PF_R,
+    PF_X,
+    SHF_ALLOC,
+    SHF_EXECINSTR,
+    SHT_PROGBITS,
+    STT_FUNC,
+    STT_OBJECT,
+    Image,
+    Section,
+    Segment,
+    Symbol,
+)
+from casehard.model.ranges import Range, merged, without
+from casehard.rewriter.program import Program
+
+NEW_SECTION = ".casehard.text"
+_STALE_SECTIONS = (".debug", ".zdebug", ".stab", ".rel")  # they describe the old addresses
+
+
+@dataclass(frozen=True)
+class Placed:
+    span: Range
+    data: list[Range]
+
+
+@dataclass
+class Layout:
+    filler: bytes
+    reclaimed: list[Range]
+    symbols: dict[Hashable, int]
+    entry: int = 0
+    writes: dict[int, bytes] = field(default_factory=dict)
+    placed: dict[Hashable, Placed] = field(default_factory=dict)
+    pins: list[Range] = field(default_factory=list)
+
+    def added(self, image: Image) -> list[Range]:
+        """The runs of spare flash that now hold code."""
+        return merged(without((placed.span for placed in self.placed.values()), image.loaded), bridge=2)
+
+
+def drops_debug_information(image: Image) -> bool:
+    return any(section.name.startswith(_STALE_SECTIONS[:3]) for section in image.sections)
+
+
+def _segments(image: Image, layout: Layout) -> list[Segment]:
+    added = layout.added(image)
+    segments = [*image.segments, *(Segment(span.start, span.start, bytes(span.size), span.size, PF_R | PF_X) for span in added)]
+    fills = {span.start: layout.filler * (span.size // len(layout.filler)) for span in (*layout.reclaimed, *added)}
+    changed = []
+    for segment in segments:
+        data, loaded = bytearray(segment.data), segment.loaded
+        for address, code in (*fills.items(), *layout.writes.items()):
+            start, end = max(address, loaded.start), min(address + len(code), loaded.end)
+            if start < end:
+                data[start - loaded.start : end - loaded.start] = code[start - address : end - address]
+        changed.append(replace(segment, data=bytes(data)))
+    return sorted(changed, key=lambda segment: segment.run_address)
+
+
+def _sections(image: Image, layout: Layout) -> list[Section]:
+    sections = []
+    for section in image.sections:
+        if section.load_address == section.address and any(section.span.overlaps(span) for span in layout.reclaimed):
+            section = replace(section, flags=section.flags | SHF_EXECINSTR)
+        if section.flags & SHF_ALLOC or not section.name.startswith(_STALE_SECTIONS):
+            sections.append(section)
+    for number, span in enumerate(layout.added(image)):
+        name = f"{NEW_SECTION}.{number}" if number else NEW_SECTION
+        sections.append(Section(name, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, span.start, span.size, span.start, alignment=2))
+    return sections
+
+
+def _block_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
+    named = {symbol.value & ~1 for symbol in image.symbols if symbol.type == STT_FUNC}
+    for name, placed in layout.placed.items():
+        span = placed.span
+        if isinstance(name, tuple):
+            kind, old = name
+            if old not in named or (kind == "handler" and ("function", old) in layout.placed):
+                label = f"{image.function_names[old]}.{kind}" if old in named else f"{kind}_{old:08x}"
+                yield Symbol(label, span.start + 1, span.size, STT_FUNC, section="")
+        elif without([span], placed.data):
+            yield Symbol(f"__casehard_{name}", span.start + 1, span.size, STT_FUNC, section="")
+        else:
+            yield Symbol(f"__casehard_{name}", span.start, span.size, STT_OBJECT, section="")
+
+
+def _given_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
+    """A function's symbol follows its code. Other symbols stay, as the data does."""
+    for symbol in image.symbols:
+        old = symbol.value & ~1
+        placed = layout.placed.get(("function", old)) or layout.placed.get(("handler", old))
+        if symbol.type == STT_FUNC and symbol.section and placed:
+            yield replace(symbol, value=placed.span.start + 1, size=placed.span.size, section="")
+        elif not symbol.name.startswith("$"):
+            yield replace(symbol, size=0) if symbol.type == STT_FUNC and symbol.section else symbol
+
+
+def _mapping_symbols(layout: Layout, sections: list[Section]) -> Iterator[Symbol]:
+    """`$t` and `$d` tell a disassembler where code and data start (ELF for the Arm Architecture, 5.5.5)."""
+    blocks = layout.placed.values()
+    code = merged([*without((block.span for block in blocks), (span for block in blocks for span in block.data)), *layout.pins])
+    for section in sections:
+        if section.load_address == section.address and section.flags & SHF_EXECINSTR:
+            data = without([section.span], code)
+            yield from (Symbol("$d", span.start, section=section.name) for span in data)
+            yield from (Symbol("$t", span.start, section=section.name) for span in without([section.span], data))
+
+
+def build_image(program: Program, layout: Layout) -> Image:
+    image = program.image
+    sections = _sections(image, layout)
+    in_flash = sorted((section for section in sections if section.load_address == section.address), key=lambda s: s.address)
+
+    def housed(symbol: Symbol) -> Symbol:
+        if symbol.section != "":
+            return symbol
+        position = bisect_right(in_flash, symbol.value & ~1, key=lambda section: section.address) - 1
+        return replace(symbol, section=in_flash[position].name)
+
+    names = {section.name for section in sections} | {"", None}
+    given = (symbol for symbol in _given_symbols(image, layout) if symbol.section in names)
+    symbols = [*map(housed, (*given, *_block_symbols(image, layout))), *_mapping_symbols(layout, sections)]
+    return replace(image, entry=layout.entry, segments=tuple(_segments(image, layout)), sections=tuple(sections), symbols=tuple(symbols))

@@ -1,0 +1,150 @@
+"""The lifted program: functions, each a graph with one node for each instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from casehard.image.image import Image
+from casehard.isa.instruction import NO_REGISTER, Instruction
+from casehard.model.errors import RefusalError
+from casehard.model.ranges import Range
+from casehard.rewriter.values import State
+
+
+class Role(Enum):
+    """What a node does to control flow, once the lifter has understood it."""
+
+    PLAIN = auto()
+    BRANCH = auto()  # to targets[0], or on to `next`
+    JUMP = auto()
+    CONDITION = auto()  # chooses between the predicated instructions at targets[0] and at `next`
+    SWITCH = auto()  # to targets[register]
+    COMPUTED = auto()  # to the target whose old address is in `register`
+    CALL = auto()
+    INDIRECT_CALL = auto()
+    TAIL_CALL = auto()  # stands for the callee's entry; it has no instruction
+    INDIRECT_TAIL_CALL = auto()
+    RETURN = auto()
+    LONG_JUMP = auto()  # a return on a stack that was loaded from memory
+    HALT = auto()  # a return from start-up code
+    STOP = auto()
+
+
+EXITS = (Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL, Role.RETURN)
+
+
+class StackChange(Enum):
+    """How an instruction sets sp, other than by adding a constant."""
+
+    RESTORE = auto()  # to a known distance from the entry sp
+    DYNAMIC = auto()
+    SWITCH = auto()  # to a value that has nothing to do with the old stack
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """The registers lent to a patch. `sp_shift` is how far sp was lowered to spill them."""
+
+    names: tuple[str, ...] = ()
+    sp_shift: int = 0
+    flags_free: bool = False
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Assembly that a pass adds. The rewriter finds its scratch registers and saves the flags."""
+
+    listing: str | Callable[[Scratch], str]
+    scratch: int = 0
+    sets_flags: bool = False
+    keep: int = 0  # registers that must not be lent, although they may be dead
+    moves_sp: bool = False  # so nothing can be spilled around it
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    address: int
+    instruction: Instruction | None
+    before: State
+    after: State
+    role: Role = Role.PLAIN
+    next: Node | None = None
+    targets: Sequence[Node] = ()
+    callee: int | None = None
+    register: int = NO_REGISTER
+    condition: int | None = None
+    literal: bytes | None = None  # the value that a pc-relative instruction yields
+    stack_change: StackChange | None = None
+    predicated: Sequence[Node] = ()  # on the instruction that opens a predicated block: its nodes, in order
+    return_label: str | None = None  # a symbol for the address that this call returns to
+    reads: int = 0
+    writes: int = 0
+    live_in: int = 0
+    live_out: int = 0
+    prefix: Sequence[Patch] = ()
+    replacement: Patch | None = None
+    suffix: Sequence[Patch] = ()
+
+    @property
+    def successors(self) -> Sequence[Node]:
+        return (*self.targets, self.next) if self.next else self.targets
+
+    @property
+    def edited(self) -> bool:
+        return bool(self.prefix or self.replacement or self.suffix)
+
+    def insert_before(self, patch: Patch) -> None:
+        self.prefix = (*self.prefix, patch)
+
+    def insert_after(self, patch: Patch) -> None:
+        """On a call, the patch runs when the callee returns."""
+        self.suffix = (*self.suffix, patch)
+
+    def replace(self, patch: Patch) -> None:
+        if self.replacement is not None:
+            raise ValueError(f"two passes replace the instruction at {self.address:#x}")
+        self.replacement = patch
+
+
+@dataclass(eq=False)
+class Function:
+    address: int
+    nodes: list[Node]  # in layout order, from the entry
+    code: list[Range]
+    literals: list[Range]  # pools and tables that move with it
+    is_handler: bool = False  # the copy that a vector enters
+    address_taken: bool = False
+    certain: bool = True  # otherwise its bytes may be data, and stay as they are
+    preamble: list[str] = field(default_factory=list)  # runs before the entry node, and no loop returns to it
+
+    @property
+    def symbol(self) -> tuple[str, int]:
+        return "handler" if self.is_handler else "function", self.address
+
+    def with_role(self, *roles: Role) -> Iterator[Node]:
+        return (node for node in self.nodes if node.role in roles)
+
+    def predecessors(self) -> dict[Node, list[Node]]:
+        found: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for successor in node.successors:
+                found[successor].append(node)
+        return found
+
+
+@dataclass
+class Program:
+    image: Image
+    vector_table: Range
+    initial_sp: int
+    vectors: dict[int, int]  # exception number to address
+    functions: dict[int, Function]
+    handlers: dict[int, Function]
+    reclaimable: list[Range]  # old code, literals and padding that nothing else needs
+    mentioned: set[int]  # every constant in the code and data
+    obstacles: list[RefusalError]  # what stands in the way of any rewriting
+
+    def all_functions(self) -> list[Function]:
+        return [*self.functions.values(), *self.handlers.values()]

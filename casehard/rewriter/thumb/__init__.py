@@ -1,0 +1,1 @@
+"""The Thumb half of the rewriter."""

@@ -1,0 +1,199 @@
+"""Finds the functions that no direct call reaches: through pointers, and by sweeping the gaps."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable
+from functools import partial
+
+from casehard.isa.instruction import Flow, bits
+from casehard.isa.thumb.decode import decode
+from casehard.isa.thumb.registers import CALLEE_SAVED, FLAGS, IP, SP
+from casehard.model.ranges import Range
+from casehard.rewriter.program import EXITS, Role
+from casehard.rewriter.thumb.explore import Body, Explorer
+from casehard.rewriter.thumb.repair import PADDING, addresses_built, saves_link
+from casehard.rewriter.thumb.transfer import balanced
+from casehard.rewriter.thumb.walk import Problem, Step, Tag
+from casehard.rewriter.values import Kind, number_of
+
+_SMALL_NUMBERS = 1 << 20  # flash that starts below this shares its addresses with ordinary integers
+_LONGEST_PADDING = 64
+
+
+def _uses_garbage(body: Body) -> bool:
+    """Real functions do not compute with what their caller left in flags or saved registers."""
+    flags_set = False
+    for key, step in sorted(body.steps.items()):
+        if (instruction := step.instruction) is None or key.address < body.walk.entry:
+            continue
+        if instruction.code == b"\0\0" or (instruction.reads & FLAGS and not flags_set and not instruction.sets_flags):
+            return True
+        flags_set = flags_set or bool(instruction.writes & FLAGS) or step.role is Role.CALL
+        access = instruction.access
+        if instruction.name not in ("mov", "svc", "movt", "bfi"):
+            used = 1 << access.base if access and access.store else instruction.reads
+            registers = body.walk.states[key].registers
+            if any(number_of(registers[number], Kind.ENTRY) == number for number in bits(used & (CALLEE_SAVED | 1 << IP))):
+                return True
+    return False
+
+
+class Discovery:
+    def __init__(self, explorer: Explorer, vector_table: Range) -> None:
+        self._explorer, self._image, self._table = explorer, explorer.known.image, vector_table
+        self._ambiguous = vector_table.start < _SMALL_NUMBERS
+        self._rejected: dict[int, list[Problem]] = {}
+        self._built: dict[int, tuple[Body, set[int]]] = {}
+        self.guessed: set[int] = set()
+        self.mentioned: set[int] = set()
+        self.unaligned: set[int] = set()
+
+    def run(self) -> None:
+        explorer = self._explorer
+        explorer.settle()
+        self._try(address for address in sorted(self._image.function_names) if self._is_free(address))
+        while True:
+            count = len(explorer.bodies)
+            self._collect_constants()
+            pointers = sorted(number - 1 for number in self.mentioned | self.unaligned if number & 1)
+            self._try(address for address in pointers if self._is_free(address) and self._has_prologue(address))
+            if len(explorer.bodies) == count:
+                self._sweep()
+            if len(explorer.bodies) == count:
+                self._try(address for address in pointers if address + 1 in self.mentioned and self._is_free(address))
+                self._try(self._second_entries(set(pointers)))
+            if len(explorer.bodies) == count:
+                explorer.settle()
+                if len(explorer.bodies) == count:
+                    return
+
+    def is_pointed_to(self, address: int) -> bool:
+        pointers = (address + 1,) if self._ambiguous else (address + 1, address)
+        return any(pointer in self.mentioned or pointer in self.unaligned for pointer in pointers)
+
+    def unexplained(self) -> list[Problem]:
+        """Code that a pointer plainly leads to, but that could not be lifted."""
+        hull = self._hull()
+        return [
+            problems[0]
+            for address, problems in sorted(self._rejected.items())
+            if problems and self._is_free(address) and address + 1 in self.mentioned and address not in self.mentioned
+            if (self._has_prologue(address) and address < hull.end + _LONGEST_PADDING)
+            or (address in hull and self._follows_code(address))
+        ]
+
+    def is_plainly_code(self, body: Body) -> bool:
+        if body.walk.entry in self._image.function_names:
+            return True
+        steps = body.steps.values()
+        framed = any(saves_link(step.instruction) for step in steps)
+        return framed and any(step.role in (Role.CALL, *EXITS) for step in steps)
+
+    def _collect_constants(self) -> None:
+        code = self._explorer.code
+        self.mentioned, self.unaligned = set(), set()
+        for span in self._image.loaded:
+            data = self._image.read(span.start, span.size)
+            for phase in range(4):
+                start = span.start + phase
+                words = struct.unpack_from(f"<{max(0, span.size - phase) // 4}I", data, min(phase, span.size))
+                outside = (
+                    word
+                    for word, at in zip(words, range(start & ~1, span.end, 4), strict=False)
+                    if at not in code and at + 2 not in code and not self._table.start - 4 < at < self._table.end
+                )
+                (self.unaligned if start % 4 else self.mentioned).update(outside)
+        for entry, body in self._explorer.bodies.items():
+            if entry not in self._built or self._built[entry][0] is not body:
+                self._built[entry] = body, addresses_built(body.steps)
+            self.mentioned |= self._built[entry][1]
+
+    def _is_free(self, address: int) -> bool:
+        taken = address in self._explorer.code or address in self._explorer.known.literals or address in self._table
+        return not taken and len(self._image.read(address, 2)) == 2
+
+    def _has_prologue(self, address: int) -> bool:
+        first = decode(self._image.read(address, 4))
+        if first and not saves_link(first) and first.writes >> SP & 1 and first.name in ("push", "sub"):
+            first = decode(self._image.read(address + first.size, 4))  # room for variadic arguments comes first
+        return saves_link(first)
+
+    def _follows_code(self, address: int) -> bool:
+        before = address - 2
+        while address - before < 16 and self._is_free(before) and self._image.number(before, 2) in PADDING:
+            before -= 2
+        return before in self._explorer.code or before in self._explorer.known.literals
+
+    def _hull(self) -> Range:
+        """From the first instruction to the last that is beyond doubt."""
+        bodies = self._explorer.bodies
+        sure = [body for entry, body in bodies.items() if entry not in self.guessed or self.is_plainly_code(body)]
+        last = max(sure, key=lambda body: body.walk.entry)
+        start = min(body.walk.entry for body in sure)
+        start = self._table.end if self._table.end <= start else start
+        return Range(start, max((address + size for address, size in last.instructions()), default=last.walk.entry))
+
+    def _fits(self, body: Body) -> bool:
+        explorer = self._explorer
+        for address, size in body.instructions():
+            if address in explorer.known.literals or address in self._table:
+                return False
+            if address not in explorer.starts and (address in explorer.code or address + size - 2 in explorer.code):
+                return False
+        return not any(step.literal and step.literal.start & ~1 in explorer.code for step in body.steps.values())
+
+    def _plausible(self, entry: int, fresh: dict[int, Body]) -> bool:
+        body = fresh[entry]
+        broken = [other for other in fresh.values() if other.problems and (other is body or not other.walk.is_fragment)]
+        self._rejected[entry] = [problem for other in broken for problem in other.problems]
+        if broken or not all(map(self._fits, fresh.values())):
+            return False
+        if self.is_plainly_code(body):
+            return True
+        leaves = any(step.role in (*EXITS, Role.CALL, Role.LONG_JUMP) for step in body.steps.values())
+        return (leaves or self._follows_code(entry) or not self._is_free(entry)) and not _uses_garbage(body)
+
+    def _try(self, addresses: Iterable[int]) -> None:
+        for address in addresses:
+            if address not in self._rejected and address not in self._explorer.bodies:
+                fresh = self._explorer.attempt(address, partial(self._plausible, address))
+                if address in self._explorer.bodies:
+                    self.guessed.update(fresh)
+                    del self._rejected[address]
+
+    def _sweep(self) -> None:
+        hull = self._hull()
+        for span in self._image.loaded:
+            if not span.overlaps(hull):
+                continue
+            for address in range(max(span.start, hull.start) + 1 & ~1, span.end, 2):
+                if not self._is_free(address) or self._image.number(address, 2) in PADDING:
+                    continue
+                at_edge = self._follows_code(address) or address == hull.start
+                if address >= hull.end and not at_edge:
+                    break
+                is_data = address in self.mentioned and not self._ambiguous
+                if self._has_prologue(address) or (at_edge and not is_data):
+                    self._try((address,))
+
+    def _second_entries(self, pointers: set[int]) -> list[int]:
+        """Pointers into a known function, at a place where another function could begin."""
+        found = set()
+        for body in self._explorer.bodies.values():
+            steps = body.steps
+            inside = [key for key in steps if key.address in pointers and key.tag is Tag.CODE and key != body.walk.start]
+            entered = {step.next for step in steps.values()} if inside else set()
+            entered.update(
+                target for step in steps.values() if inside and not _is_plain_jump(step) for target in step.targets
+            )
+            labels = {target for step in steps.values() if step.role is Role.COMPUTED for target in step.targets}
+            for key in inside:
+                likely = not self._ambiguous or key not in entered or self._has_prologue(key.address)
+                if likely and key not in labels and balanced(body.walk.states[key]):
+                    found.add(key.address)
+        return sorted(found)
+
+
+def _is_plain_jump(step: Step) -> bool:
+    return step.role is Role.JUMP and step.instruction is not None and step.instruction.flow is Flow.JUMP

@@ -1,0 +1,153 @@
+"""Runs the walks: callees before callers, repairs, and trial walks that can be taken back."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from casehard.image.image import Image
+from casehard.rewriter.program import Role
+from casehard.rewriter.thumb import repair
+from casehard.rewriter.thumb.transfer import may_leave
+from casehard.rewriter.thumb.walk import Key, Knowledge, Problem, Step, Tag, Walk
+
+_MOST_ROUNDS = 8
+
+
+@dataclass
+class Body:
+    """A finished walk."""
+
+    walk: Walk
+    steps: dict[Key, Step]
+    problems: list[Problem]
+
+    def callees(self) -> set[int]:
+        return {step.callee for step in self.steps.values() if step.callee is not None}
+
+    def instructions(self) -> Iterator[tuple[int, int]]:
+        return ((key.address, step.instruction.size) for key, step in self.steps.items() if step.instruction)
+
+
+class Explorer:
+    def __init__(self, image: Image) -> None:
+        self.known = Knowledge(image)
+        self.bodies: dict[int, Body] = {}
+        self.starts: set[int] = set()  # where instructions start
+        self.code: set[int] = set()  # every halfword of them
+        self._fresh: dict[int, Body] = {}
+
+    def _start(self, entry: int) -> Walk:
+        walk, old = Walk(self.known, entry), self.known.walks.get(entry)
+        walk.waiting = old.waiting if old and not old.returns else []
+        self.known.entries.add(entry)
+        self.known.walks[entry] = walk
+        return walk
+
+    def _finish(self, walk: Walk) -> Body | None:
+        """None if something was learnt that calls for another walk."""
+        steps = walk.reachable()
+        if labels := repair.find_labels(self.known, walk, steps):
+            self.known.labels.update(labels)
+            return None
+        problems = repair.problems_of(steps)
+        if problems and (dead_end := repair.find_dead_end(self.known, walk, steps, problems)) is not None:
+            self.known.dead_ends.add(dead_end)
+            return None
+        walk.settled = True
+        walk.is_fragment = bool(problems) and all(problem.unbalanced for problem in problems.values())
+        if problems and not walk.returns:  # its callers still deserve a look
+            walk.returns = True
+            self.known.to_wake += walk.waiting
+        return Body(walk, steps, [problems[key] for key in sorted(problems)])
+
+    def _drive(self, first: Walk) -> None:
+        stack = [first]
+        while stack:
+            walk = stack[-1]
+            if (callee := walk.run()) is not None:
+                stack.append(self._start(callee))
+            elif (body := self._finish(walk)) is None:
+                stack[-1] = self._start(walk.entry)
+            else:
+                self._fresh[stack.pop().entry] = body
+            while self.known.to_wake:
+                caller, key = self.known.to_wake.pop()
+                if self.known.walks.get(caller.entry) is caller:
+                    caller.requeue(key)
+                    stack += [] if caller in stack else [caller]
+
+    def _commit(self) -> None:
+        for entry, body in self._fresh.items():
+            self.bodies[entry] = body
+            self.known.literals |= repair.literal_halfwords(body.steps)
+            for address, size in body.instructions():
+                self.starts.add(address)
+                self.code.update((address, address + size - 2))
+        self._fresh = {}
+
+    def add(self, entry: int) -> None:
+        self._drive(self._start(entry))
+        self._commit()
+
+    def attempt(self, entry: int, acceptable: Callable[[dict[int, Body]], bool]) -> dict[int, Body]:
+        """Walks from a guess, and keeps the new functions only if they pass. Returns them either way."""
+        dead_ends, labels = set(self.known.dead_ends), dict(self.known.labels)
+        self._drive(self._start(entry))
+        fresh = self._fresh
+        if acceptable(fresh):
+            self._commit()
+            return fresh
+        for address in fresh.keys() - self.bodies.keys():
+            self.known.entries.remove(address)
+            del self.known.walks[address]
+        self.known.dead_ends, self.known.labels, self._fresh = dead_ends, labels, {}
+        return fresh
+
+    def variant(self, entry: int, inlined: frozenset[int]) -> Body:
+        """Another walk of a known function, which takes in the functions that it jumps to in `inlined`."""
+        walk = Walk(self.known, entry, inlined)
+        while (callee := walk.run()) is not None:
+            self.add(callee)
+        steps = walk.reachable()
+        return Body(walk, steps, list(repair.problems_of(steps).values()))
+
+    def _tail_called(self) -> set[int]:
+        """Targets of jumps that leave their function: past another entry, or wider than an assembler would pick."""
+        entries, found = sorted(self.known.entries), set()
+        for entry, body in self.bodies.items():
+            for key, step in body.steps.items():
+                if step.role in (Role.JUMP, Role.BRANCH) and step.instruction and step.instruction.name == "b":
+                    target = step.targets[0]
+                    if target.tag is Tag.CODE and may_leave(body.walk.states[target]):
+                        reach = 2000 if step.role is Role.JUMP else 240
+                        too_wide = step.instruction.size == 4 and abs(target.address - key.address) < reach
+                        if too_wide or bisect_right(entries, target.address) != bisect_right(entries, key.address):
+                            found.add(target.address)
+            found.discard(entry)
+        return found - self.known.entries
+
+    def _outdated(self, entry: int, body: Body) -> bool:
+        known = self.known
+        for key, step in body.steps.items():
+            if key.address in known.entries and key.address != entry and key.tag is Tag.CODE:
+                if may_leave(body.walk.states[key]) and not known.walks[key.address].is_fragment:
+                    return True
+            elif step.next and step.next.address in known.literals and step.role in (Role.CALL, Role.INDIRECT_CALL):
+                return True
+        return any(known.walks[callee].is_fragment for callee in body.callees())
+
+    def settle(self) -> None:
+        """Walks again what was walked before a neighbour was known."""
+        for _ in range(_MOST_ROUNDS):
+            for entry in sorted(self._tail_called()):
+                if entry not in self.known.entries:
+                    self.attempt(entry, lambda fresh: not any(body.problems for body in fresh.values()))
+            outdated = [entry for entry, body in self.bodies.items() if self._outdated(entry, body)]
+            if not outdated:
+                break
+            for entry in outdated:
+                self.add(entry)
+        self.starts, self.code, self._fresh = set(), set(), self.bodies
+        self._commit()

@@ -1,0 +1,75 @@
+"""Rebuilds table jumps and computed jumps so that they can reach only their own targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+
+from casehard.isa.thumb.items import Item, Jump, Label, parse
+from casehard.isa.thumb.registers import EQ, FLAGS, HI, HS, LO, LS, LT, NAMES, NE
+from casehard.isa.thumb.sequences import add_constant, is_immediate
+from casehard.model.errors import RefusalError
+from casehard.rewriter.program import Node, Patch, Role
+from casehard.rewriter.thumb.patches import dead_registers, spillable
+
+BAD_JUMP = "violation_jump"
+
+
+def is_bounded(switch: Node, predecessors: dict[Node, list[Node]]) -> bool:
+    """Whether every way here passes a comparison of the very register that indexes the table."""
+    node, extra = switch, None
+    while len(predecessors[node]) == 1 and not node.edited:
+        follower, node = node, predecessors[node][0]
+        instruction = node.instruction
+        if node.writes >> switch.register & 1 or node.role not in (Role.PLAIN, Role.BRANCH, Role.JUMP) or node is switch:
+            return False
+        if instruction is None:
+            continue
+        condition = instruction.operands.get("c") if node.role is Role.BRANCH else None
+        if extra is None and condition in (HI, HS, LO, LS):
+            extra = {LS: 1, LO: 0}.get(condition ^ (follower is node.next))
+        elif extra is not None and node.writes & FLAGS:
+            compared = instruction.name == "cmp" and instruction.n == switch.register and not node.edited
+            return compared and instruction.imm is not None and instruction.imm + extra <= len(switch.targets)
+    return False
+
+
+def bound_check(switch: Node) -> Patch:
+    index, count = NAMES[switch.register], len(switch.targets)
+    if is_immediate(count):
+        return Patch(f"cmp {index}, #{count}\nbhs {BAD_JUMP}", sets_flags=True)
+    return Patch(
+        lambda scratch: f"mov {scratch.names[0]}, #{count}\ncmp {index}, {scratch.names[0]}\nbhs {BAD_JUMP}",
+        scratch=1,
+        sets_flags=True,
+    )
+
+
+def search_tree(jump: Node, label_of: Callable[[Node], Hashable]) -> list[Item]:
+    """A label's address keeps its old value, so a binary search finds the code that it now stands for."""
+    live = jump.live_out | 1 << jump.register
+    if live & FLAGS:
+        raise RefusalError(jump.address, "flags are live across a computed jump", "use a switch statement here")
+    free = dead_registers(live)
+    rest = NAMES[free[0] if free else spillable(jump.before, 1 << jump.register)[0]]
+    items = parse(("" if free else f"push {{{rest}}}\n") + f"bic {rest}, {NAMES[jump.register]}, #1")
+
+    def search(targets: Sequence[Node], subtracted: int) -> None:
+        if not targets:
+            items.append(Jump(BAD_JUMP))
+            return
+        middle = len(targets) // 2
+        target, lower, other = targets[middle], object(), object()
+        items.extend(parse("\n".join([*add_constant(rest, rest, subtracted - target.address), f"cmp {rest}, #0"])))
+        if free:
+            items.append(Jump(label_of(target), EQ))
+        else:
+            items.extend([Jump(other, NE), *parse(f"pop {{{rest}}}"), Jump(label_of(target)), Label(other)])
+        if middle:
+            items.append(Jump(lower, LT))
+        search(targets[middle + 1 :], target.address)
+        if middle:
+            items.append(Label(lower))
+            search(targets[:middle], target.address)
+
+    search(sorted(jump.targets, key=lambda target: target.address), 0)
+    return items

@@ -1,0 +1,124 @@
+"""Packs functions and routines into flash, and produces the bytes to write."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from casehard.isa.thumb.assembler import CONDITIONAL_REACH, TRAP, Block, branch
+from casehard.isa.thumb.items import Address, Data, Item, Jump, Label, LoadLiteral, Switch, word
+from casehard.isa.thumb.system import RESET
+from casehard.model.errors import RefusalError
+from casehard.model.ranges import Range
+from casehard.rewriter.output import Layout, Placed
+from casehard.rewriter.program import Program
+from casehard.rewriter.space import Space
+from casehard.rewriter.thumb.lower import lower
+from casehard.rewriter.thumb.pins import BRANCH_SIZE, LABEL_SIZE, Pins
+
+_CALL_REACH = 1 << 24
+
+
+@dataclass
+class Additions:
+    """What the passes add beside their patches. Blocks that nothing refers to are left out."""
+
+    blocks: dict[str, list[Item]] = field(default_factory=dict)
+    aliases: dict[str, Hashable] = field(default_factory=dict)
+    reset: str | None = None  # runs in place of the reset handler
+
+
+def _references(items: Sequence[Item]) -> set[Hashable]:
+    names: set[Hashable] = set()
+    for item in items:
+        if isinstance(item, Jump):
+            names.add(item.target)
+        elif isinstance(item, Switch):
+            names.update(item.targets)
+        elif isinstance(item, LoadLiteral | Data) and isinstance(item.value, Address):
+            names.add(item.value.name)
+    return names
+
+
+def _gather(program: Program, additions: Additions) -> dict[Hashable, list[Item]]:
+    listings: dict[Hashable, list[Item]] = {function.symbol: lower(function) for function in program.all_functions()}
+    wanted = {additions.reset}.union(*map(_references, listings.values()))
+    while fresh := [name for name in additions.blocks if name in wanted and name not in listings]:
+        for name in fresh:
+            listings[name] = additions.blocks[name]
+            wanted |= _references(listings[name])
+    return listings
+
+
+def _place(
+    listings: Mapping[Hashable, list[Item]], pins: Pins, spare: Sequence[Range], far: bool
+) -> dict[Hashable, tuple[int, Block]]:
+    """A pinned function that still fits at its old address needs no branch. The rest go largest first."""
+    placed: dict[Hashable, tuple[int, Block]] = {}
+    blocks = {name: Block(items, far=far) for name, items in listings.items()}
+    for address in pins.functions:
+        name = ("function", address)
+        block = Block(listings[name], 2, far) if address % 4 and blocks[name].needs_alignment else blocks[name]
+        if block.size <= BRANCH_SIZE or pins.space.claim(Range(address + BRANCH_SIZE, address + block.size)):
+            placed[name] = address, block
+    tail, short = Space(spare), 0
+    for name, block in sorted(blocks.items(), key=lambda entry: -entry[1].size):
+        if name not in placed:
+            alignment = 4 if block.needs_alignment else 2
+            start = pins.space.best_fit(block.size, alignment)
+            if start is None and (start := tail.first_fit(block.size, alignment)) is None:
+                short += block.size + 2
+            placed[name] = start or 0, block
+    if short:
+        reason = f"the hardened code needs up to {short} more bytes of flash than are spare"
+        raise RefusalError(spare[-1].end if spare else 0, reason, "name free flash with --spare-flash, or a larger --flash")
+    return placed
+
+
+def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], reset: Hashable, layout: Layout) -> None:
+    def jump(address: int, target: int, size: int = BRANCH_SIZE) -> None:
+        layout.writes[address] = branch(target - address, size)
+        layout.pins.append(Range(address, address + size))
+
+    for address in pins.functions:
+        if pins.label is not None:
+            layout.writes[address - LABEL_SIZE] = word(pins.label)
+        if symbols["function", address] != address:
+            jump(address, symbols["function", address])
+    for number, address in program.vectors.items():
+        target = symbols[reset if number == RESET else ("handler", address)]
+        if address not in pins.vectors:
+            layout.writes[program.vector_table.start + 4 * number] = word(target + 1)
+        elif address not in layout.writes:
+            jump(pins.vectors[address], target)
+            if pins.vectors[address] != address:
+                jump(address, pins.vectors[address], size=2)
+        if number == RESET:
+            layout.entry = (address if address in pins.vectors else target) + 1
+
+
+def link(program: Program, pins: Pins, additions: Additions, spare: Sequence[Range], reclaimed: Sequence[Range]) -> Layout:
+    listings = _gather(program, additions)
+    estimate = sum(4 * len(items) for items in listings.values())
+    code = [span for function in program.all_functions() for span in function.code]
+    reach = [*code, *(Range(span.start, min(span.end, span.start + estimate)) for span in spare)]
+    extent = Range(min(span.start for span in reach), max(span.end for span in reach))
+    if extent.size > _CALL_REACH:
+        reason = "the code and the spare flash span more than the 16 MB that a call can reach"
+        raise RefusalError(extent.end, reason, "name nearer flash with --spare-flash")
+    placed = _place(listings, pins, spare, far=extent.size >= CONDITIONAL_REACH)
+
+    symbols = {name: address for name, (address, _) in placed.items()}
+    for name, items in listings.items():
+        address, block = placed[name]
+        exported = (item.name for item in items if isinstance(item, Label) and isinstance(item.name, str))
+        symbols.update({label: address + block.labels[label] for label in exported})
+    symbols.update({alias: symbols[name] for alias, name in additions.aliases.items()})
+
+    layout = Layout(TRAP, list(reclaimed), symbols)
+    for name, (address, block) in placed.items():
+        layout.writes[address] = block.encode(address, symbols)
+        data = [Range(start, end).shifted(address) for start, end in block.data_spans()]
+        layout.placed[name] = Placed(Range(address, address + block.size), data)
+    _write_pins(program, pins, symbols, additions.reset or ("function", program.vectors[RESET]), layout)
+    return layout

@@ -1,0 +1,183 @@
+"""Turns a function and its patches into items for the assembler."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.thumb.effects import stops
+from casehard.isa.thumb.encode import encode, render
+from casehard.isa.thumb.items import Item, Jump, Label, LoadLiteral, Switch, parse, word
+from casehard.isa.thumb.registers import ALWAYS, EQ, FLAGS, LR, NAMES, NE, PC
+from casehard.isa.thumb.sequences import add_constant
+from casehard.rewriter.program import Function, Node, Patch, Role
+from casehard.rewriter.thumb import jumps, patches
+from casehard.rewriter.thumb.transfer import balanced
+from casehard.rewriter.values import Kind, number_of
+
+HALT = "stay:\nb stay"
+_TRAP = "udf #255"
+
+
+def load_into(instruction: Instruction, register: int) -> str:
+    """The text of a load or move to pc, with another destination."""
+    access = instruction.access
+    if access is None:
+        return f"mov {NAMES[register]}, {NAMES[instruction.m]}"
+    if "t" in instruction.operands:
+        return render(instruction, t=register)
+    if len(access.registers) == 1:
+        return f"ldr {NAMES[register]}, [{NAMES[access.base]}], #4"
+    return render(instruction, r=instruction.operands["r"] & ~(1 << PC) | 1 << register)
+
+
+def _literal_head(instruction: Instruction) -> str:
+    registers = instruction.access.registers if instruction.access else ()
+    if instruction.name == "ldm":
+        return f"ldrd {NAMES[registers[0]]}, {NAMES[registers[1]]}"
+    return render(instruction).partition(", [")[0]
+
+
+class _Lowering:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._predecessors = function.predecessors()
+        self._trees: dict[int, tuple[Hashable, list[Item]]] = {}
+
+    def items(self) -> list[Item]:
+        nodes = self._function.nodes
+        predicated = {member for node in nodes for member in node.predicated}
+        order = [node for node in nodes if node not in predicated and (self._label(node) is node or node is nodes[0])]
+        items = parse("\n".join(self._function.preamble))
+        for node, following in zip(order, [*order[1:], None], strict=True):
+            items += [Label(node), *self._patched(node)]
+            if node.predicated:
+                items += self._predicated(node, following)
+            else:
+                items += self._go(node.targets[0] if node.role is Role.JUMP else node.next, following)
+        for label, tree in self._trees.values():
+            items += [Label(label), *tree]
+        return items
+
+    def _label(self, node: Node) -> Hashable:
+        plain_tail_call = node.role is Role.TAIL_CALL and not node.edited and balanced(node.before)
+        return ("function", node.callee) if plain_tail_call else node
+
+    def _go(self, target: Node | None, following: Node | None) -> list[Item]:
+        return [] if target is None or target is following else [Jump(self._label(target))]
+
+    def _patched(self, node: Node, in_block: bool = False) -> list[Item]:
+        if not node.edited and node.role is Role.PLAIN:
+            return self._plain(node, in_block)
+        items: list[Item] = []
+        for patch in node.prefix:
+            items += patches.expand(patch, node.live_in, 0, node.before, node.address)
+        items += self._replace(node, node.replacement) if node.replacement else self._own(node, in_block)
+        if node.return_label:
+            items.append(Label(node.return_label))
+        if node.next is None and _could_go_on(node):
+            items += parse(_TRAP)
+        for patch in node.suffix if node.next else ():
+            items += patches.expand(patch, node.live_out, 0, node.after, node.address)
+        return items
+
+    def _replace(self, node: Node, patch: Patch) -> list[Item]:
+        return patches.expand(patch, node.live_in | node.live_out, node.reads | node.writes, node.before, node.address)
+
+    def _own(self, node: Node, in_block: bool) -> list[Item]:
+        role, instruction = node.role, node.instruction
+        if role is Role.CALL:
+            return [Jump(("function", node.callee), link=True)]
+        if role is Role.TAIL_CALL:
+            for_good = not balanced(node.before)
+            return [Jump(("function", node.callee), link=for_good), *parse(HALT * for_good)]
+        if role is Role.HALT:
+            return parse(HALT)
+        if instruction is None:
+            return []
+        if role is Role.BRANCH:
+            target = self._label(node.targets[0])
+            if instruction.name == "b":
+                return [Jump(target, instruction.operands["c"])]
+            return [Jump(target, EQ if instruction.name == "cbz" else NE, tested=instruction.n)]
+        if role is Role.JUMP:
+            return parse(load_into(instruction, LR)) if instruction.access else []
+        if role is Role.SWITCH:
+            check = [] if jumps.is_bounded(node, self._predecessors) else self._replace(node, jumps.bound_check(node))
+            return [*check, Switch(node.register, tuple(map(self._label, node.targets)))]
+        if role is Role.COMPUTED:
+            if node.register not in self._trees:
+                self._trees[node.register] = object(), jumps.search_tree(node, self._label)
+            return [Jump(self._trees[node.register][0])]
+        return self._plain(node, in_block)
+
+    def _plain(self, node: Node, in_block: bool) -> list[Item]:
+        instruction = node.instruction
+        if instruction is None or node.predicated or instruction.name in ("pld", "pli"):
+            return []
+        if node.literal is not None:
+            return [LoadLiteral(_literal_head(instruction), node.literal)]
+        if instruction.reads >> PC & 1:
+            return self._from_pc(node, instruction)
+        if in_block and instruction.size == 2 and "{flags}" in instruction.syntax and node.live_out & FLAGS:
+            return [encode(render(instruction))]  # outside its IT block the short form would set the flags
+        return [instruction]
+
+    def _from_pc(self, node: Node, instruction: Instruction) -> list[Item]:
+        """What was computed from pc keeps its old value: no datum moves."""
+        if not node.live_out & node.writes:
+            return []
+        result = node.after.registers[instruction.d]
+        if instruction.imm is not None or instruction.name == "mov":
+            return [LoadLiteral(f"ldr {NAMES[instruction.d]}", word(number_of(result, Kind.CONSTANT) or 0))]
+        pc = node.address + 4
+        return parse("\n".join(add_constant(NAMES[instruction.d], NAMES[instruction.d], pc)))
+
+    def _predicated(self, opener: Node, following: Node | None) -> list[Item]:
+        """An IT block stays as it is if each member is still one instruction, and becomes branches if not."""
+        members = [node for node in opener.predicated if node.role is not Role.CONDITION]
+        inside = set(opener.predicated)
+        after = next((node.next for node in opener.predicated if node.next and node.next not in inside), None)
+        if opener.instruction and not any(node.edited for node in opener.predicated):
+            kept = [self._patched(node) + self._go(node.targets[0] if node.role is Role.JUMP else None, None) for node in members]
+            if all(len(items) == 1 and _may_be_predicated(items[0]) for items in kept):
+                return [opener.instruction, *(items[0] for items in kept), *self._go(after, following)]
+        return self._as_branches(opener.predicated, after) + self._go(after, following)
+
+    def _as_branches(self, block: Sequence[Node], after: Node | None) -> list[Item]:
+        order: list[Node] = []
+        for choice in (node for node in block if node.role is Role.CONDITION):
+            order.append(choice)
+            for node in (choice.targets[0], choice.next):
+                while node is not None and node in block and node.role is not Role.CONDITION:
+                    order.append(node)
+                    node = node.next
+        items: list[Item] = []
+        end = object()
+
+        def label(node: Node | None) -> Hashable:
+            return end if node is None or node is after else self._label(node)
+
+        for node, following in zip(order, [*order[1:], after], strict=True):
+            items += [Label(node), *self._patched(node, in_block=True)]
+            target = node.targets[0] if node.role in (Role.JUMP, Role.CONDITION) else node.next
+            if node.condition is not None:
+                items.append(Jump(label(node.next), node.condition ^ 1))
+            if target is not None and target is not following:
+                items.append(Jump(label(target)))
+        return [*items, Label(end)]
+
+
+def _could_go_on(node: Node) -> bool:
+    steps_over = node.role is Role.STOP and node.instruction is not None and not stops(node.instruction)
+    return steps_over or node.role in (Role.CALL, Role.INDIRECT_CALL)
+
+
+def _may_be_predicated(item: Item) -> bool:
+    if isinstance(item, Jump):
+        return item.condition == ALWAYS
+    return isinstance(item, LoadLiteral) or (isinstance(item, Instruction) and item.flow is not Flow.TABLE)
+
+
+def lower(function: Function) -> list[Item]:
+    return _Lowering(function).items()

@@ -1,0 +1,42 @@
+"""Reads an IT block as ordinary two-way choices, so that no analysis needs to know about predicates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from casehard.image.image import Image
+from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.thumb.decode import decode
+from casehard.isa.thumb.operands import it_conditions
+from casehard.isa.thumb.registers import FLAGS
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The instructions up to the next change of flags: `taken` run if `condition` holds, else `otherwise`."""
+
+    condition: int
+    taken: list[int]
+    otherwise: list[int]
+
+    @property
+    def members(self) -> list[int]:
+        return sorted(self.taken + self.otherwise)
+
+
+def split_block(image: Image, address: int, it: Instruction) -> tuple[list[Choice], int] | None:
+    """The block's choices and the address after it, or None if the architecture does not allow it."""
+    conditions = it_conditions(it.operands["c"])
+    choices: list[Choice] = []
+    address, fresh = address + 2, True
+    for slot, condition in enumerate(conditions, 1):
+        member = decode(image.read(address, 4), in_it=True)
+        if member is None or member.name in ("it", "cpsie", "cpsid") or member.flow is Flow.BRANCH:
+            return None
+        if member.flow not in (Flow.NEXT, Flow.SYSTEM_CALL, Flow.TRAP) and slot != len(conditions):
+            return None
+        if fresh:
+            choices.append(Choice(condition, [], []))
+        (choices[-1].taken if condition == choices[-1].condition else choices[-1].otherwise).append(address)
+        address, fresh = address + member.size, bool(member.writes & FLAGS)
+    return choices, address

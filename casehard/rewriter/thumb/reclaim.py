@@ -1,0 +1,74 @@
+"""Decides which old bytes may be overwritten. In doubt, none are."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from casehard.image.image import Image
+from casehard.model.ranges import Range, merged, without
+from casehard.rewriter.program import Function
+from casehard.rewriter.thumb.repair import PADDING
+from casehard.rewriter.thumb.transfer import address_of
+from casehard.rewriter.values import Kind, number_of
+
+_WIDEST_ALIGNMENT = 64
+
+
+def _is_padding(image: Image, gap: Range, mentioned: set[int]) -> bool:
+    if gap.size > _WIDEST_ALIGNMENT or gap.start % 2 or gap.size % 2:
+        return False
+    halves = [image.number(address, 2) for address in range(gap.start, gap.end, 2)]
+    if not all(half in PADDING for half in halves):
+        return False
+    if all(half in (0xBF00, 0x46C0) for half in halves):
+        return True
+    aligns = gap.size < gap.end & -gap.end
+    return aligns and not any(address in mentioned for address in range(gap.start, gap.end))
+
+
+def _joined(image: Image, spans: list[Range], mentioned: set[int]) -> list[Range]:
+    spans = merged(spans)
+    gaps = (Range(first.end, second.start) for first, second in pairwise(spans))
+    return merged([*spans, *(gap for gap in gaps if _is_padding(image, gap, mentioned))])
+
+
+def _bytes_of(functions: Sequence[Function]) -> list[Range]:
+    return [span for function in functions for span in (*function.code, *function.literals)]
+
+
+def settle_doubts(image: Image, functions: Sequence[Function], mentioned: set[int]) -> None:
+    """A guess is taken as code when it and its like exactly fill the room between two sure functions."""
+    sure = sorted(function.address for function in functions if function.certain)
+    runs = _joined(image, _bytes_of(functions), mentioned)
+    read = {span.start for span in _read_as_data(functions)}
+    for function in functions:
+        position = bisect_left(sure, function.address)
+        if not function.certain and 0 < position < len(sure) and function.address not in read:
+            run = runs[bisect_right(runs, function.address, key=lambda run: run.start) - 1]
+            function.certain = sure[position - 1] in run and sure[position] in run
+
+
+def _read_as_data(functions: Sequence[Function]) -> Iterator[Range]:
+    for function in functions:
+        for node in function.nodes:
+            access = node.instruction.access if node.instruction and node.literal is None else None
+            start = number_of(address_of(access, node.before), Kind.CONSTANT) if access else None
+            if access and start is not None:
+                yield Range(start & ~1, start + access.size + 1 & ~1)
+
+
+def reclaimable(image: Image, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
+    kept = [*_read_as_data(functions), *_bytes_of([function for function in functions if not function.certain])]
+    for pool in merged(span for function in functions for span in function.literals):
+        escaped = next((address for address in range(pool.start, pool.end) if address in mentioned), None)
+        if escaped is not None:
+            kept.append(Range(escaped & ~3, pool.end))
+    free = without(_joined(image, _bytes_of([function for function in functions if function.certain]), mentioned), kept)
+    in_sections = merged(
+        Range(section.load_address, section.load_address + section.size)
+        for section in image.sections
+        if section.load_address == section.address
+    )
+    return merged(Range(span.start + 1 & ~1, span.end & ~1) for span in without(free, without(free, in_sections)))

@@ -1,0 +1,151 @@
+"""Explains a walk that went wrong: a call that never returns, or a jump to the function's own labels."""
+
+from __future__ import annotations
+
+from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.thumb.decode import decode
+from casehard.isa.thumb.registers import LR, PC, SP
+from casehard.rewriter.program import Role
+from casehard.rewriter.thumb.transfer import depth
+from casehard.rewriter.thumb.walk import Key, Knowledge, Problem, Step, Walk
+from casehard.rewriter.values import Kind, number_of
+
+PADDING = (0x0000, 0xBF00, 0x46C0, 0xD4D4, 0xFFFF)
+_LONGEST_LEAF_PATH = 200
+_FUNCTION_REACH = 1 << 17
+
+
+def saves_link(instruction: Instruction | None) -> bool:
+    access = instruction.access if instruction else None
+    return bool(access and access.store and access.base == SP and access.writeback < 0 and LR in access.registers and not access.floating)
+
+
+def literal_halfwords(steps: dict[Key, Step]) -> set[int]:
+    spans = [step.table.data if step.table else step.literal for step in steps.values()]
+    return {address for span in spans if span for address in range(span.start & ~1, span.end, 2)}
+
+
+def problems_of(steps: dict[Key, Step]) -> dict[Key, Problem]:
+    literals = literal_halfwords(steps)
+    problems = {key: step.problem for key, step in steps.items() if step.problem}
+    for key, step in steps.items():
+        if step.instruction and (key.address in literals or key.address + step.instruction.size - 2 in literals):
+            problems[key] = Problem(key.address, "the same bytes are used as code and as data")
+    return problems
+
+
+def _starts_function(known: Knowledge, address: int) -> bool:
+    """Whether this code uses lr as its return address, which code after a call cannot do."""
+    for _ in range(_LONGEST_LEAF_PATH):
+        instruction = decode(known.image.read(address, 4))
+        if instruction is None or address in known.entries or saves_link(instruction):
+            return True
+        if instruction.flow is Flow.INDIRECT_JUMP:
+            return instruction.name == "bx" and instruction.m == LR
+        if instruction.writes >> LR & 1 or instruction.flow in (Flow.TABLE, Flow.TRAP):
+            return False
+        address += instruction.imm or 0 if instruction.flow is Flow.JUMP else instruction.size
+    return False
+
+
+def _ends_here(known: Knowledge, walk: Walk, key: Key, step: Step, literals: set[int]) -> int:
+    """How sure it is that control does not pass this call or trap: 0 for no sign of it."""
+    if step.next is None or step.instruction is None:
+        return 0
+    follower = key.address + step.instruction.size
+    while follower - key.address < 18 and follower not in literals and known.image.number(follower, 2) in PADDING:
+        follower += 2
+    if follower in literals or follower in known.literals or follower in known.entries:
+        return 3
+    if step.role is not Role.PLAIN and decode(known.image.read(follower, 4)) is None:
+        return 1
+    if depth(step.after) is not None and depth(walk.states[step.next]) is None:
+        return 2
+    return 1 if _starts_function(known, follower) else 0
+
+
+def find_dead_end(known: Knowledge, walk: Walk, steps: dict[Key, Step], problems: dict[Key, Problem]) -> int | None:
+    """The call or trap on the way to a problem that most plainly does not return."""
+    sources: dict[Key, list[Key]] = {}
+    for key, step in steps.items():
+        for successor in (*step.targets, step.next):
+            if successor:
+                sources.setdefault(successor, []).append(key)
+    literals, order, seen = literal_halfwords(steps), sorted(problems), set(problems)
+    best, best_rank = None, 0
+    for key in order:
+        step = steps[key]
+        traps = step.instruction is not None and step.instruction.flow is Flow.TRAP
+        if (traps or step.role in (Role.CALL, Role.INDIRECT_CALL)) and key.address not in known.dead_ends:
+            rank = _ends_here(known, walk, key, step, literals)
+            if rank > best_rank and not (rank == 1 and _is_unknown_instruction(known, step, problems)):
+                best, best_rank = key.address, rank
+        fresh = [source for source in sources.get(key, ()) if source not in seen]
+        seen.update(fresh)
+        order += fresh
+    return best
+
+
+def _is_unknown_instruction(known: Knowledge, step: Step, problems: dict[Key, Problem]) -> bool:
+    """An instruction that the decoder lacks may well follow a call, and must not be taken for data."""
+    return step.next in problems and step.next is not None and _in_extension_space(known, step.next.address)
+
+
+def _in_extension_space(known: Knowledge, address: int) -> bool:
+    return 0xE800 <= (known.image.number(address, 2) or 0) < 0xFFFF
+
+
+def _looks_local(walk: Walk, key: Key, jump: Instruction) -> bool:
+    """Labels have no Thumb bit, so a jump to one ignores that bit or sets it first."""
+    if jump.name == "mov":
+        return True
+    source = next((earlier for _, earlier in walk.earlier(key) if earlier.writes >> jump.m & 1), None)
+    return source is not None and (source.name, source.imm) == ("orr", 1)
+
+
+def find_labels(known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
+    """For each computed jump, the addresses inside the function that its constants and tables name."""
+    sites = [
+        key.address
+        for key, step in steps.items()
+        if (jump := step.instruction) and jump.flow is Flow.INDIRECT_JUMP and not jump.access and jump.m != PC
+        if step.role is Role.COMPUTED
+        or (step.problem and not step.problem.unbalanced and jump.name != "add" and (jump.m != LR or _looks_local(walk, key, jump)))
+        or (step.role is Role.INDIRECT_TAIL_CALL and _looks_local(walk, key, jump))
+    ]  # fmt: skip
+    if not sites:
+        return {}
+    image, literals = known.image, literal_halfwords(steps)
+    end = min((entry for entry in known.entries if entry > max(sites)), default=max(sites) + _FUNCTION_REACH)
+    interior = {key.address + 2 for key, step in steps.items() if step.instruction and step.instruction.size == 4}
+
+    def is_label(number: int | None) -> bool:
+        address = (number or 0) & ~1
+        inside = walk.entry < address < end and address not in literals and address not in interior
+        return inside and decode(image.read(address, 4)) is not None
+
+    labels = set()
+    for constant in sorted(addresses_built(steps)):
+        table, found = image.initial_address(constant), False
+        while table % 4 == 0 and is_label(entry := image.number(table)):
+            labels.add((entry or 0) & ~1)
+            table, found = table + 4, True
+        if not found and is_label(constant):
+            labels.add(constant & ~1)
+    return {site: sorted(labels) for site in sites if labels and known.labels.get(site) != sorted(labels)}
+
+
+def addresses_built(steps: dict[Key, Step]) -> set[int]:
+    """The constants that a function forms in the ways that a linker can fill in."""
+    instructions = [(step.instruction, step) for step in steps.values() if step.instruction]
+    relative = any(instruction.reads >> PC & 1 and not instruction.access for instruction, _ in instructions)
+    found: set[int | None] = set()
+    for instruction, step in instructions:
+        if step.literal and instruction.access and not instruction.access.floating:
+            found.update(number_of(step.after.registers[number], Kind.CONSTANT) for number in instruction.access.registers)
+        elif instruction.name == "movt" or (relative and instruction.name in ("add", "addw", "sub", "subw", "orr")):
+            user = steps.get(step.next) if step.next and instruction.n == PC else None
+            if not (user and user.literal and user.instruction and user.instruction.n == instruction.d):
+                found.add(number_of(step.after.registers[instruction.d], Kind.CONSTANT))
+    tables = {step.table.data.start for step in steps.values() if step.table}
+    return {number for number in found - tables if number is not None}

@@ -1,0 +1,139 @@
+"""Recognises the ways that compilers write a `switch`, and reads their tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from casehard.image.image import Image
+from casehard.isa.instruction import NO_REGISTER, Flow, Instruction
+from casehard.isa.thumb.arithmetic import literal_base
+from casehard.isa.thumb.decode import decode
+from casehard.isa.thumb.registers import FLAGS, HI, HS, LO, LS, PC
+from casehard.model.ranges import Range, align_up
+from casehard.rewriter.values import Kind, State, number_of
+
+MOST_CASES = 4096
+Earlier = Sequence[tuple[int, Instruction]]  # the instructions that lead to a jump, nearest first
+
+
+@dataclass(frozen=True)
+class Table:
+    index: int
+    targets: list[int]
+    data: Range
+    absorbed: tuple[int, ...] = ()  # addresses of instructions that only served the old table
+
+
+def bound_of(index: int, earlier: Earlier, site: int) -> int | None:
+    """The number of cases that the nearest unsigned comparison lets through."""
+    extra, follower, reloaded = None, site, False
+    for address, instruction in earlier:
+        condition = instruction.operands.get("c") if instruction.flow is Flow.BRANCH else None
+        if extra is None and condition in (HI, HS, LO, LS):
+            taken = follower != address + instruction.size
+            extra = {LS: 1, LO: 0}.get(condition if taken else condition ^ 1)
+        elif extra is not None and instruction.writes & FLAGS:
+            compared = instruction.name == "cmp" and (reloaded or instruction.n == index)
+            return instruction.imm + extra if compared and instruction.imm is not None else None
+        elif instruction.writes >> index & 1:
+            if not instruction.access and not (instruction.name == "mov" and instruction.imm is None):
+                return None
+            reloaded = True
+        follower = address
+    return None
+
+
+def _read(image: Image, start: int, width: int, count: int | None, target_of: Callable[[int], int | None]) -> list[int]:
+    """A table in the code ends at its bound, or where the nearest case after it begins."""
+    targets: list[int] = []
+    limit = start + MOST_CASES * width
+    while len(targets) != count and (at := start + width * len(targets)) + width <= limit:
+        entry = image.number(at, width)
+        target = None if entry is None else target_of(entry)
+        if target is None or start <= target < at + width or not image.read(target, 2):
+            break
+        targets.append(target)
+        limit = min(limit, target) if target > start else limit
+    return targets
+
+
+def _table(image: Image, index: int, start: int, width: int, count: int | None, target_of: Callable[[int], int | None]) -> Table | None:
+    targets = _read(image, start, width, count, target_of)
+    return Table(index, targets, Range(start, align_up(start + width * len(targets), 2))) if targets else None
+
+
+def _absorbing(table: Table | None, earlier: Earlier) -> Table | None:
+    return table and Table(table.index, table.targets, table.data, tuple(address for address, _ in earlier))
+
+
+def _add_pc_table(image: Image, site: int, jump: Instruction, earlier: Earlier) -> Table | None:
+    """add rN, pc; ldrb rN, [rN, #4]; lsls rN, #1; add pc, rN. Halfword tables double the index first."""
+    register, steps = jump.m, [instruction for _, instruction in earlier[:4]]
+    if len(steps) < 3 or not all(step.writes >> register & 1 for step in steps[:3]):
+        return None
+    shift, load, add = steps[:3]
+    if (shift.name, shift.imm, add.name, add.m) != ("lsl", 1, "add", PC) or load.name not in ("ldrb", "ldrh"):
+        return None
+    width, index = (1 if load.name == "ldrb" else 2), register
+    if width == 2:
+        if len(steps) < 4 or (steps[3].name, steps[3].imm, steps[3].d) != ("lsl", 1, register):
+            return None
+        index = steps[3].m
+    used = earlier[: 2 + width]
+    count = bound_of(index, earlier[len(used) :], used[-1][0])
+    start = earlier[2][0] + 4 + (load.imm or 0)
+    return _absorbing(_table(image, index, start, width, count, lambda entry: site + 4 + 2 * entry), used)
+
+
+def _branch_table(image: Image, site: int, jump: Instruction, earlier: Earlier, before: State | None) -> Table | None:
+    """add rN, rBase, rIndex, lsl #2; mov pc, rN; then one `b.w` for each case."""
+    add = earlier[0][1] if earlier else None
+    if add is None or before is None or (add.name, add.d, add.operands.get("s")) != ("add", jump.m, 2 << 2):
+        return None
+    start = number_of(before.registers[add.n], Kind.CONSTANT)
+    if start is None or not 0 < start - site <= 4:
+        return None
+    count = bound_of(add.m, earlier[1:], earlier[0][0])
+    targets: list[int] = []
+    while len(targets) != count and (at := start + 4 * len(targets)) not in targets:
+        entry = decode(image.read(at, 4))
+        if entry is None or entry.flow is not Flow.JUMP or entry.size != 4:
+            break
+        targets.append(at + (entry.imm or 0))
+    table = Table(add.m, targets, Range(start, start + 4 * len(targets)))
+    return _absorbing(table, earlier[:1]) if targets else None
+
+
+def find_table(
+    image: Image, site: int, jump: Instruction, state: State, earlier: Earlier, previous: State | None
+) -> Table | None:
+    """`previous` is the state before the instruction that precedes the jump."""
+    access = jump.access
+    if jump.flow is Flow.TABLE:
+        start = site + 4 if jump.n == PC else number_of(state.registers[jump.n], Kind.CONSTANT)
+        width, count = (1 if jump.name == "tbb" else 2), bound_of(jump.m, earlier, site)
+        return None if start is None else _table(image, jump.m, start, width, count, lambda entry: site + 4 + 2 * entry)
+    if access is not None and access.index != NO_REGISTER and access.shift == 2:
+        start = number_of(state.registers[access.base], Kind.CONSTANT)
+        if start is None or not 0 < start - site <= 8:
+            return None
+        count = bound_of(access.index, earlier, site)
+        return _table(image, access.index, start, 4, count, lambda entry: entry - 1 if entry & 1 else None)
+    if jump.name == "add":
+        return _add_pc_table(image, site, jump, earlier)
+    return _branch_table(image, site, jump, earlier, previous) if jump.name == "mov" else None
+
+
+def helper_table(image: Image, site: int, callee: int, earlier: Earlier) -> Table | None:
+    """The table behind a call to one of libgcc's `__gnu_thumb1_case_*`, known by what the helper does."""
+    if image.number(callee, 2) not in (0xB402, 0xB403) or image.number(callee + 2, 2) != 0x4671:  # push; mov r1, lr
+        return None
+    body = [decode(image.read(callee + offset, 2)) for offset in range(4, 24, 2)]
+    load = next((step for step in body if step and step.access and step.access.index != NO_REGISTER), None)
+    if load is None or load.access is None or not any(step and step.flow is Flow.INDIRECT_JUMP for step in body):
+        return None
+    width = load.access.size
+    start, scale = (literal_base(site + 2), 1) if width == 4 else (site + 4, 2)
+    sign = 1 << (8 * width - 1) if load.name in ("ldrsb", "ldrsh", "ldr") else 0
+    return _table(image, 0, start, width, bound_of(0, earlier, site), lambda entry: start + scale * ((entry ^ sign) - sign))

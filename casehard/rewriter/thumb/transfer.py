@@ -1,0 +1,164 @@
+"""How one instruction changes what the lifter knows."""
+
+from __future__ import annotations
+
+from casehard.isa.instruction import NO_REGISTER, Access, Instruction, bits
+from casehard.isa.thumb.arithmetic import FOLDED, displacement, fold, is_move
+from casehard.isa.thumb.operands import WORD
+from casehard.isa.thumb.registers import LR, MSP, PC, SP
+from casehard.rewriter.program import StackChange
+from casehard.rewriter.values import DYNAMIC, NOWHERE, Kind, State, Value, near, number_of, on_stack, unproven
+
+ENTRY_STATE = State((*(Value(Kind.STACK) if number == SP else Value(Kind.ENTRY, number) for number in range(15)), None))
+_ADDRESS_ARITHMETIC = frozenset({"add", "addw", "sub", "subw", "and", "bic", "orr", "bfc", "lsl", "lsr"})
+_WRITTEN = {mask: bits(mask) for mask in (0, *(1 << number for number in range(16)))}
+
+
+def is_return_address(value: Value | None) -> bool:
+    return value is not None and value.kind is Kind.ENTRY and value.number == LR
+
+
+def depth(state: State) -> int | None:
+    """How far sp is below its value at entry, where that is fixed."""
+    offset = number_of(state.registers[SP], Kind.STACK)
+    return None if offset is None else -offset
+
+
+def balanced(state: State) -> bool:
+    """Whether another function could take over from here."""
+    return depth(state) == 0 and is_return_address(state.registers[LR])
+
+
+def may_leave(state: State) -> bool:
+    """Whether a jump to another function is a tail call, or start-up code handing over for good."""
+    return balanced(state) or (depth(state) == 0 and state.registers[LR] == NOWHERE)
+
+
+def return_slots(state: State) -> list[int]:
+    return [offset for offset, value in state.slots.items() if is_return_address(value)]
+
+
+def moved(value: Value | None, distance: int) -> Value | None:
+    if value is None or not distance or value.kind in (Kind.NEAR, Kind.DYNAMIC):
+        return value
+    if value.kind is Kind.CONSTANT:
+        return Value(Kind.CONSTANT, value.number + distance & WORD, value.proven)
+    return Value(Kind.STACK, value.number + distance, value.proven) if value.kind is Kind.STACK else None
+
+
+def address_of(access: Access, state: State) -> Value | None:
+    base = state.registers[access.base]
+    if access.index == NO_REGISTER:
+        return moved(base, access.offset)
+    index = state.registers[access.index]
+    if base is not None and index is not None and base.kind is index.kind is Kind.CONSTANT:
+        return Value(Kind.CONSTANT, base.number + (index.number << access.shift) & WORD, base.proven and index.proven)
+    return DYNAMIC if on_stack(base) else near(base, None if access.shift else index)
+
+
+def _result(instruction: Instruction, address: int, registers: tuple[Value | None, ...]) -> Value | None:
+    name = instruction.name
+    if is_move(instruction) and instruction.m != PC:
+        return registers[instruction.m]
+    if name not in FOLDED and name != "bfc":
+        return None
+    sources = [registers[number] for number in bits(instruction.reads & 0x7FFF)]
+    constant = fold(instruction, address, lambda number: number_of(registers[number], Kind.CONSTANT))
+    if constant is not None:
+        return Value(Kind.CONSTANT, constant, all(source is not None and source.proven for source in sources))
+    if (distance := displacement(instruction)) is not None:
+        return moved(registers[instruction.n], distance)
+    if name not in _ADDRESS_ARITHMETIC:
+        return None
+    if name == "bic" and instruction.imm == 7 and number_of(sources[0], Kind.STACK) == 0:
+        return unproven(sources[0])  # an interrupt handler aligning a stack that the core has aligned
+    if name == "add" and instruction.d == instruction.n == SP and not instruction.operands.get("s"):
+        known = number_of(registers[instruction.m], Kind.CONSTANT)  # Thumb-1 makes large frames this way
+        if known is not None:
+            return unproven(moved(registers[SP], known - (known >> 31 << 32)))
+    return DYNAMIC if any(map(on_stack, sources)) else near(*sources)
+
+
+def _through_stack(access: Access, state: State, registers: list[Value | None]) -> dict[int, Value]:
+    start = number_of(address_of(access, state), Kind.STACK)
+    if start is None:
+        return state.slots
+    whole_words = access.width == 4 and not access.floating
+    if access.store:
+        slots = {offset: value for offset, value in state.slots.items() if not start - 4 < offset < start + access.size}
+        for position, register in enumerate(access.registers if whole_words else ()):
+            value = state.registers[register]
+            if value is not None and (kept := near(value) if value.kind is Kind.CONSTANT else unproven(value)):
+                slots[start + 4 * position] = kept
+        return state.slots if slots == state.slots else slots
+    for position, register in enumerate(access.registers if whole_words else ()):
+        value = state.slots.get(start + 4 * position)
+        # A local pointer may have changed through its address; what is popped was only parked.
+        registers[register] = DYNAMIC if on_stack(value) and not access.writeback else value
+    return state.slots
+
+
+def _new_stack(instruction: Instruction, state: State, value: Value | None) -> tuple[StackChange | None, Value]:
+    if value is not None and value.kind is Kind.STACK:
+        by_constant = instruction.d == NO_REGISTER or (instruction.n == SP and instruction.imm is not None)
+        return None if by_constant else StackChange.RESTORE, Value(Kind.STACK, value.number)
+    elsewhere = instruction.name == "msr" or (value is not None and value.kind in (Kind.CONSTANT, Kind.NEAR))
+    if not elsewhere and (on_stack(value) or return_slots(state)):
+        return StackChange.DYNAMIC, DYNAMIC
+    return StackChange.SWITCH, Value(Kind.STACK)
+
+
+def step(
+    instruction: Instruction, address: int, state: State, literal: bytes | None
+) -> tuple[State, StackChange | None]:
+    """The state afterwards. A value that goes to pc is left in its slot, for the caller to judge."""
+    access, written = instruction.access, instruction.writes & 0xFFFF
+    sets_msp = instruction.name == "msr" and instruction.operands.get("k") == MSP
+    if not written and not sets_msp and not (access and access.base == SP):
+        return state, None
+    registers, slots = list(state.registers), state.slots
+    for number in _WRITTEN.get(written) or bits(written):
+        registers[number] = None
+    if access is None:
+        if instruction.d != NO_REGISTER:
+            registers[instruction.d] = _result(instruction, address, state.registers)
+    else:
+        if literal is not None and access.width == 4 and not access.floating:
+            for position, register in enumerate(access.registers):
+                registers[register] = Value(Kind.CONSTANT, int.from_bytes(literal[4 * position :][:4], "little"))
+        elif access.base == SP:
+            slots = _through_stack(access, state, registers)
+        if access.writeback:
+            registers[access.base] = moved(state.registers[access.base], access.writeback)
+    change = None
+    if written >> SP & 1 or sets_msp:
+        change, sp = _new_stack(instruction, state, registers[SP] if not sets_msp else None)
+        if change is StackChange.SWITCH:
+            registers = [value if value is None or value.kind in (Kind.CONSTANT, Kind.NEAR) else None for value in registers]
+            slots = {}
+            if is_return_address(state.registers[LR]) or state.registers[LR] == NOWHERE:
+                registers[LR] = NOWHERE
+        elif sp.kind is Kind.STACK and slots and min(slots) < sp.number:
+            slots = {offset: value for offset, value in slots.items() if offset >= sp.number}
+        registers[SP] = sp
+    if change is None and slots is state.slots and tuple(registers) == state.registers:
+        return state, None
+    return State(tuple(registers), slots, state.switched or change is StackChange.SWITCH), change
+
+
+def after_call(state: State, preserved: int) -> State:
+    registers = [unproven(value) if preserved >> number & 1 else None for number, value in enumerate(state.registers)]
+    registers[SP], registers[LR] = state.registers[SP], None
+    link = state.registers[LR]
+    if link == NOWHERE or (is_return_address(link) and depth(state) == 0 and not any(map(is_return_address, registers))):
+        registers[LR] = NOWHERE
+    return State(tuple(registers), state.slots, state.switched)
+
+
+def preserved_in(state: State) -> int:
+    """The registers that hold their entry value. Only callee-saved ones count once they were spilled."""
+    return sum(
+        1 << number
+        for number, value in enumerate(state.registers)
+        if value is not None and value[:2] == (Kind.ENTRY, number) and (value.proven or 4 <= number <= 11)
+    )

@@ -1,0 +1,74 @@
+"""What the lifter knows about a register at one point of a function."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+_LOWEST_HINT = 0x0800_0000  # smaller numbers are far more often integers than addresses
+
+
+class Kind(Enum):
+    CONSTANT = auto()
+    NEAR = auto()  # computed from this constant; a hint, never a fact
+    STACK = auto()  # the function's entry sp, plus this number
+    DYNAMIC = auto()  # somewhere on the stack
+    ENTRY = auto()  # what this register held when the function was entered
+    LINK = auto()  # the way back from an inlined fragment
+    NOWHERE = auto()  # the link register of start-up code, which has no caller to go back to
+
+
+class Value(NamedTuple):
+    """`proven` values never passed through memory or a callee, so the verifier knows them too."""
+
+    kind: Kind
+    number: int = 0
+    proven: bool = True
+
+
+DYNAMIC = Value(Kind.DYNAMIC, 0, False)
+NOWHERE = Value(Kind.NOWHERE, 0, False)
+
+
+def number_of(value: Value | None, kind: Kind) -> int | None:
+    return value.number if value is not None and value.kind is kind else None
+
+
+def unproven(value: Value | None) -> Value | None:
+    return Value(value.kind, value.number, False) if value is not None and value.proven else value
+
+
+def near(*values: Value | None) -> Value | None:
+    """The hint that survives when these values mix."""
+    numbers = [value.number for value in values if value is not None and value.kind in (Kind.CONSTANT, Kind.NEAR)]
+    return Value(Kind.NEAR, max(numbers), False) if numbers and max(numbers) >= _LOWEST_HINT else None
+
+
+def on_stack(value: Value | None) -> bool:
+    return value is not None and value.kind in (Kind.STACK, Kind.DYNAMIC)
+
+
+def join_values(first: Value | None, second: Value | None) -> Value | None:
+    if first == second:
+        return first
+    if first is not None and second is not None and first[:2] == second[:2]:
+        return unproven(first)
+    return DYNAMIC if on_stack(first) and on_stack(second) else near(first, second)
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    registers: tuple[Value | None, ...]
+    slots: dict[int, Value] = field(default_factory=dict)  # by distance from the entry sp; never changed in place
+    switched: bool = False  # sp was loaded afresh, so "entry" now means that moment
+
+    def join(self, other: State) -> State:
+        """Returns this very object if `other` adds nothing."""
+        registers, slots = self.registers, self.slots
+        if other.registers != registers:
+            registers = tuple(map(join_values, registers, other.registers))
+        if other.slots is not slots and other.slots != slots:
+            slots = {offset: value for offset, value in slots.items() if other.slots.get(offset) == value}
+        joined = replace(self, registers=registers, slots=slots, switched=self.switched or other.switched)
+        return self if joined == self else joined

@@ -1,0 +1,94 @@
+"""Replays the boot stub's writes, and works out what the MPU then lets firmware write."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from casehard.isa.thumb import mpu, system
+from casehard.isa.thumb.mpu import Permission, Region
+from casehard.model.manifest import Routine
+from casehard.model.ranges import Range, without
+from casehard.verify import rules
+from casehard.verify.thumb.evidence import Evidence
+from casehard.verify.thumb.routines import RECORDS_HEADER
+from casehard.verify.thumb.trusted import table_rows
+
+
+@dataclass
+class _Slot:
+    base: int = 0
+    attributes: int = 0
+    written_at: int = 0
+
+
+def _replay(evidence: Evidence, boot: Routine) -> tuple[list[_Slot], dict[int, tuple[int, int]]]:
+    """The regions' registers, and for each other address its last value and the row that wrote it."""
+    is_v8 = evidence.manifest.arch == "armv8m"
+    slots, selected = [_Slot() for _ in range(min(boot.parameters.get("regions", 0), 256))], -1
+    others: dict[int, tuple[int, int]] = {}
+    for row, (address, value) in table_rows(evidence, "boot_table", 2):
+        if address == system.MPU_RNR or (address == system.MPU_RBAR and not is_v8 and value & 0x10):
+            selected = value if address == system.MPU_RNR else value & 15
+        if address not in (system.MPU_RNR, system.MPU_RBAR, system.MPU_RASR):
+            others[address] = value, row
+        elif not 0 <= selected < len(slots):
+            evidence.report(rules.MPU_SETTINGS, row, "the boot stub sets a region that it has not checked to exist")
+        elif address == system.MPU_RBAR:
+            slots[selected].base = value
+        elif address == system.MPU_RASR:
+            slots[selected].attributes, slots[selected].written_at = value, row
+    return slots, others
+
+
+def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) -> None:
+    memory, decode = evidence.manifest.memory, mpu.decode_v8 if evidence.manifest.arch == "armv8m" else mpu.decode_v7
+    regions: list[Region] = [region for slot in slots if (region := decode(slot.base, slot.attributes))]
+
+    def blame(rule: rules.Rule, spans: list[Range], what: str) -> None:
+        for span in spans[:1]:
+            rows = [
+                slot.written_at
+                for slot in slots
+                if (region := decode(slot.base, slot.attributes | 1)) and any(span.overlaps(own) for own in region.spans)
+            ]
+            evidence.report(rule, rows[-1] if rows else boot_address, f"{span} is {what}")
+
+    evidence.writable = writable = mpu.effective(regions, Permission.ANYONE)
+    secret = [span for span in (memory.shadow, memory.records) if span]
+    allowed = without(
+        [system.PERIPHERALS, *memory.ram, *map(system.bit_band_alias, memory.ram)],
+        [*memory.flash, *memory.protected, *map(system.bit_band_alias, [*secret, *memory.flash])],
+    )
+    blame(rules.MPU_SETTINGS, without(writable, allowed), "writable")
+    blame(rules.MPU_SETTINGS, mpu.effective(regions, Permission.OTHER), "in a region that the verifier does not accept")
+    executable = [span for region in regions if region.executable and region.permission is not Permission.READ_ONLY for span in region.spans]
+    blame(rules.EXECUTABLE_RAM, executable, "both writable and executable")
+    if memory.guard is None:
+        evidence.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
+    else:
+        blame(rules.STACK_GUARD, without([memory.guard], mpu.effective(regions, Permission.READ_ONLY)), "not closed to privileged stores")
+
+
+def check_boot(evidence: Evidence, boot: Routine | None) -> None:
+    """`boot` is the routine that the reset vector leads to."""
+    memory, vectors = evidence.manifest.memory, evidence.manifest.vectors
+    if boot is None:
+        for rule in (rules.MPU_SETTINGS, rules.UNDISPATCHED_HANDLER):
+            evidence.report(rule, vectors.start + 4, "the reset vector does not lead to the boot stub")
+        return
+    slots, others = _replay(evidence, boot)
+    expected = {system.VTOR: (vectors.start, rules.MEMORY_MAP), system.MPU_CTRL: (mpu.CTRL_ENFORCING, rules.MPU_SETTINGS)}
+    if memory.records:
+        start = memory.records.start
+        first_words = {start: start + RECORDS_HEADER, start + 4: start + 8, start + 8: 0}
+        expected |= {address: (value, rules.UNDISPATCHED_HANDLER) for address, value in first_words.items()}
+    for address, (value, rule) in expected.items():
+        actual, row = others.pop(address, (None, boot.address))
+        if actual != value:
+            evidence.report(rule, row, f"the boot stub does not set {address:#010x} to {value:#x}")
+    others.pop(system.MPU_MAIR0, None)
+    for address, (_, row) in others.items():
+        evidence.report(rules.ALTERED_ROUTINE, row, f"the boot stub writes to {address:#010x}")
+    if evidence.resume_sites and not boot.parameters.get("shadow_end"):
+        evidence.report(rules.SETJMP_TOKEN, boot.address, "tokens from before a reset are not wiped")
+    _check_regions(evidence, slots, boot.address)

@@ -1,0 +1,206 @@
+"""Runs one instruction on a state, and applies the rules on stores and on sp."""
+
+from __future__ import annotations
+
+from casehard.isa.instruction import NO_REGISTER, Access, Instruction, bits
+from casehard.isa.thumb import system
+from casehard.isa.thumb.arithmetic import displacement, fold, is_move, literal_base
+from casehard.isa.thumb.operands import WORD
+from casehard.isa.thumb.registers import CONTROL, FLAGS, MSP, PC, PSP, SP
+from casehard.model.ranges import Range, merged
+from casehard.verify import rules
+from casehard.verify.thumb.evidence import Evidence
+from casehard.verify.thumb.state import (
+    ENTRY_SP,
+    RED_ZONE,
+    RETURN,
+    Kind,
+    State,
+    Value,
+    constant,
+    number,
+    offset_of,
+    plus,
+)
+
+_NO_GUARD = 1 << 30
+
+
+class Machine:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._report = evidence, evidence.report
+        self._memory = memory = evidence.manifest.memory
+        self._distance = memory.shadow_distance
+        self._open = merged([*evidence.writable, *system.OPEN_REGISTERS])
+        self._guard_size = memory.guard.size if memory.guard else _NO_GUARD
+        self.slack_at_call, self._most_slack = system.guard_budget(memory.guard.size) if memory.guard else (0, _NO_GUARD)
+        self.function = 0
+
+    def execute(self, address: int, instruction: Instruction, state: State) -> None:
+        """Changes `state`. A value that goes to pc is left in its slot."""
+        registers, access, probed = state.registers, instruction.access, state.probed
+        results: dict[int, Value | None] = {}
+        state.probed = None
+        if access is not None:
+            where = self._address(address, access, state)
+            if access.store:
+                self._store(address, access, where, state, access.exclusive and probed == (access.base, access.offset))
+            elif not access.floating:
+                results = self._load(access, where, state)
+            if access.unprivileged and access.base == SP and where is not None and access.offset == 0:
+                state.touch(where)
+            if access.writeback:
+                results[access.base] = plus(registers[access.base], access.writeback)
+        elif instruction.d != NO_REGISTER:
+            results[instruction.d] = _result(address, instruction, registers)
+        elif instruction.name == "msr":
+            self._special_register(address, instruction, state)
+        if instruction.writes:
+            self._write(address, instruction, results, state)
+
+    def _write(self, address: int, instruction: Instruction, results: dict[int, Value | None], state: State) -> None:
+        written = instruction.writes
+        if state.compared and (written & (FLAGS | 1 << state.compared[0]) or written >> (state.compared[1] % 32) & 1):
+            state.compared = None
+        if state.bounded and written >> state.bounded[0] & 1:
+            state.bounded = None
+        if instruction.name == "cmp" and not instruction.operands.get("s"):
+            state.compared = (instruction.n, instruction.m, instruction.imm or 0)
+        for register in bits(written & 0xFFFF & ~(1 << SP)):
+            state.registers[register] = results.get(register)
+        if written >> SP & 1:
+            self._set_sp(address, results.get(SP), state, by_constant=instruction.access is not None or instruction.n == SP)
+
+    def _address(self, address: int, access: Access, state: State) -> Value | None:
+        base = number(literal_base(address)) if access.base == PC else state.registers[access.base]
+        if access.index == NO_REGISTER:
+            return plus(base, access.offset)
+        start, index = constant(base), constant(state.registers[access.index])
+        return None if start is None or index is None else number(start + (index << access.shift))
+
+    def _load(self, access: Access, where: Value | None, state: State) -> dict[int, Value | None]:
+        if access.unprivileged and access.base not in access.registers:
+            state.probed = (access.base, access.offset)
+        if access.width != 4:
+            return {}
+        if access.base == PC and where is not None:
+            words = (self._evidence.image.number(where.low + 4 * position) for position in range(len(access.registers)))
+            return {register: None if word is None else number(word) for register, word in zip(access.registers, words, strict=True)}
+        if self._distance and access.size == 4 and where is not None:
+            if where.kind is Kind.STACK and where.low - self._distance in state.shadow:
+                return {access.registers[0]: state.shadow[where.low - self._distance]}
+            if where == Value(Kind.ANCHOR, self._distance) and state.anchor_recorded:
+                return {access.registers[0]: ENTRY_SP}
+        return dict.fromkeys(access.registers, Value(Kind.POPPED)) if access.base == SP and access.writeback else {}
+
+    def _store(self, address: int, access: Access, where: Value | None, state: State, probed: bool) -> None:
+        sp = state.registers[SP]
+        if access.unprivileged or probed or (access.base == SP and sp is None):  # a lost sp has its own finding
+            return
+        value = state.registers[access.registers[0]] if access.size == 4 and not access.floating else None
+        if where is not None and where.kind is Kind.NUMBER:
+            span = Range(where.low, where.high + access.size)
+            if span == Range(system.VTOR, system.VTOR + 4) and constant(value) == self._evidence.manifest.vectors.start:
+                return
+            if any(allowed.covers(span) for allowed in self._open):
+                return
+        elif where is not None and sp is not None and where.kind is sp.kind:
+            lowest = sp.low + (min(0, access.writeback) if access.base == SP else 0)
+            if lowest <= where.low <= -access.size:
+                if state.slack(where) > self._guard_size:
+                    self._report(rules.STACK_GUARD, address, "this store may land beyond the guard")
+                if not access.exclusive:  # which may fail without an access
+                    state.touch(where)
+                return
+            slot = where.low - self._distance
+            if self._distance and access.size == 4 and slot % 4 == 0 and sp.low <= slot <= (-4 if sp.kind is Kind.STACK else 0):
+                self._store_shadow(address, Value(sp.kind, slot), value, state)
+                return
+        self._report(rules.UNCONFINED_STORE, address, "a privileged store to an address that is not proven harmless")
+
+    def _store_shadow(self, address: int, slot: Value, value: Value | None, state: State) -> None:
+        if self._memory.guard and state.slack(slot) > 0:
+            self._report(rules.STACK_GUARD, address, "the slot may lie in the guard, which has no shadow")
+        if slot.kind is Kind.ANCHOR:
+            if value != ENTRY_SP or slot.low or state.anchor_at_most >= (state.armed or 0):
+                self._report(rules.SHADOW_MISUSE, address, "a frame of unknown size may record only its entry sp, in a free word")
+            state.forget_shadow_below(state.anchor_at_most + 4)
+            state.anchor_recorded = value == ENTRY_SP
+            return
+        token = constant(value)
+        if state.armed is not None and slot.low > state.armed and value != RETURN:
+            self._report(rules.SETJMP_TOKEN, address, "the frame's shadow changes while its token is live")
+        if token == 0 and slot.low == state.armed:
+            state.armed = None
+        elif token is not None and token % 4 == 2 and token < 0x1_0000:
+            returns = frozenset(offset for offset, held in state.shadow.items() if held == RETURN and offset > slot.low)
+            owner = self._evidence.tokens.setdefault(token, (self.function, slot.low, returns))
+            if owner != (self.function, slot.low, returns) or state.armed not in (None, slot.low):
+                self._report(rules.SETJMP_TOKEN, address, "one token stands for two different frames")
+            state.armed = slot.low
+        elif token != 0 and value not in (RETURN, ENTRY_SP):
+            self._report(rules.SHADOW_MISUSE, address, "a value that the attacker may control goes to the shadow stack")
+        if value is None:
+            state.shadow.pop(slot.low, None)
+        else:
+            state.shadow[slot.low] = value
+
+    def _special_register(self, address: int, instruction: Instruction, state: State) -> None:
+        special, value = instruction.operands.get("k"), state.registers[instruction.n]
+        if special == MSP:
+            self._set_sp(address, value, state, by_constant=False)
+        elif special == PSP:
+            self._report(rules.MODE_CHANGE, address, "the process stack is not protected")
+        elif special == CONTROL and value != Value(Kind.LOW_BITS_CLEAR) and (constant(value) is None or (constant(value) or 0) & 3):
+            self._report(rules.MODE_CHANGE, address, "this may drop privilege or select the process stack")
+
+    def _set_sp(self, address: int, value: Value | None, state: State, by_constant: bool) -> None:
+        stack, old = self._memory.stack, state.registers[SP]
+        highest = 0  # the most that sp may now be, from the entry sp
+        if value is not None and value.kind is Kind.STACK and value.low <= 0 and value.low % 4 == 0 and old is not None:
+            state.registers = [None if other and other.kind is Kind.ANCHOR else other for other in state.registers]
+            state.registers[SP], highest = value, value.low
+            state.anchor_at_most, state.anchor_touched, state.anchor_recorded = 0, 0, False
+            state.forget_shadow_below(value.low - RED_ZONE)
+        elif value is not None and value.kind is Kind.ANCHOR and value.low <= 0 and value.low % 4 == 0:
+            state.registers[SP], highest = value, state.anchor_at_most
+        elif value is not None and value.kind is Kind.BELOW and value.low >= stack.start and value.high <= 0:
+            highest = value.high & ~3  # sp ignores the two low bits
+            state.drop_anchor(highest, touched=0, recorded=False)
+        elif value is not None and value.kind is Kind.NUMBER and stack.start <= value.low <= value.high <= stack.end:
+            if self._evidence.resume_sites:
+                self._report(rules.SETJMP_TOKEN, address, "the stack is given up, but its tokens are not")
+            restart(state)
+        else:
+            if old is not None or not by_constant:
+                self._report(rules.UNTRUSTED_SP, address, "sp gets a value that is not proven to lie in this frame")
+            state.registers[SP], state.shadow = None, {}
+        if state.armed is not None and highest > state.armed:
+            self._report(rules.SETJMP_TOKEN, address, "the frame is given up while its token is live")
+        self.check_slack(address, state, self._most_slack)
+
+    def check_slack(self, address: int, state: State, most: int) -> None:
+        if self._memory.guard and state.slack(state.registers[SP]) > most:
+            self._report(rules.STACK_GUARD, address, "sp may be so deep in the guard that the next frame lands beyond it")
+
+
+def restart(state: State) -> None:
+    """sp is somewhere in the stack, and nothing above it belongs to this function."""
+    state.registers = [value if value and value.kind is Kind.NUMBER else None for value in state.registers]
+    state.registers[SP], state.shadow, state.touched, state.armed = ENTRY_SP, {}, 0, None
+    state.anchor_at_most, state.anchor_touched, state.anchor_recorded = 0, 0, False
+
+
+def _result(address: int, instruction: Instruction, registers: list[Value | None]) -> Value | None:
+    if is_move(instruction) and instruction.m != PC:
+        return registers[instruction.m]
+    if (known := fold(instruction, address, lambda register: constant(registers[register]))) is not None:
+        return number(known)
+    if (amount := displacement(instruction)) is not None:
+        return plus(registers[instruction.n], amount)
+    if instruction.name == "add" and not instruction.operands.get("s") and offset_of(registers[instruction.n], Kind.STACK) is not None:
+        known = constant(registers[instruction.m])
+        return None if known is None else plus(registers[instruction.n], known - (WORD + 1) * (known >> 31))
+    if instruction.name == "bic" and (instruction.imm or 0) & 3 == 3:
+        return Value(Kind.LOW_BITS_CLEAR)
+    return None

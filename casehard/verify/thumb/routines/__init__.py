@@ -1,0 +1,106 @@
+"""The routines that run privileged or handle raw code addresses, which no local rule could prove safe.
+
+They are trusted instead, and tested under QEMU. The verifier accepts each only byte for byte, with
+parameters that it checks. The passes emit these same listings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from casehard.isa.thumb.items import Item, parse
+from casehard.isa.thumb.registers import IP, NAMES
+from casehard.isa.thumb.sequences import add_constant, is_immediate
+from casehard.isa.thumb.system import INDEXED_REGISTERS
+
+CAUSES = ("store", "call", "jump", "stack", "context", "longjmp", "mpu")  # numbered from 1
+HALT, RESET, SEMIHOST, HOOK = range(4)
+LABEL_BASE = 0xDE00_DE00  # two `udf`, whose shared number makes the label
+RECORDS_HEADER, RECORD_SIZE, FRAME_COPY_SIZE = 12, 52, 36
+CHECKS = {f"check_{NAMES[register]}": register for register in range(IP + 1)}
+TABLES = ("boot_table", "lookup_table", "resume_table")
+ALIASES = ("firmware_reset", "violation_hook")
+
+Parameters = Mapping[str, int]
+
+
+def label_word(number: int) -> int:
+    return LABEL_BASE | number * 0x0001_0001
+
+
+@cache
+def _source(name: str) -> Template:
+    return Template(files(__package__).joinpath(f"{name}.s").read_text(encoding="utf-8"))
+
+
+def _fill(name: str, values: Parameters, **text: str) -> str:
+    code = "\n".join(line.partition("@")[0] for line in _source(name).template.splitlines())
+    return Template(code).substitute(values, **text) + "\n"
+
+
+def _boot(values: Parameters) -> str:
+    on_missing = "violation_mpu" if values["reports"] else "missing"
+    probe = _fill("probe_mpu", values, on_missing=on_missing) if values["regions"] else ""
+    return probe + (_fill("wipe_shadow", values) if values["shadow_end"] else "") + _fill("boot", values)
+
+
+def _check(register: int, values: Parameters) -> str:
+    scratch, label = "r0" if register == IP else "ip", values["label"]
+    compare = f"cmp {scratch}, #{label}"
+    if not is_immediate(label):
+        compare = f"eor {scratch}, {scratch}, #{label ^ LABEL_BASE}\ncmp {scratch}, #{LABEL_BASE}"
+    return _fill(
+        "check",
+        values,
+        target=NAMES[register],
+        scratch=scratch,
+        save="push {r0}" if register == IP else "",
+        restore="pop {r0}" if register == IP else "",
+        subtract_base="\n".join(add_constant(scratch, NAMES[register], -values["base"])),
+        compare_label=compare,
+    )
+
+
+def _lookup(values: Parameters) -> str:
+    if values["enforced"] and not values["count"]:
+        return "b violation_call"
+    return _fill("lookup", values, on_missing="violation_call" if values["enforced"] else "go")
+
+
+def _filter() -> str:
+    select = (f"mov ip, r{number}\ncmp r1, #{number}\nbeq store" for number in range(4, 11))
+    windows = (f".word {span.start}\n.word {span.end}" for span in INDEXED_REGISTERS)
+    return _fill("filter", {}, select_register="\n".join([*select, "mov ip, r11"]), open_registers="\n".join(windows))
+
+
+def _violation(values: Parameters) -> str:
+    actions = {
+        HALT: "",
+        RESET: _fill("action_reset", values),
+        SEMIHOST: _fill("action_semihost", values, causes="\\n\\0".join(CAUSES) + "\\n"),
+        HOOK: "bl violation_hook",
+    }
+    return _fill("violation", values, action=actions[values["action"]])
+
+
+def _listing(name: str, values: Parameters) -> str:
+    if name in CHECKS:
+        return _check(CHECKS[name], values)
+    if name.removeprefix("violation_") in CAUSES:
+        return f"movs r0, #{CAUSES.index(name.removeprefix('violation_')) + 1}\nb violation"
+    if name == "enter":
+        last_frame = values["records_end"] - FRAME_COPY_SIZE
+        return _fill(name, {**values, "last_frame": last_frame, "last_record": last_frame - RECORD_SIZE})
+    if name == "restart":
+        return _fill(name, values, wipe=_fill("wipe_shadow", values))
+    if name in ("leave", "resume"):
+        return _fill(name, values)
+    return _filter() if name == "filter" else {"boot": _boot, "lookup": _lookup, "violation": _violation}[name](values)
+
+
+def routine(name: str, values: Parameters) -> list[Item]:
+    """Raises KeyError for an unknown name or a missing parameter."""
+    return parse(_listing(name, values))

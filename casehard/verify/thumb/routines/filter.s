@@ -1,0 +1,99 @@
+@ Runs before a fault handler, which is at ip + 2. An MPU fault is a violation. An unprivileged
+@ store to a system register is made here if the register is open, and is a violation if not.
+    mrs r0, ipsr
+    subs r0, r0, #3
+    cmp r0, #2
+    mov r0, sp
+    ldr r1, =0xe000ed28         @ CFSR
+    ldr r2, [r1]
+    bls fault
+    movs r2, #0
+fault:
+    lsls r3, r2, #24
+    bne protection
+    tst lr, #4
+    beq located
+    mrs r0, psp
+located:
+    and r2, r2, #0x8200         @ a precise bus fault, with its address
+    cmp r2, #0x8200
+    bne firmware
+    ldr r3, [r1, #16]
+    lsrs r2, r3, #20
+    cmp r2, #0xe00
+    bne firmware
+    ldr r2, [r0, #24]
+    ldrh r1, [r2, #2]
+    ldrh r2, [r2]
+    orr r2, r2, r1, lsl #16
+    ldr r1, =0x0f00fe80
+    ands r1, r1, r2
+    eor r1, r1, #0x0e000000
+    cmp r1, #0xf800
+    beq unprivileged
+firmware:
+    ldm r0, {r0-r3}
+    add ip, ip, #3
+    bx ip
+protection:
+    tst r2, #0x30               @ the core could not push its frame
+    beq refuse
+    b violation_stack
+refuse:
+    b violation_store
+unprivileged:
+    tst r2, #0x10               @ a load, so the probe before an exclusive store
+    bne refuse
+    ldr r1, [r0, #28]
+    ldr ip, =0x0600fc00         @ in an IT block
+    tst r1, ip
+    bne refuse
+    ldr r1, =open_registers
+window:
+    ldr ip, [r1], #8
+    cmp r3, ip
+    blo refuse
+    ldr ip, [r1, #-4]
+    cmp r3, ip
+    bhs window
+    lsrs r1, r2, #28            @ the register to store
+    cmp r1, #4
+    blo stacked
+    cmp r1, #12
+    blo live
+    lsrs r1, r1, #1
+    subs r1, r1, #2
+stacked:
+    ldr ip, [r0, r1, lsl #2]
+    b store
+live:
+    $select_register
+store:
+    tst r2, #0x60
+    bne wider
+    strb ip, [r3]
+    b done
+wider:
+    tst r3, #1
+    bne refuse
+    tst r2, #0x40
+    bne whole
+    strh ip, [r3]
+    b done
+whole:
+    tst r3, #2
+    bne refuse
+    str ip, [r3]
+done:
+    ldr r1, =0xe000ed28
+    mov r2, #0x8200
+    str r2, [r1]
+    mov r2, #0x40000000         @ HFSR.FORCED
+    str r2, [r1, #4]
+    ldr r2, [r0, #24]
+    adds r2, r2, #4
+    str r2, [r0, #24]
+    bx lr
+open_registers:
+    $open_registers
+    .word 0xffffffff

@@ -1,0 +1,135 @@
+"""Finds every way into a Cortex-M image's code, has each walked, and sums up."""
+
+from __future__ import annotations
+
+from casehard.image.image import Image
+from casehard.isa.instruction import Flow
+from casehard.isa.thumb import system
+from casehard.isa.thumb.decode import decode
+from casehard.isa.thumb.encode import encode
+from casehard.isa.thumb.items import word
+from casehard.isa.thumb.vectors import find_table, read_vectors
+from casehard.model.manifest import Manifest
+from casehard.model.ranges import Range, covered, merged
+from casehard.verify import rules
+from casehard.verify.thumb import routines
+from casehard.verify.thumb.boot import check_boot
+from casehard.verify.thumb.evidence import Evidence
+from casehard.verify.thumb.trusted import check_memory_map, check_routines, hinted_address, table_rows
+from casehard.verify.thumb.walk import Walker
+from casehard.verify.verdicts import Derivation, Reach, judge
+
+_FAULTS = (system.HARD_FAULT, system.MEM_MANAGE, system.BUS_FAULT)
+_ALIGNMENT_GAP = 64  # between two segments; a programmer fills it with one byte value, which is no label
+
+
+def _past_branches(evidence: Evidence, address: int) -> int:
+    """A pin is a branch, or a short branch to one."""
+    for _ in range(2):
+        branch = decode(evidence.image.read(address, 4))
+        if branch is None or branch.flow is not Flow.JUMP or address in evidence.routines:
+            break
+        address += branch.imm or 0
+    return address
+
+
+def _passes_through(evidence: Evidence, address: int, name: str) -> bool:
+    branch, routine = decode(evidence.image.read(address + 2, 4)), evidence.routine(name)
+    if routine is None or branch is None or evidence.image.read(address, 2) != encode("mov ip, pc").code:
+        return False
+    return branch.flow is Flow.JUMP and branch.size == 4 and address + 2 + (branch.imm or 0) == routine.address
+
+
+def _add_vectors(evidence: Evidence, walker: Walker) -> set[int]:
+    """Returns the addresses at which handlers start."""
+    image, manifest, table = evidence.image, evidence.manifest, evidence.manifest.vectors
+    found = find_table(image.number, image.loaded, [table.end])
+    if found != table or table.size > 4 * system.MOST_VECTORS:
+        address = found.end if found and found.start == table.start else table.start
+        evidence.report(rules.MEMORY_MAP, address, "this is no vector, or not the table that the core starts from")
+    vectors = read_vectors(image.number, Range(table.start, min(table.end, table.start + 4 * system.MOST_VECTORS)), manifest.arch)
+    if system.HARD_FAULT not in vectors:
+        evidence.report(rules.UNFILTERED_FAULT, table.start + 4 * system.HARD_FAULT, "there is no HardFault handler")
+    starts = set()
+    for number, vector in vectors.items():
+        slot, address = table.start + 4 * number, _past_branches(evidence, vector - 1)
+        if number == system.RESET or (number == system.SECURE_FAULT and not image.read(vector - 1, 2)):
+            continue
+        starts.add(address)
+        if _passes_through(evidence, address, "filter"):
+            address += 6
+        elif number in _FAULTS:
+            evidence.report(rules.UNFILTERED_FAULT, slot, "a protection fault would go to the firmware's own handler")
+        dispatched = _passes_through(evidence, address, "enter")
+        if not dispatched:
+            evidence.report(rules.UNDISPATCHED_HANDLER, slot, f"exception {number} does not pass through the dispatcher")
+        walker.add(address + 6 * dispatched, dispatched)
+    return starts
+
+
+def _labelled_entries(evidence: Evidence) -> set[int]:
+    image, entries, pins = evidence.image, set[int](), set(evidence.manifest.pins)
+    for check in evidence.routines.values():
+        if check.name in routines.CHECKS and {"base", "size", "label"} <= check.parameters.keys():
+            base, size, label = (check.parameters[name] for name in ("base", "size", "label"))
+            if label != routines.label_word(label & 0xFF):
+                evidence.report(rules.STRAY_LABEL, check.address, "the label does not trap when it is run")
+            if not covered(Range(base - 5, base + size - 1), merged(image.loaded, _ALIGNMENT_GAP)):
+                evidence.report(rules.STRAY_LABEL, check.address, "the check looks for labels outside the image")
+            for span in image.loaded:
+                data, position = image.read(span.start, span.size), -1
+                while (position := data.find(word(label), position + 1)) >= 0:
+                    address = span.start + position
+                    if address + 4 in pins:
+                        entries.add(address + 4)
+                    elif address % 2 == 0:
+                        evidence.report(rules.STRAY_LABEL, address, "the label occurs where no function is pinned")
+    return entries
+
+
+def _looked_up_entries(evidence: Evidence) -> set[int]:
+    lookup = evidence.routine("lookup")
+    if lookup is None:
+        return set()
+    if not lookup.parameters.get("enforced"):
+        evidence.report(rules.UNCHECKED_CALL, lookup.address, "a call goes ahead although its target has no label")
+    rows = table_rows(evidence, "lookup_table", 2, lookup.parameters.get("count", 0))
+    return {new & ~1 for _, (_, new) in rows}
+
+
+def verify(image: Image, manifest: Manifest) -> Derivation:
+    evidence = Evidence(image, manifest)
+    check_memory_map(evidence)
+    check_routines(evidence)
+    resume_rows = table_rows(evidence, "resume_table", 3) if evidence.routine("resume") else []
+    for row, (site, offset, token) in resume_rows:
+        if evidence.resume_sites.setdefault(site & ~1, (offset, token)) != (offset, token):
+            evidence.report(rules.SETJMP_TOKEN, row, "a setjmp site has two rows")
+    reset = _past_branches(evidence, (image.number(manifest.vectors.start + 4) or 0) & ~1)
+    boot = evidence.routines.get(reset)
+    boot = boot if boot and boot.name == "boot" else None
+    check_boot(evidence, boot)
+
+    walker = Walker(evidence)
+    handlers = _add_vectors(evidence, walker)
+    entries = _labelled_entries(evidence) | _looked_up_entries(evidence)
+    aliases = {hinted_address(evidence, name) for name in routines.ALIASES}
+    # The hinted functions matter where calls are not checked, and could go to any of them.
+    hinted = {span.start for span in manifest.functions} - handlers
+    for entry in sorted({*entries, *hinted, *aliases, None if boot else reset} - {None}):
+        walker.add(entry or 0)
+    walker.run()
+    for row, (site, _, _) in resume_rows:
+        if site & ~1 not in evidence.resumed:
+            evidence.report(rules.SETJMP_TOKEN, row, "the row names no call")
+
+    findings = evidence.findings()
+    targets = {*entries, *(_past_branches(evidence, entry) for entry in entries), *evidence.table_targets, *evidence.resume_sites}
+    checks = frozenset(address for address, routine in evidence.routines.items() if routine.name in routines.CHECKS)
+    assumptions = (
+        f"flash is {', '.join(map(str, manifest.memory.flash))}, and cannot be written",
+        f"RAM is {', '.join(map(str, manifest.memory.ram))}, and no part of it mirrors another",
+        f"the part has no interrupt beyond the {manifest.vectors.size // 4} entries of the vector table",
+    )
+    verdicts = judge(findings, manifest.claims)
+    return Derivation(verdicts, tuple(findings), manifest.memory, tuple(evidence.writable), assumptions, Reach(frozenset(targets), checks))

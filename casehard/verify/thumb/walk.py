@@ -1,0 +1,229 @@
+"""Follows every path through a function, and applies the rules on control flow."""
+
+from __future__ import annotations
+
+from heapq import heappop, heappush
+
+from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.thumb.decode import decode
+from casehard.isa.thumb.effects import stops
+from casehard.isa.thumb.operands import it_conditions
+from casehard.isa.thumb.registers import FLAGS, LR, PC, SP
+from casehard.verify import rules
+from casehard.verify.thumb.evidence import Evidence
+from casehard.verify.thumb.machine import Machine, restart
+from casehard.verify.thumb.routines import CHECKS
+from casehard.verify.thumb.state import ENTRY_SP, RETURN, Kind, State, Value, offset_of
+
+_EVERYTHING = 0xFFFF
+_LONGEST_LEAF = 64
+_MOST_CASES = 1 << 16
+
+
+class Walker:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._image, self._report = evidence, evidence.image, evidence.report
+        self._machine = Machine(evidence)
+        self._stack_start = evidence.manifest.memory.stack.start
+        self._hinted = {span.start for span in evidence.manifest.functions}
+        self._known: set[tuple[int, bool]] = set()
+        self._functions: list[tuple[int, bool]] = []
+        self._clobbers: dict[int, int] = {}
+        self._states: dict[int, State] = {}
+        self._pending: list[int] = []
+        self._dispatched = False
+
+    def add(self, entry: int, dispatched: bool = False) -> None:
+        """A dispatched handler has no return address: it may end only in the routine `leave`."""
+        if (entry, dispatched) not in self._known:
+            self._known.add((entry, dispatched))
+            self._functions.append((entry, dispatched))
+
+    def run(self) -> None:
+        while self._functions:
+            entry, self._dispatched = self._functions.pop()
+            self._machine.function = entry
+            self._states, self._pending = {}, []
+            self._merge(entry, State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN))
+            while self._pending:
+                address = heappop(self._pending)
+                if not self._pending or self._pending[0] != address:
+                    self._follow(address, self._states[address].copy())
+
+    def _merge(self, address: int, state: State) -> None:
+        old = self._states.get(address)
+        state.probed = None
+        joined = state if old is None else old.join(state)
+        if joined != old:
+            self._states[address] = joined
+            heappush(self._pending, address)
+
+    def _decode(self, address: int, in_it: bool = False) -> Instruction | None:
+        instruction = decode(self._image.read(address, 4), in_it)
+        if instruction is None or instruction.name in ("sg", "bxns", "blxns") or (in_it and instruction.name == "it"):
+            self._report(rules.UNKNOWN_CODE, address, "control reaches bytes that are no known instruction")
+            return None
+        return instruction
+
+    def _follow(self, address: int, state: State) -> None:
+        while instruction := self._decode(address):
+            if instruction.name == "it":
+                self._predicated(address, instruction, state)
+                return
+            if not self._step(address, instruction, state):
+                return
+            address += instruction.size
+            if address in self._states:
+                self._merge(address, state)
+                return
+
+    def _predicated(self, address: int, it: Instruction, state: State) -> None:
+        """Keeps apart the paths on which the block's first condition holds and fails, until the flags change."""
+        conditions = it_conditions(it.operands["c"])
+        paths: list[tuple[State, int | None]] = [(state, None)]
+        address += 2
+        for slot, condition in enumerate(conditions, 1):
+            if (member := self._decode(address, in_it=True)) is None:
+                return
+            if member.flow is Flow.BRANCH or (slot < len(conditions) and member.flow not in (Flow.NEXT, Flow.SYSTEM_CALL, Flow.TRAP)):
+                self._report(rules.UNKNOWN_CODE, address, "a branch that an IT block does not allow")
+                return
+            forks = [
+                (path if holds is not None else path.assuming(outcome, self._stack_start), outcome)
+                for path, holds in paths
+                for outcome in ((condition, condition ^ 1) if holds is None else (holds,))
+            ]
+            paths = [
+                (path, None if holds == condition and member.writes & FLAGS else holds)
+                for path, holds in forks
+                if holds != condition or self._step(address, member, path)
+            ]
+            address += member.size
+        for path, _ in paths:
+            self._merge(address, path)
+
+    def _step(self, address: int, instruction: Instruction, state: State) -> bool:
+        """Returns whether the next instruction can follow."""
+        flow = instruction.flow
+        if flow is Flow.CALL or flow is Flow.INDIRECT_CALL:
+            return self._call(address, instruction, state)
+        self._machine.execute(address, instruction, state)
+        if flow is Flow.JUMP:
+            self._go(address, address + (instruction.imm or 0), state)
+        elif flow is Flow.BRANCH:
+            condition = instruction.operands.get("c")
+            taken = state.copy() if condition is None else state.assuming(condition, self._stack_start)
+            self._go(address, address + (instruction.imm or 0), taken)
+            self._merge(address + instruction.size, state if condition is None else state.assuming(condition ^ 1, self._stack_start))
+        elif flow is Flow.TABLE:
+            self._table(address, instruction, state)
+        elif flow is Flow.INDIRECT_JUMP:
+            self._indirect_jump(address, instruction, state)
+        else:
+            return not stops(instruction)
+        return False
+
+    def _leave(self, address: int, state: State, target: Value | None) -> None:
+        """The function returns, or hands its return address to another."""
+        if self._dispatched:
+            self._report(rules.UNDISPATCHED_HANDLER, address, "a handler ends without the dispatcher's comparison")
+        elif target != RETURN:
+            self._report(rules.UNPROTECTED_RETURN, address, "the return address may come from writable memory")
+        elif state.registers[SP] != ENTRY_SP:
+            self._report(rules.UNTRUSTED_SP, address, "sp is not proven to be back at its entry value")
+
+    def _go(self, source: int, target: int, state: State) -> None:
+        routine = self._evidence.routines.get(target)
+        name = routine.name if routine else ""
+        if name in CHECKS:
+            self._leave(source, state, state.registers[LR])
+        elif name == "leave":
+            if not self._dispatched or state.registers[SP] != ENTRY_SP:
+                self._report(rules.UNDISPATCHED_HANDLER, source, "only a handler with its entry sp may end an exception")
+        elif name == "resume":
+            self._machine.check_slack(source, state, self._machine.slack_at_call)
+        elif name.startswith("violation"):
+            return
+        elif target in self._hinted and target != self._machine.function and self._can_hand_over(state):
+            self._leave(source, state, state.registers[LR])
+            self.add(target)
+        else:
+            self._merge(target, state)
+
+    def _can_hand_over(self, state: State) -> bool:
+        return not self._dispatched and state.registers[SP] in (ENTRY_SP, None)
+
+    def _table(self, address: int, instruction: Instruction, state: State) -> None:
+        if instruction.n != PC or not state.bounded or state.bounded[0] != instruction.m or state.bounded[1] >= _MOST_CASES:
+            self._report(rules.UNKNOWN_CODE, address, "a table jump whose index has no bound")
+            return
+        width = 1 if instruction.name == "tbb" else 2
+        entries = {self._image.number(address + 4 + width * index, width) for index in range(state.bounded[1] + 1)}
+        for entry in entries:
+            if entry is None:
+                self._report(rules.UNKNOWN_CODE, address, "the jump table runs past the image")
+            else:
+                self._evidence.table_targets.add(address + 4 + 2 * entry)
+                self._go(address, address + 4 + 2 * entry, state.copy())
+
+    def _indirect_jump(self, address: int, instruction: Instruction, state: State) -> None:
+        target = state.registers[instruction.m if instruction.name == "bx" else PC]
+        access = instruction.access
+        through_link = access.base in (SP, LR) if access else instruction.m == LR
+        if through_link or target in (RETURN, Value(Kind.POPPED)):
+            self._leave(address, state, target)
+        else:
+            self._report(rules.UNCHECKED_CALL, address, "an indirect jump with no label check")
+            self._leave(address, state, state.registers[LR])
+
+    def _call(self, address: int, instruction: Instruction, state: State) -> bool:
+        target, site = address + (instruction.imm or 0), address + instruction.size
+        routine = self._evidence.routines.get(target) if instruction.flow is Flow.CALL else None
+        self._machine.check_slack(address, state, self._machine.slack_at_call)
+        clobbered = _EVERYTHING
+        if instruction.flow is Flow.INDIRECT_CALL:
+            self._report(rules.UNCHECKED_CALL, address, "an indirect call with no label check")
+        elif routine and routine.name == "restart":
+            restart(state)
+        elif not (routine and routine.name in CHECKS):
+            self.add(target)
+            clobbered = self._clobbered_by(target) | 1 << LR
+        if site in self._evidence.resume_sites:
+            clobbered = _EVERYTHING
+            self._resume(address, site, state)
+        state.registers = [value if number == SP or not clobbered >> number & 1 else None for number, value in enumerate(state.registers)]
+        state.compared = state.bounded = state.probed = None
+        if (sp := offset_of(state.registers[SP], Kind.STACK)) is not None:
+            state.forget_shadow_below(sp)
+        return True
+
+    def _resume(self, address: int, site: int, state: State) -> None:
+        """A longjmp may arrive here whenever the token is live, so only what the token vouches for is kept."""
+        offset, token = self._evidence.resume_sites[site]
+        sp, owner = offset_of(state.registers[SP], Kind.STACK), self._evidence.tokens.get(token)
+        self._evidence.resumed.add(site)
+        if sp is None or owner is None or owner[:2] != (self._machine.function, sp + offset) or state.armed != owner[1]:
+            self._report(rules.SETJMP_TOKEN, address, "the setjmp site does not match its row in the table")
+            return
+        state.shadow = {slot: RETURN for slot in owner[2] if state.shadow.get(slot) == RETURN}
+        state.touched = sp + self._machine.slack_at_call
+
+    def _clobbered_by(self, entry: int) -> int:
+        """A short function that calls nothing keeps the registers that it never writes."""
+        if entry not in self._clobbers:
+            written, seen, pending = 0, set[int](), [entry]
+            while pending and written != _EVERYTHING:
+                address = pending.pop()
+                instruction = decode(self._image.read(address, 4))
+                seen.add(address)
+                if instruction is None or len(seen) > _LONGEST_LEAF or instruction.name in ("it", "svc"):
+                    written = _EVERYTHING
+                elif instruction.flow in (Flow.NEXT, Flow.JUMP):
+                    written |= instruction.writes & _EVERYTHING
+                    follower = address + (instruction.size if instruction.flow is Flow.NEXT else instruction.imm or 0)
+                    written |= _EVERYTHING if follower in self._evidence.routines else 0
+                    pending += [follower] * (follower not in seen)
+                elif instruction.name != "bx" or instruction.m != LR:
+                    written = _EVERYTHING
+            self._clobbers[entry] = written
+        return self._clobbers[entry]
