@@ -64,5 +64,5 @@ def build_function(image: Image, body: Body) -> Function:
         if key.address in absorbed:
             node.instruction, node.reads, node.writes = None, 0, 0
     data = (step.table.data if step.table else step.literal for step in steps.values())
-    code = merged(Range(address, address + size) for address, size in body.instructions())
+    code = merged(Range(address, address + size) for address, size, _ in body.instructions())
     return Function(entry, list(nodes.values()), code, merged(span for span in data if span))

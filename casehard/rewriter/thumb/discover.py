@@ -132,13 +132,15 @@ class Discovery:
         last = max(sure, key=lambda body: body.walk.entry)
         start = min(body.walk.entry for body in sure)
         start = self._table.end if self._table.end <= start else start
-        return Range(start, max((address + size for address, size in last.instructions()), default=last.walk.entry))
+        return Range(start, max((address + size for address, size, _ in last.instructions()), default=last.walk.entry))
 
     def _fits(self, body: Body) -> bool:
         explorer = self._explorer
-        for address, size in body.instructions():
+        for address, size, frame in body.instructions():
             if address in explorer.known.literals or address in self._table:
                 return False
+            if explorer.starts.get(address, frame) != frame and not body.walk.is_fragment and not self.is_plainly_code(body):
+                return False  # dead code behind a call that never returns, which runs on into its function
             if address not in explorer.starts and (address in explorer.code or address + size - 2 in explorer.code):
                 return False
         return not any(step.literal and step.literal.start & ~1 in explorer.code for step in body.steps.values())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from casehard.image.image import Image
 from casehard.rewriter.program import Role
 from casehard.rewriter.thumb import repair
-from casehard.rewriter.thumb.transfer import may_leave
+from casehard.rewriter.thumb.transfer import depth, may_leave
 from casehard.rewriter.thumb.walk import Key, Knowledge, Problem, Step, Tag, Walk
 
 _MOST_ROUNDS = 8
@@ -26,15 +26,18 @@ class Body:
     def callees(self) -> set[int]:
         return {step.callee for step in self.steps.values() if step.callee is not None}
 
-    def instructions(self) -> Iterator[tuple[int, int]]:
-        return ((key.address, step.instruction.size) for key, step in self.steps.items() if step.instruction)
+    def instructions(self) -> Iterator[tuple[int, int, int | None]]:
+        """Each one's address and size, and the frame's depth before it."""
+        for key, step in self.steps.items():
+            if step.instruction:
+                yield key.address, step.instruction.size, depth(self.walk.states[key])
 
 
 class Explorer:
     def __init__(self, image: Image) -> None:
         self.known = Knowledge(image)
         self.bodies: dict[int, Body] = {}
-        self.starts: set[int] = set()  # where instructions start
+        self.starts: dict[int, int | None] = {}  # where instructions start, and the frame's depth there
         self.code: set[int] = set()  # every halfword of them
         self._fresh: dict[int, Body] = {}
 
@@ -82,8 +85,9 @@ class Explorer:
         for entry, body in self._fresh.items():
             self.bodies[entry] = body
             self.known.literals |= repair.literal_halfwords(body.steps)
-            for address, size in body.instructions():
-                self.starts.add(address)
+            for address, size, frame in body.instructions():
+                if address not in self.starts or not body.walk.is_fragment:
+                    self.starts[address] = frame
                 self.code.update((address, address + size - 2))
         self._fresh = {}
 
@@ -149,5 +153,5 @@ class Explorer:
                 break
             for entry in outdated:
                 self.add(entry)
-        self.starts, self.code, self._fresh = set(), set(), self.bodies
+        self.starts, self.code, self._fresh = {}, set(), self.bodies
         self._commit()
