@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from casehard.gadgets.census import DEFAULT_DEPTH, count, find_gadgets
@@ -32,11 +34,24 @@ def _silent(stage: str) -> None:
     """The default for `progress`."""
 
 
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A lift builds millions of objects that all stay alive, and the collector would keep visiting them."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def _architecture(image: Image, given: str | None) -> tuple[str, list[str]]:
     if given is None and image.arch is None:
         return "armv7m", ["the core is ARMv7-M or ARMv7E-M, since the file does not say (--arch)"]
     if given is None and image.arch == "arm":
-        raise InputError(f"{image.name}: the image is for an A-profile, R-profile or classic ARM core, not for a Cortex-M")
+        raise InputError(
+            f"{image.name}: the image is for an A-profile, R-profile or classic ARM core, not for a Cortex-M"
+        )
     return given or str(image.arch), []
 
 
@@ -63,9 +78,15 @@ def _verification(name: str, derivation: Derivation) -> Verification:
     claims = {verdict.name: verdict.claimed for verdict in derivation.verdicts if verdict.claimed}
     met = all(verdict.status.meets(claims[verdict.name]) for verdict in derivation.verdicts if verdict.claimed)
     passed = met and any(claim is not Status.FAILS for claim in claims.values())
-    relevant = set(claims) if claims and Status.HOLDS not in claims.values() else {verdict.name for verdict in derivation.verdicts}
+    relevant = (
+        set(claims)
+        if claims and Status.HOLDS not in claims.values()
+        else {verdict.name for verdict in derivation.verdicts}
+    )
     findings = tuple(finding for finding in derivation.findings if relevant.intersection(finding.breaks))
-    return Verification(name, passed, derivation.verdicts, findings, derivation.memory, derivation.writable, derivation.assumptions)
+    return Verification(
+        name, passed, derivation.verdicts, findings, derivation.memory, derivation.writable, derivation.assumptions
+    )
 
 
 def _summary(program: Program, function: Function) -> FunctionSummary:
@@ -78,6 +99,7 @@ def _summary(program: Program, function: Function) -> FunctionSummary:
     return FunctionSummary(function.address, end - function.address, name, function.address_taken, function.certain)
 
 
+@_collecting_rarely()
 def inspect(image: PathLike, options: Options | None = None, *, progress: Progress = _silent) -> Inspection:
     """Lifts an image, and reports its functions and whatever would make `harden` refuse it."""
     options, source = options or Options(), files.load(Path(image))
@@ -107,7 +129,10 @@ def inspect(image: PathLike, options: Options | None = None, *, progress: Progre
     )
 
 
-def harden(image: PathLike, output: PathLike, options: Options | None = None, *, progress: Progress = _silent) -> Hardening:
+@_collecting_rarely()
+def harden(
+    image: PathLike, output: PathLike, options: Options | None = None, *, progress: Progress = _silent
+) -> Hardening:
     """Rewrites an image, verifies the new file's bytes, and only then writes it to `output`.
 
     Raises InputError for a file or option that cannot be used, and RefusalError for firmware that
@@ -116,7 +141,9 @@ def harden(image: PathLike, output: PathLike, options: Options | None = None, *,
     options, source = options or Options(), files.load(Path(image))
     files.check_image_destination(Path(output), Path(image))
     if options.arch is None and source.arch == "arm":
-        raise RefusalError(source.loaded[0].start, "the image is not for a Cortex-M core", "give an ARMv7-M or ARMv8-M image")
+        raise RefusalError(
+            source.loaded[0].start, "the image is not for a Cortex-M core", "give an ARMv7-M or ARMv8-M image"
+        )
     arch, assumptions = _architecture(source, options.arch)
     _require_hardenable(source, arch)
     progress("lifting")
@@ -131,11 +158,19 @@ def harden(image: PathLike, output: PathLike, options: Options | None = None, *,
     result = read_elf(data, Path(output).name)
     derivation = _derive(result)
     verification = _verification(str(output), derivation)
-    fatal = verification.findings if options.passes else [finding for finding in derivation.findings if finding.rule == rules.UNKNOWN_CODE.id]
+    fatal = (
+        verification.findings
+        if options.passes
+        else [finding for finding in derivation.findings if finding.rule == rules.UNKNOWN_CODE.id]
+    )
     if fatal or (options.passes and not verification.passed):
         first = (fatal or derivation.findings)[0]
-        reason = f"the output fails verification there, in {first.function or 'added code'}: {first.message} ({first.rule})"
-        raise RefusalError(first.address, reason, "leave out a pass, or report this image as one that casehard mishandles")
+        reason = (
+            f"the output fails verification there, in {first.function or 'added code'}: {first.message} ({first.rule})"
+        )
+        raise RefusalError(
+            first.address, reason, "leave out a pass, or report this image as one that casehard mishandles"
+        )
 
     progress("counting gadgets")
     before, after = count(find_gadgets(source, None)), count(find_gadgets(result, derivation))
@@ -164,7 +199,9 @@ def verify(image: PathLike, *, progress: Progress = _silent) -> Verification:
     return _verification(str(image), _derive(source))
 
 
-def gadgets(image: PathLike, *, depth: int = DEFAULT_DEPTH, arch: str | None = None, progress: Progress = _silent) -> GadgetCensus:
+def gadgets(
+    image: PathLike, *, depth: int = DEFAULT_DEPTH, arch: str | None = None, progress: Progress = _silent
+) -> GadgetCensus:
     """Lists the gadgets of up to `depth` instructions. What is reachable follows from the verifier alone."""
     source = files.load(Path(image))
     _architecture(source, Options(arch=arch).arch)

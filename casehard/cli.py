@@ -51,10 +51,14 @@ _image = click.argument("image", type=click.Path(path_type=Path, readable=False)
 _arch = click.option("--arch", type=click.Choice(ARCHITECTURES), help="The architecture, where the image does not say.")
 _reporting = _with(
     click.option("--format", "style", type=click.Choice(["text", "json"]), default="text", help="The report's format."),
-    click.option("--report", type=click.Path(path_type=Path), metavar="FILE", help="Write the report here, not to stdout."),
+    click.option(
+        "--report", type=click.Path(path_type=Path), metavar="FILE", help="Write the report here, not to stdout."
+    ),
 )
 _hardening = _with(
-    click.option("--pass", "passes", multiple=True, type=click.Choice([*PASSES, "none"]), help="Repeatable. Default: all three."),
+    click.option(
+        "--pass", "passes", multiple=True, type=click.Choice([*PASSES, "none"]), help="Repeatable. Default: all three."
+    ),
     _ranges("--flash", "The part's flash."),
     _ranges("--ram", "The part's RAM."),
     _ranges("--spare-flash", "Flash that is free for the added code."),
@@ -129,11 +133,15 @@ def inspect(image: Path, style: str, report: Path | None, **options: Any) -> Non
 
 
 @main.command()
-@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="OUT", help="The ELF file to write.")
+@click.option(
+    "-o", "--output", required=True, type=click.Path(path_type=Path), metavar="OUT", help="The ELF file to write."
+)
 @_with(_image, _hardening, _reporting)
 def harden(image: Path, output: Path, style: str, report: Path | None, **options: Any) -> None:
     """Lift, rewrite and verify IMAGE. OUT appears only if it verifies."""
-    _run(lambda progress: api.harden(image, output, _options(**options), progress=progress), style, report, image, output)
+    _run(
+        lambda progress: api.harden(image, output, _options(**options), progress=progress), style, report, image, output
+    )
 
 
 @main.command()

@@ -20,7 +20,14 @@ _HIJACKED, _VIOLATION = 66, 86
 
 def _attack(image: Path) -> Attack:
     command = [_QEMU, "-M", "netduinoplus2", "-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"]
-    command += ["-chardev", "stdio,id=console", "-semihosting-config", "enable=on,chardev=console", "-kernel", str(image)]
+    command += [
+        "-chardev",
+        "stdio,id=console",
+        "-semihosting-config",
+        "enable=on,chardev=console",
+        "-kernel",
+        str(image),
+    ]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, check=False)
     except subprocess.TimeoutExpired as expired:

@@ -44,7 +44,9 @@ def _classify(run: Run, derivation: Derivation | None) -> Gadget:
         return Gadget(run.address, run.code, True, False, run.stores, run.chooses_target)
     reachable = run.address in derivation.reach.targets
     # Every path from a reachable start has been verified, so its stores are confined and its return is fixed.
-    return Gadget(run.address, run.code, reachable, run.follows_call and not reachable, False, reachable and run.ends_in_check)
+    return Gadget(
+        run.address, run.code, reachable, run.follows_call and not reachable, False, reachable and run.ends_in_check
+    )
 
 
 def find_gadgets(image: Image, derivation: Derivation | None, depth: int = DEFAULT_DEPTH) -> list[Gadget]:

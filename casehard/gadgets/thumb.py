@@ -26,7 +26,9 @@ class Run:
     ends_in_check: bool
 
 
-def _run_from(instructions: Sequence[Instruction | None], first: int, depth: int, start: int, checks: frozenset[int]) -> list[Instruction] | None:
+def _run_from(
+    instructions: Sequence[Instruction | None], first: int, depth: int, start: int, checks: frozenset[int]
+) -> list[Instruction] | None:
     run: list[Instruction] = []
     position, conditional = first, 0
     while len(run) < depth and position < len(instructions) and (instruction := instructions[position]):
@@ -36,7 +38,9 @@ def _run_from(instructions: Sequence[Instruction | None], first: int, depth: int
             return run
         if not conditional and (leaves or instruction.flow is Flow.TRAP or instruction.name == "bkpt"):
             return None
-        conditional = len(it_conditions(instruction.operands["c"])) if instruction.name == "it" else max(0, conditional - 1)
+        conditional = (
+            len(it_conditions(instruction.operands["c"])) if instruction.name == "it" else max(0, conditional - 1)
+        )
         position += instruction.size // 2
     return None
 

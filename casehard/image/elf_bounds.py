@@ -93,6 +93,10 @@ def _check_sections(data: bytes, headers: list[tuple[int, ...]], names: int) -> 
 
 def check(data: bytes) -> None:
     _identify(data)
-    (*_, segments_at, sections_at, _, _, segment_size, segments, section_size, sections, names) = HEADER.unpack_from(data)
+    (*_, segments_at, sections_at, _, _, segment_size, segments, section_size, sections, names) = HEADER.unpack_from(
+        data
+    )
     _check_segments(data, _table(data, "segment", PROGRAM_HEADER, segments_at, segment_size, segments, MOST_SEGMENTS))
-    _check_sections(data, _table(data, "section", SECTION_HEADER, sections_at, section_size, sections, MOST_SECTIONS), names)
+    _check_sections(
+        data, _table(data, "section", SECTION_HEADER, sections_at, section_size, sections, MOST_SECTIONS), names
+    )

@@ -109,7 +109,9 @@ def _symbols(binary: Any, sections: list[Section]) -> list[Symbol]:
         kind, index = entry.information & 15, entry.shndx
         if kind != STT_SECTION and (index == _SHN_ABS or 0 < index < len(sections)):
             section = None if index == _SHN_ABS else sections[index].name
-            symbols.append(Symbol(_text(entry.name), entry.value, entry.size, kind, entry.information >> 4, entry.other, section))
+            symbols.append(
+                Symbol(_text(entry.name), entry.value, entry.size, kind, entry.information >> 4, entry.other, section)
+            )
     return symbols
 
 

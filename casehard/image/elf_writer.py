@@ -74,7 +74,9 @@ def write_elf(image: Image) -> bytes:
     symtab = names.add(".symtab"), SHT_SYMTAB, 0, 0, append(table), len(table)
     headers.append(SECTION_HEADER.pack(*symtab, len(headers) + 1, first_global, _ALIGNMENT, SYMBOL.size))
     for name, text in ((names.add(".strtab"), strings), (names.add(".shstrtab"), names)):
-        headers.append(SECTION_HEADER.pack(name, SHT_STRTAB, 0, 0, append(bytes(text.data)), len(text.data), 0, 0, 1, 0))
+        headers.append(
+            SECTION_HEADER.pack(name, SHT_STRTAB, 0, 0, append(bytes(text.data)), len(text.data), 0, 0, 1, 0)
+        )
 
     tables = HEADER.size, append(b"".join(headers))
     counts = HEADER.size, PROGRAM_HEADER.size, len(image.segments), SECTION_HEADER.size, len(headers), len(headers) - 1

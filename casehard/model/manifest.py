@@ -88,7 +88,9 @@ def _routine(entry: Any) -> Routine:
 def _read(document: Any) -> Manifest:
     if document["arch"] not in ARCHITECTURES:
         raise ValueError(f"unknown architecture {document['arch']!r}")
-    guard, shadow, records = (_range(document[key]) if document[key] else None for key in ("guard", "shadow", "records"))
+    guard, shadow, records = (
+        _range(document[key]) if document[key] else None for key in ("guard", "shadow", "records")
+    )
     flash, ram = (tuple(map(_range, document[key])) for key in ("flash", "ram"))
     return Manifest(
         arch=document["arch"],

@@ -34,13 +34,20 @@ def _is_reserve(section: Section) -> bool:
 
 def _ram_sections(image: Image) -> list[Section]:
     in_ram = (section for section in image.sections if section.load_address != section.address)
-    return [section for section in in_ram if section.flags & SHF_ALLOC and section.size and not _in_flash(image, section)]
+    return [
+        section for section in in_ram if section.flags & SHF_ALLOC and section.size and not _in_flash(image, section)
+    ]
 
 
 def _in_flash(image: Image, section: Section) -> bool:
     """Unloaded sections just behind the image reserve flash, and thread-local ones take no room."""
     near_code = any(abs(section.address - span.start) < span.size + _SAME_MEMORY for span in image.executable)
-    return section.type == SHT_NOBITS and near_code and section.address < 0x2000_0000 and section.address >> 24 == image.loaded[0].start >> 24
+    return (
+        section.type == SHT_NOBITS
+        and near_code
+        and section.address < 0x2000_0000
+        and section.address >> 24 == image.loaded[0].start >> 24
+    )
 
 
 def _statics(image: Image) -> list[Range]:
@@ -61,15 +68,26 @@ def _spare_flash(program: Program, options: Options, flash: list[Range], assumpt
         return merged(options.spare_flash)
     start = next(span for span in merged(image.loaded, _SAME_IMAGE) if program.vector_table.start in span).end
     reserved = [section.span for section in image.sections if section.flags & SHF_ALLOC and _in_flash(image, section)]
-    ends = [span.end for span in flash if span.start < start <= span.end] if options.flash else [start + _LARGEST_ASSUMED_FLASH // 2]
+    ends = (
+        [span.end for span in flash if span.start < start <= span.end]
+        if options.flash
+        else [start + _LARGEST_ASSUMED_FLASH // 2]
+    )
     ends += [span.start for span in (*image.loaded, *reserved) if span.start >= start]
+    pages = []
     if program.vector_table.start >= _SAME_MEMORY:  # lower down, addresses look like any integer
-        ends += [address for address in program.mentioned if address > start and address % _PAGE == 0]
+        pages = [address for address in program.mentioned if address > start and address % _PAGE == 0]
+        ends += program.used_by_code.intersection(pages)  # a word of data may be such an address by chance
     assumptions.append(f"flash from {start:#010x}, behind the image, is free for the added code (--spare-flash)")
-    return [Range(start, min(*ends, ADDRESS_SPACE))]
+    return without(
+        [Range(start, min(*ends, ADDRESS_SPACE))],
+        (Range(page, page + min(page & -page, _SAME_IMAGE)) for page in pages),
+    )
 
 
-def _ram(program: Program, options: Options, statics: list[Range], written: set[int], assumptions: list[str]) -> list[Range]:
+def _ram(
+    program: Program, options: Options, statics: list[Range], written: set[int], assumptions: list[str]
+) -> list[Range]:
     used = [*statics, Range(program.initial_sp - 4, program.initial_sp)]
     if options.ram:
         ram = merged([*options.ram, *options.spare_ram])
@@ -78,29 +96,49 @@ def _ram(program: Program, options: Options, statics: list[Range], written: set[
                 raise InputError(f"the image uses RAM at {span}, which --ram leaves out")
         return ram
     used = merged([*used, *(section.span for section in _ram_sections(program.image))], _SAME_MEMORY)
-    nearby = (address for address in written if any(span.start - _SAME_MEMORY < address < span.end + _SAME_MEMORY for span in used))
+    nearby = (
+        address
+        for address in written
+        if any(span.start - _SAME_MEMORY < address < span.end + _SAME_MEMORY for span in used)
+    )
     used = merged([*used, *(Range(address, address + 4) for address in nearby)], _SAME_MEMORY)
-    ram = without((Range(align_down(span.start, _PAGE), align_up(span.end, _PAGE)) for span in used), program.image.loaded)
+    ram = without(
+        (Range(align_down(span.start, _PAGE), align_up(span.end, _PAGE)) for span in used), program.image.loaded
+    )
     assumptions.append(f"RAM is {', '.join(map(str, ram))}, from the image's sections and its first sp (--ram)")
     return merged([*ram, *options.spare_ram])
 
 
-def _stack(program: Program, options: Options, ram: list[Range], statics: list[Range], needed: int, assumptions: list[str]) -> Range:
+def _stack(
+    program: Program, options: Options, ram: list[Range], statics: list[Range], needed: int, assumptions: list[str]
+) -> Range:
     top = program.initial_sp
-    floor = max(next(span.start for span in ram if top - 4 in span), *(span.end for span in statics if span.end < top), 0)
+    floor = max(
+        next(span.start for span in ram if top - 4 in span), *(span.end for span in statics if span.end < top), 0
+    )
     inside_variables = any(top - 4 in span for span in statics)
     if options.stack is not None:
         if top - options.stack < floor:
-            raise InputError(f"--stack {options.stack} does not fit: there are {top - floor} bytes below the first sp, {top:#010x}")
+            raise InputError(
+                f"--stack {options.stack} does not fit: there are {top - floor} bytes below the first sp, {top:#010x}"
+            )
         return Range(top - options.stack, top)
-    own = [section for section in _ram_sections(program.image) if section.span.end == top and "stack" in section.name.lower()]
+    own = [
+        section
+        for section in _ram_sections(program.image)
+        if section.span.end == top and "stack" in section.name.lower()
+    ]
     if own and "heap" not in own[0].name.lower() and not (own[0].size < needed <= (top - floor) // 3):
         size, reason = own[0].size, f"the size of section {own[0].name}"
     elif inside_variables:
-        raise RefusalError(top, "the stack lies among the variables, so its size cannot be told", "give it with --stack")
+        raise RefusalError(
+            top, "the stack lies among the variables, so its size cannot be told", "give it with --stack"
+        )
     else:
         room = top - floor
-        size = align_down(max(min(room // 4, _LARGEST_DEFAULT_STACK), min(needed + needed // 2, room * 2 // 5)), SMALLEST_STACK)
+        size = align_down(
+            max(min(room // 4, _LARGEST_DEFAULT_STACK), min(needed + needed // 2, room * 2 // 5)), SMALLEST_STACK
+        )
         reason = f"out of {room} free bytes below it; the deepest chain of direct calls takes {needed}"
         if size < max(needed, SMALLEST_STACK):
             remedy = "give the stack's size with --stack, and free RAM with --ram or --spare-ram"
@@ -121,7 +159,11 @@ def infer_target(program: Program, options: Options, stack_needed: int, written:
     ram = _ram(program, options, statics, written, assumptions)
     for span in image.loaded:
         if any(span.overlaps(other) for other in (*ram, *statics)):
-            raise RefusalError(span.start, "the image loads bytes straight into RAM", "link it to load into flash alone")
+            raise RefusalError(
+                span.start, "the image loads bytes straight into RAM", "link it to load into flash alone"
+            )
     if not options.passes:
         return Target(flash, spare, ram, statics, Range(program.initial_sp, program.initial_sp), assumptions)
-    return Target(flash, spare, ram, statics, _stack(program, options, ram, statics, stack_needed, assumptions), assumptions)
+    return Target(
+        flash, spare, ram, statics, _stack(program, options, ram, statics, stack_needed, assumptions), assumptions
+    )

@@ -32,7 +32,9 @@ def _list(console: Console, title: str, entries: Iterable[str]) -> None:
         _line(console, f"  {entry}")
 
 
-def _table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[Text | str]], numbers: bool = False) -> None:
+def _table(
+    console: Console, headers: Sequence[str], rows: Iterable[Sequence[Text | str]], numbers: bool = False
+) -> None:
     table = Table(box=None, pad_edge=False)
     for position, header in enumerate(headers):
         table.add_column(header, justify="right" if numbers and position else "left", overflow="fold")
@@ -83,9 +85,14 @@ def _verification(console: Console, result: Verification) -> None:
 
 
 def _hardening(console: Console, result: Hardening) -> None:
-    outcome = f"hardened with {', '.join(result.passes)}, and verified" if result.passes else "repacked, and unprotected"
+    outcome = (
+        f"hardened with {', '.join(result.passes)}, and verified" if result.passes else "repacked, and unprotected"
+    )
     _line(console, f"{result.image} -> {result.output}: {outcome}", "bold")
-    _line(console, ", ".join([result.arch, *(f"{count} {name.replace('_', ' ')}" for name, count in result.counts.items())]))
+    _line(
+        console,
+        ", ".join([result.arch, *(f"{count} {name.replace('_', ' ')}" for name, count in result.counts.items())]),
+    )
     growth = result.flash_after - result.flash_before
     _line(console, f"flash: {result.flash_before} -> {result.flash_after} bytes ({growth / result.flash_before:+.1%})")
     if result.passes:
@@ -102,16 +109,24 @@ def _inspection(console: Console, result: Inspection) -> None:
     if result.vector_table:
         _line(console, f"{result.vector_table.size // 4} vectors at {result.vector_table.start:#010x}")
     functions = result.functions
-    taken, doubtful = sum(function.address_taken for function in functions), sum(not function.certain for function in functions)
+    taken, doubtful = (
+        sum(function.address_taken for function in functions),
+        sum(not function.certain for function in functions),
+    )
     size = sum(function.size for function in functions)
-    _line(console, f"{len(functions)} functions in {size} bytes: {taken} may be called by pointer, {doubtful} may be data")
+    _line(
+        console, f"{len(functions)} functions in {size} bytes: {taken} may be called by pointer, {doubtful} may be data"
+    )
     lines = [f"{entry.address:#010x} {entry.reason}; {entry.remedy}" for entry in result.obstacles]
     _list(console, "In the way of hardening", lines or ["nothing"])
     _list(console, "Assumed", result.assumptions)
 
 
 def _census(console: Console, result: GadgetCensus) -> None:
-    lines = (f"{gadget.address:#010x} {'reachable' if gadget.reachable else '-':9} {gadget.text}\n" for gadget in result.gadgets)
+    lines = (
+        f"{gadget.address:#010x} {'reachable' if gadget.reachable else '-':9} {gadget.text}\n"
+        for gadget in result.gadgets
+    )
     console.file.writelines(lines)
     _counts(console, count=result.summary)
 
@@ -124,7 +139,9 @@ def _attack(console: Console, title: str, attack: Attack) -> None:
 def _demonstration(console: Console, result: Demonstration) -> None:
     _hardening(console, result.hardening)
     if result.before is None or result.after is None:
-        _list(console, "The attack", ["install qemu-system-arm to see the sample's buffer overflow run, and be stopped"])
+        _list(
+            console, "The attack", ["install qemu-system-arm to see the sample's buffer overflow run, and be stopped"]
+        )
         return
     _attack(console, "The buffer overflow under QEMU, before hardening", result.before)
     _attack(console, "The same input, after hardening", result.after)

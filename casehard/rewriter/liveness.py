@@ -52,7 +52,7 @@ def _solve(function: Function, summaries: dict[int, int], convention: Convention
 def _callees_first(program: Program) -> Iterable[list[Function]]:
     import networkx
 
-    graph = networkx.DiGraph(
+    graph: networkx.DiGraph[int] = networkx.DiGraph(
         {
             address: {node.callee for node in function.nodes if node.callee is not None}
             for address, function in program.functions.items()

@@ -53,7 +53,10 @@ def drops_debug_information(image: Image) -> bool:
 
 def _segments(image: Image, layout: Layout) -> list[Segment]:
     added = layout.added(image)
-    segments = [*image.segments, *(Segment(span.start, span.start, bytes(span.size), span.size, PF_R | PF_X) for span in added)]
+    segments = [
+        *image.segments,
+        *(Segment(span.start, span.start, bytes(span.size), span.size, PF_R | PF_X) for span in added),
+    ]
     fills = {span.start: layout.filler * (span.size // len(layout.filler)) for span in (*layout.reclaimed, *added)}
     changed = []
     for segment in segments:
@@ -75,7 +78,9 @@ def _sections(image: Image, layout: Layout) -> list[Section]:
             sections.append(section)
     for number, span in enumerate(layout.added(image)):
         name = f"{NEW_SECTION}.{number}" if number else NEW_SECTION
-        sections.append(Section(name, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, span.start, span.size, span.start, alignment=2))
+        sections.append(
+            Section(name, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, span.start, span.size, span.start, alignment=2)
+        )
     return sections
 
 
@@ -108,7 +113,9 @@ def _given_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
 def _mapping_symbols(layout: Layout, sections: list[Section]) -> Iterator[Symbol]:
     """`$t` and `$d` tell a disassembler where code and data start (ELF for the Arm Architecture, 5.5.5)."""
     blocks = layout.placed.values()
-    code = merged([*without((block.span for block in blocks), (span for block in blocks for span in block.data)), *layout.pins])
+    code = merged(
+        [*without((block.span for block in blocks), (span for block in blocks for span in block.data)), *layout.pins]
+    )
     for section in sections:
         if section.load_address == section.address and section.flags & SHF_EXECINSTR:
             data = without([section.span], code)
@@ -119,7 +126,9 @@ def _mapping_symbols(layout: Layout, sections: list[Section]) -> Iterator[Symbol
 def build_image(program: Program, layout: Layout) -> Image:
     image = program.image
     sections = _sections(image, layout)
-    in_flash = sorted((section for section in sections if section.load_address == section.address), key=lambda s: s.address)
+    in_flash = sorted(
+        (section for section in sections if section.load_address == section.address), key=lambda s: s.address
+    )
 
     def housed(symbol: Symbol) -> Symbol:
         if symbol.section != "":
@@ -130,4 +139,10 @@ def build_image(program: Program, layout: Layout) -> Image:
     names = {section.name for section in sections} | {"", None}
     given = (symbol for symbol in _given_symbols(image, layout) if symbol.section in names)
     symbols = [*map(housed, (*given, *_block_symbols(image, layout))), *_mapping_symbols(layout, sections)]
-    return replace(image, entry=layout.entry, segments=tuple(_segments(image, layout)), sections=tuple(sections), symbols=tuple(symbols))
+    return replace(
+        image,
+        entry=layout.entry,
+        segments=tuple(_segments(image, layout)),
+        sections=tuple(sections),
+        symbols=tuple(symbols),
+    )

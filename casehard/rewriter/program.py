@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -127,7 +128,7 @@ class Function:
         return (node for node in self.nodes if node.role in roles)
 
     def predecessors(self) -> dict[Node, list[Node]]:
-        found: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        found: dict[Node, list[Node]] = defaultdict(list)
         for node in self.nodes:
             for successor in node.successors:
                 found[successor].append(node)
@@ -142,9 +143,10 @@ class Program:
     vectors: dict[int, int]  # exception number to address
     functions: dict[int, Function]
     handlers: dict[int, Function]
-    reclaimable: list[Range]  # old code, literals and padding that nothing else needs
     mentioned: set[int]  # every constant in the code and data
-    obstacles: list[RefusalError]  # what stands in the way of any rewriting
+    used_by_code: set[int]  # those that instructions load or build
+    reclaimable: list[Range] = field(default_factory=list)  # old code, literals and padding that nothing else needs
+    obstacles: list[RefusalError] = field(default_factory=list)  # what stands in the way of any rewriting
 
     def all_functions(self) -> list[Function]:
         return [*self.functions.values(), *self.handlers.values()]

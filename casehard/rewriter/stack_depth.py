@@ -16,9 +16,13 @@ def deepest_stack(program: Program, depth_of: Callable[[State], int | None], exc
         return max(depth_of(node.before) or 0 for node in function.nodes)
 
     functions = {function.symbol: function for function in program.all_functions()}
-    graph = networkx.DiGraph(
+    graph: networkx.DiGraph[tuple[str, int]] = networkx.DiGraph(
         {
-            symbol: {("function", node.callee) for node in function.with_role(Role.CALL, Role.TAIL_CALL) if node.callee is not None}
+            symbol: {
+                ("function", node.callee)
+                for node in function.with_role(Role.CALL, Role.TAIL_CALL)
+                if node.callee is not None
+            }
             for symbol, function in functions.items()
         }
     )
@@ -29,4 +33,6 @@ def deepest_stack(program: Program, depth_of: Callable[[State], int | None], exc
         needed[group] = own + max((needed[callee] for callee in groups.successors(group)), default=0)
     group_of = groups.graph["mapping"]
     handlers = max((needed[group_of[handler.symbol]] for handler in program.handlers.values()), default=0)
-    return max(needed[group_of[function.symbol]] for function in program.functions.values()) + exception_frame + handlers
+    return (
+        max(needed[group_of[function.symbol]] for function in program.functions.values()) + exception_frame + handlers
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -50,8 +50,6 @@ def on_stack(value: Value | None) -> bool:
 
 
 def join_values(first: Value | None, second: Value | None) -> Value | None:
-    if first == second:
-        return first
     if first is not None and second is not None and first[:2] == second[:2]:
         return unproven(first)
     return DYNAMIC if on_stack(first) and on_stack(second) else near(first, second)
@@ -67,8 +65,10 @@ class State:
         """Returns this very object if `other` adds nothing."""
         registers, slots = self.registers, self.slots
         if other.registers != registers:
-            registers = tuple(map(join_values, registers, other.registers))
+            pairs = zip(registers, other.registers, strict=True)
+            registers = tuple([mine if mine == theirs else join_values(mine, theirs) for mine, theirs in pairs])
         if other.slots is not slots and other.slots != slots:
             slots = {offset: value for offset, value in slots.items() if other.slots.get(offset) == value}
-        joined = replace(self, registers=registers, slots=slots, switched=self.switched or other.switched)
-        return self if joined == self else joined
+        if registers == self.registers and len(slots) == len(self.slots) and self.switched >= other.switched:
+            return self
+        return State(registers, slots, self.switched or other.switched)

@@ -117,7 +117,9 @@ class Block:
             elif isinstance(item, Data):
                 value = item.value
                 code += TRAP * ((offset - len(code)) // 2)
-                code += (word(locate(value.name) + value.addend) if isinstance(value, Address) else value).ljust(size, b"\0")
+                code += (word(locate(value.name) + value.addend) if isinstance(value, Address) else value).ljust(
+                    size, b"\0"
+                )
         return bytes(code)
 
 

@@ -15,7 +15,9 @@ FIRST_WIDE = 0xE800  # a halfword from here up starts a 32-bit instruction
 def _candidates(size: int, prefix: int) -> tuple[Form, ...]:
     """The forms that agree with the top twelve bits."""
     shift = size * 8 - 12
-    return tuple(form for form in all_forms() if form.size == size and prefix & form.mask >> shift == form.value >> shift)
+    return tuple(
+        form for form in all_forms() if form.size == size and prefix & form.mask >> shift == form.value >> shift
+    )
 
 
 @lru_cache(maxsize=1 << 17)

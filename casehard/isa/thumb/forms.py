@@ -104,7 +104,9 @@ class Form:
         word = self.value
         for key, operand in self.operands.items():
             if operand.implied is None:
-                word |= operand.insert(values[key] + (values["i"] if key == "k" and self.name in _ENCODES_LAST_BIT else 0))
+                word |= operand.insert(
+                    values[key] + (values["i"] if key == "k" and self.name in _ENCODES_LAST_BIT else 0)
+                )
             elif values[key] != (values[operand.implied] if isinstance(operand.implied, str) else operand.implied):
                 raise EncodingError(f"operand {key} is fixed in this encoding")
         return word | (values["m"] << 16 if self.size == 4 and self.name in _REPEATS_SOURCE else 0)

@@ -39,7 +39,9 @@ def decode_v7(base: int, attributes: int) -> Region | None:
         return None
     start, step = base & -size, size // 8
     disabled = attributes >> 8 & 0xFF if size >= 256 else 0
-    spans = merged(Range(start + part * step, start + (part + 1) * step) for part in range(8) if not disabled >> part & 1)
+    spans = merged(
+        Range(start + part * step, start + (part + 1) * step) for part in range(8) if not disabled >> part & 1
+    )
     permissions = {3: Permission.ANYONE, 1: Permission.PRIVILEGED, 5: Permission.READ_ONLY, 0: Permission.READ_ONLY}
     malformed = size < GRANULE or (base & -GRANULE) % size or (size < 256 and attributes & 0xFF00)
     permission = Permission.OTHER if malformed else permissions.get(attributes >> 24 & 7, Permission.OTHER)

@@ -279,7 +279,8 @@ def _floating_point(double: bool) -> Iterator[str]:
     d, n, m = "000" if double else "VYW"
     vd, vn, vm = (f"<{field}:{bank}>" for field in "vyw")
     for load, name in enumerate(("vst", "vld")):
-        yield f"11101101i{d}0{load}nnnn vvvv{size}iiiiiiii | {name}r {vd}, [<n:{'any' if load else 'sp'}>, #<i:signed4>]"
+        base = "<n:any>" if load else "<n:sp>"
+        yield f"11101101i{d}0{load}nnnn vvvv{size}iiiiiiii | {name}r {vd}, [{base}, #<i:signed4>]"
         registers = f"vvvv{size}kkkkkkkk"
         stack = f"111011001{d}111101" if load else f"111011010{d}101101"
         yield f"{stack} {registers} | {'vpop' if load else 'vpush'} <v+k:{bank}s>"

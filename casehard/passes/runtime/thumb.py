@@ -94,5 +94,5 @@ class Runtime:
         self.additions.reset = "boot"
 
     def hints(self, symbols: Mapping[Hashable, int]) -> tuple[Routine, ...]:
-        known = self._parameters | {alias: {} for alias in routines.ALIASES}
+        known = self._parameters | {alias: dict[str, int]() for alias in routines.ALIASES}
         return tuple(Routine(name, symbols[name], parameters) for name, parameters in known.items() if name in symbols)

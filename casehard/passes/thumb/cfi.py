@@ -1,7 +1,7 @@
 """Control-flow integrity: an indirect call goes through a routine that wants a label before its target.
 
-    blx r3      →    bl check_r3
-    bx  r3      →    b  check_r3
+blx r3      →    bl check_r3
+bx  r3      →    b  check_r3
 """
 
 from __future__ import annotations

@@ -27,7 +27,11 @@ def _saves_context(function: Function) -> bool:
     saved = [
         node.before.registers[register]
         for node in function.nodes
-        if node.instruction and (access := node.instruction.access) and access.store and access.base != SP and not access.floating
+        if node.instruction
+        and (access := node.instruction.access)
+        and access.store
+        and access.base != SP
+        and not access.floating
         for register in access.registers
     ]
     return any(map(is_return_address, saved)) and any(number_of(value, Kind.STACK) == 0 for value in saved)
@@ -37,7 +41,10 @@ def setjmp_functions(program: Program) -> set[int]:
     if not any(next(function.with_role(Role.LONG_JUMP), None) for function in program.all_functions()):
         return set()
     found = {address for address, function in program.functions.items() if _saves_context(function)}
-    tails = {address: {node.callee for node in function.with_role(Role.TAIL_CALL)} for address, function in program.functions.items()}
+    tails = {
+        address: {node.callee for node in function.with_role(Role.TAIL_CALL)}
+        for address, function in program.functions.items()
+    }
     while wrappers := {address for address, callees in tails.items() if callees & found} - found:
         found |= wrappers
     return found
@@ -45,7 +52,13 @@ def setjmp_functions(program: Program) -> set[int]:
 
 def _write_token(token: int, distance: int, offset: int, scratch: Scratch) -> str:
     value, via = scratch.names
-    return "\n".join([probe_stack(value), load_constant(value, token), *shadow_access("str", value, via, distance, offset + scratch.sp_shift)])
+    return "\n".join(
+        [
+            probe_stack(value),
+            load_constant(value, token),
+            *shadow_access("str", value, via, distance, offset + scratch.sp_shift),
+        ]
+    )
 
 
 def arm_sites(function: Function, calls: list[Node], distance: int, sites: list[Site]) -> None:
@@ -55,7 +68,11 @@ def arm_sites(function: Function, calls: list[Node], distance: int, sites: list[
     for call in calls:
         now = depth(call.before)
         if now is None or len(slots) > 1 or not -now <= slot < -4:
-            raise RefusalError(call.address, "setjmp is called from a frame whose size is not fixed", "move the variable-length array or alloca to a callee")
+            raise RefusalError(
+                call.address,
+                "setjmp is called from a frame whose size is not fixed",
+                "move the variable-length array or alloca to a callee",
+            )
         call.return_label = f"resume_site_{len(sites)}"
         call.insert_before(Patch(partial(_write_token, token, distance, slot + now), scratch=2))
         sites.append(Site(call.return_label, slot + now, token))
@@ -63,7 +80,11 @@ def arm_sites(function: Function, calls: list[Node], distance: int, sites: list[
         before, after = depth(node.before), depth(node.after)
         if after is not None and after < -slot and (before is None or before >= -slot):
             if before is None:
-                raise RefusalError(node.address, "a frame that called setjmp ends in one step from an unknown size", "move the alloca to a callee")
+                raise RefusalError(
+                    node.address,
+                    "a frame that called setjmp ends in one step from an unknown size",
+                    "move the alloca to a callee",
+                )
             node.insert_before(Patch(partial(_write_token, 0, distance, slot + before), scratch=2))
 
 
@@ -77,10 +98,20 @@ def redirect_long_jumps(function: Function) -> None:
             if node in between:
                 continue
             between.add(node)
-            if node.stack_change is StackChange.SWITCH and node.instruction and not (node.live_out >> IP & 1 and node.instruction.m != IP):
+            if (
+                node.stack_change is StackChange.SWITCH
+                and node.instruction
+                and not (node.live_out >> IP & 1 and node.instruction.m != IP)
+            ):
                 node.replace(Patch("\n".join(new_sp_into(node, node.instruction, IP))))
-            elif (node.reads | node.writes) >> SP & 1 or node.writes >> IP & 1 or node.role in (Role.CALL, Role.INDIRECT_CALL):
-                raise RefusalError(node.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi")
+            elif (
+                (node.reads | node.writes) >> SP & 1
+                or node.writes >> IP & 1
+                or node.role in (Role.CALL, Role.INDIRECT_CALL)
+            ):
+                raise RefusalError(
+                    node.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi"
+                )
             else:
                 pending.append(node)
     for node in between:
@@ -88,5 +119,7 @@ def redirect_long_jumps(function: Function) -> None:
         node.live_in |= 1 << IP
     for jump in jumps:
         if jump.register == IP:
-            raise RefusalError(jump.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi")
+            raise RefusalError(
+                jump.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi"
+            )
         jump.replace(Patch("\n".join([*add_constant("lr", NAMES[jump.register], 0), "b resume"])))

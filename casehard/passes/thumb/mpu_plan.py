@@ -26,7 +26,11 @@ class MpuPlan:
     def writes(self) -> list[tuple[int, int]]:
         writes = [(system.MPU_MAIR0, _MAIR0)] if self.is_v8 else []
         for number, (base, attributes) in enumerate(self.regions):
-            writes += [(system.MPU_RNR, number), (system.MPU_RBAR, base)] if self.is_v8 else [(system.MPU_RBAR, base | _VALID | number)]
+            writes += (
+                [(system.MPU_RNR, number), (system.MPU_RBAR, base)]
+                if self.is_v8
+                else [(system.MPU_RBAR, base | _VALID | number)]
+            )
             writes.append((system.MPU_RASR, attributes))
         return [*writes, (system.MPU_CTRL, CTRL_ENFORCING)]
 

@@ -23,6 +23,7 @@ from casehard.rewriter.program import Program, Role
 from casehard.rewriter.stack_depth import deepest_stack
 from casehard.rewriter.thumb.link import link
 from casehard.rewriter.thumb.pins import Pins, plan_pins
+from casehard.rewriter.thumb.sharing import share_endings
 from casehard.rewriter.thumb.transfer import depth
 
 ExtraPass = Callable[[Program], None]
@@ -54,7 +55,9 @@ def _shadow_stack(program: Program, memory: MemoryMap, runtime: Runtime, counts:
         stack_pointer.settle_mode_changes(function)
         long_jumps.redirect_long_jumps(function)
         calls = [node for node in function.with_role(Role.CALL) if node.callee in setjmp]
-        stack_pointer.protect_stack_pointer(function, memory.stack, distance, has_token=bool(calls), any_tokens=bool(setjmp))
+        stack_pointer.protect_stack_pointer(
+            function, memory.stack, distance, has_token=bool(calls), any_tokens=bool(setjmp)
+        )
         if function.is_handler:
             exceptions.dispatch(function, runtime.additions.aliases)
         else:
@@ -65,19 +68,25 @@ def _shadow_stack(program: Program, memory: MemoryMap, runtime: Runtime, counts:
     return bool(sites)
 
 
-def _apply(program: Program, options: Options, arch: str, plan: MemoryPlan, pins: Pins) -> tuple[Runtime, dict[str, int]]:
+def _apply(
+    program: Program, options: Options, arch: str, plan: MemoryPlan, pins: Pins
+) -> tuple[Runtime, dict[str, int]]:
     memory, counts = plan.memory, dict[str, int]()
     runtime = Runtime(program, memory, options.on_violation)
     if plan.mpu and memory.guard:
         if HARD_FAULT not in program.vectors:
-            raise RefusalError(program.vector_table.start + 4 * HARD_FAULT, "the image has no HardFault vector", "give it a handler")
+            raise RefusalError(
+                program.vector_table.start + 4 * HARD_FAULT, "the image has no HardFault vector", "give it a handler"
+            )
         counts["hardened_stores"] = store_hardening.harden_stores(program, memory, plan.mpu.writable)
         stack_guard.guard_stack(program, memory.guard)
         exceptions.filter_faults(program)
     calls_setjmp = memory.shadow is not None and _shadow_stack(program, memory, runtime, counts)
     if pins.label is not None:
         dispatched = memory.shadow is not None
-        calls = sum(cfi.check_calls(function, dispatched and function.is_handler) for function in program.all_functions())
+        calls = sum(
+            cfi.check_calls(function, dispatched and function.is_handler) for function in program.all_functions()
+        )
         runtime.add_call_checks(pins, enforced=CFI in options.passes)
         counts |= {"checked_calls": calls, "labels": len(pins.functions)} if CFI in options.passes else {}
     if plan.mpu or memory.shadow:
@@ -113,6 +122,7 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
             runtime, counts = _apply(program, options, arch, plan, pins)
             for extra_pass in extra:
                 extra_pass(program)
+            share_endings(program)
         else:
             runtime.add_call_checks(pins, enforced=CFI in options.passes)
         layout = link(program, pins, runtime.additions, target.spare_flash, reclaimed)
@@ -120,16 +130,24 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
         if not _has_stray_label(image, layout, pins):
             break
     else:
-        raise RefusalError(program.vector_table.start, "the image holds every value that could serve as a label", "leave out the pass cfi")
+        raise RefusalError(
+            program.vector_table.start,
+            "the image holds every value that could serve as a label",
+            "leave out the pass cfi",
+        )
 
     memory = replace(plan.memory, flash=plan.memory.flash or tuple(merged(image.loaded, bridge=4096)))
     functions = tuple(sorted(placed.span for name, placed in layout.placed.items() if isinstance(name, tuple)))
     passes = tuple(name for name in PASSES if name in options.passes)
     hints = runtime.hints(layout.symbols)
-    note = manifest.Manifest(arch, passes, _claims(passes), memory, program.vector_table, functions, tuple(pins.functions), hints).to_bytes()
+    note = manifest.Manifest(
+        arch, passes, _claims(passes), memory, program.vector_table, functions, tuple(pins.functions), hints
+    ).to_bytes()
     section = Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note)
     counts = {"functions": len(program.functions.keys() | program.handlers.keys()), **counts}
     assumptions = target.assumptions + plan.assumptions
     if plan.mpu:
-        assumptions.append(f"the part has an MPU with at least {len(plan.mpu.regions)} regions; without one, the image stops at boot")
+        assumptions.append(
+            f"the part has an MPU with at least {len(plan.mpu.regions)} regions; without one, the image stops at boot"
+        )
     return Rewritten(replace(image, sections=(*image.sections, section)), memory, assumptions, counts)

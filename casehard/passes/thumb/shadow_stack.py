@@ -1,12 +1,12 @@
 """The shadow stack: a return address that is spilled is also kept, and fetched, at a fixed distance from its slot.
 
-    push {r4, lr}      →    push {r4, lr}
-                            sub  r4, sp, #DISTANCE
-                            str  lr, [r4, #4]
+push {r4, lr}      →    push {r4, lr}
+                        sub  r4, sp, #DISTANCE
+                        str  lr, [r4, #4]
 
-    pop {r4, pc}       →    pop  {r4, lr}
-                            sub  lr, sp, #DISTANCE
-                            ldr  pc, [lr, #-4]
+pop {r4, pc}       →    pop  {r4, lr}
+                        sub  lr, sp, #DISTANCE
+                        ldr  pc, [lr, #-4]
 """
 
 from __future__ import annotations
@@ -42,7 +42,14 @@ def _moves(function: Function, store: bool) -> Iterator[tuple[Node, Instruction,
     """Where the return address goes to or comes from the stack: also its register and its slot."""
     for node in function.nodes:
         access = node.instruction.access if node.instruction else None
-        if node.instruction and access and access.store == store and access.base == SP and access.width == 4 and not access.floating:
+        if (
+            node.instruction
+            and access
+            and access.store == store
+            and access.base == SP
+            and access.width == 4
+            and not access.floating
+        ):
             start = number_of(address_of(access, node.before), Kind.STACK)
             for position, register in enumerate(access.registers if start is not None else ()):
                 slot = (start or 0) + 4 * position
@@ -63,9 +70,15 @@ def _reload(node: Node, instruction: Instruction, access: Access, register: int,
         if others and register != PC:
             node.insert_after(Patch("\n".join(shadow_access("ldr", via, via, distance, offset))))
             return
-        lines = [*([load_into(instruction, LR)] if others else first), *shadow_access("ldr", NAMES[register], via, distance, offset)]
+        lines = [
+            *([load_into(instruction, LR)] if others else first),
+            *shadow_access("ldr", NAMES[register], via, distance, offset),
+        ]
     elif not others:
-        lines = [*shadow_access("ldr", via, via, distance, offset + access.writeback), *add_constant("sp", "sp", access.writeback)]
+        lines = [
+            *shadow_access("ldr", via, via, distance, offset + access.writeback),
+            *add_constant("sp", "sp", access.writeback),
+        ]
         lines += ["bx lr"] * (register == PC)
     else:
         raise RefusalError(node.address, "the return address is popped from too far below sp", "restore it last")
@@ -74,7 +87,9 @@ def _reload(node: Node, instruction: Instruction, access: Access, register: int,
 
 def protect_returns(function: Function, distance: int) -> bool:
     """Returns whether the function uses the shadow."""
-    reloads = [move for move in _moves(function, store=False) if move[0].role is Role.RETURN or move[0].live_out >> move[3] & 1]
+    reloads = [
+        move for move in _moves(function, store=False) if move[0].role is Role.RETURN or move[0].live_out >> move[3] & 1
+    ]
     if not reloads:
         return False
     slots = {slot for *_, slot in reloads}

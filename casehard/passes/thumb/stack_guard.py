@@ -1,9 +1,9 @@
 """Checks sp before a frame that is large enough to step over the guard.
 
-    sub sp, #4600      →    ldr ip, =STACK_LIMIT + 4600
-                            cmp sp, ip
-                            blo violation_stack
-                            sub sp, #4600
+sub sp, #4600      →    ldr ip, =STACK_LIMIT + 4600
+                        cmp sp, ip
+                        blo violation_stack
+                        sub sp, #4600
 """
 
 from __future__ import annotations
@@ -41,7 +41,9 @@ def _stays_in_budget(function: Function, checked: set[Node], at_call: int, most:
             continue
         if _growth(node) and (node in checked or _pushes(node)):
             known = max(known, now)
-        hands_over = node.role in (Role.CALL, Role.INDIRECT_CALL) or any(depth(other.before) is None for other in node.successors)
+        hands_over = node.role in (Role.CALL, Role.INDIRECT_CALL) or any(
+            depth(other.before) is None for other in node.successors
+        )
         if now - known > (at_call if hands_over else most - _SPILL_ROOM):
             return False
         for successor in node.successors:

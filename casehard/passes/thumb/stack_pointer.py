@@ -39,7 +39,9 @@ def new_sp_into(node: Node, instruction: Instruction, register: int) -> list[str
         return [render(instruction, d=register)]
     if instruction.name == "ldr" and instruction.access.registers == (SP,):
         return [render(instruction, t=register)]
-    raise RefusalError(node.address, "a push or pop while the frame's size is not fixed", "build this function with a frame pointer")
+    raise RefusalError(
+        node.address, "a push or pop while the frame's size is not fixed", "build this function with a frame pointer"
+    )
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,13 @@ class _Frame:
 
     def record(self, now: int, scratch: Scratch) -> str:
         entry, via = scratch.names
-        return "\n".join([probe_stack(entry), *add_constant(entry, "sp", now + scratch.sp_shift), *shadow_access("str", entry, via, self.distance, scratch.sp_shift)])
+        return "\n".join(
+            [
+                probe_stack(entry),
+                *add_constant(entry, "sp", now + scratch.sp_shift),
+                *shadow_access("str", entry, via, self.distance, scratch.sp_shift),
+            ]
+        )
 
     def switch(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
         new, bound = scratch.names
@@ -106,13 +114,21 @@ def _record_on_the_way_in(function: Function, frame: _Frame) -> None:
         now = depth(node.after)
         if now is not None and any(depth(successor.before) is None for successor in node.successors):
             if now < frame.floor:
-                raise RefusalError(node.address, "paths with different stack depths meet here", "build this function with a frame pointer")
+                raise RefusalError(
+                    node.address,
+                    "paths with different stack depths meet here",
+                    "build this function with a frame pointer",
+                )
             insert = node.insert_after if node.role is Role.PLAIN and not node.predicated else node.insert_before
             insert(Patch(partial(frame.record, now), scratch=2))
 
 
 def protect_stack_pointer(function: Function, stack: Range, distance: int, has_token: bool, any_tokens: bool) -> None:
-    changes = [(node, node.instruction) for node in function.nodes if node.stack_change and node.instruction and not node.replacement]
+    changes = [
+        (node, node.instruction)
+        for node in function.nodes
+        if node.stack_change and node.instruction and not node.replacement
+    ]
     dynamic = [node for node in function.nodes if depth(node.before) is None]
     lowest = min((slot for node in dynamic for slot in return_slots(node.before)), default=0)
     frame = _Frame(stack, distance, floor=4 - lowest + 4 * has_token)
@@ -142,9 +158,13 @@ def settle_mode_changes(function: Function) -> None:
         if special == CONTROL and node.instruction:
             predecessors = predecessors or function.predecessors()
             value, source = number_of(node.before.registers[node.instruction.n], Kind.CONSTANT), predecessors[node][:1]
-            clears_bits = value is None and source and source[0].instruction and source[0].instruction.name in ("bic", "and")
+            clears_bits = (
+                value is None and source and source[0].instruction and source[0].instruction.name in ("bic", "and")
+            )
             if not clears_bits and (value is None or value & 3):
-                raise RefusalError(node.address, "the firmware may drop its privilege or leave the main stack", _NO_RTOS)
+                raise RefusalError(
+                    node.address, "the firmware may drop its privilege or leave the main stack", _NO_RTOS
+                )
             node.replace(Patch(partial(_write_control, NAMES[node.instruction.n]), scratch=1))
 
 

@@ -1,8 +1,8 @@
 """Store hardening: every store that is not provably harmless becomes an unprivileged one.
 
-    str  r1, [r0, #8]      →    strt r1, [r0, #8]
-    strb r1, [r0, r2]      →    add  ip, r0, r2
-                                strbt r1, [ip]
+str  r1, [r0, #8]      →    strt r1, [r0, #8]
+strb r1, [r0, r2]      →    add  ip, r0, r2
+                            strbt r1, [ip]
 """
 
 from __future__ import annotations
@@ -127,7 +127,9 @@ def _probe_exclusive(node: Node, instruction: Instruction, access: Access) -> No
     if access.offset <= _LARGEST_OFFSET:
         node.replace(Patch(f"{probe.format(access.offset)}\n{render(instruction)}"))
     elif access.base in (SP, *access.registers):
-        raise RefusalError(node.address, "an exclusive store cannot be checked here", "use a pointer to the variable itself")
+        raise RefusalError(
+            node.address, "an exclusive store cannot be checked here", "use a pointer to the variable itself"
+        )
     else:
         there, back = add_constant(base, base, access.offset), add_constant(base, base, -access.offset)
         node.replace(Patch("\n".join([*there, probe.format(0), render(instruction, i=0), *back])))
@@ -137,18 +139,29 @@ def _in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
     lowest = depth(node.after) if access.base == SP and access.writeback < 0 else depth(node.before)
     if lowest is None:
         return access.base == SP and access.writeback < 0
-    return address is not None and address.kind is Kind.STACK and address.proven and -lowest <= address.number <= -access.size
+    return (
+        address is not None
+        and address.kind is Kind.STACK
+        and address.proven
+        and -lowest <= address.number <= -access.size
+    )
 
 
 def _set_vector_table(node: Node, access: Access, table: int) -> None:
-    if access.size != 4 or access.floating or number_of(node.before.registers[access.registers[0]], Kind.CONSTANT) != table:
+    if (
+        access.size != 4
+        or access.floating
+        or number_of(node.before.registers[access.registers[0]], Kind.CONSTANT) != table
+    ):
         reason = "the firmware may move the vector table, to RAM or to another image"
         raise RefusalError(node.address, reason, f"keep the table at {table:#010x}")
 
     def listing(scratch: Scratch) -> str:
         where, value = scratch.names
         moved = add_constant(NAMES[access.base], NAMES[access.base], access.writeback)
-        return "\n".join([load_constant(where, system.VTOR), load_constant(value, table), f"str {value}, [{where}]", *moved])
+        return "\n".join(
+            [load_constant(where, system.VTOR), load_constant(value, table), f"str {value}, [{where}]", *moved]
+        )
 
     node.replace(Patch(listing, scratch=2))
 
@@ -159,13 +172,19 @@ def _refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) 
     if span.overlaps(system.MPU_REGISTERS):
         reason, remedy = "the firmware sets up the MPU itself", "leave out that set-up, or the pass store-hardening"
     elif span.start in system.PRIVATE_BUS:
-        reason, remedy = f"the firmware writes the protected system register {where}", "leave out that write, or the pass store-hardening"
+        reason, remedy = (
+            f"the firmware writes the protected system register {where}",
+            "leave out that write, or the pass store-hardening",
+        )
     elif span.start < _NULL_REACH or span.start >= 0xFFFF_0000:
         return
     elif any(span.overlaps(flash) for flash in (*program.image.loaded, *memory.flash)):
         reason, remedy = f"the firmware programs its own flash at {where}", "leave out the pass store-hardening"
     elif any(span.overlaps(ram) for ram in memory.ram):
-        reason, remedy = f"the firmware writes {where}, where the shadow stack or the guard lies", "name free RAM with --spare-ram, or change --stack"
+        reason, remedy = (
+            f"the firmware writes {where}, where the shadow stack or the guard lies",
+            "name free RAM with --spare-ram, or change --stack",
+        )
     else:
         reason, remedy = f"the firmware writes {where}, which is not known to be RAM", "list that memory with --ram"
     raise RefusalError(node.address, reason, remedy)

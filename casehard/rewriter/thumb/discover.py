@@ -34,7 +34,9 @@ def _uses_garbage(body: Body) -> bool:
         if instruction.name not in ("mov", "svc", "movt", "bfi"):
             used = 1 << access.base if access and access.store else instruction.reads
             registers = body.walk.states[key].registers
-            if any(number_of(registers[number], Kind.ENTRY) == number for number in bits(used & (CALLEE_SAVED | 1 << IP))):
+            if any(
+                number_of(registers[number], Kind.ENTRY) == number for number in bits(used & (CALLEE_SAVED | 1 << IP))
+            ):
                 return True
     return False
 
@@ -48,6 +50,7 @@ class Discovery:
         self.guessed: set[int] = set()
         self.mentioned: set[int] = set()
         self.unaligned: set[int] = set()
+        self.used_by_code: set[int] = set()
 
     def run(self) -> None:
         explorer = self._explorer
@@ -107,7 +110,8 @@ class Discovery:
         for entry, body in self._explorer.bodies.items():
             if entry not in self._built or self._built[entry][0] is not body:
                 self._built[entry] = body, addresses_built(body.steps)
-            self.mentioned |= self._built[entry][1]
+            self.used_by_code |= self._built[entry][1]
+        self.mentioned |= self.used_by_code
 
     def _is_free(self, address: int) -> bool:
         taken = address in self._explorer.code or address in self._explorer.known.literals or address in self._table
@@ -118,6 +122,15 @@ class Discovery:
         if first and not saves_link(first) and first.writes >> SP & 1 and first.name in ("push", "sub"):
             first = decode(self._image.read(address + first.size, 4))  # room for variadic arguments comes first
         return saves_link(first)
+
+    def _jumps_into_code(self, address: int) -> bool:
+        """What compilers leave behind a call when they do not know that it never returns."""
+        first = decode(self._image.read(address, 4))
+        return (
+            first is not None
+            and first.flow is Flow.JUMP
+            and self._explorer.starts.get(address + (first.imm or 0), 0) != 0
+        )
 
     def _follows_code(self, address: int) -> bool:
         before = address - 2
@@ -139,7 +152,11 @@ class Discovery:
         for address, size, frame in body.instructions():
             if address in explorer.known.literals or address in self._table:
                 return False
-            if explorer.starts.get(address, frame) != frame and not body.walk.is_fragment and not self.is_plainly_code(body):
+            if (
+                explorer.starts.get(address, frame) != frame
+                and not body.walk.is_fragment
+                and not self.is_plainly_code(body)
+            ):
                 return False  # dead code behind a call that never returns, which runs on into its function
             if address not in explorer.starts and (address in explorer.code or address + size - 2 in explorer.code):
                 return False
@@ -176,7 +193,7 @@ class Discovery:
                 if address >= hull.end and not at_edge:
                     break
                 is_data = address in self.mentioned and not self._ambiguous
-                if self._has_prologue(address) or (at_edge and not is_data):
+                if self._has_prologue(address) or (at_edge and not is_data and not self._jumps_into_code(address)):
                     self._try((address,))
 
     def _second_entries(self, pointers: set[int]) -> list[int]:
@@ -184,7 +201,9 @@ class Discovery:
         found = set()
         for body in self._explorer.bodies.values():
             steps = body.steps
-            inside = [key for key in steps if key.address in pointers and key.tag is Tag.CODE and key != body.walk.start]
+            inside = [
+                key for key in steps if key.address in pointers and key.tag is Tag.CODE and key != body.walk.start
+            ]
             entered = {step.next for step in steps.values()} if inside else set()
             entered.update(
                 target for step in steps.values() if inside and not _is_plain_jump(step) for target in step.targets

@@ -20,7 +20,11 @@ def is_bounded(switch: Node, predecessors: dict[Node, list[Node]]) -> bool:
     while len(predecessors[node]) == 1 and not node.edited:
         follower, node = node, predecessors[node][0]
         instruction = node.instruction
-        if node.writes >> switch.register & 1 or node.role not in (Role.PLAIN, Role.BRANCH, Role.JUMP) or node is switch:
+        if (
+            node.writes >> switch.register & 1
+            or node.role not in (Role.PLAIN, Role.BRANCH, Role.JUMP)
+            or node is switch
+        ):
             return False
         if instruction is None:
             continue

@@ -23,7 +23,9 @@ _AAPCS = Convention(ARGUMENTS, CALLEE_SAVED, link=1 << LR, always_live=1 << SP |
 
 def _vector_table(image: Image) -> Range:
     limits = [section.load_address + section.size for section in image.sections if section.load_address is not None]
-    limits += [symbol.value + symbol.size for symbol in image.symbols if symbol.type == STT_OBJECT and symbol.size >= 64]
+    limits += [
+        symbol.value + symbol.size for symbol in image.symbols if symbol.type == STT_OBJECT and symbol.size >= 64
+    ]
     table = find_table(image.number, image.loaded, limits)
     if table is None:
         reason = "no vector table: the image does not start with a stack pointer and a reset vector"
@@ -80,7 +82,9 @@ def _functions(image: Image, explorer: Explorer, discovery: Discovery, called: s
     referenced = {callee for entry, body in bodies.items() for callee in body.callees() if callee != entry}
     taken = {entry for entry in whole if discovery.is_pointed_to(entry)} | (whole & discovery.guessed) - referenced
     kept = _closure(bodies, called | taken)
-    sure = _closure(bodies, {entry for entry in kept if entry not in discovery.guessed or discovery.is_plainly_code(bodies[entry])})
+    sure = _closure(
+        bodies, {entry for entry in kept if entry not in discovery.guessed or discovery.is_plainly_code(bodies[entry])}
+    )
     functions = {entry: build_function(image, bodies[entry]) for entry in sorted(kept)}
     for entry, function in functions.items():
         function.address_taken, function.certain = entry in taken, entry in sure
@@ -108,7 +112,16 @@ def lift(image: Image, arch: str) -> Program:
 
     bodies = [*(explorer.bodies[entry] for entry in functions), *handler_bodies.values()]
     problems = [*(problem for body in bodies for problem in body.problems), *discovery.unexplained()]
-    program = Program(image, table, image.number(table.start) or 0, vectors, functions, handlers, [], discovery.mentioned, [])
+    program = Program(
+        image,
+        table,
+        image.number(table.start) or 0,
+        vectors,
+        functions,
+        handlers,
+        discovery.mentioned,
+        discovery.used_by_code,
+    )
     refusals = [*obstacles.find_obstacles(program), *(obstacles.refusal_for(image, problem) for problem in problems)]
     program.obstacles = list({refusal.address: refusal for refusal in reversed(refusals)}.values())[::-1]
     reclaim.settle_doubts(image, program.all_functions(), program.mentioned)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from casehard.isa.thumb.assembler import CONDITIONAL_REACH, TRAP, Block, branch
-from casehard.isa.thumb.items import Address, Data, Item, Jump, Label, LoadLiteral, Switch, word
+from casehard.isa.thumb.items import Address, Data, Item, Jump, LoadLiteral, Switch, word
 from casehard.isa.thumb.system import RESET
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
@@ -57,7 +57,7 @@ def _place(
     placed: dict[Hashable, tuple[int, Block]] = {}
     blocks = {name: Block(items, far=far) for name, items in listings.items()}
     for address in pins.functions:
-        name = ("function", address)
+        name: Hashable = ("function", address)
         block = Block(listings[name], 2, far) if address % 4 and blocks[name].needs_alignment else blocks[name]
         if block.size <= BRANCH_SIZE or pins.space.claim(Range(address + BRANCH_SIZE, address + block.size)):
             placed[name] = address, block
@@ -71,7 +71,9 @@ def _place(
             placed[name] = start or 0, block
     if short:
         reason = f"the hardened code needs up to {short} more bytes of flash than are spare"
-        raise RefusalError(spare[-1].end if spare else 0, reason, "name free flash with --spare-flash, or a larger --flash")
+        raise RefusalError(
+            spare[-1].end if spare else 0, reason, "name free flash with --spare-flash, or a larger --flash"
+        )
     return placed
 
 
@@ -97,7 +99,9 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
             layout.entry = (address if address in pins.vectors else target) + 1
 
 
-def link(program: Program, pins: Pins, additions: Additions, spare: Sequence[Range], reclaimed: Sequence[Range]) -> Layout:
+def link(
+    program: Program, pins: Pins, additions: Additions, spare: Sequence[Range], reclaimed: Sequence[Range]
+) -> Layout:
     listings = _gather(program, additions)
     estimate = sum(4 * len(items) for items in listings.values())
     code = [span for function in program.all_functions() for span in function.code]
@@ -109,10 +113,8 @@ def link(program: Program, pins: Pins, additions: Additions, spare: Sequence[Ran
     placed = _place(listings, pins, spare, far=extent.size >= CONDITIONAL_REACH)
 
     symbols = {name: address for name, (address, _) in placed.items()}
-    for name, items in listings.items():
-        address, block = placed[name]
-        exported = (item.name for item in items if isinstance(item, Label) and isinstance(item.name, str))
-        symbols.update({label: address + block.labels[label] for label in exported})
+    for address, block in placed.values():
+        symbols.update({label: address + offset for label, offset in block.labels.items()})
     symbols.update({alias: symbols[name] for alias, name in additions.aliases.items()})
 
     layout = Layout(TRAP, list(reclaimed), symbols)

@@ -139,7 +139,10 @@ class _Lowering:
         inside = set(opener.predicated)
         after = next((node.next for node in opener.predicated if node.next and node.next not in inside), None)
         if opener.instruction and not any(node.edited for node in opener.predicated):
-            kept = [self._patched(node) + self._go(node.targets[0] if node.role is Role.JUMP else None, None) for node in members]
+            kept = [
+                self._patched(node) + self._go(node.targets[0] if node.role is Role.JUMP else None, None)
+                for node in members
+            ]
             if all(len(items) == 1 and _may_be_predicated(items[0]) for items in kept):
                 return [opener.instruction, *(items[0] for items in kept), *self._go(after, following)]
         return self._as_branches(opener.predicated, after) + self._go(after, following)
@@ -161,7 +164,10 @@ class _Lowering:
         for node, following in zip(order, [*order[1:], after], strict=True):
             items += [Label(node), *self._patched(node, in_block=True)]
             target = node.targets[0] if node.role in (Role.JUMP, Role.CONDITION) else node.next
-            if node.condition is not None:
+            if node.condition is not None and target is not following:
+                items.append(Jump(label(target), node.condition))
+                target = node.next
+            elif node.condition is not None:
                 items.append(Jump(label(node.next), node.condition ^ 1))
             if target is not None and target is not following:
                 items.append(Jump(label(target)))

@@ -21,6 +21,10 @@ def _runs_from_ram(image: Image, address: int) -> bool:
     return image.initial_address(address) != address
 
 
+def _belongs_to(image: Image, address: int) -> bool:
+    return any(address in segment.running or address in segment.loaded for segment in image.segments)
+
+
 def _foreign_call(image: Image, site: int, target: int) -> RefusalError:
     if _runs_from_ram(image, target):
         return RefusalError(site, f"the function at {target:#010x} runs from RAM", "link it into flash")
@@ -61,10 +65,9 @@ def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalErr
         if target is not None and target >= _NULL_PAGE and not image.read(target & ~1, 2):
             yield _foreign_call(image, node.address, target & ~1)
         source = _pointer_source(node, predecessors)
-        if source is not None and _NULL_PAGE <= source < _CODE_REGION_END and not image.read(source, 4):
-            if not any(source in segment.running for segment in image.segments):
-                reason = f"a call through the table at {source:#010x} goes into ROM or another image"
-                yield RefusalError(node.address, reason, "link that code into this image, or leave the call out")
+        if source is not None and _NULL_PAGE <= source < _CODE_REGION_END and not _belongs_to(image, source):
+            reason = f"a call through the table at {source:#010x} goes into ROM or another image"
+            yield RefusalError(node.address, reason, "link that code into this image, or leave the call out")
 
 
 def _reads_own_code(program: Program, function: Function) -> Iterator[RefusalError]:
@@ -75,7 +78,9 @@ def _reads_own_code(program: Program, function: Function) -> Iterator[RefusalErr
         walked = number_of(address_of(access, node.before), Kind.NEAR) if access and not access.store else None
         passed = None
         if node.callee is not None:
-            passed = next((start for value in node.before.registers[:2] if number_of(value, Kind.CONSTANT) == start), None)
+            passed = next(
+                (start for value in node.before.registers[:2] if number_of(value, Kind.CONSTANT) == start), None
+            )
             passed = passed if _loads_in_a_loop(program.functions[node.callee]) else None
         if passed is not None or (walked is not None and 0 <= walked - start <= 4):
             reason = "the firmware reads its own image, to copy it or to checksum it"
@@ -83,7 +88,9 @@ def _reads_own_code(program: Program, function: Function) -> Iterator[RefusalErr
 
 
 def _loads_in_a_loop(function: Function) -> bool:
-    loads = any(node.instruction and node.instruction.access and not node.instruction.access.store for node in function.nodes)
+    loads = any(
+        node.instruction and node.instruction.access and not node.instruction.access.store for node in function.nodes
+    )
     return loads and any(target.address <= node.address for node in function.nodes for target in node.targets)
 
 
@@ -94,7 +101,9 @@ def _whole_image(program: Program) -> Iterator[RefusalError]:
         yield RefusalError(image.loaded[0].start, reason, "harden the unsigned image, then sign it")
     index, table = image.section(".ARM.exidx") or image.section(".ARM"), image.section(".ARM.extab")
     if index and table and table.size and {index.address, index.span.end} <= program.mentioned:
-        yield RefusalError(index.address, "the image unwinds its stack for C++ exceptions", "build it with -fno-exceptions")
+        yield RefusalError(
+            index.address, "the image unwinds its stack for C++ exceptions", "build it with -fno-exceptions"
+        )
     for section in image.sections:
         if section.flags & SHF_EXECINSTR and section.load_address not in (None, section.address):
             pointers = [address for address in program.mentioned if address & 1 and address in section.span]

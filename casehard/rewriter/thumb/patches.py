@@ -21,7 +21,9 @@ def spillable(state: State, keep: int) -> list[int]:
 
     def relied_on(number: int) -> int:
         value = state.registers[number]
-        return 2 if is_return_address(value) else int(value is not None and value.proven and value.kind is not Kind.ENTRY)
+        return (
+            2 if is_return_address(value) else int(value is not None and value.proven and value.kind is not Kind.ENTRY)
+        )
 
     return sorted(dead_registers(keep), key=relied_on)
 
@@ -31,9 +33,15 @@ def expand(patch: Patch, live: int, keep: int, state: State, address: int) -> li
     saves_flags = patch.sets_flags and bool(live & FLAGS)
     wanted = patch.scratch + saves_flags
     lent = dead_registers(live | keep)[:wanted]
-    spilled = [number for number in spillable(state, keep) if number not in lent][: wanted - len(lent)] if len(lent) < wanted else []
+    spilled = (
+        [number for number in spillable(state, keep) if number not in lent][: wanted - len(lent)]
+        if len(lent) < wanted
+        else []
+    )
     if len(lent) + len(spilled) < wanted or (spilled and patch.moves_sp):
-        raise RefusalError(address, "no register is free for the check that belongs here", "build this function with other options")
+        raise RefusalError(
+            address, "no register is free for the check that belongs here", "build this function with other options"
+        )
     names = [NAMES[number] for number in lent + spilled]
     scratch = Scratch(tuple(names[: patch.scratch]), 4 * len(spilled), flags_free=patch.sets_flags or not live & FLAGS)
     listing = patch.listing if isinstance(patch.listing, str) else patch.listing(scratch)

@@ -17,7 +17,14 @@ _FUNCTION_REACH = 1 << 17
 
 def saves_link(instruction: Instruction | None) -> bool:
     access = instruction.access if instruction else None
-    return bool(access and access.store and access.base == SP and access.writeback < 0 and LR in access.registers and not access.floating)
+    return bool(
+        access
+        and access.store
+        and access.base == SP
+        and access.writeback < 0
+        and LR in access.registers
+        and not access.floating
+    )
 
 
 def literal_halfwords(steps: dict[Key, Step]) -> set[int]:
@@ -103,16 +110,18 @@ def _looks_local(walk: Walk, key: Key, jump: Instruction) -> bool:
     return source is not None and (source.name, source.imm) == ("orr", 1)
 
 
+def _may_be_computed(walk: Walk, key: Key, step: Step) -> bool:
+    jump = step.instruction
+    if jump is None or jump.flow is not Flow.INDIRECT_JUMP or jump.access or jump.m == PC or jump.name == "add":
+        return False
+    if step.problem and not step.problem.unbalanced:
+        return jump.m != LR or _looks_local(walk, key, jump)
+    return step.role is Role.COMPUTED or (step.role is Role.INDIRECT_TAIL_CALL and _looks_local(walk, key, jump))
+
+
 def find_labels(known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
     """For each computed jump, the addresses inside the function that its constants and tables name."""
-    sites = [
-        key.address
-        for key, step in steps.items()
-        if (jump := step.instruction) and jump.flow is Flow.INDIRECT_JUMP and not jump.access and jump.m != PC
-        if step.role is Role.COMPUTED
-        or (step.problem and not step.problem.unbalanced and jump.name != "add" and (jump.m != LR or _looks_local(walk, key, jump)))
-        or (step.role is Role.INDIRECT_TAIL_CALL and _looks_local(walk, key, jump))
-    ]  # fmt: skip
+    sites = [key.address for key, step in steps.items() if _may_be_computed(walk, key, step)]
     if not sites:
         return {}
     image, literals = known.image, literal_halfwords(steps)
@@ -142,7 +151,9 @@ def addresses_built(steps: dict[Key, Step]) -> set[int]:
     found: set[int | None] = set()
     for instruction, step in instructions:
         if step.literal and instruction.access and not instruction.access.floating:
-            found.update(number_of(step.after.registers[number], Kind.CONSTANT) for number in instruction.access.registers)
+            found.update(
+                number_of(step.after.registers[number], Kind.CONSTANT) for number in instruction.access.registers
+            )
         elif instruction.name == "movt" or (relative and instruction.name in ("add", "addw", "sub", "subw", "orr")):
             user = steps.get(step.next) if step.next and instruction.n == PC else None
             if not (user and user.literal and user.instruction and user.instruction.n == instruction.d):

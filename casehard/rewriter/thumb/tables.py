@@ -58,7 +58,9 @@ def _read(image: Image, start: int, width: int, count: int | None, target_of: Ca
     return targets
 
 
-def _table(image: Image, index: int, start: int, width: int, count: int | None, target_of: Callable[[int], int | None]) -> Table | None:
+def _table(
+    image: Image, index: int, start: int, width: int, count: int | None, target_of: Callable[[int], int | None]
+) -> Table | None:
     targets = _read(image, start, width, count, target_of)
     return Table(index, targets, Range(start, align_up(start + width * len(targets), 2))) if targets else None
 
@@ -136,4 +138,6 @@ def helper_table(image: Image, site: int, callee: int, earlier: Earlier) -> Tabl
     width = load.access.size
     start, scale = (literal_base(site + 2), 1) if width == 4 else (site + 4, 2)
     sign = 1 << (8 * width - 1) if load.name in ("ldrsb", "ldrsh", "ldr") else 0
-    return _table(image, 0, start, width, bound_of(0, earlier, site), lambda entry: start + scale * ((entry ^ sign) - sign))
+    return _table(
+        image, 0, start, width, bound_of(0, earlier, site), lambda entry: start + scale * ((entry ^ sign) - sign)
+    )

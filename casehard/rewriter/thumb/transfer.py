@@ -134,7 +134,9 @@ def step(
     if written >> SP & 1 or sets_msp:
         change, sp = _new_stack(instruction, state, registers[SP] if not sets_msp else None)
         if change is StackChange.SWITCH:
-            registers = [value if value is None or value.kind in (Kind.CONSTANT, Kind.NEAR) else None for value in registers]
+            registers = [
+                value if value is None or value.kind in (Kind.CONSTANT, Kind.NEAR) else None for value in registers
+            ]
             slots = {}
             if is_return_address(state.registers[LR]) or state.registers[LR] == NOWHERE:
                 registers[LR] = NOWHERE
@@ -150,7 +152,9 @@ def after_call(state: State, preserved: int) -> State:
     registers = [unproven(value) if preserved >> number & 1 else None for number, value in enumerate(state.registers)]
     registers[SP], registers[LR] = state.registers[SP], None
     link = state.registers[LR]
-    if link == NOWHERE or (is_return_address(link) and depth(state) == 0 and not any(map(is_return_address, registers))):
+    if link == NOWHERE or (
+        is_return_address(link) and depth(state) == 0 and not any(map(is_return_address, registers))
+    ):
         registers[LR] = NOWHERE
     return State(tuple(registers), state.slots, state.switched)
 

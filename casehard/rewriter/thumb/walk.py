@@ -149,6 +149,7 @@ class Walk:
         return step
 
     def _exit(self, state: State, preserved: int = -1) -> None:
+        self.returns_by_link = True
         self.preserved &= transfer.preserved_in(state) & preserved
         if not self.returns:
             self.returns = True
@@ -169,7 +170,7 @@ class Walk:
             problem = Problem(source.address, reason, outside=None if code else key.address)
             return Step(None, state, Role.STOP, problem=problem)
         literal = self._literal(key, instruction.access, state) if instruction.access else None
-        value = literal and self._known.image.read(literal.start, literal.size)
+        value = self._known.image.read(literal.start, literal.size) if literal else None
         if literal and len(value or b"") < literal.size:
             return self._fail(key, Step(instruction, state), "a literal lies outside the image")
         after, change = transfer.step(instruction, key.address, state, value)

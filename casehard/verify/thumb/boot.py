@@ -49,7 +49,8 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
             rows = [
                 slot.written_at
                 for slot in slots
-                if (region := decode(slot.base, slot.attributes | 1)) and any(span.overlaps(own) for own in region.spans)
+                if (region := decode(slot.base, slot.attributes | 1))
+                and any(span.overlaps(own) for own in region.spans)
             ]
             evidence.report(rule, rows[-1] if rows else boot_address, f"{span} is {what}")
 
@@ -61,12 +62,21 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
     )
     blame(rules.MPU_SETTINGS, without(writable, allowed), "writable")
     blame(rules.MPU_SETTINGS, mpu.effective(regions, Permission.OTHER), "in a region that the verifier does not accept")
-    executable = [span for region in regions if region.executable and region.permission is not Permission.READ_ONLY for span in region.spans]
+    executable = [
+        span
+        for region in regions
+        if region.executable and region.permission is not Permission.READ_ONLY
+        for span in region.spans
+    ]
     blame(rules.EXECUTABLE_RAM, executable, "both writable and executable")
     if memory.guard is None:
         evidence.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
     else:
-        blame(rules.STACK_GUARD, without([memory.guard], mpu.effective(regions, Permission.READ_ONLY)), "not closed to privileged stores")
+        blame(
+            rules.STACK_GUARD,
+            without([memory.guard], mpu.effective(regions, Permission.READ_ONLY)),
+            "not closed to privileged stores",
+        )
 
 
 def check_boot(evidence: Evidence, boot: Routine | None) -> None:
@@ -77,7 +87,10 @@ def check_boot(evidence: Evidence, boot: Routine | None) -> None:
             evidence.report(rule, vectors.start + 4, "the reset vector does not lead to the boot stub")
         return
     slots, others = _replay(evidence, boot)
-    expected = {system.VTOR: (vectors.start, rules.MEMORY_MAP), system.MPU_CTRL: (mpu.CTRL_ENFORCING, rules.MPU_SETTINGS)}
+    expected = {
+        system.VTOR: (vectors.start, rules.MEMORY_MAP),
+        system.MPU_CTRL: (mpu.CTRL_ENFORCING, rules.MPU_SETTINGS),
+    }
     if memory.records:
         start = memory.records.start
         first_words = {start: start + RECORDS_HEADER, start + 4: start + 8, start + 8: 0}

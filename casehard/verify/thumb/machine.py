@@ -33,7 +33,9 @@ class Machine:
         self._distance = memory.shadow_distance
         self._open = merged([*evidence.writable, *system.OPEN_REGISTERS])
         self._guard_size = memory.guard.size if memory.guard else _NO_GUARD
-        self.slack_at_call, self._most_slack = system.guard_budget(memory.guard.size) if memory.guard else (0, _NO_GUARD)
+        self.slack_at_call, self._most_slack = (
+            system.guard_budget(memory.guard.size) if memory.guard else (0, _NO_GUARD)
+        )
         self.function = 0
 
     def execute(self, address: int, instruction: Instruction, state: State) -> None:
@@ -69,7 +71,9 @@ class Machine:
         for register in bits(written & 0xFFFF & ~(1 << SP)):
             state.registers[register] = results.get(register)
         if written >> SP & 1:
-            self._set_sp(address, results.get(SP), state, by_constant=instruction.access is not None or instruction.n == SP)
+            self._set_sp(
+                address, results.get(SP), state, by_constant=instruction.access is not None or instruction.n == SP
+            )
 
     def _address(self, address: int, access: Access, state: State) -> Value | None:
         base = number(literal_base(address)) if access.base == PC else state.registers[access.base]
@@ -85,7 +89,10 @@ class Machine:
             return {}
         if access.base == PC and where is not None:
             words = (self._evidence.image.number(where.low + 4 * position) for position in range(len(access.registers)))
-            return {register: None if word is None else number(word) for register, word in zip(access.registers, words, strict=True)}
+            return {
+                register: None if word is None else number(word)
+                for register, word in zip(access.registers, words, strict=True)
+            }
         if self._distance and access.size == 4 and where is not None:
             if where.kind is Kind.STACK and where.low - self._distance in state.shadow:
                 return {access.registers[0]: state.shadow[where.low - self._distance]}
@@ -113,7 +120,12 @@ class Machine:
                     state.touch(where)
                 return
             slot = where.low - self._distance
-            if self._distance and access.size == 4 and slot % 4 == 0 and sp.low <= slot <= (-4 if sp.kind is Kind.STACK else 0):
+            if (
+                self._distance
+                and access.size == 4
+                and slot % 4 == 0
+                and sp.low <= slot <= (-4 if sp.kind is Kind.STACK else 0)
+            ):
                 self._store_shadow(address, Value(sp.kind, slot), value, state)
                 return
         self._report(rules.UNCONFINED_STORE, address, "a privileged store to an address that is not proven harmless")
@@ -123,7 +135,9 @@ class Machine:
             self._report(rules.STACK_GUARD, address, "the slot may lie in the guard, which has no shadow")
         if slot.kind is Kind.ANCHOR:
             if value != ENTRY_SP or slot.low or state.anchor_at_most >= (state.armed or 0):
-                self._report(rules.SHADOW_MISUSE, address, "a frame of unknown size may record only its entry sp, in a free word")
+                self._report(
+                    rules.SHADOW_MISUSE, address, "a frame of unknown size may record only its entry sp, in a free word"
+                )
             state.forget_shadow_below(state.anchor_at_most + 4)
             state.anchor_recorded = value == ENTRY_SP
             return
@@ -151,7 +165,11 @@ class Machine:
             self._set_sp(address, value, state, by_constant=False)
         elif special == PSP:
             self._report(rules.MODE_CHANGE, address, "the process stack is not protected")
-        elif special == CONTROL and value != Value(Kind.LOW_BITS_CLEAR) and (constant(value) is None or (constant(value) or 0) & 3):
+        elif (
+            special == CONTROL
+            and value != Value(Kind.LOW_BITS_CLEAR)
+            and (constant(value) is None or (constant(value) or 0) & 3)
+        ):
             self._report(rules.MODE_CHANGE, address, "this may drop privilege or select the process stack")
 
     def _set_sp(self, address: int, value: Value | None, state: State, by_constant: bool) -> None:
@@ -181,7 +199,9 @@ class Machine:
 
     def check_slack(self, address: int, state: State, most: int) -> None:
         if self._memory.guard and state.slack(state.registers[SP]) > most:
-            self._report(rules.STACK_GUARD, address, "sp may be so deep in the guard that the next frame lands beyond it")
+            self._report(
+                rules.STACK_GUARD, address, "sp may be so deep in the guard that the next frame lands beyond it"
+            )
 
 
 def restart(state: State) -> None:
@@ -198,7 +218,11 @@ def _result(address: int, instruction: Instruction, registers: list[Value | None
         return number(known)
     if (amount := displacement(instruction)) is not None:
         return plus(registers[instruction.n], amount)
-    if instruction.name == "add" and not instruction.operands.get("s") and offset_of(registers[instruction.n], Kind.STACK) is not None:
+    if (
+        instruction.name == "add"
+        and not instruction.operands.get("s")
+        and offset_of(registers[instruction.n], Kind.STACK) is not None
+    ):
         known = constant(registers[instruction.m])
         return None if known is None else plus(registers[instruction.n], known - (WORD + 1) * (known >> 31))
     if instruction.name == "bic" and (instruction.imm or 0) & 3 == 3:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -76,7 +76,10 @@ class State:
         return State(registers, touched)
 
     def copy(self) -> State:
-        return replace(self, registers=list(self.registers), shadow=dict(self.shadow))
+        anchor = self.anchor_at_most, self.anchor_touched, self.anchor_recorded
+        return State(
+            list(self.registers), self.touched, dict(self.shadow), self.armed, *anchor, self.compared, self.bounded
+        )
 
     def slack(self, address: Value | None) -> int:
         """How far into the guard a stack address may be."""

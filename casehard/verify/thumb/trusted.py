@@ -26,13 +26,24 @@ def check_memory_map(evidence: Evidence) -> None:
     require(all(covered(span, memory.flash) for span in image.loaded), "the image loads bytes outside flash")
     require(vectors.size >= 8 and covered(vectors, image.loaded), "the vector table is not in the image")
     require(image.number(vectors.start) == memory.stack.end, "the first sp is not the top of the stack")
-    require(memory.stack.start % 4 == memory.stack.end % 4 == memory.shadow_distance % 4 == 0, "the stack is not aligned")
-    require(not any(ram.overlaps(other) for ram in memory.ram for other in (*memory.flash, system.PRIVATE_BUS)), "RAM overlaps flash or the system registers")
+    require(
+        memory.stack.start % 4 == memory.stack.end % 4 == memory.shadow_distance % 4 == 0, "the stack is not aligned"
+    )
+    require(
+        not any(ram.overlaps(other) for ram in memory.ram for other in (*memory.flash, system.PRIVATE_BUS)),
+        "RAM overlaps flash or the system registers",
+    )
     in_ram = [memory.stack, *(span for span in (memory.shadow, memory.records) if span)]
     require(all(covered(span, memory.ram) for span in in_ram if span.size), "the stack or its shadow lies outside RAM")
-    require(not any(first.overlaps(second) for first, second in combinations([memory.stack, *memory.protected], 2)), "the stack and the protected memory overlap")
+    require(
+        not any(first.overlaps(second) for first, second in combinations([memory.stack, *memory.protected], 2)),
+        "the stack and the protected memory overlap",
+    )
     require(not memory.shadow or memory.shadow.size == memory.stack.size, "the shadow is not as large as the stack")
-    require(not memory.guard or (memory.guard.end == memory.stack.start and memory.guard.size >= 256), "the guard is not just below the stack")
+    require(
+        not memory.guard or (memory.guard.end == memory.stack.start and memory.guard.size >= 256),
+        "the guard is not just below the stack",
+    )
 
 
 def _required_parameters(evidence: Evidence, routine: Routine) -> dict[str, int]:
@@ -56,16 +67,24 @@ def _check_routine(evidence: Evidence, routine: Routine, symbols: dict[Hashable,
     required = _required_parameters(evidence, routine)
     for name, value in routine.parameters.items():
         if required.get(name, value) != value:
-            evidence.report(rules.ALTERED_ROUTINE, routine.address, f"{name} of routine {routine.name} disagrees with the memory map")
+            evidence.report(
+                rules.ALTERED_ROUTINE,
+                routine.address,
+                f"{name} of routine {routine.name} disagrees with the memory map",
+            )
     try:
         expected = Block(routines.routine(routine.name, routine.parameters)).encode(routine.address, symbols)
     except (KeyError, EncodingError):
-        evidence.report(rules.ALTERED_ROUTINE, routine.address, f"the manifest does not describe a valid routine {routine.name}")
+        evidence.report(
+            rules.ALTERED_ROUTINE, routine.address, f"the manifest does not describe a valid routine {routine.name}"
+        )
         return
     actual = evidence.image.read(routine.address, len(expected))
     for offset in range(0, len(expected), 2):
         if actual[offset : offset + 2] != expected[offset : offset + 2]:
-            evidence.report(rules.ALTERED_ROUTINE, routine.address + offset, f"routine {routine.name} differs from its listing")
+            evidence.report(
+                rules.ALTERED_ROUTINE, routine.address + offset, f"routine {routine.name} differs from its listing"
+            )
             return
 
 

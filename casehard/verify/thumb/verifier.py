@@ -15,7 +15,7 @@ from casehard.verify import rules
 from casehard.verify.thumb import routines
 from casehard.verify.thumb.boot import check_boot
 from casehard.verify.thumb.evidence import Evidence
-from casehard.verify.thumb.trusted import check_memory_map, check_routines, hinted_address, table_rows
+from casehard.verify.thumb.trusted import check_memory_map, check_routines, table_rows
 from casehard.verify.thumb.walk import Walker
 from casehard.verify.verdicts import Derivation, Reach, judge
 
@@ -47,7 +47,9 @@ def _add_vectors(evidence: Evidence, walker: Walker) -> set[int]:
     if found != table or table.size > 4 * system.MOST_VECTORS:
         address = found.end if found and found.start == table.start else table.start
         evidence.report(rules.MEMORY_MAP, address, "this is no vector, or not the table that the core starts from")
-    vectors = read_vectors(image.number, Range(table.start, min(table.end, table.start + 4 * system.MOST_VECTORS)), manifest.arch)
+    vectors = read_vectors(
+        image.number, Range(table.start, min(table.end, table.start + 4 * system.MOST_VECTORS)), manifest.arch
+    )
     if system.HARD_FAULT not in vectors:
         evidence.report(rules.UNFILTERED_FAULT, table.start + 4 * system.HARD_FAULT, "there is no HardFault handler")
     starts = set()
@@ -62,7 +64,9 @@ def _add_vectors(evidence: Evidence, walker: Walker) -> set[int]:
             evidence.report(rules.UNFILTERED_FAULT, slot, "a protection fault would go to the firmware's own handler")
         dispatched = _passes_through(evidence, address, "enter")
         if not dispatched:
-            evidence.report(rules.UNDISPATCHED_HANDLER, slot, f"exception {number} does not pass through the dispatcher")
+            evidence.report(
+                rules.UNDISPATCHED_HANDLER, slot, f"exception {number} does not pass through the dispatcher"
+            )
         walker.add(address + 6 * dispatched, dispatched)
     return starts
 
@@ -113,18 +117,23 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
     walker = Walker(evidence)
     handlers = _add_vectors(evidence, walker)
     entries = _labelled_entries(evidence) | _looked_up_entries(evidence)
-    aliases = {hinted_address(evidence, name) for name in routines.ALIASES}
+    aliases = {routine.address for routine in manifest.routines if routine.name in routines.ALIASES}
     # The hinted functions matter where calls are not checked, and could go to any of them.
     hinted = {span.start for span in manifest.functions} - handlers
-    for entry in sorted({*entries, *hinted, *aliases, None if boot else reset} - {None}):
-        walker.add(entry or 0)
+    for entry in sorted(entries | hinted | aliases | (set() if boot else {reset})):
+        walker.add(entry)
     walker.run()
     for row, (site, _, _) in resume_rows:
         if site & ~1 not in evidence.resumed:
             evidence.report(rules.SETJMP_TOKEN, row, "the row names no call")
 
     findings = evidence.findings()
-    targets = {*entries, *(_past_branches(evidence, entry) for entry in entries), *evidence.table_targets, *evidence.resume_sites}
+    targets = {
+        *entries,
+        *(_past_branches(evidence, entry) for entry in entries),
+        *evidence.table_targets,
+        *evidence.resume_sites,
+    }
     checks = frozenset(address for address, routine in evidence.routines.items() if routine.name in routines.CHECKS)
     assumptions = (
         f"flash is {', '.join(map(str, manifest.memory.flash))}, and cannot be written",
@@ -132,4 +141,11 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
         f"the part has no interrupt beyond the {manifest.vectors.size // 4} entries of the vector table",
     )
     verdicts = judge(findings, manifest.claims)
-    return Derivation(verdicts, tuple(findings), manifest.memory, tuple(evidence.writable), assumptions, Reach(frozenset(targets), checks))
+    return Derivation(
+        verdicts,
+        tuple(findings),
+        manifest.memory,
+        tuple(evidence.writable),
+        assumptions,
+        Reach(frozenset(targets), checks),
+    )

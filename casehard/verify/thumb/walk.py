@@ -85,7 +85,9 @@ class Walker:
         for slot, condition in enumerate(conditions, 1):
             if (member := self._decode(address, in_it=True)) is None:
                 return
-            if member.flow is Flow.BRANCH or (slot < len(conditions) and member.flow not in (Flow.NEXT, Flow.SYSTEM_CALL, Flow.TRAP)):
+            if member.flow is Flow.BRANCH or (
+                slot < len(conditions) and member.flow not in (Flow.NEXT, Flow.SYSTEM_CALL, Flow.TRAP)
+            ):
                 self._report(rules.UNKNOWN_CODE, address, "a branch that an IT block does not allow")
                 return
             forks = [
@@ -114,7 +116,10 @@ class Walker:
             condition = instruction.operands.get("c")
             taken = state.copy() if condition is None else state.assuming(condition, self._stack_start)
             self._go(address, address + (instruction.imm or 0), taken)
-            self._merge(address + instruction.size, state if condition is None else state.assuming(condition ^ 1, self._stack_start))
+            self._merge(
+                address + instruction.size,
+                state if condition is None else state.assuming(condition ^ 1, self._stack_start),
+            )
         elif flow is Flow.TABLE:
             self._table(address, instruction, state)
         elif flow is Flow.INDIRECT_JUMP:
@@ -139,7 +144,9 @@ class Walker:
             self._leave(source, state, state.registers[LR])
         elif name == "leave":
             if not self._dispatched or state.registers[SP] != ENTRY_SP:
-                self._report(rules.UNDISPATCHED_HANDLER, source, "only a handler with its entry sp may end an exception")
+                self._report(
+                    rules.UNDISPATCHED_HANDLER, source, "only a handler with its entry sp may end an exception"
+                )
         elif name == "resume":
             self._machine.check_slack(source, state, self._machine.slack_at_call)
         elif name.startswith("violation"):
@@ -154,7 +161,12 @@ class Walker:
         return not self._dispatched and state.registers[SP] in (ENTRY_SP, None)
 
     def _table(self, address: int, instruction: Instruction, state: State) -> None:
-        if instruction.n != PC or not state.bounded or state.bounded[0] != instruction.m or state.bounded[1] >= _MOST_CASES:
+        if (
+            instruction.n != PC
+            or not state.bounded
+            or state.bounded[0] != instruction.m
+            or state.bounded[1] >= _MOST_CASES
+        ):
             self._report(rules.UNKNOWN_CODE, address, "a table jump whose index has no bound")
             return
         width = 1 if instruction.name == "tbb" else 2
@@ -191,7 +203,10 @@ class Walker:
         if site in self._evidence.resume_sites:
             clobbered = _EVERYTHING
             self._resume(address, site, state)
-        state.registers = [value if number == SP or not clobbered >> number & 1 else None for number, value in enumerate(state.registers)]
+        state.registers = [
+            value if number == SP or not clobbered >> number & 1 else None
+            for number, value in enumerate(state.registers)
+        ]
         state.compared = state.bounded = state.probed = None
         if (sp := offset_of(state.registers[SP], Kind.STACK)) is not None:
             state.forget_shadow_below(sp)
