@@ -15,7 +15,7 @@ from casehard.reports.results import Attack, Demonstration
 
 _QEMU = "qemu-system-arm"
 _SECONDS = 30
-_HIJACKED, _VIOLATION = 66, 86
+_HIJACKED, _UNHARMED = 66, 0  # the sample's exit statuses
 
 
 def _attack(image: Path) -> Attack:
@@ -46,4 +46,4 @@ def demonstrate(progress: Progress) -> Demonstration:
             return Demonstration(hardening, None, None, shown=None)
         progress("running the attack")
         before, after = _attack(sample), _attack(hardened)
-    return Demonstration(hardening, before, after, shown=(before.status, after.status) == (_HIJACKED, _VIOLATION))
+    return Demonstration(hardening, before, after, shown=(before.status, after.status) == (_HIJACKED, _UNHARMED))

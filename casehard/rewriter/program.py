@@ -73,6 +73,7 @@ class Node:
     role: Role = Role.PLAIN
     next: Node | None = None
     targets: Sequence[Node] = ()
+    labels: Sequence[int] = ()  # for a computed jump, the old address of each target
     callee: int | None = None
     register: int = NO_REGISTER
     condition: int | None = None

@@ -47,7 +47,7 @@ def check_calls(function: Function, dispatched: bool) -> int:
         routine = f"check_{NAMES[register]}"
         if node.role is Role.INDIRECT_CALL:
             lines.append(f"bl {routine}")
-        elif dispatched or not balanced(node.before):
+        elif dispatched or not balanced(node.after):
             lines += [f"bl {routine}", "b leave" if dispatched else HALT]
         else:
             lines.append(f"b {routine}")

@@ -59,6 +59,8 @@ def build_function(image: Image, body: Body) -> Function:
         step = steps[key]
         node.next = nodes[step.next] if step.next else None
         node.targets = tuple(nodes[target] for target in step.targets)
+        if step.role is Role.COMPUTED:
+            node.labels = tuple(target.address for target in step.targets)
         if step.instruction and step.instruction.name == "it":
             node.predicated = _gather_block(nodes, key, step.instruction)
         if key.address in absorbed:

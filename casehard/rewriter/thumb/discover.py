@@ -75,6 +75,10 @@ class Discovery:
         pointers = (address + 1,) if self._ambiguous else (address + 1, address)
         return any(pointer in self.mentioned or pointer in self.unaligned for pointer in pointers)
 
+    def data_pointers(self) -> set[int]:
+        """The constants that are taken for addresses of data, if they are even."""
+        return self.used_by_code if self._ambiguous else self.mentioned
+
     def unexplained(self) -> list[Problem]:
         """Code that a pointer plainly leads to, but that could not be lifted."""
         hull = self._hull()
@@ -83,7 +87,7 @@ class Discovery:
             for address, problems in sorted(self._rejected.items())
             if problems and self._is_free(address) and address + 1 in self.mentioned and address not in self.mentioned
             if (self._has_prologue(address) and address < hull.end + _LONGEST_PADDING)
-            or (address in hull and self._follows_code(address))
+            or (address in hull and self._follows_code(address) and not self._ambiguous and not problems[0].unbalanced)
         ]
 
     def is_plainly_code(self, body: Body) -> bool:
@@ -192,7 +196,7 @@ class Discovery:
                 at_edge = self._follows_code(address) or address == hull.start
                 if address >= hull.end and not at_edge:
                     break
-                is_data = address in self.mentioned and not self._ambiguous
+                is_data = address in self.data_pointers()
                 if self._has_prologue(address) or (at_edge and not is_data and not self._jumps_into_code(address)):
                     self._try((address,))
 

@@ -41,25 +41,26 @@ class Explorer:
         self.code: set[int] = set()  # every halfword of them
         self._fresh: dict[int, Body] = {}
 
-    def _start(self, entry: int) -> Walk:
-        walk, old = Walk(self.known, entry), self.known.walks.get(entry)
+    def _start(self, entry: int, dead_ends: frozenset[int] = frozenset()) -> Walk:
+        walk, old = Walk(self.known, entry, dead_ends), self.known.walks.get(entry)
         walk.waiting = old.waiting if old and not old.returns else []
         self.known.entries.add(entry)
         self.known.walks[entry] = walk
         return walk
 
-    def _finish(self, walk: Walk) -> Body | None:
-        """None if something was learnt that calls for another walk."""
+    def _finish(self, walk: Walk) -> Body | Walk:
+        """The finished body, or another walk to make with what was learnt."""
         steps = walk.reachable()
         if labels := repair.find_labels(self.known, walk, steps):
             self.known.labels.update(labels)
-            return None
+            return self._start(walk.entry, walk.dead_ends)
         problems = repair.problems_of(steps)
-        if problems and (dead_end := repair.find_dead_end(self.known, walk, steps, problems)) is not None:
-            self.known.dead_ends.add(dead_end)
-            return None
+        walk.is_fragment = repair.unwinds_callers_frame(walk, problems)
+        if problems and not walk.is_fragment:
+            if (dead_end := repair.find_dead_end(self.known, walk, steps, problems)) is not None:
+                return self._start(walk.entry, walk.dead_ends | {dead_end})
+            walk.is_fragment = not walk.dead_ends and all(problem.unbalanced for problem in problems.values())
         walk.settled = True
-        walk.is_fragment = bool(problems) and all(problem.unbalanced for problem in problems.values())
         if problems and not walk.returns:  # its callers still deserve a look
             walk.returns = True
             self.known.to_wake += walk.waiting
@@ -71,10 +72,10 @@ class Explorer:
             walk = stack[-1]
             if (callee := walk.run()) is not None:
                 stack.append(self._start(callee))
-            elif (body := self._finish(walk)) is None:
-                stack[-1] = self._start(walk.entry)
+            elif isinstance(outcome := self._finish(walk), Walk):
+                stack[-1] = outcome
             else:
-                self._fresh[stack.pop().entry] = body
+                self._fresh[stack.pop().entry] = outcome
             while self.known.to_wake:
                 caller, key = self.known.to_wake.pop()
                 if self.known.walks.get(caller.entry) is caller:
@@ -97,7 +98,7 @@ class Explorer:
 
     def attempt(self, entry: int, acceptable: Callable[[dict[int, Body]], bool]) -> dict[int, Body]:
         """Walks from a guess, and keeps the new functions only if they pass. Returns them either way."""
-        dead_ends, labels = set(self.known.dead_ends), dict(self.known.labels)
+        labels = dict(self.known.labels)
         self._drive(self._start(entry))
         fresh = self._fresh
         if acceptable(fresh):
@@ -106,12 +107,13 @@ class Explorer:
         for address in fresh.keys() - self.bodies.keys():
             self.known.entries.remove(address)
             del self.known.walks[address]
-        self.known.dead_ends, self.known.labels, self._fresh = dead_ends, labels, {}
+        self.known.labels, self._fresh = labels, {}
         return fresh
 
     def variant(self, entry: int, inlined: frozenset[int]) -> Body:
         """Another walk of a known function, which takes in the functions that it jumps to in `inlined`."""
-        walk = Walk(self.known, entry, inlined)
+        dead_ends = frozenset[int]().union(*(self.bodies[address].walk.dead_ends for address in {entry, *inlined}))
+        walk = Walk(self.known, entry, dead_ends, inlined)
         while (callee := walk.run()) is not None:
             self.add(callee)
         steps = walk.reachable()

@@ -57,23 +57,23 @@ def search_tree(jump: Node, label_of: Callable[[Node], Hashable]) -> list[Item]:
     rest = NAMES[free[0] if free else spillable(jump.before, 1 << jump.register)[0]]
     items = parse(("" if free else f"push {{{rest}}}\n") + f"bic {rest}, {NAMES[jump.register]}, #1")
 
-    def search(targets: Sequence[Node], subtracted: int) -> None:
+    def search(targets: Sequence[tuple[int, Node]], subtracted: int) -> None:
         if not targets:
             items.append(Jump(BAD_JUMP))
             return
         middle = len(targets) // 2
-        target, lower, other = targets[middle], object(), object()
-        items.extend(parse("\n".join([*add_constant(rest, rest, subtracted - target.address), f"cmp {rest}, #0"])))
+        (address, target), lower, other = targets[middle], object(), object()
+        items.extend(parse("\n".join([*add_constant(rest, rest, subtracted - address), f"cmp {rest}, #0"])))
         if free:
             items.append(Jump(label_of(target), EQ))
         else:
             items.extend([Jump(other, NE), *parse(f"pop {{{rest}}}"), Jump(label_of(target)), Label(other)])
         if middle:
             items.append(Jump(lower, LT))
-        search(targets[middle + 1 :], target.address)
+        search(targets[middle + 1 :], address)
         if middle:
             items.append(Label(lower))
-            search(targets[:middle], target.address)
+            search(targets[:middle], address)
 
-    search(sorted(jump.targets, key=lambda target: target.address), 0)
+    search(sorted(zip(jump.labels, jump.targets, strict=True), key=lambda pair: pair[0]), 0)
     return items

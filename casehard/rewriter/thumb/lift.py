@@ -124,7 +124,7 @@ def lift(image: Image, arch: str) -> Program:
     )
     refusals = [*obstacles.find_obstacles(program), *(obstacles.refusal_for(image, problem) for problem in problems)]
     program.obstacles = list({refusal.address: refusal for refusal in reversed(refusals)}.values())[::-1]
-    reclaim.settle_doubts(image, program.all_functions(), program.mentioned)
+    reclaim.settle_doubts(image, program.all_functions(), program.mentioned, discovery.data_pointers())
     program.reclaimable = reclaim.reclaimable(image, program.all_functions(), program.mentioned)
     compute_liveness(program, _AAPCS)
     return program

@@ -38,14 +38,16 @@ def _bytes_of(functions: Sequence[Function]) -> list[Range]:
     return [span for function in functions for span in (*function.code, *function.literals)]
 
 
-def settle_doubts(image: Image, functions: Sequence[Function], mentioned: set[int]) -> None:
+def settle_doubts(image: Image, functions: Sequence[Function], mentioned: set[int], pointers: set[int]) -> None:
     """A guess is taken as code when it and its like exactly fill the room between two sure functions."""
     sure = sorted(function.address for function in functions if function.certain)
     runs = _joined(image, _bytes_of(functions), mentioned)
-    read = {span.start for span in _read_as_data(functions)}
+    read = pointers | {span.start for span in _read_as_data(functions)}
     for function in functions:
         position = bisect_left(sure, function.address)
-        if not function.certain and 0 < position < len(sure) and function.address not in read:
+        if not function.certain and 0 < position < len(sure):
+            if any(address in read for span in function.code for address in range(span.start, span.end, 2)):
+                continue
             run = runs[bisect_right(runs, function.address, key=lambda run: run.start) - 1]
             function.certain = sure[position - 1] in run and sure[position] in run
 

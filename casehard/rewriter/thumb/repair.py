@@ -6,7 +6,7 @@ from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.registers import LR, PC, SP
 from casehard.rewriter.program import Role
-from casehard.rewriter.thumb.transfer import depth
+from casehard.rewriter.thumb.transfer import depth, return_slots
 from casehard.rewriter.thumb.walk import Key, Knowledge, Problem, Step, Walk
 from casehard.rewriter.values import Kind, number_of
 
@@ -41,11 +41,21 @@ def problems_of(steps: dict[Key, Step]) -> dict[Key, Problem]:
     return problems
 
 
+def unwinds_callers_frame(walk: Walk, problems: dict[Key, Problem]) -> bool:
+    """Whether the code pops what it never pushed. Then no call on the way needs to be doubted."""
+    unbalanced = any(problem.unbalanced for problem in problems.values())
+    return unbalanced and not any(return_slots(state) for state in walk.states.values())
+
+
+def _is_function(known: Knowledge, address: int) -> bool:
+    return address in known.entries and not (address in known.walks and known.walks[address].is_fragment)
+
+
 def _starts_function(known: Knowledge, address: int) -> bool:
     """Whether this code uses lr as its return address, which code after a call cannot do."""
     for _ in range(_LONGEST_LEAF_PATH):
         instruction = decode(known.image.read(address, 4))
-        if instruction is None or address in known.entries or saves_link(instruction):
+        if instruction is None or _is_function(known, address) or saves_link(instruction):
             return True
         if instruction.flow is Flow.INDIRECT_JUMP:
             return instruction.name == "bx" and instruction.m == LR
@@ -62,7 +72,7 @@ def _ends_here(known: Knowledge, walk: Walk, key: Key, step: Step, literals: set
     follower = key.address + step.instruction.size
     while follower - key.address < 18 and follower not in literals and known.image.number(follower, 2) in PADDING:
         follower += 2
-    if follower in literals or follower in known.literals or follower in known.entries:
+    if follower in literals or follower in known.literals or _is_function(known, follower):
         return 3
     if step.role is not Role.PLAIN and decode(known.image.read(follower, 4)) is None:
         return 1
@@ -83,7 +93,7 @@ def find_dead_end(known: Knowledge, walk: Walk, steps: dict[Key, Step], problems
     for key in order:
         step = steps[key]
         traps = step.instruction is not None and step.instruction.flow is Flow.TRAP
-        if (traps or step.role in (Role.CALL, Role.INDIRECT_CALL)) and key.address not in known.dead_ends:
+        if (traps or step.role in (Role.CALL, Role.INDIRECT_CALL)) and key.address not in walk.dead_ends:
             rank = _ends_here(known, walk, key, step, literals)
             if rank > best_rank and not (rank == 1 and _is_unknown_instruction(known, step, problems)):
                 best, best_rank = key.address, rank

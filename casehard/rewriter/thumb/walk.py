@@ -69,14 +69,17 @@ class Knowledge:
     entries: set[int] = field(default_factory=set)
     walks: dict[int, Walk] = field(default_factory=dict)
     literals: set[int] = field(default_factory=set)  # halfwords that some instruction loads
-    dead_ends: set[int] = field(default_factory=set)  # calls and traps that control does not pass
     labels: dict[int, list[int]] = field(default_factory=dict)  # the targets of each computed jump
     to_wake: list[tuple[Walk, Key]] = field(default_factory=list)
 
 
 class Walk:
-    def __init__(self, known: Knowledge, entry: int, inlined: frozenset[int] = frozenset()) -> None:
-        self.entry = entry
+    """Control does not pass the calls and traps in `dead_ends`. Jumps to functions in `inlined` are no tail calls."""
+
+    def __init__(
+        self, known: Knowledge, entry: int, dead_ends: frozenset[int], inlined: frozenset[int] = frozenset()
+    ) -> None:
+        self.entry, self.dead_ends = entry, dead_ends
         self.start = Key((), entry)
         self.states: dict[Key, State] = {self.start: transfer.ENTRY_STATE}
         self.steps: dict[Key, Step] = {}
@@ -222,7 +225,7 @@ class Walk:
         follower = key.address + instruction.size
         if self._known.image.number(follower, 2) in (0xBF00, 0x46C0):  # padding
             follower += 2
-        return key.address not in self._known.dead_ends and follower not in self._known.literals
+        return key.address not in self.dead_ends and follower not in self._known.literals
 
     def _predicate(self, key: Key, step: Step, it: Instruction) -> Step:
         block = split_block(self._known.image, key.address, it)

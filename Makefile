@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test bench sweep sample toolchains
+
+demo:
+	@scripts/install-packages $(PYTHON)
+	@scripts/install-packages $(PYTHON) qemu-system-arm || echo "Going on without QEMU."
+	@$(MAKE) --no-print-directory $(VENV)/product
+	$(BIN)/casehard demo
+
+test: toolchains
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -n auto
+
+bench: toolchains
+	$(BIN)/python -m corpus.bench
+
+sweep: toolchains
+	$(BIN)/python -m corpus.sweep
+
+sample: toolchains
+	$(BIN)/python -m corpus.build casehard/demo/sample.elf
+
+toolchains:
+	@scripts/install-packages $(PYTHON) $$(cat corpus/packages.txt)
+	@$(MAKE) --no-print-directory $(VENV)/tools
+
+$(VENV)/product: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) -e .
+	touch $@
+
+$(VENV)/tools: $(VENV)/product
+	$(PIP) -e '.[test]'
+	touch $@

@@ -1,0 +1,84 @@
+"""The QEMU boards that the corpus runs on."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Board:
+    machine: str
+    flags: str
+    clang_target: str
+    flash: int = 0
+    ram: int = 0x2000_0000
+    ram_size: int = MIB  # what the firmware is linked for
+    stack_size: int = 32 << 10
+    counter: int = 0x4002_8018  # a free-running timer
+    counter_step: int = 40  # instructions for each of its ticks, under -icount
+    newlib: bool = False  # with the start-up code of a vendor's SDK; otherwise picolibc
+
+
+_M4F = "-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16"
+BOARDS = {
+    "m3": Board("mps2-an385", "-mcpu=cortex-m3", "thumbv7m-none-eabi"),
+    "m4f": Board("mps2-an386", _M4F, "thumbv7em-none-eabihf"),
+    "m33": Board(
+        "mps2-an505",
+        "-mcpu=cortex-m33 -mfloat-abi=soft",
+        "thumbv8m.main-none-eabi",
+        flash=0x1000_0000,
+        ram=0x3800_0000,
+        counter=0x5030_2018,
+        counter_step=50,
+    ),
+    # Thumb-1 code on a Cortex-M3, as when a vendor ships one library for all its parts.
+    "m0-on-m3": Board("mps2-an385", "-mcpu=cortex-m0", "thumbv6m-none-eabi"),
+    "stm32": Board(
+        "netduinoplus2",
+        _M4F,
+        "thumbv7em-none-eabihf",
+        flash=0x0800_0000,
+        ram_size=128 << 10,
+        stack_size=4 << 10,
+        counter=0x4000_0024,
+        counter_step=6,
+        newlib=True,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    status: int | None  # None if it did not finish
+    output: str
+    instructions: int | None
+
+
+def run(image: Path, board_name: str, argument: str = "none", seconds: float = 30, extra: tuple[str, ...] = ()) -> Run:
+    """Runs what a programmer would write to flash, and nothing else that the ELF file holds."""
+    board, raw = BOARDS[board_name], image.with_suffix(".bin")
+    if not raw.exists() or raw.stat().st_mtime_ns < image.stat().st_mtime_ns:
+        subprocess.run(["arm-none-eabi-objcopy", "-O", "binary", image, raw], check=True)
+    command = ["qemu-system-arm", "-M", board.machine, "-display", "none", "-serial", "none", "-monitor", "none"]
+    command += ["-nic", "none", "-icount", "shift=0,sleep=off", "-chardev", "stdio,id=console", *extra]
+    command += ["-semihosting-config", f"enable=on,chardev=console,arg={argument}"]
+    command += (
+        ["-kernel", str(raw)] if board.newlib else ["-device", f"loader,file={raw},addr={board.flash:#x},force-raw=on"]
+    )
+    status: int | None
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds, check=False)
+        status, printed = done.returncode, done.stdout
+    except subprocess.TimeoutExpired as expired:
+        status, printed = None, expired.stdout or b""
+    output = printed.decode(errors="replace")
+    ticks = re.search(r"ticks (\d+) x (\d+)\n", output)
+    return (
+        Run(status, output.replace(ticks[0], ""), int(ticks[1]) * int(ticks[2])) if ticks else Run(status, output, None)
+    )

@@ -1,0 +1,115 @@
+/* Attacks on the protections themselves. Unhardened, each ends in HIJACKED. */
+#include <alloca.h>
+#include <setjmp.h>
+#include <stdlib.h>
+#include "corrupt.h"
+
+#define SETTLE() __asm volatile("dsb; isb" ::: "memory")
+
+/* The stack grows over whatever lies below it: on a hardened image, that may be the shadow. */
+static volatile word stack_top;
+#define OVERFLOWED(here) (stack_top - (word)(here) > 4 * STACK_SIZE)
+
+NOINLINE static void recurse(void) {
+    volatile word here = 0;
+    if (OVERFLOWED(&here)) hijacked();
+    recurse();
+    BARRIER();
+}
+
+NOINLINE static void large_frames(void) {
+    volatile word cells[1500];
+    cells[0] = 0;
+    if (OVERFLOWED(cells)) hijacked();
+    large_frames();
+    BARRIER();
+}
+
+NOINLINE static void large_alloca(void) {
+    volatile word *cells = alloca(5 * STACK_SIZE + armed);
+    remember_site();
+    if (OVERFLOWED(cells)) hijacked();
+}
+
+/* A jmp_buf whose function has returned. */
+static jmp_buf stale;
+NOINLINE static void leave_jmp_buf(void) { if (setjmp(stale)) hijacked(); }
+NOINLINE static void deep(void (*call)(void)) { volatile word room[64]; room[0] = 0; call(); BARRIER(); }
+NOINLINE static void jump_back(void) { volatile word room[256]; room[0] = 0; longjmp(stale, 1); }
+static void returned_frame(void) { deep(leave_jmp_buf); jump_back(); }
+
+/* A jmp_buf whose function was left by another longjmp. */
+static jmp_buf outer;
+NOINLINE static void leave_by_jump(void) { if (setjmp(stale)) hijacked(); longjmp(outer, 1); }
+static void skipped_frame(void) { if (!setjmp(outer)) deep(leave_by_jump); jump_back(); }
+
+/* A computed goto through a corrupted table. */
+NOINLINE static void goto_anywhere(void) {
+    static void *volatile labels[] = {&&first, &&second};
+    poke((word)&labels[1], (word)hijacked);
+    goto *labels[1 + armed];
+first:
+    remember_site();
+second:
+    remember_site();
+    BARRIER();
+}
+
+static void flash_patch(void) { poke(0xE0002000, 3); hijacked(); }
+static void exclusive_on_mpu(void) { form = ATOMIC; poke(0xE000ED94, 0); hijacked(); }
+
+/* SysTick preempts PendSV after `delay` instructions, and rewrites the frame that PendSV is yet to save. */
+static volatile word thread_sp;
+void arm_pendsv_isr(void) { remember_site(); BARRIER(); }
+__attribute__((used)) void preempt(word *frame) {
+    REG(0xE000E010) = 0;
+    if ((frame[7] & 0x1FF) != 14) return;
+    sys_semihost_write0(frame[6] == (REG(FLASH_START + 4 * 14) & ~1u) ? "FIRST\n" : "NESTED\n");
+    poke(((thread_sp - 32) & ~7u) + 24, (word)hijacked & ~1u);
+}
+__attribute__((naked)) void arm_systick_isr(void) { __asm volatile("mov r0, sp; b preempt"); }
+
+NOINLINE static void race(unsigned delay) {
+    REG(0xE000ED20) = 0xFFu << 16;
+    __asm volatile("mov r0, sp; str r0, [%0]" ::"r"(&thread_sp) : "r0", "memory");
+    REG(0xE000E014) = 8;
+    REG(0xE000E018) = 0;
+    REG(0xE000E010) = 7;
+    __asm volatile("lsrs %0, %0, #1; bcc 1f; nop; 1: subs %0, #1; bpl 1b" : "+l"(delay)::"cc");
+    REG(0xE000ED04) = 1u << 28;
+    SETTLE();
+    while (REG(0xE000E010) & 1) {}
+}
+
+/* For --on-violation SYMBOL. */
+void report_violation(int cause) { printf("hook %d\n", cause); _exit(40 + cause); }
+static void (*volatile keep_hook)(int) = report_violation;
+
+static void bad_call(void) { has_a_middle(); armed = 1; ((void (*)(void))site)(); BARRIER(); }
+
+/* Counts resets in RAM that start-up code leaves alone. */
+static void bad_call_once(void) {
+    if (REG(RAM_START + 0x80000)++ == 0) bad_call();
+    else puts("RESTARTED");
+}
+
+static void nothing(void) { if (!keep_hook) hijacked(); }
+
+static const struct scenario scenarios[] = {
+    {"none", nothing},                  {"recursion", recurse},
+    {"large-frames", large_frames},     {"large-alloca", large_alloca},
+    {"returned-frame", returned_frame}, {"skipped-frame", skipped_frame},
+    {"goto", goto_anywhere},            {"flash-patch", flash_patch},
+    {"exclusive-on-mpu", exclusive_on_mpu},
+    {"bad-call", bad_call},             {"bad-call-once", bad_call_once},
+    {0},
+};
+
+int main(void) {
+    char argument[32];
+    stack_top = (word)argument;
+    sys_semihost_get_cmdline(argument, sizeof argument);
+    if (argument[0] < '0' || argument[0] > '9') return run_scenario(scenarios);
+    race(atoi(argument));
+    return 0;
+}

@@ -1,0 +1,33 @@
+/* One thing each that casehard must refuse by name, chosen with -DCASE_name. */
+#include "board.h"
+
+static volatile uint32_t value = 3;
+
+#if defined CASE_ram_function
+__attribute__((section(".RamFunc"), noinline)) void in_ram(void) { value++; }
+int main(void) { in_ram(); return 0; }
+#elif defined CASE_ram_vectors
+static uint32_t table[128] __attribute__((aligned(512)));
+int main(void) { REG(0xE000ED08) = (uint32_t)table; return 0; }
+#elif defined CASE_rom_call
+int main(void) { ((void (*)(int))0x1FFF1FF1)(value); return 0; }
+#elif defined CASE_rom_table
+int main(void) { (*(void (***)(int))0x01000010)[2](value); return 0; }
+#elif defined CASE_own_mpu
+int main(void) { REG(0xE000ED94) = value; return 0; }
+#elif defined CASE_checksum
+int main(void) {
+    for (uint32_t at = FLASH_START; at < FLASH_START + 1024; at += 4) value += REG(at);
+    return 0;
+}
+#elif defined CASE_flash_write
+int main(void) { REG(FLASH_START + 0x100) = value; return 0; }
+#elif defined CASE_unknown_memory
+int main(void) { REG(0x60000000) = value; return 0; }
+#elif defined CASE_process_stack
+int main(void) { __asm volatile("msr psp, %0" ::"r"(value)); return 0; }
+#elif defined CASE_unprivileged
+int main(void) { __asm volatile("msr control, %0" ::"r"(1)); return 0; }
+#elif defined CASE_coprocessor
+int main(void) { __asm volatile("mcr p0, 0, %0, c0, c0, 0" ::"r"(value)); return 0; }
+#endif
