@@ -136,7 +136,8 @@ function escaping_literal
 
 function flags_across_stores
     push {r4-r7, lr}
-    ldr r1, =cells + 600
+    ldr r1, =cell_pointer
+    ldr r1, [r1]
     movs r2, #4
     cmp r0, #2
     str r0, [r1, #-4]

@@ -61,12 +61,21 @@ def _read_as_data(functions: Sequence[Function]) -> Iterator[Range]:
                 yield Range(start & ~1, start + access.size + 1 & ~1)
 
 
+def _escaping_pools(functions: Sequence[Function], mentioned: set[int]) -> Iterator[Range]:
+    """Nothing tells how far the object at a pointer extends, so all data between two pieces of code stays."""
+    code = merged(span for function in functions for span in function.code)
+    pointers = sorted(mentioned)
+    for pool in merged(span for function in functions for span in function.literals):
+        position = bisect_right(code, pool.start, key=lambda span: span.start)
+        start = code[position - 1].end if position else pool.start
+        end = code[position].start if position < len(code) else pool.end
+        if bisect_left(pointers, start) < bisect_left(pointers, end):
+            yield pool
+
+
 def reclaimable(image: Image, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
     kept = [*_read_as_data(functions), *_bytes_of([function for function in functions if not function.certain])]
-    for pool in merged(span for function in functions for span in function.literals):
-        escaped = next((address for address in range(pool.start, pool.end) if address in mentioned), None)
-        if escaped is not None:
-            kept.append(Range(escaped & ~3, pool.end))
+    kept += _escaping_pools(functions, mentioned)
     free = without(_joined(image, _bytes_of([function for function in functions if function.certain]), mentioned), kept)
     in_sections = merged(
         Range(section.load_address, section.load_address + section.size)

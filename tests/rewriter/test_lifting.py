@@ -1,0 +1,69 @@
+import pytest
+
+import casehard
+from corpus.build import build
+from corpus.measure import recall_and_precision, true_functions
+from tests.support import casehard_command
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        ("idioms", "m3", "gcc", "-O2"),
+        ("idioms", "m33", "gcc", "-O0"),
+        ("idioms", "stm32", "clang", "-Oz"),
+        ("codec", "m3", "clang", "-Oz"),
+        ("codec", "m4f", "gcc", "-O2"),
+        ("coremark", "m3", "gcc", "-O2"),
+        ("drivers", "stm32", "gcc", "-O0"),
+    ],
+    ids=" ".join,
+)
+def test_functions_are_found_without_symbols(how):
+    recall, precision = recall_and_precision(build(*how))
+    assert recall >= 0.95
+    assert precision >= 0.90
+
+
+def test_sizes_agree_with_the_symbol_table():
+    image = build("codec", "m4f")
+    truth = true_functions(image)
+    errors = [
+        abs(found.size - truth[found.address]) for found in casehard.inspect(image).functions if found.address in truth
+    ]
+    assert sum(error <= 2 for error in errors) > 0.85 * len(errors)
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ("ram_function", "runs from RAM"),
+        ("ram_vectors", "move the vector table"),
+        ("rom_call", "ROM or another image"),
+        ("rom_table", "ROM or another image"),
+        ("own_mpu", "sets up the MPU itself"),
+        ("checksum", "checksum"),
+        ("flash_write", "programs its own flash"),
+        ("unknown_memory", "not known to be RAM"),
+        ("process_stack", "process stack"),
+        ("unprivileged", "drop its privilege"),
+        ("coprocessor", "unknown instruction 00 ee"),
+    ],
+)
+def test_what_cannot_be_hardened_is_refused_by_name(case, reason, tmp_path):
+    image, output = build(f"unsupported-{case}", "stm32"), tmp_path / "out.elf"
+    output.write_text("earlier")
+    done = casehard_command("harden", image, "-o", output)
+    assert done.exit_code == 3
+    assert reason in done.stderr
+    assert "remedy: " in done.stderr
+    assert output.read_text() == "earlier"
+    assert f"{casehard.inspect(image).obstacles[0].address:#010x}" in done.stderr
+
+
+def test_the_remedy_for_unknown_memory_works(tmp_path):
+    ram = [casehard.Range(0x2000_0000, 0x2002_0000), casehard.Range(0x6000_0000, 0x6001_0000)]
+    result = casehard.harden(
+        build("unsupported-unknown_memory", "stm32"), tmp_path / "out.elf", casehard.Options(ram=ram)
+    )
+    assert any(0x6000_0000 in span for span in result.verification.writable)
