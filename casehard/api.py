@@ -187,8 +187,8 @@ def harden(
         gadgets_before=before,
         gadgets_after=after,
         verification=verification,
-        assumptions=(*assumptions, *rewritten.assumptions, *(derivation.assumptions[-1:] if options.passes else ())),
-        notes=tuple(notes),
+        assumptions=(*assumptions, *rewritten.assumptions, *(derivation.assumptions[2:] if options.passes else ())),
+        notes=(*notes, *program.notes),
     )
 
 

@@ -42,9 +42,7 @@ def _discovery() -> None:
     builds = [("gcc", "-O2"), ("gcc", "-O0"), ("clang", "-Oz")]
     scores = [recall_and_precision(build(*program, *how)) for program in programs for how in builds]
     recalls, precisions = zip(*scores, strict=True)
-    print(
-        f"function discovery, worst of {len(scores)} images: recall {min(recalls):.3f}, precision {min(precisions):.3f}\n"
-    )
+    print(f"functions, worst of {len(scores)} images: recall {min(recalls):.3f}, precision {min(precisions):.3f}\n")
 
 
 def _timed(command: list[str]) -> tuple[float, float]:

@@ -64,21 +64,18 @@ def _link_options(board: Board) -> list[str]:
         "__stack_size": board.stack_size,
         "__heap_end": board.ram + board.ram_size - board.stack_size,
     }
-    return ["--oslib=semihost", *(f"-Wl,--defsym={name}={value:#x}" for name, value in layout.items())]
+    return [
+        "--oslib=semihost",
+        "-Wl,--undefined=unused_set_psp,--undefined=unused_mpu_disable",
+        *(f"-Wl,--defsym={name}={value:#x}" for name, value in layout.items()),
+    ]
 
 
 def _build_in(folder: Path, program: str, board: Board, compiler: str, flags: str) -> None:
     sources, extra = sources_of(program, folder)
     sources += [FIRMWARE / "count.c", *([_VENDOR / "startup.S", _VENDOR / "platform.c"] if board.newlib else [])]
-    options = [
-        *flags.split(),
-        "-w",
-        f"-I{FIRMWARE}",
-        "-ffunction-sections",
-        "-fdata-sections",
-        *_defines(board),
-        *extra,
-    ]
+    options = ["-w", f"-I{FIRMWARE}", "-ffunction-sections", "-fdata-sections", *_defines(board), *extra]
+    options += flags.split()
     objects = [folder / f"{source.name}.o" for source in sources]
     for source, output in zip(sources, objects, strict=True):
         command = _compiler(board, "gcc" if source.suffix == ".S" else compiler)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import warnings
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -117,6 +118,11 @@ def _symbols(binary: Any, sections: list[Section]) -> list[Symbol]:
 
 def read_elf(data: bytes, name: str) -> Image:
     elf_bounds.check(data)
+    with warnings.catch_warnings(action="ignore"):  # LIEF warns of each type that it has no name for
+        return _read(data, name)
+
+
+def _read(data: bytes, name: str) -> Image:
     binary = _parse(data)
     loads = [segment for segment in binary.segments if _raw(segment.type) == elf_bounds.PT_LOAD]
     sections = _sections(binary, data, loads)

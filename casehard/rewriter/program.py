@@ -11,7 +11,7 @@ from casehard.image.image import Image
 from casehard.isa.instruction import NO_REGISTER, Instruction
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
-from casehard.rewriter.values import State
+from casehard.rewriter.values import Kind, State, number_of
 
 
 class Role(Enum):
@@ -97,6 +97,15 @@ class Node:
     def edited(self) -> bool:
         return bool(self.prefix or self.replacement or self.suffix)
 
+    @property
+    def known_callee(self) -> int | None:
+        """Also where a long call has just loaded a constant."""
+        if self.role not in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL):
+            return self.callee
+        held = number_of(self.before.registers[self.register], Kind.CONSTANT) if self.register >= 0 else None
+        target = int.from_bytes(self.literal, "little") if self.literal else held
+        return None if target is None else target & ~1
+
     def insert_before(self, patch: Patch) -> None:
         self.prefix = (*self.prefix, patch)
 
@@ -119,6 +128,7 @@ class Function:
     is_handler: bool = False  # the copy that a vector enters
     address_taken: bool = False
     certain: bool = True  # otherwise its bytes may be data, and stay as they are
+    referenced: bool = True  # otherwise no call or pointer that could be found leads to it
     preamble: list[str] = field(default_factory=list)  # runs before the entry node, and no loop returns to it
 
     @property
@@ -127,6 +137,11 @@ class Function:
 
     def with_role(self, *roles: Role) -> Iterator[Node]:
         return (node for node in self.nodes if node.role in roles)
+
+    def disable(self, patch: Patch) -> None:
+        """Gives up on the function: calling it runs `patch`, which must not come back."""
+        entry = self.nodes[0]
+        self.nodes = [Node(entry.address, None, entry.before, entry.before, Role.STOP, replacement=patch)]
 
     def predecessors(self) -> dict[Node, list[Node]]:
         found: dict[Node, list[Node]] = defaultdict(list)
@@ -148,6 +163,15 @@ class Program:
     used_by_code: set[int]  # those that instructions load or build
     reclaimable: list[Range] = field(default_factory=list)  # old code, literals and padding that nothing else needs
     obstacles: list[RefusalError] = field(default_factory=list)  # what stands in the way of any rewriting
+    notes: list[str] = field(default_factory=list)
+
+    def excuse(self, function: Function, refusal: RefusalError) -> bool:
+        """An unused library function must not stand in the way. Returns whether this was one."""
+        if not function.referenced:
+            function.disable(Patch("b violation_call"))
+            note = f"nothing refers to the function at {function.address:#010x}, and calling it is now a violation"
+            self.notes.append(f"{note}: {refusal.reason}")
+        return not function.referenced
 
     def all_functions(self) -> list[Function]:
         return [*self.functions.values(), *self.handlers.values()]

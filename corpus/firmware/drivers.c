@@ -85,6 +85,7 @@ int main(void) {
     REG(0xE000ED04) = 1u << 28; /* PendSV */
     SETTLE();
     __asm volatile("udf #1" ::: "memory");
+    __asm volatile("ldr %0, [%0]" : "+l"((uint32_t){0xF0000000})); /* a probe for memory that is not there */
     printf("svc %d\n", call_system(5, 2));
     printf("handlers %d %d %d %d %d %lx\n", ticks, external, nmis, aligned_calls, stepped_over, (unsigned long)exc_return | 0x10);
     return 0;

@@ -60,9 +60,11 @@ static void exclusive_on_mpu(void) { form = ATOMIC; poke(0xE000ED94, 0); hijacke
 
 /* SysTick preempts PendSV after `delay` instructions, and rewrites the frame that PendSV is yet to save. */
 static volatile word thread_sp;
+static void leave_by_longjmp(void);
 void arm_pendsv_isr(void) { remember_site(); BARRIER(); }
 __attribute__((used)) void preempt(word *frame) {
     REG(0xE000E010) = 0;
+    if ((frame[7] & 0x1FF) == 11) leave_by_longjmp();
     if ((frame[7] & 0x1FF) != 14) return;
     sys_semihost_write0(frame[6] == (REG(FLASH_START + 4 * 14) & ~1u) ? "FIRST\n" : "NESTED\n");
     poke(((thread_sp - 32) & ~7u) + 24, (word)hijacked & ~1u);
@@ -80,6 +82,30 @@ NOINLINE static void race(unsigned delay) {
     SETTLE();
     while (REG(0xE000E010) & 1) {}
 }
+
+/* A fault handler steps over an instruction that did not fault: svc with interrupts masked escalates. */
+__attribute__((used)) void step_over(word *frame) { poke((word)&frame[6], frame[6] + 2); }
+__attribute__((naked)) void arm_hardfault_isr(void) { __asm volatile("mov r0, sp; b step_over"); }
+NOINLINE static void skip_instruction(void) {
+    register word check __asm("r4") = 1;
+    __asm volatile("cpsid i; svc 0; movs %0, #0; cpsie i" : "+l"(check)::"cc", "r0", "r1", "r2", "r3");
+    if (check) hijacked();
+}
+
+/* An interrupt leaves by longjmp into the handler that it preempted, whose frame it has rewritten. */
+static word *volatile call_frame;
+__attribute__((used)) void raise_systick(word *frame) {
+    call_frame = frame;
+    if (!setjmp(outer)) { REG(0xE000ED04) = 1u << 26; SETTLE(); }
+}
+__attribute__((naked)) void arm_svc_isr(void) { __asm volatile("mov r0, sp; push {r4, lr}; bl raise_systick; pop {r4, pc}"); }
+NOINLINE static void leave_by_longjmp(void) {
+    poke((word)&call_frame[6], (word)hijacked & ~1u);
+    poke((word)&call_frame[7], 0x0100000B);
+    poke((word)&call_frame[-1], call_frame[-1] & ~8u); /* its saved EXC_RETURN */
+    longjmp(outer, 1);
+}
+static void abandoned_handler(void) { REG(0xE000ED1C) = 0x80u << 24; __asm volatile("svc 0" ::: "memory"); }
 
 /* For --on-violation SYMBOL. */
 void report_violation(int cause) { printf("hook %d\n", cause); _exit(40 + cause); }
@@ -101,6 +127,7 @@ static const struct scenario scenarios[] = {
     {"returned-frame", returned_frame}, {"skipped-frame", skipped_frame},
     {"goto", goto_anywhere},            {"flash-patch", flash_patch},
     {"exclusive-on-mpu", exclusive_on_mpu},
+    {"skip", skip_instruction},         {"abandoned-handler", abandoned_handler},
     {"bad-call", bad_call},             {"bad-call-once", bad_call_once},
     {0},
 };

@@ -28,6 +28,18 @@ int main(void) { REG(0x60000000) = value; return 0; }
 int main(void) { __asm volatile("msr psp, %0" ::"r"(value)); return 0; }
 #elif defined CASE_unprivileged
 int main(void) { __asm volatile("msr control, %0" ::"r"(1)); return 0; }
+#elif defined CASE_label_distances
+int main(void) {
+    static const int distances[] = {&&first - &&first, &&second - &&first};
+    goto *(&&first + distances[value & 1]);
+first: value++;
+second: return value;
+}
+#elif defined CASE_passed_register
+__attribute__((noipa)) void set_bits(volatile uint32_t *word, uint32_t bits) { *word |= bits; }
+int main(void) { set_bits(&REG(0xE000ED14), 16); return 0; }
+#elif defined CASE_flash_unlock
+int main(void) { REG(0x40023C04) = 0x45670123; REG(0x40023C04) = 0xCDEF89AB; return 0; }
 #elif defined CASE_coprocessor
 int main(void) { __asm volatile("mcr p0, 0, %0, c0, c0, 0" ::"r"(value)); return 0; }
 #endif

@@ -1,6 +1,7 @@
 import json
 import struct
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +40,7 @@ def test_every_command_speaks_json(sample):
     output = sample.with_name("out.elf")
     hardening = as_json("harden", sample, "-o", output)
     assert hardening["gadgets_after"] == as_json("gadgets", output)["summary"]
-    assert hardening["verification"] == as_json("verify", output)
+    assert {"schema": 1, **hardening["verification"]} == as_json("verify", output)
     functions = as_json("inspect", sample)["functions"]
     assert all(function["address"] % 2 == 0 and function["size"] > 0 for function in functions)
     gadgets = as_json("gadgets", sample)
@@ -150,3 +151,11 @@ def test_a_symbol_stays_text_in_a_report(sample):
     sample.write_bytes(write_elf(replace(image, symbols=(hostile,))))
     done = casehard_command("verify", patched(sample, sample.with_name("bad.elf"), {function.value - 1: b"\x00\xb7"}))
     assert "[/red]\\x1b[2J\\nverified" in done.stdout
+
+
+def test_the_manuals_python_example_runs(sample, monkeypatch):
+    monkeypatch.chdir(sample.parent)
+    sample.rename("vendor.elf")
+    page = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+    exec(page.partition("```python\n")[2].partition("```")[0], {})
+    assert Path("hardened.elf").exists()

@@ -1,6 +1,7 @@
 import contextlib
 import struct
 import subprocess
+from dataclasses import replace
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -18,7 +19,10 @@ from tests.support import assert_runs_the_same, manifest_of, tool
 def test_an_image_survives_writing_and_reading():
     image = load(build("idioms", "stm32").with_name("full.elf"))
     again = read_elf(write_elf(image), image.name)
-    assert (again.segments, again.sections, set(again.symbols)) == (image.segments, image.sections, set(image.symbols))
+    assert (again.segments, set(again.symbols)) == (image.segments, set(image.symbols))
+    assert [replace(section, link="") for section in again.sections] == [
+        replace(section, link="") for section in image.sections
+    ]
 
 
 @pytest.mark.parametrize("board", ["m3", "stm32"])

@@ -17,7 +17,7 @@ _REGISTERS = [
     arm_const.UC_ARM_REG_SP,
     arm_const.UC_ARM_REG_LR,
 ]
-_NOT_EMULATED = ("bkpt", "it", "wfi", "wfe", "yield", "cps", "mrs", "msr", "sg", "tt")
+_NOT_EMULATED = ("bkpt", "it", "wfi", "wfe", "yield", "cps", "mrs", "msr", "sg", "tt", "vfm", "vfnm")
 
 
 class Core:

@@ -17,6 +17,7 @@ CAUGHT = {
 SIEGE = {
     "recursion": "stack", "large-frames": "stack", "large-alloca": "stack", "returned-frame": "longjmp",
     "skipped-frame": "longjmp", "goto": "jump", "flash-patch": "store", "exclusive-on-mpu": "store",
+    "skip": "context", "abandoned-handler": "context",
 }  # fmt: skip
 BUILDS = [("m3", "gcc", "-O0"), ("m4f", "gcc", "-O2"), ("m33", "clang", "-Oz")]
 
@@ -64,14 +65,14 @@ def test_a_pass_alone_stops_its_own_attack_and_no_other(hardened, name, stopped,
 
 
 def test_a_nested_interrupt_cannot_change_a_frame_that_is_not_yet_saved(hardened):
-    original, output = hardened("siege", "m4f")
-    delays = range(150, 380, 2)
-    assert any("HIJACKED" in run(original, "m4f", str(delay)).output for delay in range(330, 370))
-    runs = [run(output, "m4f", str(delay)) for delay in [*delays, *range(341, 371, 2)]]
-    preempted = [outcome for outcome in runs if outcome.output]
-    assert len(preempted) > 50
-    assert any(outcome.output.startswith("FIRST") for outcome in preempted)
-    assert {outcome.output.partition("\n")[2] for outcome in preempted} == {"casehard: violation: context\n"}
+    """Each delay lands the second interrupt one instruction earlier, from the dispatcher's last to its first."""
+    original, output = hardened("siege", "m3")
+    assert any("HIJACKED" in run(original, "m3", str(delay)).output for delay in range(345, 360))
+    outcomes = [run(output, "m3", str(delay)).output for delay in range(220, 365)]
+    preempted = [outcome for outcome in outcomes if outcome]
+    assert outcomes[0] == outcomes[-1] == ""
+    assert preempted[-1].startswith("FIRST")
+    assert {outcome.partition("\n")[2] for outcome in preempted} == {"casehard: violation: context\n"}
 
 
 def test_halt_stops_the_firmware(hardened):

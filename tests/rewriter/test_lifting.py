@@ -47,6 +47,9 @@ def test_sizes_agree_with_the_symbol_table():
         ("unknown_memory", "not known to be RAM"),
         ("process_stack", "process stack"),
         ("unprivileged", "drop its privilege"),
+        ("label_distances", "targets cannot be told"),
+        ("passed_register", "passed to a function"),
+        ("flash_unlock", "unlocks its flash"),
         ("coprocessor", "unknown instruction 00 ee"),
     ],
 )
@@ -59,6 +62,12 @@ def test_what_cannot_be_hardened_is_refused_by_name(case, reason, tmp_path):
     assert "remedy: " in done.stderr
     assert output.read_text() == "earlier"
     assert f"{casehard.inspect(image).obstacles[0].address:#010x}" in done.stderr
+
+
+def test_an_unused_function_that_cannot_be_hardened_is_reported(tmp_path):
+    notes = casehard.harden(build("pointers"), tmp_path / "out.elf").notes
+    assert len(notes) == 2
+    assert all(reason in " ".join(notes) for reason in ("process stack", "sets up the MPU"))
 
 
 def test_the_remedy_for_unknown_memory_works(tmp_path):

@@ -7,12 +7,13 @@ from dataclasses import replace
 import pytest
 
 import casehard
+from casehard import Range
 from casehard.image.files import load
 from casehard.isa.thumb import system
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.items import word
-from casehard.isa.thumb.registers import LR, PC, SP
+from casehard.isa.thumb.registers import LR, NAMES, PC, SP
 from casehard.verify.thumb.routines import CHECKS
 from tests.isa.binutils import listing
 from tests.support import casehard_command, manifest_of, patched, routine_address
@@ -31,14 +32,21 @@ class Subject:
         assert found
         return random.Random(4).sample(found, min(count, len(found)))
 
+    def shadow_stores(self, count):
+        def follows_shadow_address(address):
+            earlier = self.code.get(address - 4)
+            return earlier is not None and (earlier.n, earlier.d) == (SP, self.code[address].n)
+
+        stores = self.some(lambda store: store.name == "str" and store.access.registers == (LR,), count=1000)
+        found = list(filter(follows_shadow_address, stores))
+        assert len(found) >= count
+        return found[:count]
+
     def findings(self, writes=(), manifest=None):
         mutant = patched(self.path, self.folder / "mutant.elf", writes, manifest and manifest.to_bytes())
         done = casehard_command("verify", mutant, "--format", "json")
         assert done.exit_code == 1
         return {(finding["rule"], finding["address"]) for finding in json.loads(done.stdout)["findings"]}
-
-    def function_of(self, address):
-        return next(span for span in self.manifest.functions if address in span)
 
     def boot_rows(self):
         address = routine_address(self.path, "boot_table")
@@ -50,11 +58,6 @@ class Subject:
 @pytest.fixture(params=[("m4f", "gcc", "-O2"), ("m33", "clang", "-Oz")], ids=" ".join)
 def subject(request, hardened, tmp_path):
     return Subject(hardened("victim", *request.param)[1], tmp_path)
-
-
-def _is_shadow_store(instruction):
-    access = instruction.access
-    return instruction.name == "str" and access.registers == (LR,) and access.base != SP
 
 
 def _is_shadow_load(instruction):
@@ -80,7 +83,7 @@ def test_a_call_that_skips_the_label_check(subject):
     assert len(sites) > 5
     for address in sites[:: len(sites) // 6]:
         call = subject.code[address]
-        direct = encode(f"{'blx' if call.name == 'bl' else 'bx'} {'r%d' % min(11, checks[address + call.imm])}")
+        direct = encode(f"{'blx' if call.name == 'bl' else 'bx'} {NAMES[checks[address + call.imm]]}")
         assert ("unchecked-call", address) in subject.findings({address: direct.code + encode("nop").code})
 
 
@@ -96,14 +99,15 @@ def test_any_change_to_a_trusted_routine(subject):
 
 
 def test_a_missing_shadow_store(subject):
-    for address in subject.some(_is_shadow_store):
-        assert ("unprotected-return", subject.function_of(address).start) in {
-            (rule, subject.function_of(at).start) for rule, at in subject.findings({address: NOP})
-        } or ("unprotected-return", address) in subject.findings({address: NOP})
+    for address in subject.shadow_stores(8):
+        assert {rule for rule, _ in subject.findings({address: NOP})} == {"unprotected-return"}
+        spill = max(at for at in subject.code if at < address - 4)
+        findings = casehard.verify(subject.folder / "mutant.elf").findings
+        assert any(f"spilled at {spill:#010x}" in finding.message for finding in findings)
 
 
 def test_a_shadow_store_of_another_register(subject):
-    for address in subject.some(_is_shadow_store, count=3):
+    for address in subject.shadow_stores(3):
         other = encode(render(subject.code[address], t=11))
         assert ("shadow-misuse", address) in subject.findings({address: other.code})
 
@@ -170,7 +174,9 @@ def test_a_manifest_that_lies(subject):
         replace(manifest, memory=replace(memory, shadow=memory.shadow.shifted(-0x4_0000))),
         replace(manifest, memory=replace(memory, guard=None)),
         replace(manifest, memory=replace(memory, records=None)),
+        replace(manifest, memory=replace(memory, records=Range(memory.records.start, memory.records.start + 4))),
         replace(manifest, vectors=manifest.vectors.shifted(128)),
+        replace(manifest, vectors=Range(manifest.vectors.start, manifest.vectors.start + 16)),
     ):
         assert subject.findings(manifest=lie)
 

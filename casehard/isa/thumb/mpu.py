@@ -12,6 +12,10 @@ from casehard.model.ranges import Range, merged, without
 GRANULE = 32
 USUAL_REGIONS = 8
 CTRL_ENFORCING = 0b111  # enabled, also under FAULTMASK, with the default map for privileged code
+# The memory types of the default map, as indexes into MAIR0 and as PMSAv7 attributes.
+DEVICE, WRITE_THROUGH, WRITE_BACK = range(3)
+MAIR0 = 0xFF_AA_04
+TEX_S_C_B = (0b000_101, 0b000_010, 0b001_011)
 
 
 class Permission(Enum):
@@ -25,7 +29,8 @@ class Permission(Enum):
 class Region:
     spans: tuple[Range, ...]
     permission: Permission
-    executable: bool = False
+    executable: bool
+    write_through: bool  # so that no cache operation can undo a store
 
 
 def generation(arch: str) -> int:
@@ -45,14 +50,21 @@ def decode_v7(base: int, attributes: int) -> Region | None:
     permissions = {3: Permission.ANYONE, 1: Permission.PRIVILEGED, 5: Permission.READ_ONLY, 0: Permission.READ_ONLY}
     malformed = size < GRANULE or (base & -GRANULE) % size or (size < 256 and attributes & 0xFF00)
     permission = Permission.OTHER if malformed else permissions.get(attributes >> 24 & 7, Permission.OTHER)
-    return Region(tuple(spans), permission, executable=not attributes >> 28 & 1)
+    return Region(
+        tuple(spans), permission, not attributes >> 28 & 1, attributes >> 16 & 0x3F == TEX_S_C_B[WRITE_THROUGH]
+    )
 
 
 def decode_v8(base: int, limit: int) -> Region | None:
     if not limit & 1:
         return None
     permission = (Permission.PRIVILEGED, Permission.ANYONE, Permission.READ_ONLY, Permission.OTHER)[base >> 1 & 3]
-    return Region((Range(base & -GRANULE, (limit & -GRANULE) + GRANULE),), permission, executable=not base & 1)
+    return Region(
+        (Range(base & -GRANULE, (limit & -GRANULE) + GRANULE),),
+        permission,
+        not base & 1,
+        limit >> 1 & 7 == WRITE_THROUGH,
+    )
 
 
 def effective(regions: Sequence[Region], permission: Permission) -> list[Range]:

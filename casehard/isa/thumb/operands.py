@@ -87,14 +87,16 @@ def _float_list(prefix: str, words: int) -> Codec:
         return first << 8 | count if count and count % words == 0 and first + count <= 32 else None
 
     def parse(text: str) -> int:
-        first, last = map(int, re.findall(r"\d+", text))
+        numbers = [int(number) for number in re.findall(r"\d+", text)]
+        first, last = numbers[0], numbers[-1]
         return first * words << 8 | (last - first + 1) * words if 0 <= last - first < 32 else 0
 
     def show(value: int) -> str:
         first = (value >> 8) // words
-        return f"{{{prefix}{first}-{prefix}{first + (value & 0xFF) // words - 1}}}"
+        last = first + (value & 0xFF) // words - 1
+        return f"{{{prefix}{first}}}" if first == last else f"{{{prefix}{first}-{prefix}{last}}}"
 
-    pattern = rf"\{{{prefix}\d+-{prefix}\d+\}}"
+    pattern = rf"\{{{prefix}\d+(?:-{prefix}\d+)?\}}"
     return Codec(unpack, lambda value: (value >> 8) // words << 8 | value & 0xFF, pattern, parse, show)
 
 

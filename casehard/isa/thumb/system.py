@@ -16,7 +16,7 @@ FPCCR = 0xE000_EF34
 RESET, HARD_FAULT, MEM_MANAGE, BUS_FAULT = 1, 3, 4, 5
 RESERVED_VECTORS = (8, 9, 10, 13)
 SECURE_FAULT = 7  # reserved before ARMv8-M, where some boot ROMs want a checksum in it
-MOST_VECTORS = 512
+SYSTEM_VECTORS, MOST_VECTORS = 16, 512
 LARGEST_EXCEPTION_FRAME = 112  # with floating-point state and alignment
 
 # Open to a store whose address is only known when it runs.
@@ -28,7 +28,8 @@ INDEXED_REGISTERS = (
     Range(SHCSR + 4, MPU_TYPE),  # fault status and CPACR
     Range(0xE000_EDFC, 0xE000_EF04),  # DEMCR and STIR
     Range(0xE000_EF50, 0xE000_EF7C),  # cache maintenance
-    Range(0xE004_0000, 0xE010_0000),  # trace and the vendor's debug registers
+    Range(0xE004_0000, 0xE004_3000),  # trace output, up to the Micro Trace Buffer, which writes to RAM
+    Range(0xE004_4000, 0xE010_0000),  # the vendor's debug registers
 )
 # Open to a store that names the register.
 OPEN_REGISTERS = (

@@ -63,7 +63,8 @@ class Runtime:
     def add_shadow_routines(self, sites: Sequence[Site]) -> None:
         memory = self._memory
         if memory.records:
-            self._add("enter", records=memory.records.start, records_end=memory.records.end)
+            records = {"records": memory.records.start, "records_end": memory.records.end}
+            self._add("enter", **records, stack_start=memory.stack.start)
             self._add("leave", records=memory.records.start)
         if memory.shadow:
             stack = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}

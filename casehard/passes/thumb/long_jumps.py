@@ -42,7 +42,7 @@ def setjmp_functions(program: Program) -> set[int]:
         return set()
     found = {address for address, function in program.functions.items() if _saves_context(function)}
     tails = {
-        address: {node.callee for node in function.with_role(Role.TAIL_CALL)}
+        address: {node.known_callee for node in function.with_role(Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)}
         for address, function in program.functions.items()
     }
     while wrappers := {address for address, callees in tails.items() if callees & found} - found:

@@ -5,15 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from casehard.isa.thumb import system
-from casehard.isa.thumb.mpu import CTRL_ENFORCING, GRANULE, Permission
+from casehard.isa.thumb.mpu import (
+    CTRL_ENFORCING,
+    DEVICE,
+    GRANULE,
+    MAIR0,
+    TEX_S_C_B,
+    WRITE_BACK,
+    WRITE_THROUGH,
+    Permission,
+)
 from casehard.model.ranges import Range, align_down, align_up, merged, without
 
 _AP_V7 = {Permission.ANYONE: 3, Permission.PRIVILEGED: 1, Permission.READ_ONLY: 5}
 _AP_V8 = {Permission.ANYONE: 1, Permission.PRIVILEGED: 0, Permission.READ_ONLY: 2}
-# The memory types of the default map: device, write-through and write-back.
-_DEVICE, _WRITE_THROUGH, _WRITE_BACK = range(3)
-_TEX_S_C_B = {_DEVICE: 0b000_101, _WRITE_THROUGH: 0b000_010, _WRITE_BACK: 0b001_011}
-_MAIR0 = 0xFF_AA_04
 _NEVER_EXECUTE_V7, _VALID = 1 << 28, 1 << 4
 
 
@@ -24,7 +29,7 @@ class MpuPlan:
     is_v8: bool
 
     def writes(self) -> list[tuple[int, int]]:
-        writes = [(system.MPU_MAIR0, _MAIR0)] if self.is_v8 else []
+        writes = [(system.MPU_MAIR0, MAIR0)] if self.is_v8 else []
         for number, (base, attributes) in enumerate(self.regions):
             writes += (
                 [(system.MPU_RNR, number), (system.MPU_RBAR, base)]
@@ -35,8 +40,10 @@ class MpuPlan:
         return [*writes, (system.MPU_CTRL, CTRL_ENFORCING)]
 
 
-def _memory_type(address: int) -> int:
-    return (_WRITE_THROUGH, _WRITE_BACK, _DEVICE, _WRITE_BACK, _WRITE_THROUGH, _DEVICE, _DEVICE, _DEVICE)[address >> 29]
+def _memory_type(address: int, permission: Permission) -> int:
+    if permission is Permission.PRIVILEGED:
+        return WRITE_THROUGH
+    return (WRITE_THROUGH, WRITE_BACK, DEVICE, WRITE_BACK, WRITE_THROUGH, DEVICE, DEVICE, DEVICE)[address >> 29]
 
 
 def _regions_v7(span: Range, permission: Permission) -> list[tuple[int, int]]:
@@ -53,14 +60,14 @@ def _regions_v7(span: Range, permission: Permission) -> list[tuple[int, int]]:
                 enabled = (1 << (end - base) // step) - (1 << (first - base) // step)
                 choices.append((-end, bits, base, ~enabled & 0xFF if size >= 256 else 0))
         reach, bits, base, disabled = min(choices)
-        attributes = _NEVER_EXECUTE_V7 | _AP_V7[permission] << 24 | _TEX_S_C_B[_memory_type(start)] << 16
+        attributes = _NEVER_EXECUTE_V7 | _AP_V7[permission] << 24 | TEX_S_C_B[_memory_type(start, permission)] << 16
         regions.append((base, attributes | disabled << 8 | (bits - 1) << 1 | 1))
         start = -reach
     return regions
 
 
 def _region_v8(span: Range, permission: Permission) -> tuple[int, int]:
-    return span.start | _AP_V8[permission] << 1 | 1, span.end - GRANULE | _memory_type(span.start) << 1 | 1
+    return span.start | _AP_V8[permission] << 1 | 1, span.end - GRANULE | _memory_type(span.start, permission) << 1 | 1
 
 
 def plan_mpu(arch: str, ram: list[Range], guard: Range, private: Range | None, bit_band: bool) -> MpuPlan:

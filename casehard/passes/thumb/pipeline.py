@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from casehard.image.image import SHT_PROGBITS, Image, Section
 from casehard.isa.thumb.items import word
-from casehard.isa.thumb.system import HARD_FAULT, LARGEST_EXCEPTION_FRAME
+from casehard.isa.thumb.system import HARD_FAULT, LARGEST_EXCEPTION_FRAME, SYSTEM_VECTORS
 from casehard.model import manifest
 from casehard.model.errors import RefusalError
 from casehard.model.findings import Property, Status
@@ -19,7 +20,7 @@ from casehard.passes.target import infer_target
 from casehard.passes.thumb import cfi, exceptions, long_jumps, shadow_stack, stack_guard, stack_pointer, store_hardening
 from casehard.passes.thumb.memory_plan import MemoryPlan, plan_memory
 from casehard.rewriter.output import Layout, build_image
-from casehard.rewriter.program import Program, Role
+from casehard.rewriter.program import Function, Program, Role
 from casehard.rewriter.stack_depth import deepest_stack
 from casehard.rewriter.thumb.link import link
 from casehard.rewriter.thumb.pins import Pins, plan_pins
@@ -32,6 +33,7 @@ _GIVES = {
     SHADOW_STACK: (Property.RETURN_INTEGRITY, Property.CONTEXT_INTEGRITY),
     CFI: (Property.FORWARD_CFI,),
 }
+_COUNTS = {STORE_HARDENING: "hardened_stores", SHADOW_STACK: "shadowed_functions", CFI: "checked_calls"}
 
 
 @dataclass(frozen=True)
@@ -47,51 +49,71 @@ def _claims(passes: Sequence[str]) -> dict[Property, Status]:
     return {name: status for name in Property if any(name in _GIVES[applied] for applied in passes)}
 
 
-def _shadow_stack(program: Program, memory: MemoryMap, runtime: Runtime, counts: dict[str, int]) -> bool:
-    """Returns whether the firmware calls setjmp."""
-    setjmp, sites, distance = long_jumps.setjmp_functions(program), list[long_jumps.Site](), memory.shadow_distance
-    counts["shadowed_functions"] = 0
-    for function in program.all_functions():
+class _Patcher:
+    """Runs the passes on one function at a time."""
+
+    def __init__(self, program: Program, plan: MemoryPlan, runtime: Runtime, checks_calls: bool) -> None:
+        self._program, self._plan, self._runtime, self._checks_calls = program, plan, runtime, checks_calls
+        self._setjmp = long_jumps.setjmp_functions(program)
+        self.sites: list[long_jumps.Site] = []
+        self.counts: Counter[str] = Counter()
+
+    def patch(self, function: Function) -> None:
+        memory, mpu, sites = self._plan.memory, self._plan.mpu, len(self.sites)
+        try:
+            if mpu and memory.guard:
+                self.counts["hardened_stores"] += store_hardening.harden_stores(
+                    self._program, function, memory, mpu.writable
+                )
+                stack_guard.guard_stack(function, memory.guard)
+            if memory.shadow:
+                self._shadow_stack(function, memory)
+            if self._checks_calls:
+                self.counts["checked_calls"] += cfi.check_calls(function, function.is_handler and bool(memory.shadow))
+        except RefusalError as refusal:
+            if not self._program.excuse(function, refusal):
+                raise
+            del self.sites[sites:]
+
+    def _shadow_stack(self, function: Function, memory: MemoryMap) -> None:
+        distance = memory.shadow_distance
         stack_pointer.settle_mode_changes(function)
         long_jumps.redirect_long_jumps(function)
-        calls = [node for node in function.with_role(Role.CALL) if node.callee in setjmp]
+        calls = [
+            node for node in function.with_role(Role.CALL, Role.INDIRECT_CALL) if node.known_callee in self._setjmp
+        ]
         stack_pointer.protect_stack_pointer(
-            function, memory.stack, distance, has_token=bool(calls), any_tokens=bool(setjmp)
+            function, memory.stack, distance, bool(calls), any_tokens=bool(self._setjmp)
         )
         if function.is_handler:
-            exceptions.dispatch(function, runtime.additions.aliases)
+            exceptions.dispatch(function, self._runtime.additions.aliases)
         else:
-            counts["shadowed_functions"] += shadow_stack.protect_returns(function, distance)
+            self.counts["shadowed_functions"] += shadow_stack.protect_returns(function, distance)
         if calls:
-            long_jumps.arm_sites(function, calls, distance, sites)
-    runtime.add_shadow_routines(sites)
-    return bool(sites)
+            long_jumps.arm_sites(function, calls, distance, self.sites)
 
 
 def _apply(
     program: Program, options: Options, arch: str, plan: MemoryPlan, pins: Pins
 ) -> tuple[Runtime, dict[str, int]]:
-    memory, counts = plan.memory, dict[str, int]()
-    runtime = Runtime(program, memory, options.on_violation)
-    if plan.mpu and memory.guard:
-        if HARD_FAULT not in program.vectors:
-            raise RefusalError(
-                program.vector_table.start + 4 * HARD_FAULT, "the image has no HardFault vector", "give it a handler"
-            )
-        counts["hardened_stores"] = store_hardening.harden_stores(program, memory, plan.mpu.writable)
-        stack_guard.guard_stack(program, memory.guard)
+    table = program.vector_table
+    if options.passes and (table.size < 4 * SYSTEM_VECTORS or HARD_FAULT not in program.vectors):
+        reason = "the vector table lacks a HardFault handler, or some of the sixteen entries that every core has"
+        raise RefusalError(table.start, reason, "complete the table")
+    runtime = Runtime(program, plan.memory, options.on_violation)
+    if plan.mpu:
         exceptions.filter_faults(program)
-    calls_setjmp = memory.shadow is not None and _shadow_stack(program, memory, runtime, counts)
+    patcher = _Patcher(program, plan, runtime, checks_calls=pins.label is not None)
+    for function in program.all_functions():
+        patcher.patch(function)
+    if plan.memory.shadow:
+        runtime.add_shadow_routines(patcher.sites)
     if pins.label is not None:
-        dispatched = memory.shadow is not None
-        calls = sum(
-            cfi.check_calls(function, dispatched and function.is_handler) for function in program.all_functions()
-        )
         runtime.add_call_checks(pins, enforced=CFI in options.passes)
-        counts |= {"checked_calls": calls, "labels": len(pins.functions)} if CFI in options.passes else {}
-    if plan.mpu or memory.shadow:
-        runtime.add_boot(arch, plan.mpu, wipe=calls_setjmp)
-    return runtime, counts
+    if plan.mpu or plan.memory.shadow:
+        runtime.add_boot(arch, plan.mpu, wipe=bool(patcher.sites))
+    counts = {name: patcher.counts[name] for applied, name in _COUNTS.items() if applied in options.passes}
+    return runtime, counts | ({"labels": len(pins.functions)} if CFI in options.passes else {})
 
 
 def _needs_labels(program: Program, options: Options) -> bool:
@@ -146,7 +168,9 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
     section = Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note)
     counts = {"functions": len(program.functions.keys() | program.handlers.keys()), **counts}
     assumptions = target.assumptions + plan.assumptions
+    assumptions.append("the firmware does not read its own code as data, as a checksum does")
     if plan.mpu:
+        assumptions.append("no store goes outside the writable memory, as programming flash or painting all RAM would")
         assumptions.append(
             f"the part has an MPU with at least {len(plan.mpu.regions)} regions; without one, the image stops at boot"
         )

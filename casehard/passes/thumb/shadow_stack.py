@@ -28,9 +28,9 @@ RED_ZONE = 32
 
 
 def shadow_access(operation: str, value: str, via: str, distance: int, offset: int) -> list[str]:
-    """Loads or stores the shadow of the word at sp + offset."""
+    """Loads or stores the shadow of the word at sp + offset. A fault handler may not step over a 32-bit access."""
     far = offset if offset > 4095 else 0
-    return [*add_constant(via, "sp", distance + far), f"{operation} {value}, [{via}, #{offset - far}]"]
+    return [*add_constant(via, "sp", distance + far), f"{operation}.w {value}, [{via}, #{offset - far}]"]
 
 
 def probe_stack(scratch: str) -> str:

@@ -14,7 +14,7 @@ from casehard.isa.thumb.registers import SP
 from casehard.isa.thumb.sequences import load_constant
 from casehard.isa.thumb.system import guard_budget
 from casehard.model.ranges import Range
-from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
+from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.thumb.transfer import depth
 
 _SPILL_ROOM = 16
@@ -58,13 +58,12 @@ def _check(limit: int, scratch: Scratch) -> str:
     return f"{load_constant(register, limit)}\ncmp sp, {register}\nblo violation_stack"
 
 
-def guard_stack(program: Program, guard: Range) -> None:
+def guard_stack(function: Function, guard: Range) -> None:
     at_call, most = guard_budget(guard.size)
-    for function in program.all_functions():
-        growing = [node for node in function.nodes if _growth(node) and not _pushes(node)]
-        large = [node for node in growing if _growth(node) > at_call - _SPILL_ROOM]
-        for checked in ([], large, growing) if growing else ():
-            if checked is growing or _stays_in_budget(function, set(checked), at_call, most):
-                for node in checked:
-                    node.insert_before(Patch(partial(_check, guard.end + _growth(node)), scratch=1, sets_flags=True))
-                break
+    growing = [node for node in function.nodes if _growth(node) and not _pushes(node)]
+    large = [node for node in growing if _growth(node) > at_call - _SPILL_ROOM]
+    for checked in ([], large, growing) if growing else ():
+        if checked is growing or _stays_in_budget(function, set(checked), at_call, most):
+            for node in checked:
+                node.insert_before(Patch(partial(_check, guard.end + _growth(node)), scratch=1, sets_flags=True))
+            return

@@ -12,7 +12,7 @@ from functools import partial
 from casehard.isa.instruction import Instruction
 from casehard.isa.thumb.arithmetic import displacement, is_move
 from casehard.isa.thumb.encode import render
-from casehard.isa.thumb.registers import CONTROL, FLAGS, IP, LR, NAMES, NUMBERS, PSP, SP
+from casehard.isa.thumb.registers import CONTROL, FLAGS, IP, LR, NAMES, NUMBERS, PC, PSP, SP
 from casehard.isa.thumb.sequences import add_constant, load_constant
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
@@ -39,9 +39,30 @@ def new_sp_into(node: Node, instruction: Instruction, register: int) -> list[str
         return [render(instruction, d=register)]
     if instruction.name == "ldr" and instruction.access.registers == (SP,):
         return [render(instruction, t=register)]
-    raise RefusalError(
-        node.address, "a push or pop while the frame's size is not fixed", "build this function with a frame pointer"
+    if instruction.access.floating or PC in instruction.access.registers:
+        raise RefusalError(
+            node.address, "a return while the frame's size is not fixed", "restore sp from a frame pointer first"
+        )
+    return add_constant(name, "sp", instruction.access.writeback)
+
+
+def _transfers(instruction: Instruction, store: bool) -> list[str]:
+    """The memory accesses of a push, once sp has moved, or of a pop, before it has."""
+    access = instruction.access
+    if access is None or not access.writeback or access.store != store:
+        return []
+    start = access.offset - (access.writeback if store else 0)
+    name = (
+        instruction.name
+        if len(access.registers) == 1 and instruction.name[:3] in ("str", "ldr")
+        else "str"
+        if store
+        else "ldr"
     )
+    return [
+        f"{name}{'t' * store} {NAMES[register]}, [sp, #{start + 4 * position}]"
+        for position, register in enumerate(access.registers)
+    ]
 
 
 @dataclass(frozen=True)
@@ -60,6 +81,7 @@ class _Frame:
         new = NAMES[instruction.m] if is_move(instruction) else scratch.names[1]
         return "\n".join(
             [
+                *_transfers(instruction, store=False),
                 *new_sp_into(node, instruction, NUMBERS[new]),
                 f"{load_constant(entry, self.stack.start)}\ncmp {new}, {entry}\nblo violation_stack",
                 *self._entry_sp(node, entry, self.floor),
@@ -67,6 +89,7 @@ class _Frame:
                 *add_constant(entry, entry, self.floor),
                 *shadow_access("str", entry, new, self.distance, 0),
                 f"mov {new}, sp",
+                *_transfers(instruction, store=True),
             ]
         )
 
@@ -148,20 +171,24 @@ def protect_stack_pointer(function: Function, stack: Range, distance: int, has_t
         _record_on_the_way_in(function, frame)
 
 
+def _keeps_mode(node: Node, register: int, predecessors: dict[Node, list[Node]]) -> bool:
+    """A constant without the two mode bits, or a change to other bits of what CONTROL held."""
+    if (value := number_of(node.before.registers[register], Kind.CONSTANT)) is not None:
+        return not value & 3
+    source = predecessors[node][0].instruction if len(predecessors[node]) == 1 else None
+    if source is None or source.d != register:
+        return False
+    return source.name in ("bic", "and") or (source.name == "orr" and source.imm is not None and not source.imm & 3)
+
+
 def settle_mode_changes(function: Function) -> None:
     """The firmware must stay privileged and on the main stack."""
-    predecessors = None
     for node in function.nodes:
         special = node.instruction.operands.get("k") if node.instruction and node.instruction.name == "msr" else None
         if special == PSP:
             raise RefusalError(node.address, "the firmware uses the process stack, as an RTOS does", _NO_RTOS)
         if special == CONTROL and node.instruction:
-            predecessors = predecessors or function.predecessors()
-            value, source = number_of(node.before.registers[node.instruction.n], Kind.CONSTANT), predecessors[node][:1]
-            clears_bits = (
-                value is None and source and source[0].instruction and source[0].instruction.name in ("bic", "and")
-            )
-            if not clears_bits and (value is None or value & 3):
+            if not _keeps_mode(node, node.instruction.n, function.predecessors()):
                 raise RefusalError(
                     node.address, "the firmware may drop its privilege or leave the main stack", _NO_RTOS
                 )

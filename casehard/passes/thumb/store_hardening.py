@@ -18,24 +18,25 @@ from casehard.isa.thumb.sequences import add_constant, load_constant
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, merged
-from casehard.rewriter.program import Node, Patch, Program, Scratch
+from casehard.passes.thumb.protected_stores import check_indirect, refuse_fixed, set_vector_table
+from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
 from casehard.rewriter.thumb.transfer import address_of, depth
 from casehard.rewriter.values import Kind, Value, number_of
 
 _SUFFIX = {1: "b", 2: "h", 4: ""}
 _LARGEST_OFFSET = 255
-_NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
+_OPEN_REGISTERS = merged(system.OPEN_REGISTERS)
 
 
-def stores(program: Program) -> Iterator[tuple[Node, Instruction, Access]]:
-    for function in program.all_functions():
-        for node in function.nodes:
-            if node.instruction and node.instruction.access and node.instruction.access.store:
-                yield node, node.instruction, node.instruction.access
+def _stores(function: Function) -> Iterator[tuple[Node, Instruction, Access]]:
+    for node in function.nodes:
+        if node.instruction and node.instruction.access and node.instruction.access.store:
+            yield node, node.instruction, node.instruction.access
 
 
 def fixed_addresses(program: Program) -> set[int]:
-    addresses = (number_of(address_of(access, node.before), Kind.CONSTANT) for node, _, access in stores(program))
+    accesses = ((node, access) for function in program.all_functions() for node, _, access in _stores(function))
+    addresses = (number_of(address_of(access, node.before), Kind.CONSTANT) for node, access in accesses)
     return {address for address in addresses if address is not None}
 
 
@@ -147,68 +148,26 @@ def _in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
     )
 
 
-def _set_vector_table(node: Node, access: Access, table: int) -> None:
-    if (
-        access.size != 4
-        or access.floating
-        or number_of(node.before.registers[access.registers[0]], Kind.CONSTANT) != table
-    ):
-        reason = "the firmware may move the vector table, to RAM or to another image"
-        raise RefusalError(node.address, reason, f"keep the table at {table:#010x}")
-
-    def listing(scratch: Scratch) -> str:
-        where, value = scratch.names
-        moved = add_constant(NAMES[access.base], NAMES[access.base], access.writeback)
-        return "\n".join(
-            [load_constant(where, system.VTOR), load_constant(value, table), f"str {value}, [{where}]", *moved]
-        )
-
-    node.replace(Patch(listing, scratch=2))
-
-
-def _refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) -> None:
-    """A store to a fixed address that will not be writable would always end in a violation."""
-    where = f"{span.start:#010x}"
-    if span.overlaps(system.MPU_REGISTERS):
-        reason, remedy = "the firmware sets up the MPU itself", "leave out that set-up, or the pass store-hardening"
-    elif span.start in system.PRIVATE_BUS:
-        reason, remedy = (
-            f"the firmware writes the protected system register {where}",
-            "leave out that write, or the pass store-hardening",
-        )
-    elif span.start < _NULL_REACH or span.start >= 0xFFFF_0000:
-        return
-    elif any(span.overlaps(flash) for flash in (*program.image.loaded, *memory.flash)):
-        reason, remedy = f"the firmware programs its own flash at {where}", "leave out the pass store-hardening"
-    elif any(span.overlaps(ram) for ram in memory.ram):
-        reason, remedy = (
-            f"the firmware writes {where}, where the shadow stack or the guard lies",
-            "name free RAM with --spare-ram, or change --stack",
-        )
-    else:
-        reason, remedy = f"the firmware writes {where}, which is not known to be RAM", "list that memory with --ram"
-    raise RefusalError(node.address, reason, remedy)
-
-
-def harden_stores(program: Program, memory: MemoryMap, writable: list[Range]) -> int:
+def harden_stores(program: Program, function: Function, memory: MemoryMap, writable: list[Range]) -> int:
     """Returns the number of stores that were rewritten."""
-    open_registers, count = merged(system.OPEN_REGISTERS), 0
-    for node, instruction, access in stores(program):
+    count = 0
+    check_indirect(program, function)
+    for node, instruction, access in _stores(function):
         address, window = address_of(access, node.before), None
         if _in_own_frame(node, access, address):
             continue
         if address is not None and address.kind is Kind.CONSTANT:
             span = Range(address.number, address.number + access.size)
-            is_register = any(window.covers(span) for window in open_registers)
+            is_register = any(window.covers(span) for window in _OPEN_REGISTERS)
             if is_register or any(allowed.covers(span) for allowed in writable):
                 if address.proven:
                     continue
                 window = span if is_register else None
             elif span.start == system.VTOR:
-                _set_vector_table(node, access, program.vector_table.start)
+                set_vector_table(program, function, node, access)
                 continue
             else:
-                _refuse_fixed(node, span, program, memory)
+                refuse_fixed(node, span, program, memory)
         elif address is not None and address.kind is Kind.NEAR:
             window = _window_near(address.number + access.offset * (access.index == NO_REGISTER))
         count += 1

@@ -12,7 +12,8 @@ from casehard.isa.thumb.registers import CALLEE_SAVED, FLAGS, IP, SP
 from casehard.model.ranges import Range
 from casehard.rewriter.program import EXITS, Role
 from casehard.rewriter.thumb.explore import Body, Explorer
-from casehard.rewriter.thumb.repair import PADDING, addresses_built, saves_link
+from casehard.rewriter.thumb.pointers import addresses_built
+from casehard.rewriter.thumb.repair import PADDING, saves_link
 from casehard.rewriter.thumb.transfer import balanced
 from casehard.rewriter.thumb.walk import Problem, Step, Tag
 from casehard.rewriter.values import Kind, number_of
@@ -27,7 +28,8 @@ def _uses_garbage(body: Body) -> bool:
     for key, step in sorted(body.steps.items()):
         if (instruction := step.instruction) is None or key.address < body.walk.entry:
             continue
-        if instruction.code == b"\0\0" or (instruction.reads & FLAGS and not flags_set and not instruction.sets_flags):
+        tests_flags = instruction.reads & FLAGS and not instruction.sets_flags and instruction.name != "mrs"
+        if instruction.code == b"\0\0" or (tests_flags and not flags_set):
             return True
         flags_set = flags_set or bool(instruction.writes & FLAGS) or step.role is Role.CALL
         access = instruction.access
@@ -175,6 +177,8 @@ class Discovery:
         if self.is_plainly_code(body):
             return True
         leaves = any(step.role in (*EXITS, Role.CALL, Role.LONG_JUMP) for step in body.steps.values())
+        if leaves and entry + 1 in self.mentioned and self._follows_code(entry) and entry not in self.data_pointers():
+            return True
         return (leaves or self._follows_code(entry) or not self._is_free(entry)) and not _uses_garbage(body)
 
     def _try(self, addresses: Iterable[int]) -> None:
@@ -213,7 +217,16 @@ class Discovery:
                 target for step in steps.values() if inside and not _is_plain_jump(step) for target in step.targets
             )
             labels = {target for step in steps.values() if step.role is Role.COMPUTED for target in step.targets}
+            after_calls = {step.next for step in steps.values() if step.role in (Role.CALL, Role.INDIRECT_CALL)}
+            padding = {key for key in after_calls if key and self._image.number(key.address, 2) in PADDING}
+            after_calls |= {steps[key].next for key in padding}
             for key in inside:
+                if (
+                    key in after_calls
+                    and key not in labels
+                    and (not self._ambiguous or self._has_prologue(key.address))
+                ):
+                    found.add(key.address)  # the call may not return after all
                 likely = not self._ambiguous or key not in entered or self._has_prologue(key.address)
                 if likely and key not in labels and balanced(body.walk.states[key]):
                     found.add(key.address)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from casehard.image.image import Image
 from casehard.rewriter.program import Role
 from casehard.rewriter.thumb import repair
+from casehard.rewriter.thumb.pointers import find_labels
 from casehard.rewriter.thumb.transfer import depth, may_leave
 from casehard.rewriter.thumb.walk import Key, Knowledge, Problem, Step, Tag, Walk
 
@@ -51,7 +52,7 @@ class Explorer:
     def _finish(self, walk: Walk) -> Body | Walk:
         """The finished body, or another walk to make with what was learnt."""
         steps = walk.reachable()
-        if labels := repair.find_labels(self.known, walk, steps):
+        if labels := find_labels(self.known, walk, steps):
             self.known.labels.update(labels)
             return self._start(walk.entry, walk.dead_ends)
         problems = repair.problems_of(steps)

@@ -75,19 +75,24 @@ def _handler(explorer: Explorer, entry: int) -> Body:
     return explorer.variant(entry, frozenset(inlined)) if inlined - {entry} else explorer.bodies[entry]
 
 
-def _functions(image: Image, explorer: Explorer, discovery: Discovery, called: set[int]) -> dict[int, Function]:
-    """`called` is what the reset vector and the handlers call."""
+def _functions(
+    image: Image, explorer: Explorer, discovery: Discovery, called: set[int], in_table: set[int]
+) -> dict[int, Function]:
+    """`called` is what the reset vector and the handlers call; `in_table`, what is called through the vectors."""
     bodies = explorer.bodies
     whole = {entry for entry, body in bodies.items() if not body.walk.is_fragment}
-    referenced = {callee for entry, body in bodies.items() for callee in body.callees() if callee != entry}
-    taken = {entry for entry in whole if discovery.is_pointed_to(entry)} | (whole & discovery.guessed) - referenced
-    kept = _closure(bodies, called | taken)
-    sure = _closure(
-        bodies, {entry for entry in kept if entry not in discovery.guessed or discovery.is_plainly_code(bodies[entry])}
-    )
+    pointed_to = {entry for entry in whole if discovery.is_pointed_to(entry)} | in_table
+    callees = {callee for entry, body in bodies.items() for callee in body.callees() if callee != entry}
+    taken = pointed_to | (whole & discovery.guessed) - callees
+    referenced, kept = _closure(bodies, called | pointed_to), _closure(bodies, called | taken)
+    sure = _closure(bodies, called | (kept & image.function_names.keys()))
     functions = {entry: build_function(image, bodies[entry]) for entry in sorted(kept)}
     for entry, function in functions.items():
-        function.address_taken, function.certain = entry in taken, entry in sure
+        function.address_taken, function.certain, function.referenced = (
+            entry in taken,
+            entry in sure,
+            entry in referenced,
+        )
     return functions
 
 
@@ -105,7 +110,9 @@ def lift(image: Image, arch: str) -> Program:
 
     handler_bodies = {address: _handler(explorer, address) for number, address in vectors.items() if number != RESET}
     called = {vectors[RESET]}.union(*(body.callees() for body in handler_bodies.values()))
-    functions = _functions(image, explorer, discovery, called)
+    functions = _functions(image, explorer, discovery, called, set())
+    if any(obstacles.calls_through(function, table) for function in functions.values()):
+        functions = _functions(image, explorer, discovery, called, set(vectors.values()))
     handlers = {address: build_function(image, body) for address, body in sorted(handler_bodies.items())}
     for handler in handlers.values():
         handler.is_handler = True
@@ -122,9 +129,10 @@ def lift(image: Image, arch: str) -> Program:
         discovery.mentioned,
         discovery.used_by_code,
     )
+    framed = {entry for entry in functions if discovery.is_plainly_code(explorer.bodies[entry])}
+    reclaim.settle_doubts(image, program.all_functions(), framed, program.mentioned, discovery.data_pointers())
+    program.reclaimable = reclaim.reclaimable(image, program.all_functions(), program.mentioned)
     refusals = [*obstacles.find_obstacles(program), *(obstacles.refusal_for(image, problem) for problem in problems)]
     program.obstacles = list({refusal.address: refusal for refusal in reversed(refusals)}.values())[::-1]
-    reclaim.settle_doubts(image, program.all_functions(), program.mentioned, discovery.data_pointers())
-    program.reclaimable = reclaim.reclaimable(image, program.all_functions(), program.mentioned)
     compute_liveness(program, _AAPCS)
     return program

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from casehard.image.image import SHF_EXECINSTR, Image
-from casehard.isa.thumb.registers import PC
+from casehard.isa.thumb.system import VTOR
 from casehard.model.errors import RefusalError
+from casehard.model.ranges import Range
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.thumb.walk import Problem
-from casehard.rewriter.values import Kind, number_of
+from casehard.rewriter.values import Kind, number_of, on_stack
 
 _NULL_PAGE = 0x100  # optional hooks that were not linked are null, and the firmware tests them
 _CODE_REGION_END = 0x2000_0000
@@ -56,33 +57,49 @@ def _pointer_source(node: Node, predecessors: dict[Node, list[Node]]) -> int | N
     return None
 
 
+def calls_through(function: Function, table: Range) -> bool:
+    """Whether the function fetches a handler from the vector table, and calls it."""
+    calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
+    predecessors = function.predecessors() if calls else {}
+    sources = (_pointer_source(node, predecessors) for node in calls)
+    return any(source is not None and (source == VTOR or source in table) for source in sources)
+
+
 def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalError]:
     image, calls = program.image, list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
     predecessors = function.predecessors() if calls else {}
     for node in calls:
-        target = number_of(node.before.registers[node.register], Kind.CONSTANT) if 0 <= node.register < PC else None
-        target = int.from_bytes(node.literal, "little") if node.literal else target
-        if target is not None and target >= _NULL_PAGE and not image.read(target & ~1, 2):
-            yield _foreign_call(image, node.address, target & ~1)
+        target = node.known_callee
+        if target is not None and target >= _NULL_PAGE and not image.read(target, 2):
+            yield _foreign_call(image, node.address, target)
         source = _pointer_source(node, predecessors)
         if source is not None and _NULL_PAGE <= source < _CODE_REGION_END and not _belongs_to(image, source):
             reason = f"a call through the table at {source:#010x} goes into ROM or another image"
             yield RefusalError(node.address, reason, "link that code into this image, or leave the call out")
 
 
+def _walks_from_start(program: Program, function: Function, node: Node) -> bool:
+    table, access = program.vector_table, node.instruction.access if node.instruction else None
+
+    def holds_start(*registers: int) -> bool:
+        return any(number_of(node.before.registers[register], Kind.CONSTANT) == table.start for register in registers)
+
+    if node.callee is not None:
+        return holds_start(0, 1) and _loads_in_a_loop(program.functions[node.callee])
+    if access is None or access.floating:
+        return False
+    address = address_of(access, node.before)
+    if access.store:  # unoptimised code keeps its pointer in the frame
+        return (
+            on_stack(address) and not access.writeback and holds_start(*access.registers) and _loads_in_a_loop(function)
+        )
+    return (number_of(address, Kind.NEAR) or -1) in table
+
+
 def _reads_own_code(program: Program, function: Function) -> Iterator[RefusalError]:
-    """A loop or a callee that is given the image's first address, as a checksum is."""
-    start = program.vector_table.start
-    for node in function.nodes if start else ():
-        access = node.instruction.access if node.instruction else None
-        walked = number_of(address_of(access, node.before), Kind.NEAR) if access and not access.store else None
-        passed = None
-        if node.callee is not None:
-            passed = next(
-                (start for value in node.before.registers[:2] if number_of(value, Kind.CONSTANT) == start), None
-            )
-            passed = passed if _loads_in_a_loop(program.functions[node.callee]) else None
-        if passed is not None or (walked is not None and 0 <= walked - start <= 4):
+    """A loop or a callee that is given the image's first address, as a checksum is. At zero, that is any null."""
+    for node in function.nodes if program.vector_table.start else ():
+        if _walks_from_start(program, function, node):
             reason = "the firmware reads its own image, to copy it or to checksum it"
             yield RefusalError(node.address, reason, "build it without that step, or apply the step after hardening")
 
@@ -102,7 +119,9 @@ def _whole_image(program: Program) -> Iterator[RefusalError]:
     index, table = image.section(".ARM.exidx") or image.section(".ARM"), image.section(".ARM.extab")
     if index and table and table.size and {index.address, index.span.end} <= program.mentioned:
         yield RefusalError(
-            index.address, "the image unwinds its stack for C++ exceptions", "build it with -fno-exceptions"
+            index.address,
+            "the image can unwind its stack, as C++ exceptions do",
+            "build it with -fno-exceptions and -fno-unwind-tables",
         )
     for section in image.sections:
         if section.flags & SHF_EXECINSTR and section.load_address not in (None, section.address):
@@ -114,5 +133,6 @@ def _whole_image(program: Program) -> Iterator[RefusalError]:
 def find_obstacles(program: Program) -> Iterator[RefusalError]:
     yield from _whole_image(program)
     for function in program.all_functions():
-        yield from _indirect_calls(program, function)
-        yield from _reads_own_code(program, function)
+        refusals = [*_indirect_calls(program, function), *_reads_own_code(program, function)]
+        if refusals and not program.excuse(function, refusals[0]):
+            yield from refusals

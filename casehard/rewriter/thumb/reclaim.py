@@ -38,18 +38,50 @@ def _bytes_of(functions: Sequence[Function]) -> list[Range]:
     return [span for function in functions for span in (*function.code, *function.literals)]
 
 
-def settle_doubts(image: Image, functions: Sequence[Function], mentioned: set[int], pointers: set[int]) -> None:
-    """A guess is taken as code when it and its like exactly fill the room between two sure functions."""
-    sure = sorted(function.address for function in functions if function.certain)
+def _spread_by_calls(functions: Sequence[Function], framed: set[int]) -> None:
+    """Data does not call known code by chance, and what known code calls is code."""
+    by_address = {function.address: function for function in functions if not function.is_handler}
+    callees = {
+        function: {by_address[node.callee] for node in function.nodes if node.callee is not None}
+        for function in functions
+    }
+    changed = True
+    while changed:
+        changed = False
+        for function, called in callees.items():
+            if function.certain or (function.address in framed and any(callee.certain for callee in called)):
+                for other in (function, *called):
+                    changed |= not other.certain
+                    other.certain = True
+
+
+def settle_doubts(
+    image: Image, functions: Sequence[Function], framed: set[int], mentioned: set[int], pointers: set[int]
+) -> None:
+    """An image may carry another one as data, so looking like code is not enough.
+
+    A guess is also taken as code when it and its like fill the room between two sure functions,
+    or when it has a frame and follows one directly. `pointers` are taken for addresses of data.
+    """
+    _spread_by_calls(functions, framed)
     runs = _joined(image, _bytes_of(functions), mentioned)
     read = pointers | {span.start for span in _read_as_data(functions)}
-    for function in functions:
-        position = bisect_left(sure, function.address)
-        if not function.certain and 0 < position < len(sure):
-            if any(address in read for span in function.code for address in range(span.start, span.end, 2)):
-                continue
-            run = runs[bisect_right(runs, function.address, key=lambda run: run.start) - 1]
-            function.certain = sure[position - 1] in run and sure[position] in run
+    between: list[Function] | None = None
+    run = None
+    for function in sorted(functions, key=lambda function: function.address):
+        if run is None or function.address not in run:
+            run, between = runs[bisect_right(runs, function.address, key=lambda run: run.start) - 1], None
+        is_read = any(address in read for span in function.code for address in range(span.start, span.end, 2))
+        follows = between is not None and function.address in framed and function.address not in mentioned
+        if function.certain or (follows and not is_read):
+            for sure in (*(between or ()), function):
+                sure.certain = True
+            between = []
+        elif is_read:
+            between = None
+        elif between is not None:
+            between.append(function)
+    _spread_by_calls(functions, framed)
 
 
 def _read_as_data(functions: Sequence[Function]) -> Iterator[Range]:

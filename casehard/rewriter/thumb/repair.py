@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.thumb.decode import decode
-from casehard.isa.thumb.registers import LR, PC, SP
+from casehard.isa.thumb.registers import LR, SP
 from casehard.rewriter.program import Role
 from casehard.rewriter.thumb.transfer import depth, return_slots
 from casehard.rewriter.thumb.walk import Key, Knowledge, Problem, Step, Walk
-from casehard.rewriter.values import Kind, number_of
 
 PADDING = (0x0000, 0xBF00, 0x46C0, 0xD4D4, 0xFFFF)
 _LONGEST_LEAF_PATH = 200
-_FUNCTION_REACH = 1 << 17
 
 
 def saves_link(instruction: Instruction | None) -> bool:
@@ -110,63 +108,3 @@ def _is_unknown_instruction(known: Knowledge, step: Step, problems: dict[Key, Pr
 
 def _in_extension_space(known: Knowledge, address: int) -> bool:
     return 0xE800 <= (known.image.number(address, 2) or 0) < 0xFFFF
-
-
-def _looks_local(walk: Walk, key: Key, jump: Instruction) -> bool:
-    """Labels have no Thumb bit, so a jump to one ignores that bit or sets it first."""
-    if jump.name == "mov":
-        return True
-    source = next((earlier for _, earlier in walk.earlier(key) if earlier.writes >> jump.m & 1), None)
-    return source is not None and (source.name, source.imm) == ("orr", 1)
-
-
-def _may_be_computed(walk: Walk, key: Key, step: Step) -> bool:
-    jump = step.instruction
-    if jump is None or jump.flow is not Flow.INDIRECT_JUMP or jump.access or jump.m == PC or jump.name == "add":
-        return False
-    if step.problem and not step.problem.unbalanced:
-        return jump.m != LR or _looks_local(walk, key, jump)
-    return step.role is Role.COMPUTED or (step.role is Role.INDIRECT_TAIL_CALL and _looks_local(walk, key, jump))
-
-
-def find_labels(known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
-    """For each computed jump, the addresses inside the function that its constants and tables name."""
-    sites = [key.address for key, step in steps.items() if _may_be_computed(walk, key, step)]
-    if not sites:
-        return {}
-    image, literals = known.image, literal_halfwords(steps)
-    end = min((entry for entry in known.entries if entry > max(sites)), default=max(sites) + _FUNCTION_REACH)
-    interior = {key.address + 2 for key, step in steps.items() if step.instruction and step.instruction.size == 4}
-
-    def is_label(number: int | None) -> bool:
-        address = (number or 0) & ~1
-        inside = walk.entry < address < end and address not in literals and address not in interior
-        return inside and decode(image.read(address, 4)) is not None
-
-    labels = set()
-    for constant in sorted(addresses_built(steps)):
-        table, found = image.initial_address(constant), False
-        while table % 4 == 0 and is_label(entry := image.number(table)):
-            labels.add((entry or 0) & ~1)
-            table, found = table + 4, True
-        if not found and is_label(constant):
-            labels.add(constant & ~1)
-    return {site: sorted(labels) for site in sites if labels and known.labels.get(site) != sorted(labels)}
-
-
-def addresses_built(steps: dict[Key, Step]) -> set[int]:
-    """The constants that a function forms in the ways that a linker can fill in."""
-    instructions = [(step.instruction, step) for step in steps.values() if step.instruction]
-    relative = any(instruction.reads >> PC & 1 and not instruction.access for instruction, _ in instructions)
-    found: set[int | None] = set()
-    for instruction, step in instructions:
-        if step.literal and instruction.access and not instruction.access.floating:
-            found.update(
-                number_of(step.after.registers[number], Kind.CONSTANT) for number in instruction.access.registers
-            )
-        elif instruction.name == "movt" or (relative and instruction.name in ("add", "addw", "sub", "subw", "orr")):
-            user = steps.get(step.next) if step.next and instruction.n == PC else None
-            if not (user and user.literal and user.instruction and user.instruction.n == instruction.d):
-                found.add(number_of(step.after.registers[instruction.d], Kind.CONSTANT))
-    tables = {step.table.data.start for step in steps.values() if step.table}
-    return {number for number in found - tables if number is not None}

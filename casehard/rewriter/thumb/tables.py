@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from casehard.image.image import Image
-from casehard.isa.instruction import NO_REGISTER, Flow, Instruction
-from casehard.isa.thumb.arithmetic import literal_base
+from casehard.isa.instruction import NO_REGISTER, Access, Flow, Instruction
+from casehard.isa.thumb.arithmetic import is_move, literal_base
 from casehard.isa.thumb.decode import decode
+from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import FLAGS, HI, HS, LO, LS, PC
 from casehard.model.ranges import Range, align_up
 from casehard.rewriter.values import Kind, State, number_of
@@ -25,21 +26,37 @@ class Table:
     absorbed: tuple[int, ...] = ()  # addresses of instructions that only served the old table
 
 
+def _place(access: Access) -> tuple[int, int] | None:
+    return (access.base, access.offset) if access.index == NO_REGISTER and len(access.registers) == 1 else None
+
+
+def _holds_index(register: int, where: int | tuple[int, int] | None, earlier: Earlier) -> bool:
+    """Unoptimised code compares one copy of the index, and loads another from the same slot."""
+    if not isinstance(where, tuple):
+        return register == where
+    for _, instruction in earlier:
+        if instruction.access and _place(instruction.access) == where and instruction.access.registers == (register,):
+            return True
+        if instruction.writes >> register & 1:
+            break
+    return False
+
+
 def bound_of(index: int, earlier: Earlier, site: int) -> int | None:
-    """The number of cases that the nearest unsigned comparison lets through."""
-    extra, follower, reloaded = None, site, False
-    for address, instruction in earlier:
+    """The number of cases that the nearest unsigned comparison of the index lets through."""
+    where: int | tuple[int, int] | None = index
+    extra, follower = None, site
+    for position, (address, instruction) in enumerate(earlier):
         condition = instruction.operands.get("c") if instruction.flow is Flow.BRANCH else None
         if extra is None and condition in (HI, HS, LO, LS):
             taken = follower != address + instruction.size
             extra = {LS: 1, LO: 0}.get(condition if taken else condition ^ 1)
         elif extra is not None and instruction.writes & FLAGS:
-            compared = instruction.name == "cmp" and (reloaded or instruction.n == index)
+            compared = instruction.name == "cmp" and _holds_index(instruction.n, where, earlier[position + 1 :])
             return instruction.imm + extra if compared and instruction.imm is not None else None
-        elif instruction.writes >> index & 1:
-            if not instruction.access and not (instruction.name == "mov" and instruction.imm is None):
-                return None
-            reloaded = True
+        elif isinstance(where, int) and instruction.writes >> where & 1:
+            loaded_from = _place(instruction.access) if instruction.access else None
+            where = instruction.m if is_move(instruction) else loaded_from
         follower = address
     return None
 
@@ -107,6 +124,21 @@ def _branch_table(image: Image, site: int, jump: Instruction, earlier: Earlier, 
     return _absorbing(table, earlier[:1]) if targets else None
 
 
+def _relative_table(image: Image, site: int, jump: Instruction, earlier: Earlier, before: State | None) -> Table | None:
+    """ldr rT, [rN, rIndex, lsl #2]; add rN, rT; bx rN, in position-independent code."""
+    if len(earlier) < 2 or before is None:
+        return None
+    add, access = earlier[0][1], earlier[1][1].access
+    start = number_of(before.registers[jump.m], Kind.CONSTANT)
+    if access is None or start is None or not 0 < start - site <= 4 or (add.name, add.d) != ("add", jump.m):
+        return None
+    if (access.base, access.shift, access.registers) != (jump.m, 2, (add.m,)):
+        return None
+    count = bound_of(access.index, earlier[2:], earlier[1][0])
+    table = _table(image, access.index, start, 4, count, lambda entry: start + entry - 1 & WORD if entry & 1 else None)
+    return _absorbing(table, earlier[:2])
+
+
 def find_table(
     image: Image, site: int, jump: Instruction, state: State, earlier: Earlier, previous: State | None
 ) -> Table | None:
@@ -124,6 +156,8 @@ def find_table(
         return _table(image, access.index, start, 4, count, lambda entry: entry - 1 if entry & 1 else None)
     if jump.name == "add":
         return _add_pc_table(image, site, jump, earlier)
+    if jump.name == "bx":
+        return _relative_table(image, site, jump, earlier, previous)
     return _branch_table(image, site, jump, earlier, previous) if jump.name == "mov" else None
 
 

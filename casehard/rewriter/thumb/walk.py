@@ -302,6 +302,8 @@ class Walk:
             return self._go_to(key, step, Role.SWITCH, table.targets)
         if jump.flow is Flow.TABLE or jump.name == "add":
             return self._fail(key, step, "a jump table of an unknown form")
+        if self._known.labels.get(key.address) == []:
+            return self._fail(key, step, "a computed jump whose targets cannot be told")
         if key.address in self._known.labels:
             return self._go_to(key, step, Role.COMPUTED, self._known.labels[key.address])
         if transfer.may_leave(step.after) and (transfer.balanced(step.after) or number_of(target, Kind.CONSTANT)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from casehard.isa.thumb import mpu, system
 from casehard.isa.thumb.mpu import Permission, Region
@@ -52,7 +52,8 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
                 if (region := decode(slot.base, slot.attributes | 1))
                 and any(span.overlaps(own) for own in region.spans)
             ]
-            evidence.report(rule, rows[-1] if rows else boot_address, f"{span} is {what}")
+            for row in rows or [boot_address]:
+                evidence.report(rule, row, f"{span} is {what}")
 
     evidence.writable = writable = mpu.effective(regions, Permission.ANYONE)
     secret = [span for span in (memory.shadow, memory.records) if span]
@@ -69,6 +70,14 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
         for span in region.spans
     ]
     blame(rules.EXECUTABLE_RAM, executable, "both writable and executable")
+    written_through = [
+        region if region.write_through else replace(region, permission=Permission.OTHER) for region in regions
+    ]
+    blame(
+        rules.MPU_SETTINGS,
+        without(secret, mpu.effective(written_through, Permission.PRIVILEGED)),
+        "not privileged and write-through",
+    )
     if memory.guard is None:
         evidence.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
     else:
@@ -91,6 +100,8 @@ def check_boot(evidence: Evidence, boot: Routine | None) -> None:
         system.VTOR: (vectors.start, rules.MEMORY_MAP),
         system.MPU_CTRL: (mpu.CTRL_ENFORCING, rules.MPU_SETTINGS),
     }
+    if evidence.manifest.arch == "armv8m":
+        expected[system.MPU_MAIR0] = mpu.MAIR0, rules.MPU_SETTINGS
     if memory.records:
         start = memory.records.start
         first_words = {start: start + RECORDS_HEADER, start + 4: start + 8, start + 8: 0}
@@ -99,7 +110,6 @@ def check_boot(evidence: Evidence, boot: Routine | None) -> None:
         actual, row = others.pop(address, (None, boot.address))
         if actual != value:
             evidence.report(rule, row, f"the boot stub does not set {address:#010x} to {value:#x}")
-    others.pop(system.MPU_MAIR0, None)
     for address, (_, row) in others.items():
         evidence.report(rules.ALTERED_ROUTINE, row, f"the boot stub writes to {address:#010x}")
     if evidence.resume_sites and not boot.parameters.get("shadow_end"):

@@ -24,6 +24,7 @@ class Evidence:
     tokens: dict[int, tuple[int, int, frozenset[int]]] = field(default_factory=dict)  # function, slot, return slots
     resumed: set[int] = field(default_factory=set)
     table_targets: set[int] = field(default_factory=set)
+    configures_core: bool = False
     broken: dict[tuple[int, Rule], str] = field(default_factory=dict)
 
     def routine(self, name: str) -> Routine | None:

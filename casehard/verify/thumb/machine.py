@@ -37,6 +37,7 @@ class Machine:
             system.guard_budget(memory.guard.size) if memory.guard else (0, _NO_GUARD)
         )
         self.function = 0
+        self.spilled_at: int | None = None  # where this function last put its return address on the stack
 
     def execute(self, address: int, instruction: Instruction, state: State) -> None:
         """Changes `state`. A value that goes to pc is left in its slot."""
@@ -45,11 +46,14 @@ class Machine:
         state.probed = None
         if access is not None:
             where = self._address(address, access, state)
+            # A fault handler may step over a 16-bit access through r0-r7, so nothing may follow from one.
+            certain = instruction.size == 4 or access.base in (SP, PC)
             if access.store:
-                self._store(address, access, where, state, access.exclusive and probed == (access.base, access.offset))
-            elif not access.floating:
+                if not (access.exclusive and probed == (access.base, access.offset)):
+                    self._store(address, access, where, state, certain)
+            elif not access.floating and certain:
                 results = self._load(access, where, state)
-            if access.unprivileged and access.base == SP and where is not None and access.offset == 0:
+            if state.probed == (SP, 0) and where is not None:
                 state.touch(where)
             if access.writeback:
                 results[access.base] = plus(registers[access.base], access.writeback)
@@ -100,9 +104,9 @@ class Machine:
                 return {access.registers[0]: ENTRY_SP}
         return dict.fromkeys(access.registers, Value(Kind.POPPED)) if access.base == SP and access.writeback else {}
 
-    def _store(self, address: int, access: Access, where: Value | None, state: State, probed: bool) -> None:
+    def _store(self, address: int, access: Access, where: Value | None, state: State, certain: bool) -> None:
         sp = state.registers[SP]
-        if access.unprivileged or probed or (access.base == SP and sp is None):  # a lost sp has its own finding
+        if access.unprivileged or (access.base == SP and sp is None):  # a lost sp has its own finding
             return
         value = state.registers[access.registers[0]] if access.size == 4 and not access.floating else None
         if where is not None and where.kind is Kind.NUMBER:
@@ -110,22 +114,21 @@ class Machine:
             if span == Range(system.VTOR, system.VTOR + 4) and constant(value) == self._evidence.manifest.vectors.start:
                 return
             if any(allowed.covers(span) for allowed in self._open):
+                self._evidence.configures_core |= system.CCR in span or system.FPCCR in span
                 return
         elif where is not None and sp is not None and where.kind is sp.kind:
             lowest = sp.low + (min(0, access.writeback) if access.base == SP else 0)
             if lowest <= where.low <= -access.size:
+                if not access.floating and any(state.registers[register] == RETURN for register in access.registers):
+                    self.spilled_at = address
                 if state.slack(where) > self._guard_size:
                     self._report(rules.STACK_GUARD, address, "this store may land beyond the guard")
-                if not access.exclusive:  # which may fail without an access
+                if certain and not access.exclusive:  # which may fail without an access
                     state.touch(where)
                 return
             slot = where.low - self._distance
-            if (
-                self._distance
-                and access.size == 4
-                and slot % 4 == 0
-                and sp.low <= slot <= (-4 if sp.kind is Kind.STACK else 0)
-            ):
+            in_frame = slot % 4 == 0 and sp.low <= slot <= (-4 if sp.kind is Kind.STACK else 0)
+            if self._distance and certain and access.size == 4 and in_frame:
                 self._store_shadow(address, Value(sp.kind, slot), value, state)
                 return
         self._report(rules.UNCONFINED_STORE, address, "a privileged store to an address that is not proven harmless")
@@ -182,7 +185,12 @@ class Machine:
             state.forget_shadow_below(value.low - RED_ZONE)
         elif value is not None and value.kind is Kind.ANCHOR and value.low <= 0 and value.low % 4 == 0:
             state.registers[SP], highest = value, state.anchor_at_most
-        elif value is not None and value.kind is Kind.BELOW and value.low >= stack.start and value.high <= 0:
+        elif (
+            value is not None
+            and value.kind is Kind.BELOW
+            and value.low >= stack.start
+            and -stack.size <= value.high <= 0
+        ):
             highest = value.high & ~3  # sp ignores the two low bits
             state.drop_anchor(highest, touched=0, recorded=False)
         elif value is not None and value.kind is Kind.NUMBER and stack.start <= value.low <= value.high <= stack.end:

@@ -11,6 +11,7 @@ from casehard.isa.thumb.registers import EQ, HI, HS, LO, LR, LS, SP
 
 RED_ZONE = 32  # an exception's own frame lies here, so no handler writes its shadow
 _UNBOUNDED = 1 << 20
+_NEVER_CLEARED = -(1 << 40)  # stands for two tokens at once, which no single store clears
 
 
 class Kind(Enum):
@@ -116,12 +117,12 @@ class State:
         first, second = self, other
         if first.registers[SP] != second.registers[SP]:
             first, second = first._anchored(), second._anchored()
-        tokens = [slot for slot in (first.armed, second.armed) if slot is not None]
+        tokens = {slot for slot in (first.armed, second.armed) if slot is not None}
         return State(
             [mine if mine == theirs else None for mine, theirs in zip(first.registers, second.registers, strict=True)],
             max(first.touched, second.touched),
             {slot: value for slot, value in first.shadow.items() if second.shadow.get(slot) == value},
-            min(tokens, default=None),
+            _NEVER_CLEARED if len(tokens) > 1 else min(tokens, default=None),
             max(first.anchor_at_most, second.anchor_at_most),
             max(first.anchor_touched, second.anchor_touched),
             first.anchor_recorded and second.anchor_recorded,

@@ -39,6 +39,15 @@ def check_memory_map(evidence: Evidence) -> None:
         not any(first.overlaps(second) for first, second in combinations([memory.stack, *memory.protected], 2)),
         "the stack and the protected memory overlap",
     )
+    least_records = routines.RECORDS_HEADER + routines.RECORD_SIZE + routines.FRAME_COPY_SIZE
+    records = memory.records
+    require(
+        not records or (records.size >= least_records and records.start % 4 == 0),
+        "the records cannot hold one exception",
+    )
+    start = image.loaded[0].start
+    another_reset = vectors.start != start and (reset := image.number(start + 4) or 0) & 1 and image.read(reset - 1, 2)
+    require(not another_reset, "the image starts with another vector table")
     require(not memory.shadow or memory.shadow.size == memory.stack.size, "the shadow is not as large as the stack")
     require(
         not memory.guard or (memory.guard.end == memory.stack.start and memory.guard.size >= 256),

@@ -50,6 +50,8 @@ def _add_vectors(evidence: Evidence, walker: Walker) -> set[int]:
     vectors = read_vectors(
         image.number, Range(table.start, min(table.end, table.start + 4 * system.MOST_VECTORS)), manifest.arch
     )
+    if table.size < 4 * system.SYSTEM_VECTORS:
+        evidence.report(rules.MEMORY_MAP, table.end, "the table lacks vectors that every core uses")
     if system.HARD_FAULT not in vectors:
         evidence.report(rules.UNFILTERED_FAULT, table.start + 4 * system.HARD_FAULT, "there is no HardFault handler")
     starts = set()
@@ -138,7 +140,9 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
     assumptions = (
         f"flash is {', '.join(map(str, manifest.memory.flash))}, and cannot be written",
         f"RAM is {', '.join(map(str, manifest.memory.ram))}, and no part of it mirrors another",
-        f"the part has no interrupt beyond the {manifest.vectors.size // 4} entries of the vector table",
+        f"the core starts from the vector table at {manifest.vectors.start:#010x}",
+        f"the part has no interrupt beyond the {manifest.vectors.size // 4} entries of that table",
+        *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * evidence.configures_core,
     )
     verdicts = judge(findings, manifest.claims)
     return Derivation(

@@ -42,7 +42,7 @@ class Walker:
     def run(self) -> None:
         while self._functions:
             entry, self._dispatched = self._functions.pop()
-            self._machine.function = entry
+            self._machine.function, self._machine.spilled_at = entry, None
             self._states, self._pending = {}, []
             self._merge(entry, State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN))
             while self._pending:
@@ -133,7 +133,9 @@ class Walker:
         if self._dispatched:
             self._report(rules.UNDISPATCHED_HANDLER, address, "a handler ends without the dispatcher's comparison")
         elif target != RETURN:
-            self._report(rules.UNPROTECTED_RETURN, address, "the return address may come from writable memory")
+            spill = self._machine.spilled_at
+            origin = "" if spill is None else f"; it is spilled at {spill:#010x}, and must be shadowed there and here"
+            self._report(rules.UNPROTECTED_RETURN, address, f"the return address may come from writable memory{origin}")
         elif state.registers[SP] != ENTRY_SP:
             self._report(rules.UNTRUSTED_SP, address, "sp is not proven to be back at its entry value")
 

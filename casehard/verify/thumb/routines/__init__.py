@@ -19,7 +19,7 @@ from casehard.isa.thumb.system import INDEXED_REGISTERS
 CAUSES = ("store", "call", "jump", "stack", "context", "longjmp", "mpu")  # numbered from 1
 HALT, RESET, SEMIHOST, HOOK = range(4)
 LABEL_BASE = 0xDE00_DE00  # two `udf`, whose shared number makes the label
-RECORDS_HEADER, RECORD_SIZE, FRAME_COPY_SIZE = 12, 52, 36
+RECORDS_HEADER, RECORD_SIZE, FRAME_COPY_SIZE = 12, 48, 36
 CHECKS = {f"check_{NAMES[register]}": register for register in range(IP + 1)}
 TABLES = ("boot_table", "lookup_table", "resume_table")
 ALIASES = ("firmware_reset", "violation_hook")

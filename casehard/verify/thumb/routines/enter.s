@@ -1,26 +1,26 @@
 @ Copies the interrupted registers to protected memory, then runs the handler at ip + 2.
 @ $records holds the first free byte and the current record. A record is: exception number,
-@ previous record, its own end, r4-r11, EXC_RETURN, CFSR, then (address, eight words) for each frame.
+@ previous record, its own end, r4-r11, EXC_RETURN, then (address, eight words) for each frame.
 @ Until a record is current, lr and sp are as the core left them, so that an exception which
 @ arrives in between can find this one's frame and protect it too. Nothing is masked.
+    ldr r0, =$stack_start       @ a stacking fault of lower priority may still be waiting
+    cmp sp, r0
+    blo too_deep
     ldr r0, =$records
     ldrd r1, r2, [r0]
     ldr r3, =$last_record
     cmp r1, r3
     bhi overflow
-    add r3, r1, #52
+    add r3, r1, #48
     str r3, [r0]
     add r3, r1, #12
     stm r3, {r4-r11, lr}
     mrs r3, ipsr
     strd r3, r2, [r1]
-    ldr r3, =0xe000ed28
-    ldr r3, [r3]
-    str r3, [r1, #48]
     ldr r2, [r2]                @ the innermost exception whose frame is safe
     mov r3, lr
     mov r4, sp
-    add r5, r1, #52
+    add r5, r1, #48
 frame:
     tst r3, #4
     beq located
@@ -51,11 +51,13 @@ basic:
 saved:
     str r5, [r1, #8]
     str r1, [r0, #4]
-    ldr r0, [r1, #52]
+    ldr r0, [r1, #48]
     adds r1, r1, #12
     ldm r1, {r4-r11}
     ldm r0, {r0-r3}
     add ip, ip, #3
     bx ip
+too_deep:
+    b violation_stack
 overflow:
     b violation_context

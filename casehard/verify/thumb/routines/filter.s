@@ -1,11 +1,13 @@
 @ Runs before a fault handler, which is at ip + 2. An MPU fault is a violation. An unprivileged
 @ store to a system register is made here if the register is open, and is a violation if not.
     mrs r0, ipsr
+    ldr r1, =0xe000ed28         @ CFSR
+    ldr r2, [r1]
+    cmp r0, #4                  @ MemManage, whatever a handler in between did to its status
+    beq protection
     subs r0, r0, #3
     cmp r0, #2
     mov r0, sp
-    ldr r1, =0xe000ed28         @ CFSR
-    ldr r2, [r1]
     bls fault
     movs r2, #0
 fault:

@@ -1,0 +1,107 @@
+"""The addresses that a function forms: of other functions, of data, and of its own labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.thumb.decode import decode
+from casehard.isa.thumb.registers import LR, PC
+from casehard.rewriter.program import Role
+from casehard.rewriter.thumb.repair import literal_halfwords, saves_link
+from casehard.rewriter.thumb.walk import Key, Knowledge, Step, Walk
+from casehard.rewriter.values import Kind, number_of
+
+_FUNCTION_REACH = 1 << 17
+
+
+def _result(step: Step, register: int) -> int | None:
+    return number_of(step.after.registers[register], Kind.CONSTANT)
+
+
+def addresses_built(steps: dict[Key, Step]) -> set[int]:
+    """The constants that a function forms in the ways that a linker can fill in."""
+    instructions = [(step.instruction, step) for step in steps.values() if step.instruction]
+    relative = any(instruction.reads >> PC & 1 and not instruction.access for instruction, _ in instructions)
+    found: set[int | None] = set()
+    for instruction, step in instructions:
+        if step.literal and instruction.access and not instruction.access.floating:
+            found.update(_result(step, register) for register in instruction.access.registers)
+        elif instruction.name == "movt" and _result(step, instruction.d) is None:  # paths met between the halves
+            lows = (other.imm or 0 for other, _ in instructions if other.name == "movw")
+            found.update((instruction.imm or 0) << 16 | low for low in lows)
+        elif instruction.name == "movt" or (relative and instruction.name in ("add", "addw", "sub", "subw", "orr")):
+            user = steps.get(step.next) if step.next and instruction.n == PC else None
+            if not (user and user.literal and user.instruction and user.instruction.n == instruction.d):
+                found.add(_result(step, instruction.d))
+    tables = {step.table.data.start for step in steps.values() if step.table}
+    return {number for number in found - tables if number is not None}
+
+
+def _sources(walk: Walk, key: Key, register: int) -> Iterator[Instruction]:
+    """The instructions that made a jump's target, nearest first, as far as they only move it or set its low bit."""
+    for _, earlier in walk.earlier(key):
+        if earlier.writes >> register & 1:
+            yield earlier
+            if (earlier.name, earlier.imm) not in (("orr", 1), ("mov", None)):
+                return
+            register = earlier.n if earlier.name == "orr" else earlier.m
+
+
+def _looks_local(walk: Walk, key: Key, jump: Instruction) -> bool:
+    """Labels have no Thumb bit, so a jump to one ignores that bit or sets it first."""
+    return jump.name == "mov" or any(source.name == "orr" and source.imm == 1 for source in _sources(walk, key, jump.m))
+
+
+def _may_be_computed(walk: Walk, key: Key, step: Step) -> bool:
+    jump = step.instruction
+    if jump is None or jump.flow is not Flow.INDIRECT_JUMP or jump.access or jump.m == PC or jump.name == "add":
+        return False
+    if step.problem and not step.problem.unbalanced:
+        return jump.m != LR or _looks_local(walk, key, jump)
+    return step.role is Role.COMPUTED or (step.role is Role.INDIRECT_TAIL_CALL and _looks_local(walk, key, jump))
+
+
+def _table_starts(steps: dict[Key, Step], loads: list[Instruction]) -> set[int]:
+    """Compilers reach a table from an anchor that many objects share, with an addition or the load's own offset."""
+    sums = (
+        _result(step, step.instruction.d)
+        for step in steps.values()
+        if step.instruction and step.instruction.name.startswith("add")
+    )
+    bases = addresses_built(steps) | {number for number in sums if number is not None}
+    return {base + offset for base in bases for offset in {0, *(load.access.offset for load in loads if load.access)}}
+
+
+def find_labels(known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
+    """News about the targets of computed jumps. An empty list means that they cannot be told."""
+    sites = {
+        key: step.instruction for key, step in steps.items() if step.instruction and _may_be_computed(walk, key, step)
+    }
+    if not sites:
+        return {}
+    image, literals, last = known.image, literal_halfwords(steps), max(key.address for key in sites)
+    end = min((entry for entry in known.entries if entry > last), default=last + _FUNCTION_REACH)
+    interior = {key.address + 2 for key, step in steps.items() if step.instruction and step.instruction.size == 4}
+
+    def is_label(number: int) -> bool:
+        address = number & ~1
+        if not walk.entry < address < end or address in literals or address in interior:
+            return False
+        first = decode(image.read(address, 4))
+        return first is not None and not (number & 1 and saves_link(first))
+
+    sources = [source for key, jump in sites.items() for source in _sources(walk, key, jump.m)]
+    numbers = {number for number in addresses_built(steps) if is_label(number)}
+    for start in _table_starts(steps, sources):
+        table = image.initial_address(start)
+        while table % 4 == 0 and is_label(entry := image.number(table) or 0):
+            numbers.add(entry)
+            table += 4
+    # Where some lack the Thumb bit, those that have it are pointers to the functions that follow.
+    labels = sorted({number for number in numbers if number % 2 == 0} or {number - 1 for number in numbers})
+    if any(source.name == "add" and source.imm is None and source.m != PC for source in sources):
+        labels = []  # a label plus a distance from a table
+    elif not labels:
+        return {}
+    return {key.address: labels for key in sites if known.labels.get(key.address) not in (labels, [])}
