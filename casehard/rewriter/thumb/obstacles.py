@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from casehard.image.image import SHF_EXECINSTR, Image
+from casehard.isa.thumb.arithmetic import ADDITIONS, is_move
 from casehard.isa.thumb.system import VTOR
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
@@ -47,7 +48,10 @@ def _pointer_source(node: Node, predecessors: dict[Node, list[Node]]) -> int | N
         if register < 0 or len(predecessors[node]) != 1:
             return None
         node = predecessors[node][0]
-        if node.writes >> register & 1:
+        instruction = node.instruction
+        if instruction and instruction.d == register and (is_move(instruction) or instruction.name in ADDITIONS):
+            register = instruction.m if is_move(instruction) else instruction.n
+        elif node.writes >> register & 1:
             access = node.instruction.access if node.instruction and node.literal is None else None
             if access is None:
                 return None

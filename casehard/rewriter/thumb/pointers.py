@@ -12,7 +12,7 @@ from casehard.rewriter.thumb.repair import literal_halfwords, saves_link
 from casehard.rewriter.thumb.walk import Key, Knowledge, Step, Walk
 from casehard.rewriter.values import Kind, number_of
 
-_FUNCTION_REACH = 1 << 17
+_FUNCTION_REACH, _LABEL_REACH = 1 << 17, 1 << 10
 
 
 def _result(step: Step, register: int) -> int | None:
@@ -92,12 +92,16 @@ def find_labels(known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[in
         return first is not None and not (number & 1 and saves_link(first))
 
     sources = [source for key, jump in sites.items() for source in _sources(walk, key, jump.m)]
-    numbers = {number for number in addresses_built(steps) if is_label(number)}
+    numbers, tables = set[int](), set[int]()
     for start in _table_starts(steps, sources):
         table = image.initial_address(start)
         while table % 4 == 0 and is_label(entry := image.number(table) or 0):
             numbers.add(entry)
+            tables.add(start)
             table += 4
+    # The next function may not be known yet, so a constant that lies far on is taken for data.
+    furthest = max(last + (0 if numbers else _LABEL_REACH), *numbers, *literals, *(key.address for key in steps))
+    numbers |= {number for number in addresses_built(steps) - tables if number <= furthest and is_label(number)}
     # Where some lack the Thumb bit, those that have it are pointers to the functions that follow.
     labels = sorted({number for number in numbers if number % 2 == 0} or {number - 1 for number in numbers})
     if any(source.name == "add" and source.imm is None and source.m != PC for source in sources):
