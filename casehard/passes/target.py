@@ -9,6 +9,7 @@ from casehard.model.errors import InputError, RefusalError
 from casehard.model.options import SMALLEST_STACK, Options
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, covered, merged, without
 from casehard.rewriter.program import Program
+from casehard.rewriter.stack_depth import StackNeed
 
 _PAGE = 1024  # memories and flash pages start and end at multiples of this
 _SAME_MEMORY = 1 << 20  # sections further apart than this lie in different memories
@@ -110,7 +111,12 @@ def _ram(
 
 
 def _stack(
-    program: Program, options: Options, ram: list[Range], statics: list[Range], needed: int, assumptions: list[str]
+    program: Program,
+    options: Options,
+    ram: list[Range],
+    statics: list[Range],
+    needed: StackNeed,
+    assumptions: list[str],
 ) -> Range:
     top = program.initial_sp
     floor = max(
@@ -128,7 +134,7 @@ def _stack(
         for section in _ram_sections(program.image)
         if section.span.end == top and "stack" in section.name.lower()
     ]
-    if own and "heap" not in own[0].name.lower() and not (own[0].size < needed <= (top - floor) // 3):
+    if own and "heap" not in own[0].name.lower() and not (own[0].size < needed.direct <= (top - floor) // 3):
         size, reason = own[0].size, f"the size of section {own[0].name}"
     elif inside_variables:
         raise RefusalError(
@@ -136,18 +142,17 @@ def _stack(
         )
     else:
         room = top - floor
-        size = align_down(
-            max(min(room // 4, _LARGEST_DEFAULT_STACK), min(needed + needed // 2, room * 2 // 5)), SMALLEST_STACK
-        )
-        reason = f"out of {room} free bytes below it; the deepest chain of direct calls takes {needed}"
-        if size < max(needed, SMALLEST_STACK):
+        size = max(min(room // 8, _LARGEST_DEFAULT_STACK), min(needed.likely * 5 // 4, room * 2 // 5))
+        size = align_up(size, _PAGE if size > 4 * _PAGE else SMALLEST_STACK)
+        reason = f"out of {room} free bytes below it; the deepest chain of direct calls takes {needed.direct}"
+        if size < needed.direct or 2 * size > room:
             remedy = "give the stack's size with --stack, and free RAM with --ram or --spare-ram"
-            raise RefusalError(top, f"{room} free bytes cannot hold a stack of {needed} and its shadow", remedy)
+            raise RefusalError(top, f"{room} free bytes cannot hold a stack of {needed.direct} and its shadow", remedy)
     assumptions.append(f"the stack needs at most {size} bytes, {reason} (--stack)")
     return Range(top - size, top)
 
 
-def infer_target(program: Program, options: Options, stack_needed: int, written: set[int]) -> Target:
+def infer_target(program: Program, options: Options, stack_needed: StackNeed, written: set[int]) -> Target:
     """`written` holds the fixed addresses that the firmware stores to."""
     image, assumptions = program.image, list[str]()
     flash = merged(options.flash)

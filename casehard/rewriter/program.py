@@ -161,6 +161,7 @@ class Program:
     handlers: dict[int, Function]
     mentioned: set[int]  # every constant in the code and data
     used_by_code: set[int]  # those that instructions load or build
+    calls_vectors: bool  # the firmware fetches handlers from the vector table, and calls them
     reclaimable: list[Range] = field(default_factory=list)  # old code, literals and padding that nothing else needs
     obstacles: list[RefusalError] = field(default_factory=list)  # what stands in the way of any rewriting
     notes: list[str] = field(default_factory=list)

@@ -21,7 +21,7 @@ from casehard.passes.thumb import cfi, exceptions, long_jumps, shadow_stack, sta
 from casehard.passes.thumb.memory_plan import MemoryPlan, plan_memory
 from casehard.rewriter.output import Layout, build_image
 from casehard.rewriter.program import Function, Program, Role
-from casehard.rewriter.stack_depth import deepest_stack
+from casehard.rewriter.stack_depth import estimate_stack
 from casehard.rewriter.thumb.link import link
 from casehard.rewriter.thumb.pins import Pins, plan_pins
 from casehard.rewriter.thumb.sharing import share_endings
@@ -132,7 +132,7 @@ def _has_stray_label(image: Image, layout: Layout, pins: Pins) -> bool:
 
 
 def rewrite(program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = ()) -> Rewritten:
-    stack_needed = deepest_stack(program, depth, LARGEST_EXCEPTION_FRAME)
+    stack_needed = estimate_stack(program, depth, LARGEST_EXCEPTION_FRAME)
     target = infer_target(program, options, stack_needed, store_hardening.fixed_addresses(program))
     plan = plan_memory(program, options, arch, target)
     labels = cfi.unused_labels(program.image) if _needs_labels(program, options) else iter([None])

@@ -21,7 +21,7 @@ from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, Stac
 from casehard.rewriter.thumb.transfer import depth, return_slots
 from casehard.rewriter.values import Kind, number_of
 
-_NO_RTOS = "harden firmware that runs on the main stack alone, or choose --pass cfi"
+_NO_RTOS = "keep the firmware privileged and on the main stack, or leave out the pass shadow-stack"
 
 
 def new_sp_into(node: Node, instruction: Instruction, register: int) -> list[str]:

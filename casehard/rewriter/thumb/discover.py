@@ -49,6 +49,7 @@ class Discovery:
         self._ambiguous = vector_table.start < _SMALL_NUMBERS
         self._rejected: dict[int, list[Problem]] = {}
         self._built: dict[int, tuple[Body, set[int]]] = {}
+        self.roots = set(explorer.bodies)  # what the vectors lead to
         self.guessed: set[int] = set()
         self.mentioned: set[int] = set()
         self.unaligned: set[int] = set()

@@ -85,7 +85,7 @@ def _functions(
     callees = {callee for entry, body in bodies.items() for callee in body.callees() if callee != entry}
     taken = pointed_to | (whole & discovery.guessed) - callees
     referenced, kept = _closure(bodies, called | pointed_to), _closure(bodies, called | taken)
-    sure = _closure(bodies, called | (kept & image.function_names.keys()))
+    sure = _closure(bodies, called | (kept & (discovery.roots | image.function_names.keys())))
     functions = {entry: build_function(image, bodies[entry]) for entry in sorted(kept)}
     for entry, function in functions.items():
         function.address_taken, function.certain, function.referenced = (
@@ -111,7 +111,8 @@ def lift(image: Image, arch: str) -> Program:
     handler_bodies = {address: _handler(explorer, address) for number, address in vectors.items() if number != RESET}
     called = {vectors[RESET]}.union(*(body.callees() for body in handler_bodies.values()))
     functions = _functions(image, explorer, discovery, called, set())
-    if any(obstacles.calls_through(function, table) for function in functions.values()):
+    calls_vectors = any(obstacles.calls_through(function, table) for function in functions.values())
+    if calls_vectors:
         functions = _functions(image, explorer, discovery, called, set(vectors.values()))
     handlers = {address: build_function(image, body) for address, body in sorted(handler_bodies.items())}
     for handler in handlers.values():
@@ -128,6 +129,7 @@ def lift(image: Image, arch: str) -> Program:
         handlers,
         discovery.mentioned,
         discovery.used_by_code,
+        calls_vectors,
     )
     framed = {entry for entry in functions if discovery.is_plainly_code(explorer.bodies[entry])}
     reclaim.settle_doubts(image, program.all_functions(), framed, program.mentioned, discovery.data_pointers())

@@ -89,6 +89,9 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
             jump(address, symbols["function", address])
     for number, address in program.vectors.items():
         target = symbols[reset if number == RESET else ("handler", address)]
+        if address not in pins.vectors and program.calls_vectors:
+            reason = "the firmware calls handlers through the vector table, and this vector would have to change"
+            raise RefusalError(address, reason, "leave out --no-reclaim, or call the handler by name")
         if address not in pins.vectors:
             layout.writes[program.vector_table.start + 4 * number] = word(target + 1)
         elif address not in layout.writes:

@@ -37,7 +37,7 @@ def _foreign_call(image: Image, site: int, target: int) -> RefusalError:
 def refusal_for(image: Image, problem: Problem) -> RefusalError:
     if problem.outside is not None:
         return _foreign_call(image, problem.address, problem.outside)
-    remedy = "check that this is ARMv7-M or ARMv8-M code that a compiler could have made, and not a context switch"
+    remedy = "build this code for plain ARMv7-M or ARMv8-M, on one stack and with ordinary calls and returns"
     return RefusalError(problem.address, problem.reason, remedy)
 
 

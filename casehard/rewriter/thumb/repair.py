@@ -90,7 +90,7 @@ def find_dead_end(known: Knowledge, walk: Walk, steps: dict[Key, Step], problems
     best, best_rank = None, 0
     for key in order:
         step = steps[key]
-        traps = step.instruction is not None and step.instruction.flow is Flow.TRAP
+        traps = step.instruction is not None and step.instruction.flow in (Flow.TRAP, Flow.SYSTEM_CALL)
         if (traps or step.role in (Role.CALL, Role.INDIRECT_CALL)) and key.address not in walk.dead_ends:
             rank = _ends_here(known, walk, key, step, literals)
             if rank > best_rank and not (rank == 1 and _is_unknown_instruction(known, step, problems)):

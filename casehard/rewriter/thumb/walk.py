@@ -12,7 +12,7 @@ from casehard.isa.instruction import Access, Flow, Instruction
 from casehard.isa.thumb.arithmetic import literal_base
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.effects import stops
-from casehard.isa.thumb.registers import CALLEE_SAVED, LR, PC, SP
+from casehard.isa.thumb.registers import CALLEE_SAVED, LR, PC, PSP, SP
 from casehard.model.ranges import Range
 from casehard.rewriter.program import Role, StackChange
 from casehard.rewriter.thumb import transfer
@@ -200,7 +200,7 @@ class Walk:
             return self._fail(key, step, "a TrustZone transition")
         if instruction.name == "it":
             return self._predicate(key, step, instruction)
-        if flow is Flow.TRAP and (stops(instruction) or not self._may_pass(key, instruction)):
+        if flow in (Flow.TRAP, Flow.SYSTEM_CALL) and (stops(instruction) or not self._may_pass(key, instruction)):
             step.role = Role.STOP
             return step
         if flow is Flow.JUMP:
@@ -314,4 +314,6 @@ class Walk:
         if state.switched and not jump.access:
             step.role = Role.LONG_JUMP
             return step
+        if any(earlier.name == "msr" and earlier.operands.get("k") == PSP for _, earlier in self.earlier(key)):
+            return self._fail(key, step, "a context switch, as an RTOS makes")
         return self._fail(key, step, "a jump that is no return, tail call or jump within the function")
