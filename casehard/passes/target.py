@@ -14,7 +14,7 @@ from casehard.rewriter.stack_depth import StackNeed
 _PAGE = 1024  # memories and flash pages start and end at multiples of this
 _SAME_MEMORY = 1 << 20  # sections further apart than this lie in different memories
 _SAME_IMAGE = 4096  # a load range further from the code than this holds settings, not the program
-_LARGEST_ASSUMED_FLASH = 1 << 24
+_MOST_ASSUMED_SPARE = 8 << 20
 _LARGEST_DEFAULT_STACK = 64 << 10
 
 
@@ -41,7 +41,7 @@ def _ram_sections(image: Image) -> list[Section]:
 
 
 def _in_flash(image: Image, section: Section) -> bool:
-    """Unloaded sections just behind the image reserve flash, and thread-local ones take no room."""
+    """Unloaded sections just behind the image reserve flash."""
     near_code = any(abs(section.address - span.start) < span.size + _SAME_MEMORY for span in image.executable)
     return (
         section.type == SHT_NOBITS
@@ -72,7 +72,7 @@ def _spare_flash(program: Program, options: Options, flash: list[Range], assumpt
     ends = (
         [span.end for span in flash if span.start < start <= span.end]
         if options.flash
-        else [start + _LARGEST_ASSUMED_FLASH // 2]
+        else [start + _MOST_ASSUMED_SPARE]
     )
     ends += [span.start for span in (*image.loaded, *reserved) if span.start >= start]
     pages = []
@@ -155,18 +155,18 @@ def _stack(
 def infer_target(program: Program, options: Options, stack_needed: StackNeed, written: set[int]) -> Target:
     """`written` holds the fixed addresses that the firmware stores to."""
     image, assumptions = program.image, list[str]()
-    flash = merged(options.flash)
+    flash, statics = merged(options.flash), _statics(image)
+    for span in image.loaded:
+        near_stack = span.start - _SAME_MEMORY < program.initial_sp < span.end + _SAME_MEMORY
+        if (near_stack and not covered(span, flash)) or any(span.overlaps(other) for other in (*options.ram, *statics)):
+            raise RefusalError(
+                span.start, "the image loads bytes straight into RAM", "link it to load into flash alone"
+            )
     for span in image.loaded if flash else ():
         if not covered(span, flash):
             raise InputError(f"the image loads {span}, which --flash leaves out")
     spare = _spare_flash(program, options, flash, assumptions)
-    statics = _statics(image)
     ram = _ram(program, options, statics, written, assumptions)
-    for span in image.loaded:
-        if any(span.overlaps(other) for other in (*ram, *statics)):
-            raise RefusalError(
-                span.start, "the image loads bytes straight into RAM", "link it to load into flash alone"
-            )
     if not options.passes:
         return Target(flash, spare, ram, statics, Range(program.initial_sp, program.initial_sp), assumptions)
     return Target(

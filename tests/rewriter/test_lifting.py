@@ -1,6 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 import casehard
+from casehard.image.elf_writer import write_elf
+from casehard.image.files import load
+from casehard.image.image import Segment
 from corpus.build import build
 from corpus.measure import recall_and_precision, true_functions
 from tests.support import casehard_command
@@ -62,6 +67,28 @@ def test_what_cannot_be_hardened_is_refused_by_name(case, reason, tmp_path):
     assert "remedy: " in done.stderr
     assert output.read_text() == "earlier"
     assert f"{casehard.inspect(image).obstacles[0].address:#010x}" in done.stderr
+
+
+def test_unwinding_is_refused(tmp_path):
+    with pytest.raises(casehard.RefusalError, match="unwind"):
+        casehard.harden(build("drivers", "stm32", "gcc", "-O2 -funwind-tables"), tmp_path / "out.elf")
+
+
+@pytest.mark.parametrize(
+    ("address", "data", "reason"),
+    [
+        (0x07FF_FE00, bytes.fromhex("3db8f396").ljust(512, b"\0"), "signed container"),
+        (0x2000_4000, b"data", "into RAM"),
+    ],
+    ids=["MCUboot header", "loaded into RAM"],
+)
+def test_what_else_the_file_loads_can_stand_in_the_way(sample, address, data, reason):
+    image = load(sample)
+    sample.write_bytes(
+        write_elf(replace(image, segments=(*image.segments, Segment(address, address, data, len(data), 4))))
+    )
+    with pytest.raises(casehard.RefusalError, match=reason):
+        casehard.harden(sample, sample.with_name("out.elf"))
 
 
 def test_an_unused_function_that_cannot_be_hardened_is_reported(tmp_path):
