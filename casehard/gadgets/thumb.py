@@ -56,7 +56,9 @@ def _chooses_target(run: Sequence[Instruction]) -> bool:
 def scan(data: bytes, start: int, depth: int, checks: frozenset[int]) -> Iterator[Run]:
     """A branch to one of the `checks` stands for the indirect transfer that it replaced."""
     instructions = [decode(data[offset : offset + 4]) for offset in range(0, len(data) - 1, 2)]
-    for position in range(len(instructions)):
+    flows = (*_ENDINGS, Flow.JUMP, Flow.CALL) if checks else _ENDINGS
+    endings = [position for position, last in enumerate(instructions) if last and last.flow in flows]
+    for position in sorted({first for ending in endings for first in range(max(0, ending - 2 * depth), ending + 1)}):
         run = _run_from(instructions, position, depth, start, checks)
         if run is None:
             continue

@@ -39,6 +39,7 @@ def word_of(code: bytes) -> int | None:
     return first << 16 | code[2] | code[3] << 8 if len(code) >= 4 else None
 
 
+@lru_cache(maxsize=1 << 17)
 def decode(code: bytes, in_it: bool = False) -> Instruction | None:
     """The instruction that `code` starts with, or None if it is unknown, unpredictable or cut short."""
     word = word_of(code)

@@ -14,10 +14,18 @@ _SYNONYMS = {"add": "addw", "sub": "subw", "mov": "movw"}
 
 @cache
 def _forms_for(mnemonic: str) -> tuple[Form, ...]:
-    return tuple(form for form in all_forms() if mnemonic.startswith(form.name))
+    def spells(form: Form) -> bool:
+        has_suffix = (
+            form.source[len(form.name) : len(form.name) + 1] == "<"
+        )  # a condition, or the pattern of an IT block
+        return mnemonic.startswith(form.name) if has_suffix else form.name in (mnemonic, mnemonic.removesuffix("s"))
+
+    return tuple(filter(spells, all_forms()))
 
 
 def _encode_with(form: Form, text: str, in_it: bool) -> Instruction | None:
+    if any((mark in text) != (mark in form.source) for mark in ("[", "!", "], ")):  # cheaper than compiling the pattern
+        return None
     found = form.regex.fullmatch(text)
     if not found:
         return None
@@ -26,7 +34,7 @@ def _encode_with(form: Form, text: str, in_it: bool) -> Instruction | None:
         return None
     try:
         word = form.pack({key: operand.codec.parse(found[key]) for key, operand in form.operands.items()})
-    except EncodingError:
+    except (EncodingError, KeyError):
         return None
     decoded = match(word | (form.flag_bit if sets_flags else 0), in_it)
     return decoded[1] if decoded and decoded[0] is form else None

@@ -13,6 +13,7 @@ from casehard.isa.thumb.registers import CONDITIONS, LR, NAMES, NUMBERS, PC, SP,
 WORD = 0xFFFF_FFFF
 SHIFTS = ("lsl", "lsr", "asr", "ror")
 _NUMBER = r"-?(?:0x[0-9a-f]+|\d+)"
+_SHIFT = r"(?:, \w+(?: #\d+)?)?"
 _REGISTER = "|".join(reversed(NAMES))
 
 
@@ -52,9 +53,9 @@ def _flip_jump_bits(raw: int) -> int:
     return raw if raw >> 23 & 1 else raw ^ 0x60_0000
 
 
-def _named(names: Mapping[int, str]) -> Codec:
+def _named(names: Mapping[int, str], pattern: str = r"[\w.-]+") -> Codec:
+    """`parse` raises KeyError for text that fits the pattern but is no name."""
     numbers = {name: number for number, name in names.items()}
-    pattern = "|".join(re.escape(name) for name in sorted(numbers, key=len, reverse=True))
     return Codec(lambda raw: raw if raw in names else None, int, pattern, numbers.__getitem__, names.__getitem__)
 
 
@@ -138,7 +139,7 @@ _CODECS = {
     "many": _list(lambda raw: raw if raw.bit_count() > 1 and not raw >> SP & 1 and raw >> LR != 3 else None),
     "single": _named({number: f"s{number}" for number in range(32)}),
     "double": _named({number: f"d{number}" for number in range(16)}),
-    "pair": _named({number: f"s{number}, s{number + 1}" for number in range(31)}),
+    "pair": _named({number: f"s{number}, s{number + 1}" for number in range(31)}, r"s\d+, s\d+"),
     "singles": _float_list("s", 1),
     "doubles": _float_list("d", 2),
     "float": _named({raw: _float_immediate(raw) for raw in range(256)}),
@@ -149,11 +150,11 @@ _CODECS = {
     "from16": Codec(lambda raw: 16 - raw if raw <= 16 else None, lambda value: 16 - value),
     "from32": Codec(lambda raw: 32 - raw, lambda value: 32 - value),
     "minus": Codec(lambda raw: -raw or None, lambda value: -value),
-    "shift": _named(_shift_names()),
-    "lsl": _named({raw >> 2: name for raw, name in _shift_names(range(1)).items()}),
-    "asr": _named({amount: f", asr #{amount}" for amount in range(1, 32)}),
-    "asr32": _named({amount: f", asr #{amount or 32}" for amount in range(32)}),
-    "ror": _named({0: "", 1: ", ror #8", 2: ", ror #16", 3: ", ror #24"}),
+    "shift": _named(_shift_names(), _SHIFT),
+    "lsl": _named({raw >> 2: name for raw, name in _shift_names(range(1)).items()}, _SHIFT),
+    "asr": _named({amount: f", asr #{amount}" for amount in range(1, 32)}, _SHIFT),
+    "asr32": _named({amount: f", asr #{amount or 32}" for amount in range(32)}, _SHIFT),
+    "ror": _named({0: "", 1: ", ror #8", 2: ", ror #16", 3: ", ror #24"}, _SHIFT),
     "condition": _named(dict(enumerate(CONDITIONS[:-1]))),
     "special": _named(SPECIAL),
     "interrupts": _named({1: "f", 2: "i", 3: "if"}),
@@ -182,7 +183,7 @@ def _it_names() -> dict[int, str]:
 def codec(name: str, width: int) -> Codec:
     """The codec that the table of forms calls `name`, for a field of `width` bits."""
     if name == "it":
-        return _named(_it_names())
+        return _named(_it_names(), r"\w* \w+")
     if name == "near":
         return _distance(lambda raw: _signed(raw, width), lambda half: half & ((1 << width) - 1))
     if name.startswith("x"):

@@ -120,19 +120,26 @@ class Explorer:
         steps = walk.reachable()
         return Body(walk, steps, list(repair.problems_of(steps).values()))
 
+    def _leaves_function(self, key: Key, step: Step, entries: list[int]) -> bool:
+        """A jump is a tail call if it is wider than an assembler would pick, or passes an entry to code of its own."""
+        target = step.targets[0]
+        reach = 2000 if step.role is Role.JUMP else 240
+        if step.instruction and step.instruction.size == 4 and abs(target.address - key.address) < reach:
+            return True
+        position = bisect_right(entries, target.address)
+        host = self.bodies.get(entries[position - 1]) if position else None
+        return position != bisect_right(entries, key.address) and not (host and target in host.steps)
+
     def _tail_called(self) -> set[int]:
-        """Targets of jumps that leave their function: past another entry, or wider than an assembler would pick."""
-        entries, found = sorted(self.known.entries), set()
-        for entry, body in self.bodies.items():
-            for key, step in body.steps.items():
-                if step.role in (Role.JUMP, Role.BRANCH) and step.instruction and step.instruction.name == "b":
-                    target = step.targets[0]
-                    if target.tag is Tag.CODE and may_leave(body.walk.states[target]):
-                        reach = 2000 if step.role is Role.JUMP else 240
-                        too_wide = step.instruction.size == 4 and abs(target.address - key.address) < reach
-                        if too_wide or bisect_right(entries, target.address) != bisect_right(entries, key.address):
-                            found.add(target.address)
-            found.discard(entry)
+        entries = sorted(self.known.entries)
+        found = {
+            step.targets[0].address
+            for body in self.bodies.values()
+            for key, step in body.steps.items()
+            if step.role in (Role.JUMP, Role.BRANCH) and step.instruction and step.instruction.name == "b"
+            if step.targets[0].tag is Tag.CODE and may_leave(body.walk.states[step.targets[0]])
+            if self._leaves_function(key, step, entries)
+        }
         return found - self.known.entries
 
     def _outdated(self, entry: int, body: Body) -> bool:

@@ -106,9 +106,10 @@ def _escaping_pools(functions: Sequence[Function], mentioned: set[int]) -> Itera
 
 
 def reclaimable(image: Image, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
-    kept = [*_read_as_data(functions), *_bytes_of([function for function in functions if not function.certain])]
-    kept += _escaping_pools(functions, mentioned)
-    free = without(_joined(image, _bytes_of([function for function in functions if function.certain]), mentioned), kept)
+    sure = _bytes_of([function for function in functions if function.certain])
+    doubted = without(_bytes_of([function for function in functions if not function.certain]), sure)
+    kept = [*_read_as_data(functions), *doubted, *_escaping_pools(functions, mentioned)]
+    free = without(_joined(image, sure, mentioned), kept)
     in_sections = merged(
         Range(section.load_address, section.load_address + section.size)
         for section in image.sections
