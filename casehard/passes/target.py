@@ -33,6 +33,18 @@ def _is_reserve(section: Section) -> bool:
     return section.type == SHT_NOBITS and any(word in section.name.lower() for word in ("heap", "stack"))
 
 
+def is_heap(section: Section) -> bool:
+    return _is_reserve(section) and "stack" not in section.name.lower()
+
+
+def _ends_unknown(program: Program, statics: list[Range]) -> bool:
+    """A stack that is linked right behind the variables leaves the rest of RAM, however large, to the heap."""
+    sections, top = _ram_sections(program.image), program.initial_sp
+    stacks = [section for section in sections if _is_reserve(section) and section.span.end == top]
+    packed = any(0 <= stack.address - span.end < SMALLEST_STACK for stack in stacks for span in statics)
+    return packed and top % _PAGE != 0 and not any(map(is_heap, sections))
+
+
 def _ram_sections(image: Image) -> list[Section]:
     in_ram = (section for section in image.sections if section.load_address != section.address)
     return [
@@ -96,6 +108,9 @@ def _ram(
             if not covered(span, ram):
                 raise InputError(f"the image uses RAM at {span}, which --ram leaves out")
         return ram
+    if options.passes and _ends_unknown(program, statics):
+        reason = "the stack follows the variables, so the image does not show where RAM ends"
+        raise RefusalError(program.initial_sp, reason, "give the part's RAM with --ram")
     used = merged([*used, *(section.span for section in _ram_sections(program.image))], _SAME_MEMORY)
     nearby = (
         address

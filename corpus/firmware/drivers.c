@@ -63,7 +63,12 @@ NOINLINE static int call_system(int a, int b) {
     return r0;
 }
 
+NOINLINE static void quiet_interrupts(void) {
+    for (int i = 0; i < 8; i++) NVIC_ISER[32 + i] = NVIC_ISPR[32 + i] = ~0u; /* ICER and ICPR */
+}
+
 int main(void) {
+    quiet_interrupts();
     set_priority(-1, 5);
     set_priority(6, 3);
     priorities[5] = 0x20;

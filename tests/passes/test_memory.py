@@ -1,14 +1,20 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import casehard
 from casehard import Options, Range
+from casehard.image.elf_writer import write_elf
+from casehard.image.files import load
+from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Section
 from casehard.isa.thumb import mpu, system
+from casehard.isa.thumb.items import word
 from casehard.model.ranges import merged, without
 from casehard.passes.thumb.mpu_plan import plan_mpu
 from corpus.build import build
-from tests.support import assert_runs_the_same
+from tests.support import assert_runs_the_same, patched
 
 _RAM = 0x2000_0000
 
@@ -36,6 +42,29 @@ def test_with_no_options_the_report_says_what_was_assumed(tmp_path):
     for words in ("--spare-flash", "RAM is 0x20000000:0x20000", "--stack", "the heap stays below", "an MPU"):
         assert words in assumed
     assert_runs_the_same(original, tmp_path / "out.elf", "stm32")
+
+
+def _with_reserves(sample, **spans):
+    """The sample, with unloaded sections added and its first sp at the end of `stack`."""
+    image = load(sample)
+    added = [Section(f".{name}", SHT_NOBITS, SHF_ALLOC, span.start, span.size) for name, span in spans.items()]
+    kept = [section for section in image.sections if "heap" not in section.name]
+    sample.write_bytes(write_elf(replace(image, sections=(*kept, *added))))
+    return patched(sample, sample, {0x0800_0000: word(spans["stack"].end)})
+
+
+def test_a_heap_section_keeps_its_room(sample):
+    image = _with_reserves(sample, heap=Range(_RAM + 0x110, _RAM + 0x4110), stack=Range(_RAM + 0x4110, _RAM + 0x6110))
+    with pytest.raises(casehard.RefusalError, match="no free RAM"):
+        casehard.harden(image, sample.with_name("out.elf"))
+    result = casehard.harden(image, sample.with_name("out.elf"), Options(ram=[Range(_RAM, _RAM + 0x2_0000)]))
+    assert result.verification.memory.records.start > _RAM + 0x6110
+
+
+def test_ram_is_not_guessed_where_the_heap_lies_above_the_stack(sample):
+    image = _with_reserves(sample, stack=Range(_RAM + 0x110, _RAM + 0x2110))
+    with pytest.raises(casehard.RefusalError, match="where RAM ends"):
+        casehard.harden(image, sample.with_name("out.elf"), Options(stack=2048))
 
 
 def test_the_shadow_goes_to_the_spare_ram_that_is_named(hardened):

@@ -13,12 +13,13 @@ from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, align_down, align_up, without
-from casehard.passes.target import Target
+from casehard.passes.target import Target, is_heap
 from casehard.passes.thumb.mpu_plan import MpuPlan, plan_mpu
 from casehard.rewriter.program import Program
 from casehard.verify.thumb.routines import FRAME_COPY_SIZE, RECORD_SIZE, RECORDS_HEADER
 
 _LARGE_STACK = 8192
+_MOST_OF_A_HEAP = 4  # a quarter
 _DEEPEST_NESTING = 18  # sixteen priority levels, HardFault and NMI
 
 
@@ -52,7 +53,10 @@ def _rooms(program: Program, options: Options, target: Target, taken: Range) -> 
     if options.spare_ram:
         return without(options.spare_ram, [*target.statics, taken])
     free = without(target.ram, [*target.statics, taken])
-    below = [span for span in free if span.end == taken.start]
+    # A section for the heap says how much the firmware wants, unless it just fills what RAM is left.
+    heaps = [section.span for section in program.image.sections if is_heap(section)]
+    wanted = (Range(heap.start, heap.end - heap.size // _MOST_OF_A_HEAP) for heap in heaps)
+    below = without((span for span in free if span.end == taken.start), wanted)
     reserved = [section.span for section in program.image.sections if section.flags & SHF_ALLOC]
     above = without((span for span in free if span.start == taken.end), reserved)
     # Code that names only the two ends of the RAM above the stack takes no more than a heap would.

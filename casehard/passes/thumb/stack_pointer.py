@@ -127,7 +127,7 @@ def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_token
         if node.live_out & (1 << IP | 1 << LR | FLAGS):
             raise RefusalError(node.address, "ip, lr or the flags are live where sp is set", "set sp first")
         node.replace(Patch("\n".join([*new_sp_into(node, instruction, IP), "bl restart"])))
-    elif node.literal is None:
+    elif node.literal is None and not (source is not None and source.kind is Kind.CONSTANT and source.proven):
         node.replace(Patch(partial(frame.switch, node, instruction), scratch=2, sets_flags=True, moves_sp=True))
 
 
@@ -159,6 +159,9 @@ def protect_stack_pointer(function: Function, stack: Range, distance: int, has_t
         before, after = depth(node.before), depth(node.after)
         if node.stack_change is StackChange.SWITCH:
             _switch_stack(node, instruction, frame, any_tokens)
+        elif after is None and node.before.switched:
+            reason = "start-up code builds a list on the stack, as the crt0 of rdimon.specs does"
+            raise RefusalError(node.address, reason, "link with other start-up code")
         elif after is None:
             new_sp_into(node, instruction, 0)  # refuses early what it cannot express
             scratch = 1 if is_move(instruction) else 2

@@ -6,6 +6,7 @@ from casehard.isa.instruction import NO_REGISTER, Access, Instruction, bits
 from casehard.isa.thumb.arithmetic import FOLDED, displacement, fold, is_move
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import LR, MSP, PC, SP
+from casehard.isa.thumb.system import PRIVATE_BUS
 from casehard.rewriter.program import StackChange
 from casehard.rewriter.values import DYNAMIC, NOWHERE, Kind, State, Value, near, number_of, on_stack, unproven
 
@@ -56,6 +57,19 @@ def address_of(access: Access, state: State) -> Value | None:
     return DYNAMIC if on_stack(base) else near(base, None if access.shift else index)
 
 
+def _plus_constant(value: Value | None, distance: int) -> Value | None:
+    """Compilers index system registers by adding the base to the index, in two steps."""
+    hint = number_of(value, Kind.NEAR)
+    if hint == PRIVATE_BUS.start:
+        return Value(Kind.NEAR, hint + max(0, distance), False)
+    result = moved(value, distance)
+    return (
+        Value(Kind.NEAR, PRIVATE_BUS.start, False)
+        if result is None and distance & WORD == PRIVATE_BUS.start
+        else result
+    )
+
+
 def _result(instruction: Instruction, address: int, registers: tuple[Value | None, ...]) -> Value | None:
     name = instruction.name
     if is_move(instruction) and instruction.m != PC:
@@ -67,7 +81,7 @@ def _result(instruction: Instruction, address: int, registers: tuple[Value | Non
     if constant is not None:
         return Value(Kind.CONSTANT, constant, all(source is not None and source.proven for source in sources))
     if (distance := displacement(instruction)) is not None:
-        return moved(registers[instruction.n], distance)
+        return _plus_constant(registers[instruction.n], distance)
     if name not in _ADDRESS_ARITHMETIC:
         return None
     if name == "bic" and instruction.imm == 7 and number_of(sources[0], Kind.STACK) == 0:

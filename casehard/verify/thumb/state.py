@@ -131,28 +131,31 @@ class State:
         )
 
     def assuming(self, condition: int, stack_start: int) -> State:
-        """A copy that has learnt what the last comparison and this condition say about a register."""
         state = self.copy()
+        state.assume(condition, stack_start)
+        return state
+
+    def assume(self, condition: int, stack_start: int) -> None:
+        """Learns what the last comparison and this condition say about a register."""
         if self.compared is None or condition not in (EQ, HS, LO, HI, LS):
-            return state
+            return
         register, other, immediate = self.compared
         value, bound = self.registers[register], number(immediate) if other < 0 else self.registers[other]
         limit = constant(bound)
         if register == SP:
             if limit is not None and condition in (HS, HI) and value is not None:
-                state.touch(Value(value.kind, value.low + stack_start - limit))
-            return state
+                self.touch(Value(value.kind, value.low + stack_start - limit))
+            return
         if value is not None and value.kind in (Kind.STACK, Kind.RETURN):
-            return state
+            return
         low, high = (value.low, value.high) if value is not None and value.kind is Kind.NUMBER else (0, WORD)
         if limit is not None:
-            state.bounded = (register, limit - (condition == LO)) if condition in (LS, LO) else state.bounded
+            self.bounded = (register, limit - (condition == LO)) if condition in (LS, LO) else self.bounded
             least = {EQ: limit, HS: limit, HI: min(limit + 1, WORD)}.get(condition, 0)
             most = {EQ: limit, LS: limit, LO: max(limit - 1, 0)}.get(condition, WORD)
             if max(low, least) <= min(high, most):
-                state.registers[register] = Value(Kind.NUMBER, max(low, least), min(high, most))
+                self.registers[register] = Value(Kind.NUMBER, max(low, least), min(high, most))
             elif low != high:  # this path never runs, so any answer is true
-                state.registers[register] = Value(Kind.NUMBER, least, most)
+                self.registers[register] = Value(Kind.NUMBER, least, most)
         elif condition in (LS, LO) and bound is not None and bound.kind is Kind.STACK:
-            state.registers[register] = Value(Kind.BELOW, low, bound.low)
-        return state
+            self.registers[register] = Value(Kind.BELOW, low, bound.low)

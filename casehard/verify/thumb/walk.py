@@ -116,10 +116,9 @@ class Walker:
             condition = instruction.operands.get("c")
             taken = state.copy() if condition is None else state.assuming(condition, self._stack_start)
             self._go(address, address + (instruction.imm or 0), taken)
-            self._merge(
-                address + instruction.size,
-                state if condition is None else state.assuming(condition ^ 1, self._stack_start),
-            )
+            if condition is not None:
+                state.assume(condition ^ 1, self._stack_start)
+            return True
         elif flow is Flow.TABLE:
             self._table(address, instruction, state)
         elif flow is Flow.INDIRECT_JUMP:
