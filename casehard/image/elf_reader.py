@@ -15,6 +15,7 @@ from casehard.image.image import (
     SHF_ALLOC,
     SHF_EXECINSTR,
     SHF_WRITE,
+    SHN_ABS,
     SHT_NOBITS,
     SHT_PROGBITS,
     SHT_STRTAB,
@@ -27,8 +28,6 @@ from casehard.image.image import (
 )
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range
-
-_SHN_ABS = 0xFFF1
 
 
 def _parse(data: bytes) -> Any:
@@ -108,8 +107,8 @@ def _symbols(binary: Any, sections: list[Section]) -> list[Symbol]:
     symbols = []
     for entry in binary.symtab_symbols:
         kind, index = entry.information & 15, entry.shndx
-        if kind != STT_SECTION and (index == _SHN_ABS or 0 < index < len(sections)):
-            section = None if index == _SHN_ABS else sections[index].name
+        if kind != STT_SECTION and (index == SHN_ABS or 0 < index < len(sections)):
+            section = None if index == SHN_ABS else sections[index].name
             symbols.append(
                 Symbol(_text(entry.name), entry.value, entry.size, kind, entry.information >> 4, entry.other, section)
             )

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from casehard.image.elf_bounds import EM_ARM, ET_EXEC, HEADER, PROGRAM_HEADER, PT_LOAD, SECTION_HEADER, SYMBOL
-from casehard.image.image import SHF_ALLOC, SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB, Image, Section
+from casehard.image.image import SHF_ALLOC, SHN_ABS, SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB, Image, Section
 
 _IDENT = b"\x7fELF\x01\x01\x01"
-_SHN_ABS = 0xFFF1
 _ALIGNMENT = 4
 
 
@@ -32,7 +31,7 @@ def _symbol_table(image: Image, numbers: dict[str, int], strings: _Strings) -> t
             symbol.size,
             symbol.binding << 4 | symbol.type,
             symbol.other,
-            numbers.get(symbol.section or "", _SHN_ABS),
+            numbers.get(symbol.section or "", SHN_ABS),
         )
         for symbol in symbols
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from casehard.model.ranges import Range, merged
 
 SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_NOBITS = 1, 2, 3, 8
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
+SHN_ABS = 0xFFF1
 PF_X, PF_W, PF_R = 1, 2, 4
 STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_SECTION, STT_FILE = range(5)
 
@@ -97,6 +99,13 @@ class Image:
     def number(self, address: int, size: int = 4) -> int | None:
         data = self.read(address, size)
         return int.from_bytes(data, "little") if len(data) == size else None
+
+    def occurrences(self, pattern: bytes) -> Iterator[int]:
+        """Every address at which these bytes are loaded, overlapping or not."""
+        for start, run in zip(*self._runs, strict=True):
+            position = -1
+            while (position := run.find(pattern, position + 1)) >= 0:
+                yield start + position
 
     def initial_address(self, address: int) -> int:
         """Where the first value of the variable at `address` is loaded."""

@@ -22,9 +22,8 @@ _ONE_COMPARISON = (0xDE, 0x00)
 
 
 def unused_labels(image: Image) -> Iterator[int]:
-    data = [image.read(span.start, span.size) for span in image.loaded]
     for number in (*_ONE_COMPARISON, *range(1, 0xDE)):
-        if not any(word(label_word(number)) in run for run in data):
+        if next(image.occurrences(word(label_word(number))), None) is None:
             yield label_word(number)
 
 

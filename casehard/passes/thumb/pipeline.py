@@ -122,13 +122,10 @@ def _needs_labels(program: Program, options: Options) -> bool:
 
 
 def _has_stray_label(image: Image, layout: Layout, pins: Pins) -> bool:
-    label = word(pins.label or 0)
-    for span in image.loaded if pins.label is not None else ():
-        data, position = image.read(span.start, span.size), -1
-        while (position := data.find(label, position + 1)) >= 0:
-            if (span.start + position) % 2 == 0 and layout.writes.get(span.start + position) != label:
-                return True
-    return False
+    if pins.label is None:
+        return False
+    label = word(pins.label)
+    return any(address % 2 == 0 and layout.writes.get(address) != label for address in image.occurrences(label))
 
 
 def rewrite(program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = ()) -> Rewritten:

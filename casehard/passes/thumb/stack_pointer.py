@@ -52,13 +52,8 @@ def _transfers(instruction: Instruction, store: bool) -> list[str]:
     if access is None or not access.writeback or access.store != store:
         return []
     start = access.offset - (access.writeback if store else 0)
-    name = (
-        instruction.name
-        if len(access.registers) == 1 and instruction.name[:3] in ("str", "ldr")
-        else "str"
-        if store
-        else "ldr"
-    )
+    plain = "str" if store else "ldr"
+    name = instruction.name if len(access.registers) == 1 and instruction.name.startswith(plain) else plain
     return [
         f"{name}{'t' * store} {NAMES[register]}, [sp, #{start + 4 * position}]"
         for position, register in enumerate(access.registers)

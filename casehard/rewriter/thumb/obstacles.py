@@ -61,22 +61,24 @@ def _pointer_source(node: Node, predecessors: dict[Node, list[Node]]) -> int | N
     return None
 
 
-def calls_through(function: Function, table: Range) -> bool:
-    """Whether the function fetches a handler from the vector table, and calls it."""
+def _calls_by_pointer(function: Function) -> list[tuple[Node, int | None]]:
+    """Each indirect call, and the fixed address that its target came from."""
     calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
     predecessors = function.predecessors() if calls else {}
-    sources = (_pointer_source(node, predecessors) for node in calls)
-    return any(source is not None and (source == VTOR or source in table) for source in sources)
+    return [(node, _pointer_source(node, predecessors)) for node in calls]
+
+
+def calls_through(function: Function, table: Range) -> bool:
+    """Whether the function fetches a handler from the vector table, and calls it."""
+    return any(source is not None and (source == VTOR or source in table) for _, source in _calls_by_pointer(function))
 
 
 def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalError]:
-    image, calls = program.image, list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
-    predecessors = function.predecessors() if calls else {}
-    for node in calls:
+    image = program.image
+    for node, source in _calls_by_pointer(function):
         target = node.known_callee
         if target is not None and target >= _NULL_PAGE and not image.read(target, 2):
             yield _foreign_call(image, node.address, target)
-        source = _pointer_source(node, predecessors)
         if source is not None and _NULL_PAGE <= source < _CODE_REGION_END and not _belongs_to(image, source):
             reason = f"a call through the table at {source:#010x} goes into ROM or another image"
             yield RefusalError(node.address, reason, "link that code into this image, or leave the call out")

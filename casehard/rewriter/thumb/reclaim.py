@@ -11,6 +11,7 @@ from casehard.model.ranges import Range, merged, without
 from casehard.rewriter.program import Function
 from casehard.rewriter.thumb.repair import PADDING
 from casehard.rewriter.thumb.transfer import address_of
+from casehard.rewriter.thumb.walk import NOPS
 from casehard.rewriter.values import Kind, number_of
 
 _WIDEST_ALIGNMENT = 64
@@ -22,7 +23,7 @@ def _is_padding(image: Image, gap: Range, mentioned: set[int]) -> bool:
     halves = [image.number(address, 2) for address in range(gap.start, gap.end, 2)]
     if not all(half in PADDING for half in halves):
         return False
-    if all(half in (0xBF00, 0x46C0) for half in halves):
+    if all(half in NOPS for half in halves):
         return True
     aligns = gap.size < gap.end & -gap.end
     return aligns and not any(address in mentioned for address in range(gap.start, gap.end))

@@ -7,9 +7,9 @@ from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.registers import LR, SP
 from casehard.rewriter.program import Role
 from casehard.rewriter.thumb.transfer import depth, return_slots
-from casehard.rewriter.thumb.walk import Key, Knowledge, Problem, Step, Walk
+from casehard.rewriter.thumb.walk import NOPS, Key, Knowledge, Problem, Step, Walk
 
-PADDING = (0x0000, 0xBF00, 0x46C0, 0xD4D4, 0xFFFF)
+PADDING = (0x0000, *NOPS, 0xD4D4, 0xFFFF)
 _LONGEST_LEAF_PATH = 200
 
 

@@ -20,6 +20,7 @@ from casehard.rewriter.thumb.predication import split_block
 from casehard.rewriter.thumb.tables import Table, find_table, helper_table
 from casehard.rewriter.values import NOWHERE, Kind, State, Value, number_of
 
+NOPS = (0xBF00, 0x46C0)
 _DEEPEST_INLINING = 2
 _LOOK_BACK = 12
 _LONGEST_FUNCTION = 100_000  # instructions
@@ -223,7 +224,7 @@ class Walk:
 
     def _may_pass(self, key: Key, instruction: Instruction) -> bool:
         follower = key.address + instruction.size
-        if self._known.image.number(follower, 2) in (0xBF00, 0x46C0):  # padding
+        if self._known.image.number(follower, 2) in NOPS:  # padding
             follower += 2
         return key.address not in self.dead_ends and follower not in self._known.literals
 

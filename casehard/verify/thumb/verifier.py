@@ -82,14 +82,11 @@ def _labelled_entries(evidence: Evidence) -> set[int]:
                 evidence.report(rules.STRAY_LABEL, check.address, "the label does not trap when it is run")
             if not covered(Range(base - 5, base + size - 1), merged(image.loaded, _ALIGNMENT_GAP)):
                 evidence.report(rules.STRAY_LABEL, check.address, "the check looks for labels outside the image")
-            for span in image.loaded:
-                data, position = image.read(span.start, span.size), -1
-                while (position := data.find(word(label), position + 1)) >= 0:
-                    address = span.start + position
-                    if address + 4 in pins:
-                        entries.add(address + 4)
-                    elif address % 2 == 0:
-                        evidence.report(rules.STRAY_LABEL, address, "the label occurs where no function is pinned")
+            for address in image.occurrences(word(label)):
+                if address + 4 in pins:
+                    entries.add(address + 4)
+                elif address % 2 == 0:
+                    evidence.report(rules.STRAY_LABEL, address, "the label occurs where no function is pinned")
     return entries
 
 
