@@ -1,0 +1,78 @@
+"""A gadget, what it can do, and the five counts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+DEFAULT_DEPTH, MOST_DEPTH = 6, 64
+
+
+class Ending(StrEnum):
+    RETURN = "return"
+    JUMP = "jump"
+    CALL = "call"
+    SYSTEM_CALL = "system-call"
+
+
+class Ability(StrEnum):
+    LOAD = "load"
+    MOVE = "move"
+    READ = "read"
+    WRITE = "write"
+    PIVOT = "pivot"
+    PRIVILEGED = "privileged"
+
+
+class Reason(StrEnum):
+    """Why a gadget is reachable, or is not."""
+
+    UNPROTECTED = "unprotected"
+    ENTRY = "entry"
+    CASE = "case"
+    SETJMP = "setjmp"
+    RETURN_SITE = "return-site"
+    NO_WAY_IN = "no-way-in"
+
+    @property
+    def reachable(self) -> bool:
+        return self not in (Reason.RETURN_SITE, Reason.NO_WAY_IN)
+
+    @property
+    def sentence(self) -> str:
+        return _SENTENCES[self]
+
+
+_SENTENCES = {
+    Reason.UNPROTECTED: "not all five properties hold, so a return or a call may go anywhere",
+    Reason.ENTRY: "it starts a function that a pointer may call",
+    Reason.CASE: "it starts a case of a jump table",
+    Reason.SETJMP: "longjmp may resume there",
+    Reason.RETURN_SITE: "it follows a call, and only that call returns there",
+    Reason.NO_WAY_IN: "no pointer, table or return can lead there",
+}
+
+
+@dataclass(slots=True)
+class Gadget:
+    address: int
+    code: bytes
+    text: str  # the instructions, joined by "; "
+    ending: Ending
+    abilities: tuple[Ability, ...]
+    function: str | None
+    reason: Reason
+    reachable: bool
+    return_site: bool
+    unconfined_store: bool
+    stitchable: bool
+    duplicates: tuple[int, ...] = ()  # the addresses of the gadgets that were folded into this one
+
+
+@dataclass(frozen=True)
+class GadgetCounts:
+    found: int
+    reachable: int
+    return_site: int
+    unconfined_store: int
+    stitchable: int
