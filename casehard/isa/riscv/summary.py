@@ -1,0 +1,165 @@
+"""RV32 and RV64, as an audit sees them."""
+
+from __future__ import annotations
+
+import re
+from functools import cache, cached_property, lru_cache
+
+from casehard.isa.instruction import Flow
+from casehard.isa.riscv import text
+from casehard.isa.riscv.core import Core
+from casehard.isa.riscv.decode import first_encoding, matcher
+from casehard.isa.riscv.effects import FLOWS, LOADED, POPS, STORED, TRAP_RETURNS, flow_of, registers_written
+from casehard.isa.riscv.forms import Form, forms_of
+from casehard.isa.riscv.registers import CSR_NUMBERS, LINKS, RA, SP, T0, ZERO, csr_is_privileged
+from casehard.isa.summary import (
+    CHANGES_MODE,
+    INDIRECT,
+    LOADS,
+    MOVES,
+    PIVOTS,
+    PRIVILEGED,
+    READS,
+    RETURNS,
+    SETS_LINK,
+    SETS_PROTECTION,
+    STORES,
+    VIA_LINK,
+    WRITES,
+    InstructionSet,
+    Summary,
+)
+
+_REMEMBERED = 1 << 17
+_LINK_MASK = 1 << RA | 1 << T0
+_DIRECT = frozenset(name for name, flow in FLOWS.items() if flow in (Flow.BRANCH, Flow.CALL))
+_INTERRUPT_MASKS = frozenset(CSR_NUMBERS[name] for name in ("mie", "mieh", "sie", "sieh"))
+_PROTECTION = frozenset(
+    number for name, number in CSR_NUMBERS.items() if name.startswith(("pmp", "mseccfg", "satp", "vsatp", "hgatp"))
+)
+# Each leaves its first source as it is when the second is zero, and the first three the reverse too.
+_COMMUTING = frozenset({"add", "or", "xor"})
+_COPIES = _COMMUTING | {"addi", "ori", "xori", "sub", "sll", "srl", "sra", "slli", "srli", "srai"}
+_FIXED_TRAITS = {
+    **dict.fromkeys(TRAP_RETURNS, RETURNS | CHANGES_MODE),
+    "cm.popret": RETURNS, "cm.popretz": RETURNS, "cm.pop": LOADS, "cm.push": STORES,
+    "cm.mva01s": MOVES, "cm.mvsa01": MOVES,
+}  # fmt: skip
+_PRIVILEGED_EXTENSIONS = frozenset({"privileged", "h", "sdext", "smrnmi", "svinval"})
+
+
+def _memory_traits(name: str, values: dict[str, int]) -> int:
+    on_stack, traits = values["n"] == SP, 0
+    if name in STORED:
+        traits = STORES if on_stack else STORES | WRITES
+    if name in LOADED and not on_stack:
+        return traits | READS
+    return traits | LOADS if name in LOADED and values.get("d") else traits
+
+
+def _csr_traits(name: str, values: dict[str, int]) -> int:
+    csr = values["c"]
+    if not csr_is_privileged(csr):
+        return 0
+    writes = name.startswith("csrrw") or values.get("n") or values.get("i")
+    if not writes or csr in _INTERRUPT_MASKS:
+        return PRIVILEGED
+    return PRIVILEGED | CHANGES_MODE | (SETS_PROTECTION if csr in _PROTECTION else 0)
+
+
+def _copies(name: str, values: dict[str, int]) -> bool:
+    source, other = values["n"], values["m"] if "m" in values else values["i"]
+    if source == ZERO and name in _COMMUTING:
+        source, other = other, source
+    return not other and ZERO != source != values["d"] != ZERO
+
+
+def _traits(form: Form, values: dict[str, int]) -> int:
+    name = form.name
+    traits = _FIXED_TRAITS.get(name, 0)
+    if name in _COPIES:
+        traits = MOVES if _copies(name, values) else 0
+    elif name in LOADED or name in STORED:
+        traits = _memory_traits(name, values)
+    elif "c" in values:
+        traits = _csr_traits(name, values)
+    elif name == "jalr" and values["n"] in LINKS:
+        traits = RETURNS | VIA_LINK if values["d"] == ZERO else VIA_LINK
+    elif name in POPS and values["r"] != 1 << RA:
+        traits |= LOADS
+    if form.extension in _PRIVILEGED_EXTENSIONS:
+        traits |= PRIVILEGED
+    if registers_written(name, values) & _LINK_MASK:
+        traits |= SETS_LINK
+    if values.get("d") == SP and not (name == "addi" and values["n"] == SP):
+        traits |= PIVOTS
+    return traits
+
+
+def _byte_class(form: Form, index: int) -> bytes:
+    """The inside of a character class, for what that byte of the form can be."""
+    mask, value = form.mask >> 8 * index & 0xFF, form.value >> 8 * index & 0xFF
+    return re.escape(bytes(byte for byte in range(256) if byte & mask == value)) if mask else b"\\x00-\\xff"
+
+
+class _RiscV:
+    longest = 4
+
+    def __init__(self, core: Core) -> None:
+        self.name, self.alignment = f"rv{core.xlen}", core.alignment
+        self._core, self._address_mask = core, (1 << core.xlen) - 1
+        self._match = lru_cache(_REMEMBERED)(matcher(core))
+        self._summary = lru_cache(_REMEMBERED)(self._summarize_one)
+        self._line = lru_cache(_REMEMBERED)(self._print_one)
+
+    @cached_property
+    def _ending(self) -> re.Pattern[bytes]:
+        """It consumes one byte, since instructions overlap, and starts with a class, which `re` finds quickly."""
+        forms = [form for form in forms_of(self._core) if FLOWS.get(form.name) in INDIRECT]
+        classes = [[_byte_class(form, index) for index in range(form.size)] for form in forms]
+        choices = (b"(?<=[%s])(?=[%s])" % (first, b"][".join(rest)) for first, *rest in classes)
+        return re.compile(b"[%s](?:%s)" % (b"".join(first for first, *_ in classes), b"|".join(choices)))
+
+    def endings(self, data: bytes) -> list[int]:
+        return [offset for found in self._ending.finditer(data) if not (offset := found.start()) % self.alignment]
+
+    def summarize(self, code: bytes) -> Summary | None:
+        return self._summary(first_encoding(code))
+
+    def _summarize_one(self, code: bytes) -> Summary | None:
+        found = self._match(code)
+        if found is None:
+            return None
+        form, values = found
+        name = form.name
+        distance = values["i"] if name in _DIRECT else None
+        return Summary(form.size, name, flow_of(name, values), _traits(form, values), False, distance)
+
+    def listing(self, code: bytes, address: int) -> list[str]:
+        lines, offset = [], 0
+        while offset < len(code):
+            end = offset + (4 if code[offset] & 3 == 3 else 2)
+            line, distance = self._line(code[offset:end])
+            lines.append(line if distance is None else line + hex(address + offset + distance & self._address_mask))
+            offset = end
+        return lines
+
+    def _print_one(self, code: bytes) -> tuple[str, int | None]:
+        """The text up to any branch target, and the distance to that."""
+        found = self._match(code)
+        if found is None:
+            return ".byte " + ", ".join(map(hex, code)), None
+        form, values = found
+        line = text.render(form, values)
+        return (line.rpartition(".")[0], values["i"]) if form.name in _DIRECT else (line, None)
+
+    def vocabulary(self) -> frozenset[str]:
+        return text.vocabulary()
+
+
+_for_core = cache(_RiscV)
+
+
+def instruction_set(xlen: int, isa: str | None = None) -> InstructionSet:
+    """`isa` is the string in an ELF file's attributes, where it has one."""
+    return _for_core(Core.from_isa_string(xlen, isa))
