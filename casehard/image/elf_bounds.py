@@ -1,42 +1,77 @@
-"""Checks an ELF file's headers against its length, since LIEF reads damaged files without complaint."""
+"""Unpacks an ELF file's headers and checks them against its length, so that the reader can trust them."""
 
 from __future__ import annotations
 
-import struct
+from dataclasses import dataclass
+from struct import Struct
 
-from casehard.image.image import SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB
+from casehard.image.elf_layout import (
+    ELF32,
+    ELF64,
+    EM_AARCH64,
+    EM_ARM,
+    EM_RISCV,
+    ET_DYN,
+    ET_EXEC,
+    MAGIC,
+    PT_LOAD,
+    ElfClass,
+    FileHeader,
+    ProgramHeader,
+    SectionHeader,
+)
+from casehard.image.image import MOST_LOADED, SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB
 from casehard.model.errors import InputError
-from casehard.model.ranges import ADDRESS_SPACE
 
-HEADER = struct.Struct("<16sHHIIIIIHHHHHH")
-PROGRAM_HEADER = struct.Struct("<8I")
-SECTION_HEADER = struct.Struct("<10I")
-SYMBOL = struct.Struct("<IIIBBH")
-ET_EXEC, EM_ARM, PT_LOAD = 2, 40, 1
-
-MOST_LOADED = 32 << 20
 MOST_MEMORY = 1 << 30
 MOST_SEGMENTS, MOST_SECTIONS = 256, 16384
-_MACHINES = {3: "x86", 8: "MIPS", 20: "PowerPC", 62: "x86-64", 83: "AVR", 94: "Xtensa", 183: "AArch64", 243: "RISC-V"}
-_TYPES = {1: "an object file", 3: "a shared or position-independent file", 4: "a core dump"}
+_MACHINES = {3: "x86", 8: "MIPS", 20: "PowerPC", 62: "x86-64", 83: "AVR", 94: "Xtensa"}
+_TYPES = {1: "an object file", 4: "a core dump"}
 
 
-def _identify(data: bytes) -> None:
-    if not data:
-        raise InputError("the file is empty")
-    if not b"\x7fELF".startswith(data[:4]):
-        looks_like = {b":": "Intel HEX", b"S": "an S-record file"}.get(data[:1])
-        raise InputError("not an ELF file" + (f"; it looks like {looks_like}" if looks_like else ""))
-    if len(data) < HEADER.size:
-        raise InputError(f"the file is cut short: an ELF header has {HEADER.size} bytes, and it has {len(data)}")
+@dataclass(frozen=True)
+class ElfFile:
+    data: bytes
+    layout: ElfClass
+    header: FileHeader
+    segments: list[ProgramHeader]
+    sections: list[SectionHeader]
+
+    def section_data(self, section: SectionHeader) -> bytes:
+        return b"" if section.type == SHT_NOBITS else self.data[section.offset : section.offset + section.size]
+
+    def segment_data(self, kind: int) -> bytes:
+        """The bytes of the first segment of this type, if there is one."""
+        found = next((segment for segment in self.segments if segment.type == kind), None)
+        return self.data[found.offset : found.offset + found.filesz] if found else b""
+
+    def holds_strings(self, number: int) -> bool:
+        return number < len(self.sections) and self.sections[number].type == SHT_STRTAB
+
+    def is_sound_symbol_table(self, table: SectionHeader) -> bool:
+        size = self.layout.symbol.size
+        return table.entsize == size and table.size % size == 0 and self.holds_strings(table.link)
+
+
+def _identify(data: bytes) -> tuple[ElfClass, FileHeader]:
+    if not MAGIC.startswith(data[:4]):
+        raise InputError("not an ELF file")
+    layout = ELF64 if data[4:5] == b"\x02" else ELF32
+    if len(data) < layout.header.size:
+        raise InputError(f"the file is cut short: an ELF header has {layout.header.size} bytes, and it has {len(data)}")
     if data[5] != 1:
         raise InputError("the ELF file is not little-endian")
-    kind, machine = struct.unpack_from("<HH", data, 16)
-    if machine != EM_ARM or data[4] != 1:
-        found = "a 64-bit class" if machine == EM_ARM else _MACHINES.get(machine, f"machine {machine}")
-        raise InputError(f"the ELF file is for {found}, not for 32-bit ARM")
-    if kind != ET_EXEC:
-        raise InputError(f"the ELF file is {_TYPES.get(kind, f'of type {kind}')}, not a linked image")
+    header = FileHeader._make(layout.header.unpack_from(data))
+    if header.machine not in (EM_ARM, EM_AARCH64, EM_RISCV):
+        found = _MACHINES.get(header.machine, f"machine {header.machine}")
+        raise InputError(f"the ELF file is for {found}, not for ARM, AArch64 or RISC-V")
+    if data[4] not in (1, 2):
+        raise InputError(f"the ELF file is of class {data[4]}, which is neither 32-bit nor 64-bit")
+    if header.machine == EM_ARM and layout is ELF64:
+        raise InputError("the ELF file is for 32-bit ARM, but of the 64-bit class")
+    if header.type not in (ET_EXEC, ET_DYN):
+        raise InputError(f"the ELF file is {_TYPES.get(header.type, f'of type {header.type}')}, not a linked image")
+    return layout, header
 
 
 def _within(data: bytes, what: str, offset: int, size: int) -> None:
@@ -45,7 +80,7 @@ def _within(data: bytes, what: str, offset: int, size: int) -> None:
 
 
 def _table(
-    data: bytes, what: str, layout: struct.Struct, offset: int, entry_size: int, count: int, most: int
+    data: bytes, what: str, layout: Struct, offset: int, entry_size: int, count: int, most: int
 ) -> list[tuple[int, ...]]:
     if count > most:
         raise InputError(f"the header claims {count} {what}s; the limit is {most}")
@@ -55,48 +90,47 @@ def _table(
     return list(layout.iter_unpack(data[offset : offset + count * layout.size]))
 
 
-def _check_segments(data: bytes, headers: list[tuple[int, ...]]) -> None:
+def _check_segments(data: bytes, bits: int, segments: list[ProgramHeader]) -> None:
     loaded = 0
-    for number, (kind, offset, run_address, load_address, file_size, memory_size, _, _) in enumerate(headers):
-        if memory_size >= MOST_MEMORY:
-            raise InputError(f"segment {number} claims {memory_size} bytes of memory; the limit is 1 GB")
-        _within(data, f"segment {number}", offset, file_size)
-        if kind != PT_LOAD:
+    for number, segment in enumerate(segments):
+        if segment.memsz >= MOST_MEMORY:
+            raise InputError(f"segment {number} claims {segment.memsz} bytes of memory; the limit is 1 GB")
+        _within(data, f"segment {number}", segment.offset, segment.filesz)
+        if segment.type != PT_LOAD:
             continue
-        if file_size > memory_size:
-            raise InputError(f"segment {number} holds {file_size} bytes but occupies only {memory_size}")
-        if max(run_address + memory_size, load_address + file_size) > ADDRESS_SPACE:
-            raise InputError(f"segment {number} reaches past 32-bit addresses")
-        loaded += file_size
+        if segment.filesz > segment.memsz:
+            raise InputError(f"segment {number} holds {segment.filesz} bytes but occupies only {segment.memsz}")
+        if max(segment.vaddr + segment.memsz, segment.paddr + segment.filesz) > 1 << bits:
+            raise InputError(f"segment {number} reaches past {bits}-bit addresses")
+        loaded += segment.filesz
     if not 0 < loaded <= MOST_LOADED:
         raise InputError(f"the file loads {loaded} bytes; casehard reads from 1 byte to {MOST_LOADED >> 20} MB")
 
 
-def _check_sections(data: bytes, headers: list[tuple[int, ...]], names: int) -> None:
-    def is_strings(number: int) -> bool:
-        return number < len(headers) and headers[number][1] == SHT_STRTAB
-
+def _check_sections(file: ElfFile) -> None:
     stored = 0
-    for number, (_, kind, _, address, offset, size, link, _, _, entry_size) in enumerate(headers):
-        if size >= MOST_MEMORY or address + size > ADDRESS_SPACE:
-            raise InputError(f"section {number} claims {size} bytes at {address:#x}, which no firmware has")
-        if kind != SHT_NOBITS:
-            _within(data, f"section {number}", offset, size)
-            stored += size
-        if kind == SHT_SYMTAB and (entry_size != SYMBOL.size or size % SYMBOL.size or not is_strings(link)):
+    for number, section in enumerate(file.sections):
+        if section.size >= MOST_MEMORY or section.addr + section.size > 1 << file.layout.bits:
+            raise InputError(
+                f"section {number} claims {section.size} bytes at {section.addr:#x}, which no firmware has"
+            )
+        if section.type != SHT_NOBITS:
+            _within(file.data, f"section {number}", section.offset, section.size)
+            stored += section.size
+        if section.type == SHT_SYMTAB and not file.is_sound_symbol_table(section):
             raise InputError(f"the symbol table in section {number} is damaged")
-    if stored > len(data):
+    if stored > len(file.data):
         raise InputError("the sections overlap: together they hold more bytes than the file")
-    if headers and not is_strings(names):
-        raise InputError(f"section {names} should hold the section names, and does not")
+    if file.sections and not file.holds_strings(file.header.shstrndx):
+        raise InputError(f"section {file.header.shstrndx} should hold the section names, and does not")
 
 
-def check(data: bytes) -> None:
-    _identify(data)
-    (*_, segments_at, sections_at, _, _, segment_size, segments, section_size, sections, names) = HEADER.unpack_from(
-        data
-    )
-    _check_segments(data, _table(data, "segment", PROGRAM_HEADER, segments_at, segment_size, segments, MOST_SEGMENTS))
-    _check_sections(
-        data, _table(data, "section", SECTION_HEADER, sections_at, section_size, sections, MOST_SECTIONS), names
-    )
+def checked(data: bytes) -> ElfFile:
+    layout, header = _identify(data)
+    rows = _table(data, "segment", layout.segment, header.phoff, header.phentsize, header.phnum, MOST_SEGMENTS)
+    segments = [layout.program_header(row) for row in rows]
+    _check_segments(data, layout.bits, segments)
+    rows = _table(data, "section", layout.section, header.shoff, header.shentsize, header.shnum, MOST_SECTIONS)
+    file = ElfFile(data, layout, header, segments, [SectionHeader._make(row) for row in rows])
+    _check_sections(file)
+    return file

@@ -1,14 +1,13 @@
-"""Reads a linked ARM ELF file with LIEF, once its headers have passed the bounds checks."""
+"""Reads a linked ARM, AArch64 or RISC-V ELF file, once its headers have passed the bounds checks."""
 
 from __future__ import annotations
 
-import io
-import warnings
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, takewhile
 
-from casehard.image import arm_attributes, elf_bounds
+from casehard.image import aarch64_properties, arm_attributes, attributes, riscv_attributes
+from casehard.image.elf_bounds import ElfFile, checked
+from casehard.image.elf_layout import EM_ARM, EM_RISCV, ET_DYN, PT_DYNAMIC, PT_LOAD, ProgramHeader, SectionHeader
 from casehard.image.image import (
     PF_W,
     PF_X,
@@ -16,6 +15,7 @@ from casehard.image.image import (
     SHF_EXECINSTR,
     SHF_WRITE,
     SHN_ABS,
+    SHT_DYNSYM,
     SHT_NOBITS,
     SHT_PROGBITS,
     SHT_STRTAB,
@@ -29,72 +29,76 @@ from casehard.image.image import (
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range
 
-
-def _parse(data: bytes) -> Any:
-    import lief
-
-    lief.logging.disable()
-    config = lief.ELF.ParserConfig()
-    config.parse_relocations = config.parse_dyn_symbols = config.parse_symbol_versions = False
-    config.parse_notes = config.parse_overlay = False
-    binary = lief.ELF.parse(io.BytesIO(data), config)
-    if binary is None:
-        raise InputError("the ELF file is damaged")
-    return binary
+_DT_NULL, _DT_FLAGS_1, _DF_1_PIE = 0, 0x6FFF_FFFB, 0x0800_0000
+_MOST_NAME_SHARING = 16
 
 
-def _text(name: str | bytes) -> str:
-    return name if isinstance(name, str) else name.decode(errors="replace")
+class _Names:
+    """A string table. Names may share their bytes, so a small table could spell out gigabytes but for a budget."""
+
+    def __init__(self, file: ElfFile, number: int, referring_size: int) -> None:
+        self._number = number
+        self._table = file.section_data(file.sections[number])
+        self._budget = _MOST_NAME_SHARING * (len(self._table) + referring_size)
+
+    def at(self, offset: int) -> str:
+        if offset == 0:
+            return ""
+        end = self._table.find(0, offset)
+        if end < 0:
+            raise InputError(f"the string table in section {self._number} has no name at byte {offset}")
+        self._budget -= end - offset
+        if self._budget < 0:
+            raise InputError(f"the names in section {self._number} overlap: together they are far longer than it")
+        return self._table[offset:end].decode(errors="replace")
 
 
-def _raw(value: Any) -> int:
-    """LIEF gives an enumeration where it knows the value, with the machine in the high bits."""
-    return int(getattr(value, "value", value)) & 0xFFFF_FFFF
+def _load_address(name: str, header: SectionHeader, loads: list[ProgramHeader]) -> int:
+    for load in loads:
+        offset = header.offset - load.offset
+        if 0 <= offset <= load.filesz - header.size and header.addr - load.vaddr == offset:
+            return load.paddr + offset
+    raise InputError(f"section {name!r} disagrees with the segments about where it is loaded")
 
 
-def _sections(binary: Any, data: bytes, loads: list[Any]) -> list[Section]:
-    headers = list(binary.sections)
+def _sections(file: ElfFile, loads: list[ProgramHeader]) -> list[Section]:
+    if not file.sections:
+        return []
+    strings = _Names(file, file.header.shstrndx, len(file.sections) * file.layout.section.size)
+    names = [strings.at(header.name) for header in file.sections]
     sections = []
-    for header in headers:
-        kind, flags = _raw(header.type), _raw(header.flags)
+    for name, header in zip(names, file.sections, strict=True):
+        is_loaded = header.flags & SHF_ALLOC and header.type != SHT_NOBITS and header.size
         section = Section(
-            _text(header.name),
-            kind,
-            flags,
-            header.virtual_address,
+            name,
+            header.type,
+            header.flags,
+            header.addr,
             header.size,
-            alignment=header.alignment,
-            entry_size=header.entry_size,
-            link=_text(headers[header.link].name) if 0 < header.link < len(headers) else "",
+            load_address=_load_address(name, header, loads) if is_loaded else None,
+            data=b"" if is_loaded else file.section_data(header),
+            alignment=header.addralign,
+            entry_size=header.entsize,
+            link=names[header.link] if 0 < header.link < len(names) else "",
         )
-        stored = Range(header.offset, header.offset + header.size)
-        if kind != SHT_NOBITS and not flags & SHF_ALLOC:
-            section = replace(section, data=data[stored.start : stored.end])
-        elif kind != SHT_NOBITS and header.size:
-            for load in loads:
-                inside = Range(load.file_offset, load.file_offset + load.physical_size).covers(stored)
-                if inside and section.address - load.virtual_address == stored.start - load.file_offset:
-                    section = replace(section, load_address=load.physical_address + stored.start - load.file_offset)
-                    break
-            else:
-                raise InputError(f"section {section.name!r} disagrees with the segments about where it is loaded")
         sections.append(section)
     return sections
 
 
-def _segment(load: Any, data: bytes, sections: list[Section]) -> Segment:
+def _segment(load: ProgramHeader, data: bytes, sections: list[Section]) -> Segment:
     """Leaves out the ELF headers and padding that linkers put at the front of a first segment."""
-    whole = Range(load.physical_address, load.physical_address + load.physical_size)
-    starts = [section.load_address for section in sections if section.load_address is not None]
+    whole = Range(load.paddr, load.paddr + load.filesz)
     skipped = 0
-    if load.file_offset == 0 and starts:
-        skipped = min((start for start in starts if start in whole), default=whole.end) - whole.start
+    if load.offset == 0:
+        starts = [section.load_address for section in sections if section.load_address is not None]
+        if starts:
+            skipped = min((start for start in starts if start in whole), default=whole.end) - whole.start
     return Segment(
         whole.start + skipped,
-        load.virtual_address + skipped,
-        data[load.file_offset + skipped : load.file_offset + whole.size],
-        load.virtual_size - skipped,
-        _raw(load.flags),
+        load.vaddr + skipped,
+        data[load.offset + skipped : load.offset + whole.size],
+        load.memsz - skipped,
+        load.flags,
     )
 
 
@@ -103,29 +107,48 @@ def _stand_in_section(number: int, segment: Segment) -> Section:
     return Section(f".load{number}", SHT_PROGBITS, flags, segment.run_address, len(segment.data), segment.load_address)
 
 
-def _symbols(binary: Any, sections: list[Section]) -> list[Symbol]:
+def _symbols(file: ElfFile, sections: list[Section]) -> list[Symbol]:
+    # Linker scripts for firmware often keep .dynsym and discard its strings, so an unsound one is no error.
+    tables = [header for kind in (SHT_SYMTAB, SHT_DYNSYM) for header in file.sections if header.type == kind]
+    table = next(filter(file.is_sound_symbol_table, tables), None)
+    if table is None:
+        return []
+    names = _Names(file, table.link, table.size)
     symbols = []
-    for entry in binary.symtab_symbols:
-        kind, index = entry.information & 15, entry.shndx
-        if kind != STT_SECTION and (index == SHN_ABS or 0 < index < len(sections)):
+    for name, value, size, info, other, index in file.layout.symbols(file.section_data(table)):
+        if info & 15 != STT_SECTION and (index == SHN_ABS or 0 < index < len(sections)):
             section = None if index == SHN_ABS else sections[index].name
-            symbols.append(
-                Symbol(_text(entry.name), entry.value, entry.size, kind, entry.information >> 4, entry.other, section)
-            )
+            symbols.append(Symbol(names.at(name), value, size, info & 15, info >> 4, other, section))
     return symbols
 
 
+def _is_position_independent(file: ElfFile) -> bool:
+    """GNU ld gives the type EXEC to a position-independent executable that does not start at 0."""
+    dynamic, entry = file.segment_data(PT_DYNAMIC), file.layout.dynamic
+    entries = entry.iter_unpack(dynamic[: len(dynamic) - len(dynamic) % entry.size])
+    in_use = takewhile(lambda pair: pair[0] != _DT_NULL, entries)
+    return file.header.type == ET_DYN or any(tag == _DT_FLAGS_1 and value & _DF_1_PIE for tag, value in in_use)
+
+
+def _with_architecture(image: Image, file: ElfFile) -> Image:
+    bits = file.layout.bits
+    tags = next((section.data for section in image.sections if section.type == attributes.SECTION_TYPE), b"")
+    if file.header.machine == EM_ARM:
+        protection = arm_attributes.branch_protection(tags)
+        return replace(image, arch=arm_attributes.architecture(tags), branch_protection=protection)
+    if file.header.machine == EM_RISCV:
+        return replace(image, arch=f"rv{bits}", isa=riscv_attributes.isa(tags, bits, image.flags))
+    notes = file.segment_data(aarch64_properties.SEGMENT_TYPE)
+    if section := image.section(aarch64_properties.SECTION_NAME):
+        notes = section.data if section.load_address is None else image.read(section.load_address, section.size)
+    return replace(image, arch="aarch64", branch_protection=aarch64_properties.branch_protection(notes, bits))
+
+
 def read_elf(data: bytes, name: str) -> Image:
-    elf_bounds.check(data)
-    with warnings.catch_warnings(action="ignore"):  # LIEF warns of each type that it has no name for
-        return _read(data, name)
-
-
-def _read(data: bytes, name: str) -> Image:
-    binary = _parse(data)
-    loads = [segment for segment in binary.segments if _raw(segment.type) == elf_bounds.PT_LOAD]
-    sections = _sections(binary, data, loads)
-    symbols = _symbols(binary, sections)
+    file = checked(data)
+    loads = [segment for segment in file.segments if segment.type == PT_LOAD]
+    sections = _sections(file, loads)
+    symbols = _symbols(file, sections)
     segments = [segment for load in loads if (segment := _segment(load, data, sections)).memory_size]
     spans = sorted(segment.loaded for segment in segments if segment.data)
     if not spans:
@@ -136,7 +159,7 @@ def _read(data: bytes, name: str) -> Image:
     sections = [section for section in sections if section.type not in (0, SHT_SYMTAB, SHT_STRTAB)]
     if all(section.load_address is None for section in sections):
         sections += [_stand_in_section(number, segment) for number, segment in enumerate(segments) if segment.data]
-    attributes = next((section.data for section in sections if section.type == arm_attributes.SECTION_TYPE), b"")
-    header = elf_bounds.HEADER.unpack_from(data)
-    arch = arm_attributes.architecture(attributes)
-    return Image(name, arch, header[4], header[7], tuple(segments), tuple(sections), tuple(symbols))
+    contents = tuple(segments), tuple(sections), tuple(symbols)
+    movable = _is_position_independent(file)
+    image = Image(name, None, file.header.entry, file.header.flags, *contents, position_independent=movable)
+    return _with_architecture(image, file)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from casehard.image.elf_bounds import EM_ARM, ET_EXEC, HEADER, PROGRAM_HEADER, PT_LOAD, SECTION_HEADER, SYMBOL
+from casehard.image.elf_layout import ELF32, EM_ARM, ET_EXEC, PT_LOAD
 from casehard.image.image import SHF_ALLOC, SHN_ABS, SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB, Image, Section
 
+HEADER, PROGRAM_HEADER, SECTION_HEADER, SYMBOL = ELF32.header, ELF32.segment, ELF32.section, ELF32.symbol
 _IDENT = b"\x7fELF\x01\x01\x01"
 _ALIGNMENT = 4
 

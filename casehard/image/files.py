@@ -5,28 +5,64 @@ from __future__ import annotations
 import os
 import secrets
 import stat
-from pathlib import Path
+from pathlib import Path, PurePath
 
+from casehard.image.elf_layout import MAGIC
 from casehard.image.elf_reader import read_elf
-from casehard.image.image import Image
+from casehard.image.image import MOST_LOADED, Image, bare_image
+from casehard.image.intel_hex import read_intel_hex
+from casehard.image.records import record_format
+from casehard.image.s_record import read_s_records
 from casehard.model.errors import InputError
 
 LARGEST_FILE = 512 << 20
 _OTHER_FORMATS = (".hex", ".ihex", ".bin", ".srec", ".s19", ".mot", ".uf2", ".dfu")
+_NEVER_RAW = (".hex", ".ihex", ".srec", ".s19", ".s28", ".s37", ".mot", ".elf", ".axf")
+_RECORD_READERS = {"hex": read_intel_hex, "srec": read_s_records}
 
 
-def load(path: Path) -> Image:
+def read_bytes(path: Path) -> bytes:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
-            raise InputError("not a regular file")
+            raise InputError(f"{path}: not a regular file")
         if status.st_size > LARGEST_FILE:
-            raise InputError(f"the file has {status.st_size} bytes; the limit is {LARGEST_FILE >> 20} MB")
-        return read_elf(path.read_bytes(), path.name)
+            raise InputError(f"{path}: the file has {status.st_size} bytes; the limit is {LARGEST_FILE >> 20} MB")
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def _read_raw(data: bytes, path: PurePath, base: int | None) -> Image:
+    unknown = "not an ELF file, Intel HEX or S-record; a raw image needs --arch and --base"
+    if path.suffix.lower() in _NEVER_RAW:
+        raise InputError(f"{unknown}, and a name that does not end in {path.suffix}")
+    if base is None:
+        raise InputError(unknown)
+    if len(data) > MOST_LOADED:
+        raise InputError(f"the file loads {len(data)} bytes; casehard reads from 1 byte to {MOST_LOADED >> 20} MB")
+    if not 0 <= base <= (1 << 64) - len(data):
+        raise InputError(f"at {base:#x}, the image lies outside 64-bit addresses")
+    return bare_image(path.name, "raw", {base: data})
+
+
+def parse(data: bytes, path: str, *, raw_base: int | None = None) -> Image:
+    """Tells the format from the content. `path` only names the image: it is never opened."""
+    named = PurePath(path)
+    try:
+        if not data:
+            raise InputError("the file is empty")
+        if MAGIC.startswith(data[:4]):
+            return read_elf(data, named.name)
+        if kind := record_format(data):
+            return _RECORD_READERS[kind](data, named.name)
+        return _read_raw(data, named, raw_base)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def load(path: Path, *, raw_base: int | None = None) -> Image:
+    return parse(read_bytes(path), str(path), raw_base=raw_base)
 
 
 def check_destination(path: Path, *inputs: Path) -> None:

@@ -9,7 +9,9 @@ from functools import cached_property
 
 from casehard.model.ranges import Range, merged
 
-SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_NOBITS = 1, 2, 3, 8
+MOST_LOADED = 32 << 20
+
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 8, 11
 SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR = 1, 2, 4
 SHN_ABS = 0xFFF1
 PF_X, PF_W, PF_R = 1, 2, 4
@@ -71,6 +73,10 @@ class Image:
     segments: tuple[Segment, ...]
     sections: tuple[Section, ...]
     symbols: tuple[Symbol, ...]
+    format: str = "elf"  # or "hex", "srec", "raw"
+    position_independent: bool = False
+    isa: str | None = None  # RISC-V's ISA string, with or without versions: "rv32imac", "rv64i2p1_m2p0_c2p0"
+    branch_protection: frozenset[str] = frozenset()  # "bti" and "pac", where the file declares them
 
     @cached_property
     def loaded(self) -> list[Range]:
@@ -119,7 +125,9 @@ class Image:
 
     @cached_property
     def executable(self) -> list[Range]:
-        """What the file marks as code, at the addresses where it is loaded."""
+        """What the file marks as code, at the addresses where it is loaded. With no sections, any byte may be."""
+        if not self.sections:
+            return merged(segment.loaded for segment in self.segments if segment.flags & PF_X)
         return merged(
             Range(section.load_address, section.load_address + section.size)
             for section in self.sections
@@ -131,3 +139,9 @@ class Image:
         """Where several symbols share an address, a global one wins over weak and local ones."""
         ranked = sorted(self.symbols, key=lambda symbol: symbol.binding == 1)
         return {symbol.value & ~1: symbol.name for symbol in ranked if symbol.type == STT_FUNC and symbol.section}
+
+
+def bare_image(name: str, file_format: str, runs: dict[int, bytes], entry: int | None = None) -> Image:
+    """An image from a format that has only bytes and their addresses. With no entry, it starts at its first byte."""
+    segments = tuple(Segment(start, start, data, len(data), PF_R | PF_X) for start, data in sorted(runs.items()))
+    return Image(name, None, min(runs) if entry is None else entry, 0, segments, (), (), file_format)

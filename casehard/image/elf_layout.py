@@ -1,0 +1,76 @@
+"""The structures of little-endian ELF, in both classes, with the field names of the System V gABI."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from struct import Struct
+from typing import NamedTuple
+
+MAGIC = b"\x7fELF"
+ET_EXEC, ET_DYN = 2, 3
+EM_ARM, EM_AARCH64, EM_RISCV = 40, 183, 243
+PT_LOAD, PT_DYNAMIC = 1, 2
+
+
+class FileHeader(NamedTuple):
+    ident: bytes
+    type: int
+    machine: int
+    version: int
+    entry: int
+    phoff: int
+    shoff: int
+    flags: int
+    ehsize: int
+    phentsize: int
+    phnum: int
+    shentsize: int
+    shnum: int
+    shstrndx: int
+
+
+class ProgramHeader(NamedTuple):
+    type: int
+    offset: int
+    vaddr: int
+    paddr: int
+    filesz: int
+    memsz: int
+    flags: int
+    align: int
+
+
+class SectionHeader(NamedTuple):
+    name: int
+    type: int
+    flags: int
+    addr: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    addralign: int
+    entsize: int
+
+
+class ElfClass(NamedTuple):
+    """ELF64 widens the fields, and reorders those of segments and symbols."""
+
+    bits: int
+    header: Struct
+    segment: Struct
+    section: Struct
+    symbol: Struct
+    dynamic: Struct
+
+    def program_header(self, fields: tuple[int, ...]) -> ProgramHeader:
+        return ProgramHeader._make(fields if self.bits == 32 else (fields[0], *fields[2:7], fields[1], fields[7]))
+
+    def symbols(self, table: bytes) -> Iterator[tuple[int, ...]]:
+        """Each symbol's name, value, size, info, other and shndx."""
+        entries = self.symbol.iter_unpack(table)
+        return entries if self.bits == 32 else ((entry[0], *entry[4:], *entry[1:4]) for entry in entries)
+
+
+ELF32 = ElfClass(32, *map(Struct, ("<16sHHIIIIIHHHHHH", "<8I", "<10I", "<IIIBBH", "<II")))
+ELF64 = ElfClass(64, *map(Struct, ("<16sHHIQQQIHHHHHH", "<II6Q", "<IIQQQQIIQQ", "<IBBHQQ", "<QQ")))

@@ -1,0 +1,65 @@
+"""Reads Intel HEX, after Intel's "Hexadecimal Object File Format Specification", revision A."""
+
+from __future__ import annotations
+
+from casehard.image.image import Image, bare_image
+from casehard.image.records import Memory, numbered_lines, record_bytes
+from casehard.model.errors import InputError
+from casehard.model.ranges import ADDRESS_SPACE
+
+_DATA, _END, _SEGMENT_BASE, _SEGMENT_START, _LINEAR_BASE, _LINEAR_START = range(6)
+_LENGTHS = {_END: 0, _SEGMENT_BASE: 2, _SEGMENT_START: 4, _LINEAR_BASE: 2, _LINEAR_START: 4}
+_SEGMENT_SIZE = 1 << 16
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.memory = Memory()
+        self.starts: list[int] = []
+        self.has_ended = False
+        self._base = 0
+        self._wraps_at, self._wraps_to = ADDRESS_SPACE, 0
+
+    def read(self, line: str) -> None:
+        if line[0] != ":":
+            raise InputError(f"an Intel HEX record starts with ':', not with {line[0]!a}")
+        record = record_bytes(line[1:], uncounted=5, total=0)
+        kind, data = record[3], record[4:-1]
+        self.has_ended = kind == _END
+        if kind != _DATA:
+            self._control(kind, data)
+            return
+        address = self._base + (record[1] << 8 | record[2])
+        room = self._wraps_at - address
+        self.memory.write(address, data[:room])
+        if len(data) > room:
+            self.memory.write(self._wraps_to, data[room:])
+
+    def _control(self, kind: int, data: bytes) -> None:
+        if kind not in _LENGTHS:
+            raise InputError(f"record type {kind:02X} is unknown; Intel HEX has types 00 to 05")
+        if len(data) != _LENGTHS[kind]:
+            raise InputError(f"a record of type {kind:02X} has a length of {_LENGTHS[kind]} bytes, not {len(data)}")
+        value = int.from_bytes(data, "big")
+        if kind == _SEGMENT_START:
+            self.starts.append((value >> 16 << 4) + (value & 0xFFFF))
+        elif kind == _LINEAR_START:
+            self.starts.append(value)
+        elif kind == _SEGMENT_BASE:
+            self._base = value << 4
+            self._wraps_at, self._wraps_to = self._base + _SEGMENT_SIZE, self._base
+        else:  # an end record has the value 0, which is where a file that was appended to this one begins
+            self._base = value << 16
+            self._wraps_at, self._wraps_to = ADDRESS_SPACE, 0
+
+
+def read_intel_hex(data: bytes, name: str) -> Image:
+    reader, number = _Reader(), 1
+    for number, line in numbered_lines(data):
+        try:
+            reader.read(line)
+        except InputError as error:
+            raise InputError(f"line {number}: {error}") from None
+    if not reader.has_ended:
+        raise InputError(f"line {number}: the file is cut short: no end record (:00000001FF) follows")
+    return bare_image(name, "hex", reader.memory.runs(), next(iter(reader.starts), None))
