@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import struct
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 CACHED_ENCODINGS = 1 << 16  # bounds each cache that is keyed by an encoding
 
@@ -22,3 +25,53 @@ class Line(NamedTuple):
 
 def unknown(code: bytes) -> Line:
     return Line(f".byte {code.hex(' ')}")
+
+
+def list_words(code: bytes, address: int, address_bits: int, line_for: Callable[[int], Line | None]) -> list[str]:
+    """The listing of an instruction set whose instructions all take four bytes."""
+    lines, count = [], len(code) // 4
+    for index, word in enumerate(struct.unpack_from(f"<{count}I", code)):
+        line = line_for(word) or unknown(word.to_bytes(4, "little"))
+        lines.append(line.text if line.distance is None else line.at(address + 4 * index, address_bits))
+    return [*lines, unknown(code[4 * count :]).text] if len(code) % 4 else lines
+
+
+def without_target(mnemonic: str, operands: str, address_bits: int, granule: int = 1) -> Line:
+    """From an instruction that Capstone printed at address zero, with an address as its last operand."""
+    others, _, target = operands.rpartition("#")
+    half = 1 << (address_bits - 1)
+    return Line(f"{mnemonic} {others}".rstrip(), (int(target, 0) + half) % (2 * half) - half, granule)
+
+
+class Capstone:
+    """Prints one instruction at a time. The library is loaded at first use."""
+
+    def __init__(self, architecture: str, *modes: tuple[str, ...]) -> None:
+        """Each mode is a set of Capstone's flags, and the first mode that knows an encoding prints it."""
+        self._architecture, self._modes = architecture, modes
+
+    @cached_property
+    def _engines(self) -> list[Any]:
+        import capstone
+
+        architecture = getattr(capstone, f"CS_ARCH_{self._architecture}")
+        modes = (sum(getattr(capstone, f"CS_MODE_{flag}") for flag in mode) for mode in self._modes)
+        return [capstone.Cs(architecture, mode) for mode in modes]
+
+    def text(self, code: bytes) -> tuple[str, str] | None:
+        """The mnemonic and operands at address zero, if `code` is exactly one instruction."""
+        for engine in self._engines:
+            for _, size, mnemonic, operands in engine.disasm_lite(code, 0, 1):
+                if size == len(code):
+                    return mnemonic, operands
+        return None
+
+    def names(self) -> set[str]:
+        """The mnemonics and registers that Capstone has numbers for."""
+        from capstone import arm64_const, arm_const
+
+        constants = vars(arm_const if self._architecture == "ARM" else arm64_const)
+        engine = self._engines[0]
+        mnemonics = map(engine.insn_name, range(1, constants[f"{self._architecture}_INS_ENDING"]))
+        registers = map(engine.reg_name, range(1, constants[f"{self._architecture}_REG_ENDING"]))
+        return {name.lower() for name in (*mnemonics, *registers) if name}

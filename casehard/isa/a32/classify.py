@@ -1,0 +1,138 @@
+"""The flow and traits of an A32 or T32 instruction, read from its text."""
+
+from __future__ import annotations
+
+import re
+
+from casehard.isa import summary as trait
+from casehard.isa.a32 import system
+from casehard.isa.a32.decode import DATA_PROCESSING, Decoded
+from casehard.isa.instruction import Flow
+from casehard.isa.summary import Summary
+
+_EXCEPTION_RETURN = trait.RETURNS | trait.PRIVILEGED | trait.CHANGES_MODE
+_FLOWS = {
+    "b": Flow.JUMP, "bl": Flow.CALL, "cbz": Flow.BRANCH, "cbnz": Flow.BRANCH, "blx": Flow.INDIRECT_CALL,
+    "bx": Flow.INDIRECT_JUMP, "bxj": Flow.INDIRECT_JUMP, "eret": Flow.INDIRECT_JUMP, "tbb": Flow.TABLE,
+    "tbh": Flow.TABLE, "svc": Flow.SYSTEM_CALL, "smc": Flow.SYSTEM_CALL, "hvc": Flow.SYSTEM_CALL,
+    "bkpt": Flow.TRAP, "udf": Flow.TRAP, "hlt": Flow.TRAP, "dcps1": Flow.TRAP, "dcps2": Flow.TRAP, "dcps3": Flow.TRAP,
+} | {f"rfe{mode}": Flow.INDIRECT_JUMP for mode in ("ia", "ib", "da", "db")}  # fmt: skip
+_DIRECT = (Flow.BRANCH, Flow.JUMP, Flow.CALL)
+_STACK = ("push", "pop", "vpush", "vpop")
+_STORES = ("st", "vst", "fst", "push", "vpush", "srs", "swp")
+_LOADS = ("ld", "vld", "fld", "pop", "vpop", "rfe", "swp", "tb")
+_LOADS_OF_PC = ("ldr", "pop", "ldm", "ldmib", "ldmda", "ldmdb")
+_NO_DESTINATION = ("cmp", "cmn", "tst", "teq", "bx", "blx", "cb", "mcr", "rfe", "srs", "vld", "vst", "fld", "fst")
+_TWO_DESTINATIONS = ("umull", "umlal", "umaal", "smull", "smlal", "smlsld", "vmov")
+_ADDITIONS = ("add", "sub", "addw", "subw")
+_CORE = re.compile(r"\b(?:r\d+|ip|sp|lr|pc)\b")
+_ADDRESS = re.compile(r"\[([a-z]\w+)")  # a digit there would be a vector's lane
+_STEPS_BY_REGISTER = re.compile(r"\], -?[a-z]|\[\w+, -?[a-z].*\]!")
+
+
+def _destinations(name: str, operands: str) -> list[str]:
+    """The core registers that it writes, apart from a base that is written back."""
+    if name.startswith(("ldm", "pop")):
+        return _CORE.findall(operands.partition("{")[2])
+    if name.startswith("ld"):
+        return _CORE.findall(operands.partition("[")[0])
+    if name.startswith(("mrc", "mrrc")):
+        return _CORE.findall(operands)
+    if name.startswith(_NO_DESTINATION) or (name.startswith("st") and "ex" not in name):
+        return []
+    if not _CORE.match(operands):
+        return []
+    return _CORE.findall(operands)[: 2 if name.startswith(_TWO_DESTINATIONS) else 1]
+
+
+def _base(name: str, operands: str) -> str | None:
+    """The register that it loads or stores through."""
+    if not name.startswith((*_LOADS, *_STORES)):
+        return None
+    if name in _STACK:
+        return "sp"
+    address = _ADDRESS.search(operands)
+    return address[1] if address else operands.partition(",")[0].rstrip("!")
+
+
+def _memory_traits(name: str, operands: str, base: str, destinations: list[str]) -> int:
+    traits = 0
+    if name.startswith(_STORES):
+        traits |= trait.STORES | trait.WRITES * (base != "sp")
+    if name.startswith(_LOADS):
+        if base == "sp":
+            traits |= trait.LOADS * any(register != "pc" for register in destinations)
+            traits |= trait.RETURNS * ("pc" in destinations)
+        elif base != "pc":
+            traits |= trait.READS
+    if operands.endswith("^") or name.startswith("srs"):  # reaches another mode's registers
+        traits |= _EXCEPTION_RETURN if "pc" in destinations else trait.PRIVILEGED
+    if base == "sp" and _STEPS_BY_REGISTER.search(operands):
+        traits |= trait.PIVOTS
+    return traits | trait.SETS_LINK * (base == "lr" and _writes_back(operands))
+
+
+def _writes_back(operands: str) -> bool:
+    return "!" in operands or "], " in operands.rpartition("}")[2]
+
+
+def _data_traits(decoded: Decoded) -> int:
+    name, (destination, *sources) = decoded.name, decoded.operands.split(", ")
+    adds_constant = name in _ADDITIONS and len(sources) > 1 and sources[1].startswith("#")
+    if destination == "pc":
+        copies_link = sources == ["lr"] and name == "mov"
+        if decoded.sets_flags:
+            return _EXCEPTION_RETURN | trait.VIA_LINK * (copies_link or (adds_constant and sources[0] == "lr"))
+        return (trait.VIA_LINK | trait.RETURNS) * copies_link
+    copies = (name == "mov" and len(sources) == 1) or (adds_constant and sources[1:] == ["#0"])
+    return trait.MOVES * bool(copies and _CORE.match(sources[0]) and sources[0] not in (destination, "pc"))
+
+
+def _transfer_traits(name: str, operands: str, flow: Flow) -> int:
+    if name == "eret" or name.startswith("rfe"):
+        return _EXCEPTION_RETURN
+    traits = trait.SETS_LINK * (flow in (Flow.CALL, Flow.INDIRECT_CALL))
+    if operands == "lr":
+        traits |= trait.VIA_LINK | trait.RETURNS * (flow is Flow.INDIRECT_JUMP)
+    return traits
+
+
+def _flow(decoded: Decoded) -> Flow:
+    if decoded.name == "b" and decoded.conditional:
+        return Flow.BRANCH
+    if decoded.name == "blx" and decoded.line.distance is not None:
+        return Flow.CALL
+    return _FLOWS.get(decoded.name, Flow.NEXT)
+
+
+def _may_write_pc(decoded: Decoded, thumb: bool) -> bool:
+    """Any other write to pc is UNPREDICTABLE."""
+    if decoded.name in _LOADS_OF_PC:
+        return True
+    if thumb and decoded.size == 4:
+        return decoded.line.text.startswith("subs pc, lr, #")
+    return decoded.name in DATA_PROCESSING
+
+
+def classify(decoded: Decoded, thumb: bool) -> Summary | None:
+    name, operands, flow = decoded.name, decoded.operands, _flow(decoded)
+    destinations, base = _destinations(name, operands), _base(name, operands)
+    if base == "pc" and _writes_back(operands):
+        return None
+    traits = trait.SETS_LINK * ("lr" in destinations)
+    if "pc" in destinations:
+        if not _may_write_pc(decoded, thumb):
+            return None
+        flow = Flow.INDIRECT_JUMP
+    elif flow is not Flow.NEXT:
+        traits |= _transfer_traits(name, operands, flow)
+    if "sp" in destinations and not (name in _ADDITIONS and operands.startswith(("sp, #", "sp, sp, #"))):
+        traits |= trait.PIVOTS
+    if base:
+        traits |= _memory_traits(name, operands, base, destinations)
+    elif name in DATA_PROCESSING or name in _ADDITIONS:
+        traits |= _data_traits(decoded)
+    elif name in system.NAMES:
+        traits |= system.system_traits(name, operands)
+    distance = decoded.line.distance if flow in _DIRECT else None
+    return Summary(decoded.size, name, flow, traits, decoded.conditional or flow is Flow.BRANCH, distance)

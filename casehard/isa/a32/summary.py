@@ -1,0 +1,120 @@
+"""A32, and Thumb as A- and R-profile cores run it, summarized for audits."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import combinations
+
+from casehard.isa.a32.classify import classify
+from casehard.isa.a32.decode import A32_PRINTER, Decoded, decode_a32, decode_t32
+from casehard.isa.printer import CACHED_ENCODINGS, Line, list_words
+from casehard.isa.summary import InstructionSet, Summary
+from casehard.isa.thumb.decode import word_of
+from casehard.isa.thumb.registers import NAMES
+from casehard.isa.thumb.summary import ENDING_MASKS, EndingMasks, find_endings
+from casehard.isa.thumb.text import block_conditions, list_run
+
+# By bits 27 to 25: masks and values, whatever the condition.
+_A32_ENDINGS = (
+    (
+        (0x0000_F000, 0x0000_F000),  # data processing into pc; bx, bxj, blx
+        (0x01D0_00F0, 0x0140_0070),  # hvc, smc
+        (0x01F0_00F0, 0x0160_0060),  # eret
+    ),
+    ((0x0000_F000, 0x0000_F000),),  # data processing with a constant
+    ((0x0050_F000, 0x0010_F000),),  # ldr
+    ((0x0050_F010, 0x0010_F000),),  # ldr with an index
+    ((0x0010_8000, 0x0010_8000), (0xF050_0000, 0xF010_0000)),  # ldm; rfe
+    (),
+    (),
+    ((0x0100_0000, 0x0100_0000),),  # svc
+)
+_T32_ENDINGS: EndingMasks = {
+    **{high: masks for high, masks in ENDING_MASKS.items() if high != 0xFB},
+    0xE8: (*ENDING_MASKS[0xE8], (0x00D0_0000, 0x0010_0000)),  # rfedb
+    0xE9: (*ENDING_MASKS[0xE9], (0x00D0_0000, 0x0090_0000)),  # rfeia
+    0xF3: ((0x00E0_D000, 0x00C0_8000),),  # bxj, eret, subs pc
+    0xF7: ((0x00E0_F000, 0x00E0_8000),),  # hvc, smc
+}
+_MODES = ("usr", "fiq", "irq", "svc", "abt", "und", "mon", "hyp")
+
+_Known = tuple[Summary, Line] | tuple[None, None]
+
+
+def _known(decoded: Decoded | None, thumb: bool) -> _Known:
+    if decoded is None or (summary := classify(decoded, thumb)) is None:
+        return None, None
+    return summary, decoded.line
+
+
+@lru_cache(maxsize=CACHED_ENCODINGS)
+def _a32(word: int) -> _Known:
+    return _known(decode_a32(word), thumb=False)
+
+
+@lru_cache(maxsize=CACHED_ENCODINGS)
+def _t32(word: int) -> _Known:
+    known = _known(decode_t32(word), thumb=True)
+    if known[0] is not None and known[0].name == "it":
+        return known[0]._replace(predicates=len(block_conditions(word))), known[1]
+    return known
+
+
+@cache
+def _vocabulary() -> frozenset[str]:
+    fields = ("".join(chosen) for count in range(1, 5) for chosen in combinations("fsxc", count))
+    status = (f"{register}_{field}" for field in fields for register in ("cpsr", "spsr"))
+    banked = (f"{name}_{mode}" for name in (*NAMES[8:12], "r12", "sp", "lr", "spsr") for mode in _MODES)
+    numbered = (f"{bank}{index}" for bank in "cp" for index in range(16))
+    others = ("cpsid", "cpsie", "elr_hyp", "apsr_g", "apsr_nzcvq", "apsr_nzcvqg")
+    renamed = {"sb", "sl", "fp", "trap", "movs", "subs"}
+    return frozenset((*A32_PRINTER.names() - renamed, *NAMES, *status, *banked, *numbered, *others))
+
+
+class _A32:
+    name = "a32"
+    alignment = 4
+    longest = 4
+
+    def endings(self, data: bytes) -> Iterator[int]:
+        for index, (word,) in enumerate(struct.iter_unpack("<I", memoryview(data)[: len(data) & ~3])):
+            for mask, value in _A32_ENDINGS[word >> 25 & 7]:
+                if word & mask == value:
+                    yield 4 * index
+                    break
+
+    def summarize(self, code: bytes) -> Summary | None:
+        return _a32(int.from_bytes(code[:4], "little"))[0] if len(code) >= 4 else None
+
+    def listing(self, code: bytes, address: int) -> list[str]:
+        return list_words(code, address, 32, lambda word: _a32(word)[1])
+
+    def vocabulary(self) -> frozenset[str]:
+        return _vocabulary()
+
+
+class _T32:
+    """`blx label` counts from a multiple of four: its `distance` is for an instruction that lies at one."""
+
+    name = "t32"
+    alignment = 2
+    longest = 4
+
+    def endings(self, data: bytes) -> Iterator[int]:
+        return find_endings(data, _T32_ENDINGS)
+
+    def summarize(self, code: bytes) -> Summary | None:
+        word = word_of(code)
+        return None if word is None else _t32(word)[0]
+
+    def listing(self, code: bytes, address: int) -> list[str]:
+        return list_run(code, address, lambda word: _t32(word)[1])
+
+    def vocabulary(self) -> frozenset[str]:
+        return _vocabulary()
+
+
+A32: InstructionSet = _A32()
+T32: InstructionSet = _T32()
