@@ -31,6 +31,8 @@ def _text(data: bytes) -> io.TextIOWrapper:
         encoding = "utf-16-le"
     elif data.startswith(codecs.BOM_UTF16_BE) or re.match(rb"(?:\0[^\0]){8}", data):
         encoding = "utf-16-be"
+    if encoding != "utf-8" and len(data) % 2 and data[-1] in b"\0\x1a":
+        data = data[:-1]  # padding was added in bytes, not in characters
     return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace")
 
 
