@@ -51,8 +51,9 @@ function unpackFinding([address, fails, instructions, ...texts]) {
 }
 
 function findingRow(finding) {
+  const tolerated = finding.standing === "waived" ? "waived" : `${finding.level}-only`;
   const cells = [
-    element("span", badge(finding.fails ? "fails" : finding.waiver ? "waived" : `${finding.level}-only`, finding.level)),
+    element("span", badge(finding.fails ? "fails" : tolerated, finding.level)),
     element("span", finding.fails ? element("b.failure", `${finding.standing}, fails`) : finding.standing),
     element("code", finding.rule),
     element("span.place", element("code", finding.address || "whole image"), element("small", finding.name)),
@@ -105,7 +106,7 @@ function gadgetRow({ address, code, instructions, name, kind, duplicates }) {
   const lines = instructions.map(stringAt);
   const reach = kind.reachable ? "reachable" : kind.returnSite ? "return-site" : "unreachable";
   const cells = [
-    element("span", element("code.address", address), duplicates.length > 0 && element("small", ` +${duplicates.length}`)),
+    element("span", element("code", address), duplicates.length > 0 && element("small", ` +${duplicates.length}`)),
     element("code.main", lines.join("; ")),
     element("span.clipped", name),
     element("span", kind.ending),
@@ -127,8 +128,8 @@ function gadgetRow({ address, code, instructions, name, kind, duplicates }) {
 
 function gadgetList(image) {
   if (!image.gadgets.length) {
-    const unlisted = image.counts?.found > 0;
-    return unlisted && element("p.quiet", "This report lists no gadgets. ", element("code", "casehard gadgets"), " does.");
+    const advice = ["This report only counts gadgets. ", element("code", "casehard gadgets"), " lists them."];
+    return image.counts?.found > 0 && element("p.quiet", advice);
   }
   const reach = [
     ["reachable", ({ kind }) => kind.reachable],

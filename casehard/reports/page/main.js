@@ -17,10 +17,10 @@ function propertyList(image) {
   // Properties often share a condition, so each is written once and cited by number.
   const conditions = [...new Set(image.properties.flatMap(([, , , own]) => own))];
   const cards = image.properties.map(([name, status, claimed, own]) => {
-    const cited = own.length > 0 && `on ${own.map((condition) => conditions.indexOf(condition) + 1).join(", ")}`;
-    const claim = claimed && claimed !== status && `claimed: ${claimed}`;
-    const note = element("small", [cited, claim].filter(Boolean).join("; "));
-    return element("li", element("code", name), element("p", badge(status), " ", note));
+    const numbers = own.map((condition) => conditions.indexOf(condition) + 1);
+    const cited = own.length > 0 && element("small", ` see ${numbers.join(", ")}`);
+    const claim = claimed && claimed !== status && element("small", `claimed: ${claimed}`);
+    return element("li", element("code", name), element("p", badge(status), cited), claim);
   });
   const notes = conditions.map((condition) => element("li", stringAt(condition)));
   return [element("ul.cards", cards), notes.length > 0 && element("ol.conditions", notes)];
@@ -69,6 +69,7 @@ function showImage(image) {
 function chooseImage(image) {
   showImage(image);
   heading.focus();
+  heading.scrollIntoView();
 }
 
 document.getElementById("without-scripts").remove();

@@ -19,7 +19,7 @@ function bankStrip(bank) {
 // The blocks are not to scale: each has room for its label, and a larger share adds a little height.
 function bankBlock(block) {
   const isGap = block.use === "gap";
-  const use = !isGap && block.use !== block.name && element("small", block.use);
+  const use = !isGap && !block.name.includes(block.use) && element("small", block.use);
   const label = element("span.name", block.name, " ", use);
   const item = element(`li.use-${block.use}`, label, addressRange(block), element("span.size", block.size));
   item.style.marginLeft = `${Math.min(block.depth, DEEPEST_INDENT) * 14}px`;
@@ -45,7 +45,8 @@ const COUNTS = [
 function chartBar(series, count, largest, change) {
   const bar = element("span.bar");
   bar.style.width = count ? `max(2px, (100% - 8.5em) * ${count / largest})` : "0";
-  return element(`div.series.${series}`, element("span.unseen", `${series} `), bar, element("b", numberText(count)), change);
+  const spoken = element("span.unseen", `${series} `);
+  return element(`div.series.${series}`, spoken, bar, element("b", numberText(count)), change);
 }
 
 function countChange(before, after) {
