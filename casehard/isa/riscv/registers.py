@@ -19,10 +19,11 @@ FLOAT_NAMES = (*_series("ft", 0, 7), "fs0", "fs1", *_series("fa", 0, 7), *_serie
 
 # Each address starts a run of consecutive registers, in which a dash is a gap.
 _CSR_RUNS = {
-    0x001: "fflags frm fcsr", 0x008: "vstart vxsat vxrm", 0x00F: "vcsr - ssp", 0x015: "seed - jvt",
+    0x000: "ustatus fflags frm fcsr uie utvec - - vstart vxsat vxrm", 0x00F: "vcsr - ssp", 0x015: "seed - jvt",
+    0x040: "uscratch uepc ucause utval uip",
     0x100: "sstatus - - - sie stvec scounteren", 0x10A: "senvcfg", 0x114: "sieh", 0x120: "scountinhibit",
     0x140: "sscratch sepc scause stval sip", 0x14D: "stimecmp", 0x150: "siselect sireg - - siph",
-    0x15C: "stopei stimecmph", 0x180: "satp",
+    0x15C: "stopei stimecmph", 0x180: "satp srmcfg",
     0x200: "vsstatus - - - vsie vstvec", 0x214: "vsieh", 0x240: "vsscratch vsepc vscause vstval vsip",
     0x24D: "vstimecmp", 0x250: "vsiselect vsireg - - vsiph", 0x25C: "vstopei vstimecmph", 0x280: "vsatp",
     0x300: "mstatus misa medeleg mideleg mie mtvec mcounteren - mvien mvip menvcfg",

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 
 from casehard.isa.instruction import Flow
+from casehard.isa.printer import CACHED_ENCODINGS, Line, unknown
 from casehard.isa.riscv import text
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import first_encoding, matcher
@@ -30,7 +31,7 @@ from casehard.isa.summary import (
     Summary,
 )
 
-_REMEMBERED = 1 << 17
+_REMEMBERED = 2 * CACHED_ENCODINGS
 _LINK_MASK = 1 << RA | 1 << T0
 _DIRECT = frozenset(name for name, flow in FLOWS.items() if flow in (Flow.BRANCH, Flow.CALL))
 _INTERRUPT_MASKS = frozenset(CSR_NUMBERS[name] for name in ("mie", "mieh", "sie", "sieh"))
@@ -96,6 +97,12 @@ def _traits(form: Form, values: dict[str, int]) -> int:
     return traits
 
 
+@cache
+def _plain_summary(form: Form, traits: int) -> Summary:
+    """Most encodings share one of a few hundred."""
+    return Summary(form.size, form.name, Flow.NEXT, traits)
+
+
 def _byte_class(form: Form, index: int) -> bytes:
     """The inside of a character class, for what that byte of the form can be."""
     mask, value = form.mask >> 8 * index & 0xFF, form.value >> 8 * index & 0xFF
@@ -107,10 +114,9 @@ class _RiscV:
 
     def __init__(self, core: Core) -> None:
         self.name, self.alignment = f"rv{core.xlen}", core.alignment
-        self._core, self._address_mask = core, (1 << core.xlen) - 1
-        self._match = lru_cache(_REMEMBERED)(matcher(core))
-        self._summary = lru_cache(_REMEMBERED)(self._summarize_one)
-        self._line = lru_cache(_REMEMBERED)(self._print_one)
+        self._core, self._match = core, matcher(core)
+        self._summaries: dict[bytes, Summary | None] = {}
+        self._lines: dict[bytes, str | Line] = {}  # plain text where it can be, which the collector need not visit
 
     @cached_property
     def _ending(self) -> re.Pattern[bytes]:
@@ -124,34 +130,45 @@ class _RiscV:
         return [offset for found in self._ending.finditer(data) if not (offset := found.start()) % self.alignment]
 
     def summarize(self, code: bytes) -> Summary | None:
-        return self._summary(first_encoding(code))
-
-    def _summarize_one(self, code: bytes) -> Summary | None:
-        found = self._match(code)
-        if found is None:
-            return None
-        form, values = found
-        name = form.name
-        distance = values["i"] if name in _DIRECT else None
-        return Summary(form.size, name, flow_of(name, values), _traits(form, values), False, distance)
+        code = first_encoding(code)
+        if code not in self._summaries:
+            self._learn(code)
+        return self._summaries[code]
 
     def listing(self, code: bytes, address: int) -> list[str]:
-        lines, offset = [], 0
+        lines, offset, known = [], 0, self._lines
         while offset < len(code):
-            end = offset + (4 if code[offset] & 3 == 3 else 2)
-            line, distance = self._line(code[offset:end])
-            lines.append(line if distance is None else line + hex(address + offset + distance & self._address_mask))
-            offset = end
+            encoding = code[offset : offset + (4 if code[offset] & 3 == 3 else 2)]
+            if encoding not in known:
+                self._learn(encoding)
+            line = known[encoding]
+            if not isinstance(line, str):
+                line = line.at(address + offset, self._core.xlen)
+            lines.append(line)
+            offset += len(encoding)
         return lines
 
-    def _print_one(self, code: bytes) -> tuple[str, int | None]:
-        """The text up to any branch target, and the distance to that."""
+    def _learn(self, code: bytes) -> None:
+        """Printing at once costs less than keeping the operands, or decoding twice."""
+        if len(self._summaries) >= _REMEMBERED:
+            self._summaries.clear()
+            self._lines.clear()
         found = self._match(code)
         if found is None:
-            return ".byte " + ", ".join(map(hex, code)), None
+            self._summaries[code], self._lines[code] = None, unknown(code).text
+            return
         form, values = found
-        line = text.render(form, values)
-        return (line.rpartition(".")[0], values["i"]) if form.name in _DIRECT else (line, None)
+        name, line, distance = form.name, text.render(form, values), None
+        if name in _DIRECT:
+            distance = values["i"]
+            self._lines[code] = Line(line.rpartition(" ")[0], distance)
+        else:
+            self._lines[code] = line
+        if name in FLOWS:
+            flow = flow_of(name, values)
+            self._summaries[code] = Summary(form.size, name, flow, _traits(form, values), flow is Flow.BRANCH, distance)
+        else:
+            self._summaries[code] = _plain_summary(form, _traits(form, values))
 
     def vocabulary(self) -> frozenset[str]:
         return text.vocabulary()
