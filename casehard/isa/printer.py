@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 CACHED_ENCODINGS = 1 << 16  # bounds each cache that is keyed by an encoding
@@ -27,13 +27,26 @@ def unknown(code: bytes) -> Line:
     return Line(f".byte {code.hex(' ')}")
 
 
-def list_words(code: bytes, address: int, address_bits: int, line_for: Callable[[int], Line | None]) -> list[str]:
-    """The listing of an instruction set whose instructions all take four bytes."""
-    lines, count = [], len(code) // 4
-    for index, word in enumerate(struct.unpack_from(f"<{count}I", code)):
+def word_lister(address_bits: int, line_for: Callable[[int], Line | None]) -> Callable[[bytes, int], list[str]]:
+    """Makes the `listing` of an instruction set whose instructions all take four bytes."""
+
+    @lru_cache(maxsize=CACHED_ENCODINGS)
+    def text_or_line(word: int) -> str | Line:
         line = line_for(word) or unknown(word.to_bytes(4, "little"))
-        lines.append(line.text if line.distance is None else line.at(address + 4 * index, address_bits))
-    return [*lines, unknown(code[4 * count :]).text] if len(code) % 4 else lines
+        return line.text if line.distance is None else line
+
+    def listing(code: bytes, address: int) -> list[str]:
+        count, spare = divmod(len(code), 4)
+        found = enumerate(map(text_or_line, _words(count).unpack_from(code)))
+        lines = [line if isinstance(line, str) else line.at(address + 4 * at, address_bits) for at, line in found]
+        return [*lines, unknown(code[-spare:]).text] if spare else lines
+
+    return listing
+
+
+@lru_cache(maxsize=64)
+def _words(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}I")
 
 
 def without_target(mnemonic: str, operands: str, address_bits: int, granule: int = 1) -> Line:
@@ -65,6 +78,10 @@ class Capstone:
                 if size == len(code):
                     return mnemonic, operands
         return None
+
+    def all_operands(self, code: bytes) -> list[str]:
+        """Those of each instruction in `code`, up to the first that is unknown."""
+        return [operands for *_, operands in self._engines[0].disasm_lite(code, 0)]
 
     def names(self) -> set[str]:
         """The mnemonics and registers that Capstone has numbers for."""

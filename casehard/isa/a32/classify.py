@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from casehard.isa import summary as trait
 from casehard.isa.a32 import system
 from casehard.isa.a32.decode import DATA_PROCESSING, Decoded
 from casehard.isa.instruction import Flow
+from casehard.isa.printer import CACHED_ENCODINGS
 from casehard.isa.summary import Summary
 
 _EXCEPTION_RETURN = trait.RETURNS | trait.PRIVILEGED | trait.CHANGES_MODE
@@ -76,12 +78,12 @@ def _writes_back(operands: str) -> bool:
     return "!" in operands or "], " in operands.rpartition("}")[2]
 
 
-def _data_traits(decoded: Decoded) -> int:
-    name, (destination, *sources) = decoded.name, decoded.operands.split(", ")
+def _data_traits(name: str, operands: str, sets_flags: bool) -> int:
+    destination, *sources = operands.split(", ")
     adds_constant = name in _ADDITIONS and len(sources) > 1 and sources[1].startswith("#")
     if destination == "pc":
         copies_link = sources == ["lr"] and name == "mov"
-        if decoded.sets_flags:
+        if sets_flags:
             return _EXCEPTION_RETURN | trait.VIA_LINK * (copies_link or (adds_constant and sources[0] == "lr"))
         return (trait.VIA_LINK | trait.RETURNS) * copies_link
     copies = (name == "mov" and len(sources) == 1) or (adds_constant and sources[1:] == ["#0"])
@@ -97,31 +99,24 @@ def _transfer_traits(name: str, operands: str, flow: Flow) -> int:
     return traits
 
 
-def _flow(decoded: Decoded) -> Flow:
-    if decoded.name == "b" and decoded.conditional:
-        return Flow.BRANCH
-    if decoded.name == "blx" and decoded.line.distance is not None:
-        return Flow.CALL
-    return _FLOWS.get(decoded.name, Flow.NEXT)
-
-
-def _may_write_pc(decoded: Decoded, thumb: bool) -> bool:
+def _may_write_pc(name: str, operands: str, sets_flags: bool, wide_thumb: bool) -> bool:
     """Any other write to pc is UNPREDICTABLE."""
-    if decoded.name in _LOADS_OF_PC:
+    if name in _LOADS_OF_PC:
         return True
-    if thumb and decoded.size == 4:
-        return decoded.line.text.startswith("subs pc, lr, #")
-    return decoded.name in DATA_PROCESSING
+    if wide_thumb:
+        return name == "sub" and sets_flags and operands.startswith("pc, lr, #")
+    return name in DATA_PROCESSING
 
 
-def classify(decoded: Decoded, thumb: bool) -> Summary | None:
-    name, operands, flow = decoded.name, decoded.operands, _flow(decoded)
+@lru_cache(maxsize=CACHED_ENCODINGS)
+def _flow_and_traits(name: str, operands: str, sets_flags: bool, wide_thumb: bool) -> tuple[Flow, int] | None:
+    flow = Flow.CALL if name == "blx" and "#" in operands else _FLOWS.get(name, Flow.NEXT)
     destinations, base = _destinations(name, operands), _base(name, operands)
     if base == "pc" and _writes_back(operands):
         return None
     traits = trait.SETS_LINK * ("lr" in destinations)
     if "pc" in destinations:
-        if not _may_write_pc(decoded, thumb):
+        if not _may_write_pc(name, operands, sets_flags, wide_thumb):
             return None
         flow = Flow.INDIRECT_JUMP
     elif flow is not Flow.NEXT:
@@ -131,8 +126,24 @@ def classify(decoded: Decoded, thumb: bool) -> Summary | None:
     if base:
         traits |= _memory_traits(name, operands, base, destinations)
     elif name in DATA_PROCESSING or name in _ADDITIONS:
-        traits |= _data_traits(decoded)
+        traits |= _data_traits(name, operands, sets_flags)
     elif name in system.NAMES:
         traits |= system.system_traits(name, operands)
-    distance = decoded.line.distance if flow in _DIRECT else None
-    return Summary(decoded.size, name, flow, traits, decoded.conditional or flow is Flow.BRANCH, distance)
+    return flow, traits
+
+
+def classify(decoded: Decoded, thumb: bool) -> Summary | None:
+    size, name, operands, line, conditional, sets_flags = decoded
+    # Instructions that differ only in a last constant other than zero are alike, unless it picks a system register.
+    head, mark, constant = operands.rpartition("#")
+    if mark and constant != "0" and name not in system.NAMES:
+        operands = f"{head}#{constant.lstrip('-x0123456789abcdef')}"
+    found = _flow_and_traits(name, operands, sets_flags, thumb and size == 4)
+    if found is None:
+        return None
+    flow, traits = found
+    if flow not in _DIRECT:
+        return Summary(size, name, flow, traits, conditional)
+    if conditional and flow is Flow.JUMP:
+        flow = Flow.BRANCH
+    return Summary(size, name, flow, traits, conditional or flow is Flow.BRANCH, line.distance)

@@ -49,7 +49,9 @@ def _line(name: str, mnemonic: str, operands: str, condition: str, thumb: bool) 
 
 
 def _take_apart(size: int, mnemonic: str, operands: str, condition: str, thumb: bool) -> Decoded:
-    operands = _ALIAS.sub(lambda alias: _NUMBERED[alias[0]], operands.lower())
+    operands = operands.lower()
+    if "sb" in operands or "sl" in operands or "fp" in operands:
+        operands = _ALIAS.sub(lambda alias: _NUMBERED[alias[0]], operands)
     stem = mnemonic.partition(".")[0]
     name = stem.removesuffix(condition)
     conditional, sets_flags = name != stem, name in _WITH_FLAG_SUFFIX
@@ -62,9 +64,11 @@ def _take_apart(size: int, mnemonic: str, operands: str, condition: str, thumb: 
 def decode_a32(word: int) -> Decoded | None:
     condition = CONDITIONS[word >> 28] if word >> 28 < ALWAYS else ""
     text = A32_PRINTER.text(word.to_bytes(4, "little"))
-    if text is None or (text[0] == "hvc" and condition):  # `hvc` takes no condition
+    if text is None:
         return None
     mnemonic, operands = text
+    if (mnemonic == "hvc" and condition) or (mnemonic.startswith("rfe") and word & 0xFFFF != 0x0A00):
+        return None  # Capstone overlooks bits that are fixed
     if mnemonic == "trap":  # LLVM's name for one `udf`
         mnemonic, operands = "udf", f"#{number(word >> 4 & 0xFFF0 | word & 15)}"
     elif mnemonic.startswith("pop") and word & 0x0E80_0000 == 0x0400_0000:  # this load steps down, not up

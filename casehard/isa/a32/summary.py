@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import struct
+import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import combinations
 
 from casehard.isa.a32.classify import classify
 from casehard.isa.a32.decode import A32_PRINTER, Decoded, decode_a32, decode_t32
-from casehard.isa.printer import CACHED_ENCODINGS, Line, list_words
-from casehard.isa.summary import InstructionSet, Summary
+from casehard.isa.instruction import Flow
+from casehard.isa.printer import CACHED_ENCODINGS, Line, word_lister
+from casehard.isa.summary import SETS_LINK, InstructionSet, Summary
 from casehard.isa.thumb.decode import word_of
-from casehard.isa.thumb.registers import NAMES
+from casehard.isa.thumb.registers import ALWAYS, CONDITIONS, NAMES
 from casehard.isa.thumb.summary import ENDING_MASKS, EndingMasks, find_endings
 from casehard.isa.thumb.text import block_conditions, list_run
 
-# By bits 27 to 25: masks and values, whatever the condition.
+# Masks and values, whatever the condition. There is room for eight, one for each bit of `_agreement`.
 _A32_ENDINGS = (
-    (
-        (0x0000_F000, 0x0000_F000),  # data processing into pc; bx, bxj, blx
-        (0x01D0_00F0, 0x0140_0070),  # hvc, smc
-        (0x01F0_00F0, 0x0160_0060),  # eret
-    ),
-    ((0x0000_F000, 0x0000_F000),),  # data processing with a constant
-    ((0x0050_F000, 0x0010_F000),),  # ldr
-    ((0x0050_F010, 0x0010_F000),),  # ldr with an index
-    ((0x0010_8000, 0x0010_8000), (0xF050_0000, 0xF010_0000)),  # ldm; rfe
-    (),
-    (),
-    ((0x0100_0000, 0x0100_0000),),  # svc
+    (0x0C00_F000, 0x0000_F000),  # data processing into pc; bx, bxj, blx
+    (0x0FD0_00F0, 0x0140_0070),  # hvc, smc
+    (0x0FF0_00F0, 0x0160_0060),  # eret
+    (0x0C50_F000, 0x0410_F000),  # ldr
+    (0x0E10_8000, 0x0810_8000),  # ldm
+    (0xFE50_0000, 0xF810_0000),  # rfe
+    (0x0F00_0000, 0x0F00_0000),  # svc
 )
 _T32_ENDINGS: EndingMasks = {
     **{high: masks for high, masks in ENDING_MASKS.items() if high != 0xFB},
@@ -38,6 +34,7 @@ _T32_ENDINGS: EndingMasks = {
     0xF3: ((0x00E0_D000, 0x00C0_8000),),  # bxj, eret, subs pc
     0xF7: ((0x00E0_F000, 0x00E0_8000),),  # hvc, smc
 }
+_BRANCH_GROUP = 0b101
 _MODES = ("usr", "fiq", "irq", "svc", "abt", "und", "mon", "hyp")
 
 _Known = tuple[Summary, Line] | tuple[None, None]
@@ -49,8 +46,21 @@ def _known(decoded: Decoded | None, thumb: bool) -> _Known:
     return summary, decoded.line
 
 
+def _a32_branch(word: int) -> _Known:
+    """`b` and `bl` make up a quarter of an image's distinct words, and are quicker to read from their bits."""
+    distance = 8 + 4 * ((word & 0x7F_FFFF) - (word & 0x80_0000))
+    conditional = word >> 28 != ALWAYS
+    if word >> 24 & 1:
+        summary = Summary(4, "bl", Flow.CALL, SETS_LINK, conditional, distance)
+    else:
+        summary = Summary(4, "b", Flow.BRANCH if conditional else Flow.JUMP, 0, conditional, distance)
+    return summary, Line(summary.name + CONDITIONS[word >> 28] * conditional, distance)
+
+
 @lru_cache(maxsize=CACHED_ENCODINGS)
 def _a32(word: int) -> _Known:
+    if word >> 25 & 7 == _BRANCH_GROUP and word >> 28 <= ALWAYS:
+        return _a32_branch(word)
     return _known(decode_a32(word), thumb=False)
 
 
@@ -60,6 +70,18 @@ def _t32(word: int) -> _Known:
     if known[0] is not None and known[0].name == "it":
         return known[0]._replace(predicates=len(block_conditions(word))), known[1]
     return known
+
+
+_a32_listing = word_lister(32, lambda word: _a32(word)[1])
+
+
+@cache
+def _agreement(lane: int) -> bytes:
+    """For each value of one byte of a word: a bit for each of the endings that it agrees with."""
+    parts = [(mask >> 8 * lane & 0xFF, value >> 8 * lane & 0xFF) for mask, value in _A32_ENDINGS]
+    return bytes(
+        sum(1 << bit for bit, (mask, value) in enumerate(parts) if byte & mask == value) for byte in range(256)
+    )
 
 
 @cache
@@ -79,17 +101,17 @@ class _A32:
     longest = 4
 
     def endings(self, data: bytes) -> Iterator[int]:
-        for index, (word,) in enumerate(struct.iter_unpack("<I", memoryview(data)[: len(data) & ~3])):
-            for mask, value in _A32_ENDINGS[word >> 25 & 7]:
-                if word & mask == value:
-                    yield 4 * index
-                    break
+        # Every word is tested at once: each of its four bytes is looked up, and the answers meet in one long AND.
+        count, agreed = len(data) // 4, -1
+        for lane in range(4):
+            agreed &= int.from_bytes(data[lane : 4 * count : 4].translate(_agreement(lane)), "little")
+        return (4 * found.start() for found in re.finditer(b"[^\0]", agreed.to_bytes(count, "little")))
 
     def summarize(self, code: bytes) -> Summary | None:
         return _a32(int.from_bytes(code[:4], "little"))[0] if len(code) >= 4 else None
 
     def listing(self, code: bytes, address: int) -> list[str]:
-        return list_words(code, address, 32, lambda word: _a32(word)[1])
+        return _a32_listing(code, address)
 
     def vocabulary(self) -> frozenset[str]:
         return _vocabulary()

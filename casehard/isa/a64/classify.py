@@ -19,7 +19,7 @@ _FLOWS = {
     **dict.fromkeys(("svc", "hvc", "smc"), Flow.SYSTEM_CALL),
     **dict.fromkeys(("brk", "hlt", "udf", "dcps1", "dcps2", "dcps3", "tcancel"), Flow.TRAP),
 }
-_WITHOUT_FLAG_SUFFIX = {f"{name}s": name for name in ("add", "sub", "adc", "sbc", "and", "bic", "neg", "ngc")}
+WITHOUT_FLAG_SUFFIX = {f"{name}s": name for name in ("add", "sub", "adc", "sbc", "and", "bic", "neg", "ngc")}
 _ATOMICS = ("swp", "ldadd", "ldclr", "ldeor", "ldset", "ldsmax", "ldsmin", "ldumax", "ldumin")
 _STORES = ("st", "cas", "cpy", "set", *_ATOMICS)
 _LOADS = ("ld", "cas", "cpy", "swp")
@@ -89,5 +89,5 @@ def classify(word: int, mnemonic: str, operands: str, distance: int | None) -> S
         flow = Flow.JUMP if condition in ("al", "nv") else Flow.BRANCH
     traits = trait.PRIVILEGED * (name in _PRIVILEGED)
     if flow is Flow.NEXT:
-        return Summary(4, _WITHOUT_FLAG_SUFFIX.get(name, name), flow, traits | _data_traits(word, name, operands))
+        return Summary(4, WITHOUT_FLAG_SUFFIX.get(name, name), flow, traits | _data_traits(word, name, operands))
     return Summary(4, name, flow, traits | _transfer_traits(name, operands, flow), flow is Flow.BRANCH, distance)

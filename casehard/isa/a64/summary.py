@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Iterator
 from functools import cache, lru_cache
 
-from casehard.isa.a64.classify import classify
-from casehard.isa.printer import CACHED_ENCODINGS, Capstone, Line, list_words, without_target
+from casehard.isa.a64.classify import WITHOUT_FLAG_SUFFIX, classify
+from casehard.isa.printer import CACHED_ENCODINGS, Capstone, Line, without_target, word_lister
 from casehard.isa.summary import InstructionSet, Summary
 
 _PRINTER = Capstone("ARM64", ())
@@ -42,20 +43,23 @@ def _decode(word: int) -> tuple[Summary, Line] | tuple[None, None]:
     return classify(word, mnemonic, operands, line.distance), line
 
 
-def _system_operands() -> Iterator[str]:
+_listing = word_lister(64, lambda word: _decode(word)[1])
+
+
+def _system_operands() -> list[str]:
     """Capstone has no list of the system registers, so each encoding is printed."""
-    registers = (opcode | index << 5 for opcode in (_MRS, _MSR) for index in range(1 << 15))
-    fields = (_MSR_CONSTANT | op1 << 16 | op2 << 5 for op1 in range(8) for op2 in range(8))
-    for word in (*registers, *fields):
-        if text := _PRINTER.text(word.to_bytes(4, "little")):
-            yield from re.findall(r"\b[a-z]\w+", text[1].lower())
+    registers = [opcode | index << 5 for opcode in (_MRS, _MSR) for index in range(1 << 15)]
+    fields = [_MSR_CONSTANT | op1 << 16 | op2 << 5 for op1 in range(8) for op2 in range(8)]
+    operands = _PRINTER.all_operands(struct.pack(f"<{len(registers) + len(fields)}I", *registers, *fields))
+    return re.findall(r"\b[a-z]\w+", " ".join(operands).lower())
 
 
 @cache
 def _vocabulary() -> frozenset[str]:
     vectors = (f"v{index}" for index in range(32))
     hints = (name for name, _ in _HINTS.values())
-    return frozenset((*_PRINTER.names() - {"fp", "lr"}, *_system_operands(), *vectors, *hints, "x29", "x30", "bfc"))
+    names = _PRINTER.names() - {"fp", "lr", *WITHOUT_FLAG_SUFFIX}
+    return frozenset((*names, *_system_operands(), *vectors, *hints, "x29", "x30", "bfc"))
 
 
 class _A64:
@@ -70,7 +74,7 @@ class _A64:
         return _decode(int.from_bytes(code[:4], "little"))[0] if len(code) >= 4 else None
 
     def listing(self, code: bytes, address: int) -> list[str]:
-        return list_words(code, address, 64, lambda word: _decode(word)[1])
+        return _listing(code, address)
 
     def vocabulary(self) -> frozenset[str]:
         return _vocabulary()
