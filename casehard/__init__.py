@@ -1,27 +1,39 @@
-"""Hardens Cortex-M firmware without its source, and verifies the result."""
+"""Hardens Cortex-M firmware without its source, verifies the result, and audits ARM and RISC-V images."""
 
-from casehard.api import gadgets, harden, inspect, verify
+from casehard.api import check, diff, gadgets, harden, init, inspect, load_policy, verify
+from casehard.gadgets.selection import GadgetFilter
 from casehard.model.errors import CasehardError, InputError, RefusalError
 from casehard.model.findings import Property, Status
 from casehard.model.options import Options
 from casehard.model.ranges import Range
-from casehard.reports.results import GadgetCensus, Hardening, Inspection, Verification
+from casehard.model.version import VERSION
+from casehard.policies.policy import Policy
+from casehard.reports.results import Check, Difference, GadgetCensus, Hardening, Inspection, PolicyError, Verification
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "CasehardError",
+    "Check",
+    "Difference",
     "GadgetCensus",
+    "GadgetFilter",
     "Hardening",
     "InputError",
     "Inspection",
     "Options",
+    "Policy",
+    "PolicyError",
     "Property",
     "Range",
     "RefusalError",
     "Status",
     "Verification",
+    "check",
+    "diff",
     "gadgets",
     "harden",
+    "init",
     "inspect",
+    "load_policy",
     "verify",
 ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,18 +13,19 @@ from typing import Any, TypeVar
 import click
 from rich.console import Console
 
-from casehard import __version__, api
-from casehard.demo import demonstrate
-from casehard.gadgets.census import DEFAULT_DEPTH
+from casehard import api
+from casehard import cli_options as flags
 from casehard.image import files
 from casehard.model.errors import InputError, RefusalError
-from casehard.model.options import ARCHITECTURES, ISOLATIONS, PASSES, Options
-from casehard.model.ranges import parse_range, parse_size
-from casehard.reports.as_json import render_json
-from casehard.reports.as_text import printable, render_text
-from casehard.reports.results import Result
+from casehard.model.gadgets import DEFAULT_DEPTH
+from casehard.model.version import VERSION
+from casehard.pipelines.common import Progress, silent
+from casehard.reports.as_text import render_text
+from casehard.reports.escaping import printable
+from casehard.reports.overview import headline
+from casehard.reports.rendering import SUFFIXES, render_document
+from casehard.reports.results import Hardening, PolicyError, Result
 
-Command = Callable[..., None]
 R = TypeVar("R", bound=Result)
 
 
@@ -34,127 +36,211 @@ class Exit(IntEnum):
     REFUSED = 3
 
 
-def _with(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
+def _complain(*lines: str) -> None:
+    click.echo("casehard: " + "\n".join(map(printable, lines)), err=True)
 
 
-def _ranges(name: str, help_text: str) -> Callable[[Command], Command]:
-    return click.option(name, multiple=True, metavar="ORIGIN:LENGTH", help=f"{help_text} Repeatable.")
-
-
-_image = click.argument("image", type=click.Path(path_type=Path, readable=False))
-_arch = click.option("--arch", type=click.Choice(ARCHITECTURES), help="The architecture, where the image does not say.")
-_reporting = _with(
-    click.option("--format", "style", type=click.Choice(["text", "json"]), default="text", help="The report's format."),
-    click.option(
-        "--report", type=click.Path(path_type=Path), metavar="FILE", help="Write the report here, not to stdout."
-    ),
-)
-_hardening = _with(
-    click.option(
-        "--pass", "passes", multiple=True, type=click.Choice([*PASSES, "none"]), help="Repeatable. Default: all three."
-    ),
-    _ranges("--flash", "The part's flash."),
-    _ranges("--ram", "The part's RAM."),
-    _ranges("--spare-flash", "Flash that is free for the added code."),
-    _ranges("--spare-ram", "RAM that is free for the shadow stack."),
-    click.option("--stack", metavar="SIZE", help="The most stack that the firmware needs."),
-    click.option("--isolation", type=click.Choice(ISOLATIONS), default=ISOLATIONS[0], help="How stores are confined."),
-    click.option("--on-violation", default="halt", metavar="halt|reset|semihost|SYMBOL|ADDRESS", help="Default: halt."),
-    click.option("--no-reclaim", is_flag=True, help="Leave all old code in place."),
-    _arch,
-)
-
-
-def _options(passes: tuple[str, ...], stack: str | None, no_reclaim: bool, **given: Any) -> Options:
-    if "none" in passes and set(passes) != {"none"}:
-        raise InputError("--pass none cannot be combined with another pass")
-    for name in ("flash", "ram", "spare_flash", "spare_ram"):
-        given[name] = tuple(map(parse_range, given[name]))
-    chosen = tuple(name for name in passes or PASSES if name != "none")
-    return Options(passes=chosen, stack=None if stack is None else parse_size(stack), reclaim=not no_reclaim, **given)
-
-
-def _emit(result: Result, style: str, report: Path | None) -> None:
-    buffer = io.StringIO()
-    if style == "json":
-        buffer.write(render_json(result))
-    else:
-        render_text(result, Console(file=buffer, width=120) if report else Console())
-    if report:
-        files.write_atomically(report, buffer.getvalue().encode())
-    else:
-        sys.stdout.write(buffer.getvalue())
-
-
-def _run(pipeline: Callable[[api.Progress], R], style: str, report: Path | None, *used: Path) -> R:
+@contextmanager
+def _errors_as_exits() -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        yield
+    except InputError as error:
+        _complain(str(error))
+        sys.exit(Exit.BAD_INPUT)
+    except RefusalError as error:
+        _complain(*str(error).rsplit("\n", 1))
+        sys.exit(Exit.REFUSED)
+
+
+@contextmanager
+def _progress() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield silent
+        return
+    with Console(stderr=True).status("reading") as status:
+        yield status.update
+
+
+def _style(style: str | None, report: Path | None) -> str:
+    return style or (SUFFIXES.get(report.suffix.lower(), "text") if report else "text")
+
+
+def _emit(result: Result, style: str, report: Path | None) -> None:
+    if style == "text" and not report:
+        render_text(result, Console())
+        return
+    buffer = io.StringIO()
+    if style == "text":
+        render_text(result, Console(file=buffer, width=120))
+    text = buffer.getvalue() or render_document(result, style)
+    if report:
+        files.write_atomically(report, text.encode(errors="backslashreplace"))
+    else:
+        sys.stdout.write(text)
+
+
+def _run(pipeline: Callable[[Progress], R], style: str | None, report: Path | None, *used: Path | str | None) -> R:
+    """`used` are the files that the report must not replace."""
+    with _errors_as_exits():
         if report:
-            files.check_destination(report, *used)
-        with Console(stderr=True).status("reading") as status:
-            result = pipeline(status.update)
-        _emit(result, style, report)
-    except (InputError, RefusalError) as error:
-        lines = str(error).rsplit("\n", 1) if isinstance(error, RefusalError) else [str(error)]
-        click.echo("casehard: " + "\n".join(map(printable, lines)), err=True)
-        sys.exit(Exit.REFUSED if isinstance(error, RefusalError) else Exit.BAD_INPUT)
+            files.check_destination(report, *(Path(path) for path in used if path))
+        with _progress() as progress:
+            result = pipeline(progress)
+        _emit(result, _style(style, report), report)
     return result
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="casehard")
+@click.version_option(VERSION, prog_name="casehard")
 def main() -> None:
-    """Harden Cortex-M firmware without its source, and verify the result.
+    """Harden Cortex-M firmware without its source, verify the result, and audit ARM and RISC-V images.
 
-    Exit status: 0 fine; 1 a property is not met; 2 bad usage or unreadable input; 3 cannot be hardened safely.
+    Exit status: 0 fine; 1 a property, budget or policy is not met; 2 bad usage or unreadable input;
+    3 cannot be hardened safely.
     """
 
 
 @main.command()
-@_reporting
-def demo(style: str, report: Path | None) -> None:
+@flags.reporting
+def demo(style: str | None, report: Path | None) -> None:
     """Harden the bundled sample; show before and after."""
+    from casehard.demo import demonstrate
+
     result = _run(demonstrate, style, report)
     sys.exit(Exit.NOT_MET if result.shown is False else Exit.FINE)
 
 
 @main.command()
-@_with(_image, _hardening, _reporting)
-def inspect(image: Path, style: str, report: Path | None, **options: Any) -> None:
+@flags.together(flags.image, flags.policy(), flags.hardening, flags.reporting)
+def inspect(image: Path, style: str | None, report: Path | None, **given: Any) -> None:
     """Say what IMAGE is, what lifted, and what stands in the way."""
-    _run(lambda progress: api.inspect(image, _options(**options), progress=progress), style, report, image)
+    _run(lambda p: api.inspect(image, **flags.settings(**given), progress=p), style, report, image, given["policy"])
 
 
 @main.command()
-@click.option(
-    "-o", "--output", required=True, type=click.Path(path_type=Path), metavar="OUT", help="The ELF file to write."
-)
-@_with(_image, _hardening, _reporting)
-def harden(image: Path, output: Path, style: str, report: Path | None, **options: Any) -> None:
-    """Lift, rewrite and verify IMAGE. OUT appears only if it verifies."""
-    _run(
-        lambda progress: api.harden(image, output, _options(**options), progress=progress), style, report, image, output
-    )
+@flags.together(flags.image, flags.hardening)
+def init(image: Path, **given: Any) -> None:
+    """Print a commented starter policy for IMAGE."""
+    with _errors_as_exits(), _progress() as progress:
+        text = api.init(image, **flags.settings(**given), progress=progress)
+    sys.stdout.write(text)
 
 
 @main.command()
-@_with(_image, _reporting)
-def verify(image: Path, style: str, report: Path | None) -> None:
+@click.option("-o", "--output", required=True, type=flags.FILE, metavar="OUT", help="The ELF file to write.")
+@flags.together(flags.image, flags.policy(), flags.hardening, flags.reporting)
+def harden(image: Path, output: Path, style: str | None, report: Path | None, **given: Any) -> None:
+    """Lift, rewrite and verify IMAGE. OUT appears only if it verifies, and meets the policy."""
+
+    def pipeline(progress: Progress) -> Hardening:
+        is_page = _style(style, report) == "html"
+        try:
+            return api.harden(image, output, **flags.settings(**given), list_gadgets=is_page, progress=progress)
+        except PolicyError as error:
+            _complain(str(error))
+            return error.result
+
+    result = _run(pipeline, style, report, image, output, given["policy"])
+    sys.exit(Exit.NOT_MET if result.check and not result.check.passed else Exit.FINE)
+
+
+@main.command()
+@flags.together(flags.image, flags.policy(), flags.target, flags.reporting)
+def verify(image: Path, style: str | None, report: Path | None, **given: Any) -> None:
     """Derive the properties of IMAGE from its bytes."""
-    result = _run(lambda progress: api.verify(image, progress=progress), style, report, image)
+    used = image, given["policy"]
+    result = _run(
+        lambda progress: api.verify(image, **flags.settings(**given), progress=progress), style, report, *used
+    )
     sys.exit(Exit.FINE if result.passed else Exit.NOT_MET)
 
 
 @main.command()
-@click.option("--depth", type=int, default=DEFAULT_DEPTH, show_default=True, help="The most instructions in a gadget.")
-@_with(_image, _arch, _reporting)
-def gadgets(image: Path, depth: int, arch: str | None, style: str, report: Path | None) -> None:
+@click.option("--depth", type=int, help=f"The most instructions in a gadget. Default: {DEFAULT_DEPTH}.")
+@click.option("--fold", is_flag=True, help="List gadgets with the same instructions once.")
+@flags.together(flags.image, flags.filtering, flags.policy(), flags.target, flags.reporting)
+def gadgets(image: Path, depth: int | None, fold: bool, style: str | None, report: Path | None, **given: Any) -> None:
     """List and count the gadgets in IMAGE."""
-    _run(lambda progress: api.gadgets(image, depth=depth, arch=arch, progress=progress), style, report, image)
+
+    def pipeline(progress: Progress) -> Result:
+        select = flags.gadget_filter(given)
+        return api.gadgets(image, **flags.settings(**given), depth=depth, select=select, fold=fold, progress=progress)
+
+    _run(pipeline, style, report, image, given["policy"])
+
+
+@main.command()
+@click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=flags.FILE)
+@flags.policy(required=True)
+@click.option(
+    "--baseline", type=flags.FILE, metavar="FILE", help="An earlier JSON report or image. Only new findings fail."
+)
+@click.option("-j", "--jobs", type=click.IntRange(1), default=1, metavar="N", help="Check N images at once.")
+@click.option("--scheduler", metavar="ADDRESS", help="Check on the workers of this Dask scheduler.")
+@flags.together(flags.reading, flags.reporting)
+def check(
+    images: tuple[Path, ...],
+    policy: str,
+    baseline: Path | None,
+    jobs: int,
+    scheduler: str | None,
+    style: str | None,
+    report: Path | None,
+    **given: Any,
+) -> None:
+    """Judge images against a policy: the gate for CI."""
+    result = _run(
+        lambda progress: api.check(
+            images,
+            flags.gate_policy(policy, **given),
+            baseline=baseline,
+            jobs=jobs,
+            scheduler=scheduler,
+            list_gadgets=_style(style, report) == "html",
+            progress=progress,
+        ),
+        style,
+        report,
+        *images,
+        policy,
+        baseline,
+    )
+    errors = [image.error for image in result.images if image.error is not None]
+    for error in errors:
+        _complain(error)
+    if report and not errors:
+        _complain(headline(result))
+    sys.exit(Exit.BAD_INPUT if errors else Exit.FINE if result.passed else Exit.NOT_MET)
+
+
+@main.command()
+@click.argument("old", type=flags.FILE)
+@click.argument("new", type=flags.FILE)
+@flags.together(flags.policy(), flags.reading, flags.reporting)
+def diff(old: Path, new: Path, policy: str | None, style: str | None, report: Path | None, **given: Any) -> None:
+    """Show what changed between two images or two JSON reports. The default policy is audit."""
+
+    def pipeline(progress: Progress) -> Result:
+        return api.diff(old, new, policy=flags.gate_policy(policy or "audit", **given), progress=progress)
+
+    _run(pipeline, style, report, old, new, policy)
+
+
+@main.command()
+@click.argument("rule", required=False)
+def explain(rule: str | None) -> None:
+    """Print a rule's meaning and remedy, or a built-in policy. With no name, list them."""
+    from casehard.policies.explaining import explain
+
+    with _errors_as_exits():
+        sys.stdout.write(explain(rule))
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of policy files."""
+    from casehard.policies.schema import json_schema
+
+    sys.stdout.write(json_schema())

@@ -1,7 +1,7 @@
 import pytest
+from casehard.gadgets.thumb import scan
 
 import casehard
-from casehard.gadgets.thumb import scan
 from casehard.isa.thumb.text import disassemble
 from tests.isa.binutils import assemble
 from tests.support import manifest_of

@@ -9,8 +9,9 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-from casehard.api import Progress, harden
+from casehard.api import harden
 from casehard.model.options import Options
+from casehard.pipelines.common import Progress
 from casehard.reports.results import Attack, Demonstration
 
 _QEMU = "qemu-system-arm"
@@ -39,9 +40,10 @@ def demonstrate(progress: Progress) -> Demonstration:
     with tempfile.TemporaryDirectory(prefix="casehard-") as folder:
         sample, hardened = Path(folder, "sample.elf"), Path(folder, "hardened.elf")
         sample.write_bytes(files(__package__).joinpath(sample.name).read_bytes())
-        hardening = harden(sample, hardened, Options(on_violation="semihost"), progress=progress)
+        hardening = harden(sample, hardened, Options(on_violation="semihost"), list_gadgets=True, progress=progress)
         verification = replace(hardening.verification, image=hardened.name)
         hardening = replace(hardening, image=sample.name, output=hardened.name, verification=verification)
+        hardening = replace(hardening, assessment=replace(hardening.assessment, image=hardened.name))
         if shutil.which(_QEMU) is None:
             return Demonstration(hardening, None, None, shown=None)
         progress("running the attack")

@@ -1,65 +1,108 @@
-"""Counts an image's gadgets, given what the verifier derived."""
+"""Classifies and counts an image's gadgets, given what the verifier derived."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from functools import cache
 
-from casehard.gadgets.thumb import Run, scan
-from casehard.image.image import Image
-from casehard.isa.thumb.text import disassemble
+from casehard.gadgets.scan import Run, scan
+from casehard.isa import summary
+from casehard.isa.instruction import Flow
 from casehard.model.errors import InputError
-from casehard.model.ranges import Range, merged
-from casehard.verify.verdicts import Derivation
+from casehard.model.gadgets import MOST_DEPTH, Ability, Ending, Gadget, GadgetCounts, Reason
+from casehard.survey.subject import Subject
+from casehard.verify.verdicts import Reach
 
-DEFAULT_DEPTH, MOST_DEPTH = 6, 64
-
-
-@dataclass(frozen=True)
-class Gadget:
-    address: int
-    code: bytes
-    reachable: bool
-    return_site: bool
-    unconfined_store: bool
-    stitchable: bool
-
-    @property
-    def text(self) -> str:
-        return "; ".join(disassemble(self.code, self.address))
+_ABILITIES = {
+    Ability.LOAD: summary.LOADS,
+    Ability.MOVE: summary.MOVES,
+    Ability.READ: summary.READS,
+    Ability.WRITE: summary.WRITES,
+    Ability.PIVOT: summary.PIVOTS,
+    Ability.PRIVILEGED: summary.PRIVILEGED,
+}
 
 
-@dataclass(frozen=True)
-class GadgetCounts:
-    found: int
-    reachable: int
-    return_site: int
-    unconfined_store: int
-    stitchable: int
+@cache
+def _abilities(traits: int) -> tuple[Ability, ...]:
+    return tuple(ability for ability, trait in _ABILITIES.items() if traits & trait)
 
 
-def _classify(run: Run, derivation: Derivation | None) -> Gadget:
-    """One open way to choose a target makes every gadget reachable, so conditional properties earn nothing."""
-    if derivation is None or not derivation.all_hold:
-        return Gadget(run.address, run.code, True, False, run.stores, run.chooses_target)
-    reachable = run.address in derivation.reach.targets
-    # Every path from a reachable start has been verified, so its stores are confined and its return is fixed.
-    return Gadget(
-        run.address, run.code, reachable, run.follows_call and not reachable, False, reachable and run.ends_in_check
-    )
+def _ending(last: summary.Summary) -> Ending:
+    if last.flow is Flow.SYSTEM_CALL:
+        return Ending.SYSTEM_CALL
+    if last.flow in (Flow.CALL, Flow.INDIRECT_CALL):
+        return Ending.CALL
+    return Ending.RETURN if last.traits & summary.RETURNS else Ending.JUMP
 
 
-def find_gadgets(image: Image, derivation: Derivation | None, depth: int = DEFAULT_DEPTH) -> list[Gadget]:
-    """All loaded bytes count: a Cortex-M core runs whatever is in flash, whatever the file calls it."""
+def _chooses_target(run: Run) -> bool:
+    """A return through the link register goes back to the previous gadget, unless this one sets it."""
+    if run.last.traits & summary.VIA_LINK:
+        return bool(run.traits & summary.SETS_LINK)
+    return run.last.flow is not Flow.SYSTEM_CALL
+
+
+def _reason(address: int, reach: Reach) -> Reason:
+    if address in reach.entries:
+        return Reason.ENTRY
+    if address in reach.cases:
+        return Reason.CASE
+    if address in reach.setjmp_sites:
+        return Reason.SETJMP
+    return Reason.RETURN_SITE if address in reach.return_sites else Reason.NO_WAY_IN
+
+
+def find_gadgets(subject: Subject, depth: int, described: bool = True) -> Iterator[Gadget]:
+    """In order of address. Unless `described`, they have no text and no function, which saves most of the time."""
     if not 1 <= depth <= MOST_DEPTH:
         raise InputError(f"the depth must be from 1 to {MOST_DEPTH}, not {depth}")
-    checks = derivation.reach.checks if derivation else frozenset()
-    spans = merged(Range(span.start + span.start % 2, span.end) for span in image.loaded)
-    runs = (run for span in spans for run in scan(image.read(span.start, span.size), span.start, depth, checks))
-    return [_classify(run, derivation) for run in runs]
+    reach, protected = subject.derivation.reach, subject.derivation.all_hold
+    functions = subject.functions if described else None
+    for stretch in subject.stretches:
+        for offset, run in scan(stretch, depth, reach.checks):
+            address, code, traits = stretch.start + offset, stretch.data[offset : run.end], run.traits | run.last.traits
+            # One open way to choose a target makes every gadget reachable, so conditional properties earn nothing.
+            reason = _reason(address, reach) if protected else Reason.UNPROTECTED
+            reachable = not protected or reason.reachable
+            # Where all hold, each path from a reachable start was verified: its stores are confined, its return fixed.
+            yield Gadget(
+                address,
+                code,
+                "; ".join(stretch.isa.listing(code, address)) if described else "",
+                _ending(run.last),
+                _abilities(traits),
+                (functions.name_at(address) or None) if functions else None,
+                reason,
+                reachable,
+                return_site=reason is Reason.RETURN_SITE,
+                unconfined_store=not protected and bool(traits & summary.STORES),
+                stitchable=(reachable and run.last.distance is not None) if protected else _chooses_target(run),
+            )
+
+
+class Tally:
+    """Counts gadgets as they pass, so that they need not be kept."""
+
+    def __init__(self) -> None:
+        self._found = self._reachable = self._return_site = self._unconfined_store = self._stitchable = 0
+
+    def through(self, gadgets: Iterable[Gadget]) -> Iterator[Gadget]:
+        for gadget in gadgets:
+            self._found += 1
+            self._reachable += gadget.reachable
+            self._return_site += gadget.return_site
+            self._unconfined_store += gadget.unconfined_store
+            self._stitchable += gadget.stitchable
+            yield gadget
+
+    @property
+    def counts(self) -> GadgetCounts:
+        return GadgetCounts(self._found, self._reachable, self._return_site, self._unconfined_store, self._stitchable)
 
 
 def count(gadgets: Iterable[Gadget]) -> GadgetCounts:
-    gadgets = list(gadgets)
-    flags = ("reachable", "return_site", "unconfined_store", "stitchable")
-    return GadgetCounts(len(gadgets), *(sum(getattr(gadget, flag) for gadget in gadgets) for flag in flags))
+    tally = Tally()
+    for _ in tally.through(gadgets):
+        pass
+    return tally.counts

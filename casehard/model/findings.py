@@ -29,6 +29,15 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
+class Rule:
+    id: str
+    summary: str
+    meaning: str
+    remedy: str
+    breaks: tuple[Property, ...] = ()
+
+
+@dataclass(frozen=True)
 class Finding:
     rule: str
     address: int

@@ -9,11 +9,12 @@ from typing import Any
 from casehard.model.errors import InputError
 from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
-from casehard.model.options import ARCHITECTURES
+from casehard.model.options import CORTEX_M
 from casehard.model.ranges import ADDRESS_SPACE, Range
 
 VERSION = 1
 SECTION = ".casehard.manifest"
+ADDED_SECTION = ".casehard.text"  # and, with a number, any further ones
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _routine(entry: Any) -> Routine:
 
 
 def _read(document: Any) -> Manifest:
-    if document["arch"] not in ARCHITECTURES:
+    if document["arch"] not in CORTEX_M:
         raise ValueError(f"unknown architecture {document['arch']!r}")
     guard, shadow, records = (
         _range(document[key]) if document[key] else None for key in ("guard", "shadow", "records")

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from casehard.model.errors import InputError
 from casehard.model.ranges import ADDRESS_SPACE, Range
 
 STORE_HARDENING, SHADOW_STACK, CFI = "store-hardening", "shadow-stack", "cfi"
 PASSES = (STORE_HARDENING, SHADOW_STACK, CFI)
-ARCHITECTURES = ("armv6m", "armv7m", "armv7em", "armv8m")
+CORTEX_M = ("armv6m", "armv7m", "armv7em", "armv8m")
+ARCHITECTURES = (*CORTEX_M, "arm", "aarch64", "rv32", "rv64")
 ISOLATIONS = ("mpu",)
 ACTIONS = ("halt", "reset", "semihost")
 SMALLEST_STACK = 256
+_WIDEST_ADDRESS_SPACE = 1 << 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The options of `casehard harden`. What is left out is inferred, and reported as an assumption."""
+    """The target and the passes. What is left out is inferred, and reported as an assumption."""
 
     passes: Sequence[str] = PASSES
     arch: str | None = None
@@ -30,6 +32,8 @@ class Options:
     isolation: str = "mpu"
     on_violation: str = "halt"
     reclaim: bool = True
+    base: int | None = None
+    entry: int | None = None
 
     def __post_init__(self) -> None:
         for name in self.passes:
@@ -38,14 +42,22 @@ class Options:
         if self.arch is not None:
             _require_choice("architecture", self.arch, ARCHITECTURES)
         for span in (*self.flash, *self.ram, *self.spare_flash, *self.spare_ram):
-            if not 0 <= span.start < span.end <= ADDRESS_SPACE:
-                raise InputError(f"the range {span} is empty, or reaches past 32-bit addresses")
+            if not 0 <= span.start < span.end <= _WIDEST_ADDRESS_SPACE:
+                raise InputError(f"the range {span} is empty, or reaches past 64-bit addresses")
+        for address in (self.base, self.entry):
+            if address is not None and not 0 <= address < _WIDEST_ADDRESS_SPACE:
+                raise InputError(f"{address:#x} is no address")
         for flash in (*self.flash, *self.spare_flash):
             for ram in (*self.ram, *self.spare_ram):
                 if flash.overlaps(ram):
                     raise InputError(f"flash {flash} overlaps RAM {ram}")
         if self.stack is not None and not SMALLEST_STACK <= self.stack < ADDRESS_SPACE:
             raise InputError(f"a stack of {self.stack} bytes is out of range; the least is {SMALLEST_STACK}")
+
+    def over(self, other: Options) -> Options:
+        """These options, with the other's wherever these are at their defaults."""
+        defaults = vars(Options())
+        return replace(other, **{name: value for name, value in vars(self).items() if value != defaults[name]})
 
 
 def _require_choice(what: str, given: str, choices: Sequence[str]) -> None:

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from casehard.model.assessment import Assessment, Level, PolicyFinding, Standing, WaiverState
+from casehard.model.findings import Rule
 from casehard.reports.escaping import file_uri, hex_address, printable
-from casehard.reports.overview import Overview, RuleHelp
+from casehard.reports.overview import Overview
 
 MOST_RESULTS = 25_000
 MOST_GZIPPED_BYTES = 9_500_000  # of GitHub's 10 MB: the uploader writes and compresses the file anew
@@ -37,7 +38,7 @@ def _description(text: str) -> _Object:
     return {"text": _shortened(printable(" ".join(text.split())).translate(_MARKUP))}
 
 
-def _rule(rule: RuleHelp) -> _Object:
+def _rule(rule: Rule) -> _Object:
     summary = rule.summary or rule.id  # GitHub rejects an empty description
     meaning = rule.meaning or summary
     return {

@@ -1,63 +1,89 @@
-"""Results for a terminal. Text from an image is never read as markup, and its control characters are escaped."""
+"""Results for a terminal."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from casehard.gadgets.census import GadgetCounts
-from casehard.model.findings import Status
-from casehard.reports.results import Attack, Demonstration, GadgetCensus, Hardening, Inspection, Result, Verification
+from casehard.model.assessment import Assessment, Level, PolicyFinding, Standing, WaiverState, WaiverUse
+from casehard.model.findings import Status, Verdict
+from casehard.model.gadgets import Gadget, GadgetCounts, Reason
+from casehard.reports.escaping import hex_address, printable
+from casehard.reports.overview import counted, headline
+from casehard.reports.results import (
+    Attack,
+    Check,
+    Demonstration,
+    Difference,
+    GadgetCensus,
+    Hardening,
+    Inspection,
+    Result,
+    Verification,
+)
+from casehard.reports.terminal import line, table, titled
 
 _MOST_LISTED = 20
+_MOST_NOTES = 5
 _COLOURS = {Status.HOLDS: "green", Status.CONDITIONAL: "yellow", Status.FAILS: "red"}
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
-def _line(console: Console, text: str, style: str = "") -> None:
-    console.print(Text(printable(text), style), soft_wrap=True)
-
-
-def _list(console: Console, title: str, entries: Iterable[str]) -> None:
-    for number, entry in enumerate(entries):
-        if not number:
-            console.print()
-            _line(console, title, "bold")
-        _line(console, f"  {entry}")
-
-
-def _table(
-    console: Console, headers: Sequence[str], rows: Iterable[Sequence[Text | str]], numbers: bool = False
-) -> None:
-    table = Table(box=None, pad_edge=False)
-    for position, header in enumerate(headers):
-        table.add_column(header, justify="right" if numbers and position else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
-    console.print()
-    console.print(table)
 
 
 def _counts(console: Console, **columns: GadgetCounts) -> None:
     names = vars(next(iter(columns.values())))
     rows = ([name, *(str(getattr(counts, name)) for counts in columns.values())] for name in names)
-    _table(console, ["Gadgets", *columns], rows, numbers=True)
+    table(console, ["Gadgets", *columns], rows, numbers=True)
 
 
-def _properties(console: Console, result: Verification) -> None:
-    rows = (
-        [verdict.name, Text(verdict.status, _COLOURS[verdict.status]), "" if verdict.claimed else "not claimed"]
-        for verdict in result.properties
+def _properties(console: Console, verdicts: Sequence[Verdict], unasked: str = "not claimed") -> None:
+    rows = ((v.name, Text(v.status, _COLOURS[v.status]), "" if v.claimed else unasked) for v in verdicts)
+    table(console, ["Property", "Status", ""], rows)
+    titled(console, "Conditional on", dict.fromkeys(text for verdict in verdicts for text in verdict.conditions))
+
+
+def _and_more(total: int, shown: int) -> list[str]:
+    return [f"and {total - shown:,} more; --format json lists them all"] if total > shown else []
+
+
+def _finding_lines(findings: Sequence[PolicyFinding]) -> Iterator[str]:
+    """By rule, with its remedy once."""
+    groups: dict[tuple[str, str], list[PolicyFinding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.rule, finding.remedy), []).append(finding)
+    for (rule, remedy), group in groups.items():
+        most = _MOST_NOTES if group[0].level is Level.NOTE else _MOST_LISTED
+        for finding in group[:most]:
+            place = "" if finding.address is None else f" at {hex_address(finding.address)}"
+            place += f" in {finding.function}" if finding.function else ""
+            place += f" ({finding.source.file}:{finding.source.line})" if finding.source else ""
+            level = f"new {finding.level}" if finding.standing is Standing.NEW else finding.level
+            yield f"{level} {rule}{place}: {finding.message} [{finding.fingerprint}]"
+            yield from (f"    {text}" for text in finding.instructions)
+        yield from (f"    {text}" for text in (*_and_more(len(group), most), f"remedy: {remedy}"))
+
+
+def _policy_findings(console: Console, image: Assessment) -> None:
+    standings = Counter(finding.standing for finding in image.findings)
+    counting = [finding for finding in image.findings if finding.standing in (Standing.OPEN, Standing.NEW)]
+    titled(console, "Findings", _finding_lines(sorted(counting, key=lambda finding: not finding.fails)))
+    accepted = {Standing.KNOWN: "in the baseline", Standing.WAIVED: "waived"}
+    titled(
+        console,
+        "Accepted",
+        (f"{counted(standings[s], 'finding')} {why}" for s, why in accepted.items() if standings[s]),
     )
-    _table(console, ["Property", "Status", ""], rows)
-    conditions = dict.fromkeys(condition for verdict in result.properties for condition in verdict.conditions)
-    _list(console, "Conditional on", conditions)
+
+
+def _waivers(console: Console, waivers: Iterable[WaiverUse]) -> None:
+    for state, title in ((WaiverState.EXPIRED, "Expired waivers"), (WaiverState.UNUSED, "Unused waivers")):
+        chosen = (waiver for waiver in waivers if waiver.state is state)
+        titled(
+            console,
+            title,
+            (f"{w.rule}, {w.scope}{f', until {w.expires}' * bool(w.expires)}: {w.reason}" for w in chosen),
+        )
 
 
 def _memory(result: Verification) -> list[str]:
@@ -70,76 +96,125 @@ def _memory(result: Verification) -> list[str]:
 
 
 def _verification(console: Console, result: Verification) -> None:
-    _line(console, f"{result.image}: {'verified' if result.passed else 'NOT verified'}", "bold")
-    _properties(console, result)
+    line(console, headline(result), "bold")
+    _properties(console, result.properties)
     lines = []
     for finding in result.findings[:_MOST_LISTED]:
         place = f" in {finding.function}" if finding.function else ""
         lines += [f"{finding.address:#010x} {finding.rule}{place}: {finding.message}"]
         lines += [*(f"    {text}" for text in finding.instructions), f"    remedy: {finding.remedy}"]
-    if len(result.findings) > _MOST_LISTED:
-        lines.append(f"and {len(result.findings) - _MOST_LISTED} more; --format json lists them all")
-    _list(console, "Findings", lines)
-    _list(console, "Memory", _memory(result))
-    _list(console, "Assumed, from the manifest", result.assumptions)
+    titled(console, "Findings", [*lines, *_and_more(len(result.findings), _MOST_LISTED)])
+    titled(console, "Memory", _memory(result))
+    titled(console, "Assumed", result.assumptions)
 
 
 def _hardening(console: Console, result: Hardening) -> None:
-    outcome = (
-        f"hardened with {', '.join(result.passes)}, and verified" if result.passes else "repacked, and unprotected"
-    )
-    _line(console, f"{result.image} -> {result.output}: {outcome}", "bold")
-    _line(
+    line(console, headline(result), "bold")
+    line(
         console,
         ", ".join([result.arch, *(f"{count} {name.replace('_', ' ')}" for name, count in result.counts.items())]),
     )
     growth = result.flash_after - result.flash_before
-    _line(console, f"flash: {result.flash_before} -> {result.flash_after} bytes ({growth / result.flash_before:+.1%})")
+    line(console, f"flash: {result.flash_before} -> {result.flash_after} bytes ({growth / result.flash_before:+.1%})")
     if result.passes:
-        _properties(console, result.verification)
+        _properties(console, result.verification.properties)
     _counts(console, before=result.gadgets_before, after=result.gadgets_after)
-    _list(console, "Memory", _memory(result.verification))
-    _list(console, "Assumed", result.assumptions)
-    _list(console, "Notes", result.notes)
+    if result.check:
+        _policy_findings(console, result.check.images[0])
+        _waivers(console, result.check.waivers)
+    titled(console, "Memory", _memory(result.verification))
+    titled(console, "Assumed", result.assumptions)
+    titled(console, "Notes", result.notes)
 
 
 def _inspection(console: Console, result: Inspection) -> None:
-    _line(console, f"{result.image}: {result.arch}{', already hardened' if result.hardened else ''}", "bold")
-    _line(console, f"loads {', '.join(map(str, result.loaded))}")
+    line(console, headline(result), "bold")
+    line(console, f"loads {', '.join(map(str, result.loaded))}")
     if result.vector_table:
-        _line(console, f"{result.vector_table.size // 4} vectors at {result.vector_table.start:#010x}")
+        line(console, f"{result.vector_table.size // 4} vectors at {result.vector_table.start:#010x}")
     functions = result.functions
     taken, doubtful = (
         sum(function.address_taken for function in functions),
         sum(not function.certain for function in functions),
     )
     size = sum(function.size for function in functions)
-    _line(
+    line(
         console, f"{len(functions)} functions in {size} bytes: {taken} may be called by pointer, {doubtful} may be data"
     )
     lines = [f"{entry.address:#010x} {entry.reason}; {entry.remedy}" for entry in result.obstacles]
-    _list(console, "In the way of hardening", lines or ["nothing"])
-    _list(console, "Assumed", result.assumptions)
+    titled(console, "In the way of hardening", lines or ["nothing"])
+    titled(console, "Assumed", result.assumptions)
+
+
+def _gadget_line(gadget: Gadget) -> str:
+    notes = " ".join((gadget.ending, *gadget.abilities))
+    notes += f", in {printable(gadget.function)}" if gadget.function else ""
+    notes += f", and {len(gadget.duplicates)} more like it" if gadget.duplicates else ""
+    return f"{hex_address(gadget.address)} {gadget.reason:11} {gadget.text}  # {notes}"
 
 
 def _census(console: Console, result: GadgetCensus) -> None:
-    lines = (
-        f"{gadget.address:#010x} {'reachable' if gadget.reachable else '-':9} {gadget.text}\n"
-        for gadget in result.gadgets
-    )
-    console.file.writelines(lines)
-    _counts(console, count=result.summary)
+    console.file.writelines(f"{_gadget_line(gadget)}\n" for gadget in result.gadgets)
+    console.print()
+    line(console, headline(result), "bold")
+    _counts(console, count=result.summary, **({"selected": result.selected} if result.selected else {}))
+    reasons = {gadget.reason for gadget in result.gadgets}
+    for title, reachable in (("Reachable", True), ("Not reachable", False)):
+        titled(console, title, (f"{r:11} {r.sentence}" for r in Reason if r in reasons and r.reachable == reachable))
+    titled(console, "Not analysed", result.not_analysed)
+    titled(console, "Assumed", result.assumptions)
+
+
+def _image_in_full(console: Console, image: Assessment) -> None:
+    if any(verdict.claimed or verdict.status is not Status.FAILS for verdict in image.properties):
+        _properties(console, image.properties, "not required")
+    if image.summary:
+        _counts(console, **({"baseline": image.summary_before} if image.summary_before else {}), count=image.summary)
+    titled(console, "Mitigations", (f"{m.name:13}{m.presence:14}{m.evidence}" for m in image.mitigations))
+    _policy_findings(console, image)
+    titled(console, "Not analysed", image.not_analysed)
+    titled(console, "Assumed", image.assumptions)
+
+
+def _check(console: Console, result: Check) -> None:
+    line(console, headline(result), "bold green" if result.passed else "bold red")
+    for image in result.images:
+        if result.images[1:]:
+            console.print()
+            outcome = "UNREADABLE" if image.error else "passes" if image.passed else "FAILS"
+            line(console, f"== {image.image}: {outcome}", "bold green" if image.passed else "bold red")
+        if image.error:
+            titled(console, "Error", [image.error])
+        else:
+            _image_in_full(console, image)
+    _waivers(console, result.waivers)
+
+
+def _difference(console: Console, result: Difference) -> None:
+    line(console, headline(result), "bold")
+    for image in result.images:
+        if result.images[1:] and image.changed:
+            console.print()
+            line(console, f"== {image.new or image.old}{': gone' * (not image.new)}{': new' * (not image.old)}", "bold")
+        if image.changes:
+            table(console, ["", "old", "new"], ([c.what, str(c.old), str(c.new)] for c in image.changes), numbers=True)
+        titled(console, "New findings", _finding_lines(image.new_findings))
+        titled(console, "Fixed findings", (t for t in _finding_lines(image.fixed_findings) if t[:11] != "    remedy:"))
+        for title, gadgets in (("Newly reachable", image.new_gadgets), ("No longer reachable", image.gone_gadgets)):
+            titled(console, title, [*map(_gadget_line, gadgets[:_MOST_LISTED]), *_and_more(len(gadgets), _MOST_LISTED)])
+    left_out = dict.fromkeys(what for image in result.images for what in image.not_compared)
+    titled(console, "Not compared, as one side does not have it", left_out)
 
 
 def _attack(console: Console, title: str, attack: Attack) -> None:
     ending = "no exit" if attack.status is None else f"exit status {attack.status}"
-    _list(console, title, [*attack.output.splitlines(), f"[{ending}]"])
+    titled(console, title, [*attack.output.splitlines(), f"[{ending}]"])
 
 
 def _demonstration(console: Console, result: Demonstration) -> None:
     _hardening(console, result.hardening)
     if result.before is None or result.after is None:
-        _list(
+        titled(
             console, "The attack", ["install qemu-system-arm to see the sample's buffer overflow run, and be stopped"]
         )
         return
@@ -157,5 +232,9 @@ def render_text(result: Result, console: Console) -> None:
             _census(console, result)
         case Hardening():
             _hardening(console, result)
+        case Check():
+            _check(console, result)
+        case Difference():
+            _difference(console, result)
         case Demonstration():
             _demonstration(console, result)

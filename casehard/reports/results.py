@@ -1,11 +1,13 @@
-"""One typed result for each pipeline."""
+"""One typed result for each pipeline. `assessment` is what SARIF, JUnit and HTML show of one."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from casehard.gadgets.census import Gadget, GadgetCounts
+from casehard.model.assessment import NOT_STORED, Assessment, PolicyFinding, WaiverUse
+from casehard.model.errors import CasehardError
 from casehard.model.findings import Finding, Verdict
+from casehard.model.gadgets import Gadget, GadgetCounts
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
 
@@ -38,11 +40,12 @@ class Inspection:
     functions: tuple[FunctionSummary, ...]
     obstacles: tuple[Obstacle, ...]
     assumptions: tuple[str, ...]
+    assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
 class Verification:
-    """The properties derived from an image. `passed` says that it makes claims, and that all are met."""
+    """The properties derived from an image. `passed` says that something is required, and that all of it is met."""
 
     image: str
     passed: bool
@@ -51,16 +54,33 @@ class Verification:
     memory: MemoryMap | None
     writable: tuple[Range, ...]
     assumptions: tuple[str, ...]
+    assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
 class GadgetCensus:
-    """An image's gadgets, and their counts."""
+    """An image's gadgets. `summary` counts all, and `selected` those that met the filter."""
 
     image: str
+    arch: str
     depth: int
     summary: GadgetCounts
+    selected: GadgetCounts | None
+    not_analysed: tuple[str, ...]
+    assumptions: tuple[str, ...]
     gadgets: tuple[Gadget, ...]
+    assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Check:
+    """Images, judged against one policy."""
+
+    policy: str
+    baseline: str | None
+    passed: bool
+    waivers: tuple[WaiverUse, ...]
+    images: tuple[Assessment, ...]
 
 
 @dataclass(frozen=True)
@@ -77,8 +97,58 @@ class Hardening:
     gadgets_before: GadgetCounts
     gadgets_after: GadgetCounts
     verification: Verification
+    check: Check | None
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
+    assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
+
+
+class PolicyError(CasehardError):
+    """The hardened image would not meet the policy, and was not written. `result` says why."""
+
+    def __init__(self, result: Hardening) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return f"{self.result.output} would not meet the policy, and was not written"
+
+
+@dataclass(frozen=True)
+class Change:
+    what: str
+    old: str | int
+    new: str | int
+
+
+@dataclass(frozen=True)
+class ImageDifference:
+    """`old` or `new` is None for an image that only one side has."""
+
+    old: str | None
+    new: str | None
+    changes: tuple[Change, ...] = ()
+    new_findings: tuple[PolicyFinding, ...] = ()
+    fixed_findings: tuple[PolicyFinding, ...] = ()
+    new_gadgets: tuple[Gadget, ...] = ()  # reachable ones, whatever their addresses
+    gone_gadgets: tuple[Gadget, ...] = ()
+    not_compared: tuple[str, ...] = ()
+
+    @property
+    def changed(self) -> bool:
+        lists = self.changes, self.new_findings, self.fixed_findings, self.new_gadgets, self.gone_gadgets
+        return self.old is None or self.new is None or any(lists)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """What changed between two images or two reports."""
+
+    old: str
+    new: str
+    changed: bool
+    images: tuple[ImageDifference, ...]
+    assessments: tuple[Assessment, ...] = field(metadata=NOT_STORED, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -99,4 +169,13 @@ class Demonstration:
     shown: bool | None  # whether the attack took over before, and was stopped after
 
 
-Result = Inspection | Verification | GadgetCensus | Hardening | Demonstration
+Result = Inspection | Verification | GadgetCensus | Hardening | Check | Difference | Demonstration
+COMMANDS: dict[type, str] = {
+    Inspection: "inspect",
+    Verification: "verify",
+    GadgetCensus: "gadgets",
+    Hardening: "harden",
+    Check: "check",
+    Difference: "diff",
+    Demonstration: "demo",
+}

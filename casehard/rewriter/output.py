@@ -19,10 +19,10 @@ from casehard.image.image import (
     Segment,
     Symbol,
 )
+from casehard.model.manifest import ADDED_SECTION
 from casehard.model.ranges import Range, merged, without
 from casehard.rewriter.program import Program
 
-NEW_SECTION = ".casehard.text"
 _STALE_SECTIONS = (".debug", ".zdebug", ".stab", ".rel")  # they describe the old addresses
 
 
@@ -77,7 +77,7 @@ def _sections(image: Image, layout: Layout) -> list[Section]:
         if section.flags & SHF_ALLOC or not section.name.startswith(_STALE_SECTIONS):
             sections.append(section)
     for number, span in enumerate(layout.added(image)):
-        name = f"{NEW_SECTION}.{number}" if number else NEW_SECTION
+        name = f"{ADDED_SECTION}.{number}" if number else ADDED_SECTION
         sections.append(
             Section(name, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, span.start, span.size, span.start, alignment=2)
         )

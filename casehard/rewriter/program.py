@@ -164,6 +164,7 @@ class Program:
     calls_vectors: bool  # the firmware fetches handlers from the vector table, and calls them
     reclaimable: list[Range] = field(default_factory=list)  # old code, literals and padding that nothing else needs
     obstacles: list[RefusalError] = field(default_factory=list)  # what stands in the way of any rewriting
+    loose_ends: set[int] = field(default_factory=set)  # where code goes on that could not be lifted
     notes: list[str] = field(default_factory=list)
 
     def excuse(self, function: Function, refusal: RefusalError) -> bool:

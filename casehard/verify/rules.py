@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from casehard.model.findings import Property
+from casehard.model.findings import Property, Rule
 
 _ALL = tuple(Property)
 _STORES = (Property.STORE_CONFINEMENT, Property.WRITE_XOR_EXECUTE)
@@ -13,30 +11,125 @@ _RETURNS = (Property.RETURN_INTEGRITY,)
 _CONTEXT = (Property.CONTEXT_INTEGRITY,)
 _AGAIN = "harden the original image again, and do not change the output"
 
-
-@dataclass(frozen=True)
-class Rule:
-    id: str
-    breaks: tuple[Property, ...]
-    remedy: str = _AGAIN
-
-
-NO_MANIFEST = Rule("no-manifest", _ALL, "harden the image, and keep the output's manifest section")
-MEMORY_MAP = Rule("memory-map", _ALL)
-UNKNOWN_CODE = Rule("unknown-code", _ALL)
-ALTERED_ROUTINE = Rule("altered-routine", _ALL)
-UNCONFINED_STORE = Rule("unconfined-store", _STORES, "harden with --pass store-hardening")
-MPU_SETTINGS = Rule("mpu-settings", _STORES, "harden with --pass store-hardening")
-EXECUTABLE_RAM = Rule("executable-ram", (Property.WRITE_XOR_EXECUTE,))
-STACK_GUARD = Rule("stack-guard", _STORES)
-UNFILTERED_FAULT = Rule("unfiltered-fault", _STORES, "harden with --pass store-hardening")
-UNCHECKED_CALL = Rule("unchecked-call", _CALLS, "harden with --pass cfi")
-STRAY_LABEL = Rule("stray-label", _CALLS)
-UNPROTECTED_RETURN = Rule("unprotected-return", _RETURNS, "harden with --pass shadow-stack")
-SHADOW_MISUSE = Rule("shadow-misuse", _RETURNS)
-UNTRUSTED_SP = Rule("untrusted-sp", _RETURNS, "harden with --pass shadow-stack")
-SETJMP_TOKEN = Rule("setjmp-token", _RETURNS)
-UNDISPATCHED_HANDLER = Rule("undispatched-handler", _CONTEXT, "harden with --pass shadow-stack")
-MODE_CHANGE = Rule("mode-change", _CONTEXT + _RETURNS, "keep the firmware privileged and on the main stack")
+NO_MANIFEST = Rule(
+    "no-manifest",
+    "The image was not hardened",
+    "casehard did not write this image, or its manifest section was removed. No property can be derived.",
+    "harden the image, and keep the output's manifest section",
+    _ALL,
+)
+MEMORY_MAP = Rule(
+    "memory-map",
+    "The memory map does not fit the image",
+    "The map contradicts itself or the image, or the vector table is damaged. Every other proof rests on both.",
+    f"correct the policy's flash and RAM, or {_AGAIN}",
+    _ALL,
+)
+UNKNOWN_CODE = Rule(
+    "unknown-code",
+    "Control reaches code that cannot be verified",
+    "An instruction is unknown, or a table jump has no bound. Nothing can be said about what runs next.",
+    _AGAIN,
+    _ALL,
+)
+ALTERED_ROUTINE = Rule(
+    "altered-routine",
+    "A trusted routine was changed",
+    "The routines and tables that casehard adds are accepted only byte for byte, and this one differs.",
+    _AGAIN,
+    _ALL,
+)
+UNCONFINED_STORE = Rule(
+    "unconfined-store",
+    "A store may reach protected memory",
+    "A privileged store is not proven to stay in its frame or in writable memory, so it could change the shadow "
+    "stack, the code or the MPU.",
+    "harden with --pass store-hardening",
+    _STORES,
+)
+MPU_SETTINGS = Rule(
+    "mpu-settings",
+    "The MPU does not close what it must",
+    "The boot stub leaves the MPU off, or opens memory that is not known to be RAM or a peripheral.",
+    "harden with --pass store-hardening, and list all RAM in the policy",
+    _STORES,
+)
+EXECUTABLE_RAM = Rule(
+    "executable-ram",
+    "Writable memory can run",
+    "An MPU region is both writable and executable, so injected code could run.",
+    _AGAIN,
+    (Property.WRITE_XOR_EXECUTE,),
+)
+STACK_GUARD = Rule(
+    "stack-guard",
+    "The stack can overflow unnoticed",
+    "The guard is missing, or a frame could step over it. Stores to the stack are privileged, and would land beyond.",
+    _AGAIN,
+    _STORES,
+)
+UNFILTERED_FAULT = Rule(
+    "unfiltered-fault",
+    "A protection fault may be ignored",
+    "A fault vector skips the filter, so the firmware's own handler could resume after a blocked store.",
+    "harden with --pass store-hardening",
+    _STORES,
+)
+UNCHECKED_CALL = Rule(
+    "unchecked-call",
+    "An indirect call is not checked",
+    "An indirect call or jump skips the label check, so a corrupted pointer can lead anywhere.",
+    "harden with --pass cfi",
+    _CALLS,
+)
+STRAY_LABEL = Rule(
+    "stray-label",
+    "The label marks something that is no function",
+    "The label occurs elsewhere than before a pinned function, so the label check would let a call go there.",
+    _AGAIN,
+    _CALLS,
+)
+UNPROTECTED_RETURN = Rule(
+    "unprotected-return",
+    "A return address can be overwritten",
+    "A return or a tail call uses an address that has been in writable memory.",
+    "harden with --pass shadow-stack",
+    _RETURNS,
+)
+SHADOW_MISUSE = Rule(
+    "shadow-misuse",
+    "Untrusted data goes to the shadow stack",
+    "Only a return address, an entry sp or a setjmp token may be stored in the shadow.",
+    _AGAIN,
+    _RETURNS,
+)
+UNTRUSTED_SP = Rule(
+    "untrusted-sp",
+    "sp can be corrupted",
+    "sp is not proven to lie in the frame, or is unbalanced at a return. It selects the shadow slot that is used.",
+    "harden with --pass shadow-stack",
+    _RETURNS,
+)
+SETJMP_TOKEN = Rule(
+    "setjmp-token",
+    "longjmp can resume a dead frame",
+    "A token outlives its frame, or a row of the table names no armed setjmp site.",
+    _AGAIN,
+    _RETURNS,
+)
+UNDISPATCHED_HANDLER = Rule(
+    "undispatched-handler",
+    "An interrupted context can be changed",
+    "A handler starts or ends outside the dispatcher, which compares the interrupted registers with their copy.",
+    "harden with --pass shadow-stack",
+    _CONTEXT,
+)
+MODE_CHANGE = Rule(
+    "mode-change",
+    "The firmware may leave its stack or its privilege",
+    "It writes PSP or the mode bits of CONTROL. The protections cover privileged code on the main stack.",
+    "keep the firmware privileged and on the main stack",
+    _CONTEXT + _RETURNS,
+)
 
 RULES = tuple(rule for rule in list(globals().values()) if isinstance(rule, Rule))

@@ -14,7 +14,10 @@ from casehard.model.ranges import Range
 class Reach:
     """Where an attacker can still send control, if every property holds."""
 
-    targets: frozenset[int] = frozenset()
+    entries: frozenset[int] = frozenset()  # of the functions that pointers may call
+    cases: frozenset[int] = frozenset()
+    setjmp_sites: frozenset[int] = frozenset()
+    return_sites: frozenset[int] = frozenset()
     checks: frozenset[int] = frozenset()  # routines that pass control to a target of the caller's choice
 
 
@@ -26,6 +29,8 @@ class Derivation:
     writable: tuple[Range, ...] = ()
     assumptions: tuple[str, ...] = ()
     reach: Reach = field(default_factory=Reach)
+    walked: frozenset[int] = frozenset()  # the firmware's instructions that can run
+    stray_stores: Mapping[int, Range] = field(default_factory=dict)  # unconfined, but to known addresses
 
     @property
     def all_hold(self) -> bool:
@@ -42,3 +47,9 @@ def judge(findings: Sequence[Finding], claims: Mapping[Property, Status]) -> tup
         else Verdict(name, Status.CONDITIONAL if broken else Status.HOLDS, claims.get(name), conditions)
         for name in Property
     )
+
+
+def relevant_findings(derivation: Derivation, required: Mapping[Property, Status]) -> tuple[Finding, ...]:
+    """Those about the required properties; and all where one must hold, since it then rests on the rest."""
+    needed = set(required) if required and Status.HOLDS not in required.values() else set(Property)
+    return tuple(finding for finding in derivation.findings if needed.intersection(finding.breaks))

@@ -16,9 +16,9 @@ from casehard.model.assessment import (
     WaiverState,
     WaiverUse,
 )
-from casehard.model.findings import Property, Status, Verdict
+from casehard.model.findings import Property, Rule, Status, Verdict
 from casehard.model.gadgets import Ability, Ending, Gadget, GadgetCounts, Reason
-from casehard.reports.overview import Overview, RuleHelp
+from casehard.reports.overview import Overview
 
 HOSTILE = (
     "</script><script>window.ran=1</script><img src=x onerror=window.ran=1><!-- ]]> &amp; \"' {{7*7}} {0} [a](1) "
@@ -96,9 +96,7 @@ def overview(*images, **fields):
         "passed": all(entry.passed for entry in images),
         "headline": "the headline",
         "policy": "hardened",
-        "rules": {
-            rule: RuleHelp(rule, f"about {rule}", f"what {rule} means", "put it right") for rule in sorted(named)
-        },
+        "rules": {rule: Rule(rule, f"about {rule}", f"what {rule} means", "put it right") for rule in sorted(named)},
     }
     return Overview(images=images, **usual | fields)
 

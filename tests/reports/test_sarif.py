@@ -8,9 +8,9 @@ import pytest
 from jsonschema import Draft4Validator
 
 from casehard.model.assessment import Level, SourceLine, Standing
+from casehard.model.findings import Rule
 from casehard.reports import as_sarif
 from casehard.reports.as_sarif import render_sarif
-from casehard.reports.overview import RuleHelp
 from corpus.schemas import sarif_schema
 from tests.reports.overviews import (
     HOSTILE_AS_SHOWN,
@@ -58,7 +58,7 @@ def test_a_clean_run_names_its_rules_and_has_no_results():
 
 def test_each_result_points_to_a_rule_with_all_that_github_requires():
     shown = overview(full_image(), unreadable())
-    shown.rules["unchecked-call"] = RuleHelp("unchecked-call", "", "{long} " * 500, "")
+    shown.rules["unchecked-call"] = Rule("unchecked-call", "", "{long} " * 500, "")
     run = run_of(shown)
     rules = run["tool"]["driver"]["rules"]
     assert [rules[result["ruleIndex"]]["id"] for result in run["results"]] == [

@@ -40,6 +40,7 @@ _COUNTS = {STORE_HARDENING: "hardened_stores", SHADOW_STACK: "shadowed_functions
 class Rewritten:
     image: Image
     memory: MemoryMap
+    stack: int  # as given or inferred, with the guard
     assumptions: list[str]
     counts: dict[str, int]
 
@@ -171,4 +172,6 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
         assumptions.append(
             f"the part has an MPU with at least {len(plan.mpu.regions)} regions; without one, the image stops at boot"
         )
-    return Rewritten(replace(image, sections=(*image.sections, section)), memory, assumptions, counts)
+    return Rewritten(
+        replace(image, sections=(*image.sections, section)), memory, target.stack.size, assumptions, counts
+    )

@@ -82,16 +82,16 @@ class Discovery:
         """The constants that are taken for addresses of data, if they are even."""
         return self.used_by_code if self._ambiguous else self.mentioned
 
-    def unexplained(self) -> list[Problem]:
+    def unexplained(self) -> dict[int, Problem]:
         """Code that a pointer plainly leads to, but that could not be lifted."""
         hull = self._hull()
-        return [
-            problems[0]
+        return {
+            address: problems[0]
             for address, problems in sorted(self._rejected.items())
             if problems and self._is_free(address) and address + 1 in self.mentioned and address not in self.mentioned
             if (self._has_prologue(address) and address < hull.end + _LONGEST_PADDING)
             or (address in hull and self._follows_code(address) and not self._ambiguous and not problems[0].unbalanced)
-        ]
+        }
 
     def is_plainly_code(self, body: Body) -> bool:
         if body.walk.entry in self._image.function_names:

@@ -119,7 +119,8 @@ def lift(image: Image, arch: str) -> Program:
         handler.is_handler = True
 
     bodies = [*(explorer.bodies[entry] for entry in functions), *handler_bodies.values()]
-    problems = [*(problem for body in bodies for problem in body.problems), *discovery.unexplained()]
+    unexplained = discovery.unexplained()
+    problems = [*(problem for body in bodies for problem in body.problems), *unexplained.values()]
     program = Program(
         image,
         table,
@@ -131,6 +132,7 @@ def lift(image: Image, arch: str) -> Program:
         discovery.used_by_code,
         calls_vectors,
     )
+    program.loose_ends = {*unexplained, *(problem.address for problem in problems)}
     framed = {entry for entry in functions if discovery.is_plainly_code(explorer.bodies[entry])}
     reclaim.settle_doubts(image, program.all_functions(), framed, program.mentioned, discovery.data_pointers())
     program.reclaimable = reclaim.reclaimable(image, program.all_functions(), program.mentioned)

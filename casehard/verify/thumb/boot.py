@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from casehard.isa.thumb import mpu, system
 from casehard.isa.thumb.mpu import Permission, Region
+from casehard.model.findings import Rule
 from casehard.model.manifest import Routine
 from casehard.model.ranges import Range, without
 from casehard.verify import rules
@@ -44,7 +45,7 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
     memory, decode = evidence.manifest.memory, mpu.decode_v8 if evidence.manifest.arch == "armv8m" else mpu.decode_v7
     regions: list[Region] = [region for slot in slots if (region := decode(slot.base, slot.attributes))]
 
-    def blame(rule: rules.Rule, spans: list[Range], what: str) -> None:
+    def blame(rule: Rule, spans: list[Range], what: str) -> None:
         for span in spans[:1]:
             rows = [
                 slot.written_at

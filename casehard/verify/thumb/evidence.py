@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from casehard.image.image import Image
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.text import disassemble
-from casehard.model.findings import Finding
+from casehard.model.findings import Finding, Rule
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.ranges import Range
-from casehard.verify.rules import Rule
 
 
 @dataclass
@@ -24,6 +23,9 @@ class Evidence:
     tokens: dict[int, tuple[int, int, frozenset[int]]] = field(default_factory=dict)  # function, slot, return slots
     resumed: set[int] = field(default_factory=set)
     table_targets: set[int] = field(default_factory=set)
+    return_sites: set[int] = field(default_factory=set)
+    walked: set[int] = field(default_factory=set)
+    stray_stores: dict[int, Range] = field(default_factory=dict)
     configures_core: bool = False
     broken: dict[tuple[int, Rule], str] = field(default_factory=dict)
 

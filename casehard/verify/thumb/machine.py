@@ -116,6 +116,8 @@ class Machine:
             if any(allowed.covers(span) for allowed in self._open):
                 self._evidence.configures_core |= system.CCR in span or system.FPCCR in span
                 return
+            if where.low == where.high:
+                self._evidence.stray_stores[address] = span
         elif where is not None and sp is not None and where.kind is sp.kind:
             lowest = sp.low + (min(0, access.writeback) if access.base == SP else 0)
             if lowest <= where.low <= -access.size:

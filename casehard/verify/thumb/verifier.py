@@ -127,16 +127,14 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
             evidence.report(rules.SETJMP_TOKEN, row, "the row names no call")
 
     findings = evidence.findings()
-    targets = {
-        *entries,
-        *(_past_branches(evidence, entry) for entry in entries),
-        *evidence.table_targets,
-        *evidence.resume_sites,
-    }
-    checks = frozenset(address for address, routine in evidence.routines.items() if routine.name in routines.CHECKS)
+    reach = Reach(
+        frozenset({*entries, *(_past_branches(evidence, entry) for entry in entries)}),
+        frozenset(evidence.table_targets),
+        frozenset(evidence.resume_sites),
+        frozenset(evidence.return_sites),
+        frozenset(address for address, routine in evidence.routines.items() if routine.name in routines.CHECKS),
+    )
     assumptions = (
-        f"flash is {', '.join(map(str, manifest.memory.flash))}, and cannot be written",
-        f"RAM is {', '.join(map(str, manifest.memory.ram))}, and no part of it mirrors another",
         f"the core starts from the vector table at {manifest.vectors.start:#010x}",
         f"the part has no interrupt beyond the {manifest.vectors.size // 4} entries of that table",
         *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * evidence.configures_core,
@@ -148,5 +146,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
         manifest.memory,
         tuple(evidence.writable),
         assumptions,
-        Reach(frozenset(targets), checks),
+        reach,
+        frozenset(evidence.walked),
+        evidence.stray_stores,
     )

@@ -63,6 +63,7 @@ class Walker:
         if instruction is None or instruction.name in ("sg", "bxns", "blxns") or (in_it and instruction.name == "it"):
             self._report(rules.UNKNOWN_CODE, address, "control reaches bytes that are no known instruction")
             return None
+        self._evidence.walked.add(address)
         return instruction
 
     def _follow(self, address: int, state: State) -> None:
@@ -193,6 +194,7 @@ class Walker:
         target, site = address + (instruction.imm or 0), address + instruction.size
         routine = self._evidence.routines.get(target) if instruction.flow is Flow.CALL else None
         self._machine.check_slack(address, state, self._machine.slack_at_call)
+        self._evidence.return_sites.add(site)
         clobbered = _EVERYTHING
         if instruction.flow is Flow.INDIRECT_CALL:
             self._report(rules.UNCHECKED_CALL, address, "an indirect call with no label check")

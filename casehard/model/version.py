@@ -1,0 +1,3 @@
+"""The version of casehard."""
+
+VERSION = "0.1.0"

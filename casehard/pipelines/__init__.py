@@ -1,0 +1,1 @@
+"""The steps behind each function of the API."""

@@ -1,0 +1,58 @@
+"""`gadgets`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+
+from casehard.gadgets.census import Tally, find_gadgets
+from casehard.gadgets.selection import GadgetFilter, folded, listed, select
+from casehard.model.assessment import Assessment
+from casehard.model.options import Options
+from casehard.pipelines.common import PathLike, Progress, open_subject
+from casehard.reports.results import GadgetCensus
+from casehard.survey.regions import regions
+from casehard.survey.subject import Subject
+
+
+def _why_unprotected(subject: Subject) -> list[str]:
+    if subject.manifest is None or subject.derivation.all_hold:
+        return []
+    first = subject.derivation.findings[0]
+    return [f"the protections can be bypassed: at {first.address:#010x}, {first.message} ({first.rule})"]
+
+
+def census(
+    image: PathLike, options: Options, depth: int, wanted: GadgetFilter | None, fold: bool, progress: Progress
+) -> GadgetCensus:
+    name, subject = os.fspath(image), open_subject(image, options)
+    progress("scanning")
+    everything, chosen = Tally(), Tally()
+    found = everything.through(find_gadgets(subject, depth))
+    filtered = wanted not in (None, GadgetFilter())
+    gadgets = listed(chosen.through(select(subject, found, wanted)) if wanted and filtered else found)
+    gadgets = tuple(folded(gadgets)) if fold else gadgets
+    assessment = Assessment(
+        image=name,
+        passed=True,
+        arch=subject.arch,
+        flash=sum(span.size for span in subject.image.loaded),
+        properties=tuple(replace(verdict, claimed=None) for verdict in subject.derivation.verdicts),
+        summary=everything.counts,
+        regions=regions(subject),
+        not_analysed=tuple(subject.not_analysed),
+        assumptions=(*subject.all_assumptions, *_why_unprotected(subject)),
+        gadgets=gadgets,
+    )
+    selected = chosen.counts if filtered else None
+    return GadgetCensus(
+        name,
+        subject.arch,
+        depth,
+        everything.counts,
+        selected,
+        assessment.not_analysed,
+        assessment.assumptions,
+        gadgets,
+        assessment,
+    )

@@ -1,0 +1,197 @@
+"""`inspect` and `harden`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from casehard.gadgets.census import count, find_gadgets
+from casehard.gadgets.selection import listed
+from casehard.image import files
+from casehard.image.elf_reader import read_elf
+from casehard.image.elf_writer import write_elf
+from casehard.model import manifest
+from casehard.model.assessment import Level
+from casehard.model.errors import InputError, RefusalError
+from casehard.model.gadgets import DEFAULT_DEPTH
+from casehard.model.options import CORTEX_M, PASSES, Options
+from casehard.model.ranges import ADDRESS_SPACE
+from casehard.passes.thumb.pipeline import Rewritten, rewrite
+from casehard.pipelines import gate
+from casehard.pipelines.common import PathLike, Progress, open_subject
+from casehard.pipelines.verification import verification
+from casehard.policies import rules as policy_rules
+from casehard.policies.evaluation import assess, described
+from casehard.policies.fingerprints import Draft, draft, without_numbers
+from casehard.policies.policy import Policy
+from casehard.reports.results import FunctionSummary, Hardening, Inspection, Obstacle, PolicyError, Verification
+from casehard.rewriter.output import drops_debug_information
+from casehard.rewriter.program import Function, Program
+from casehard.rewriter.thumb.lift import lift
+from casehard.survey.subject import Subject
+from casehard.verify import rules
+
+_AUDIT_IT = "audit it with `casehard gadgets` or `casehard check --policy audit`"
+_NOT_REWRITTEN = {
+    "arm": "the image is A32 code for an A-profile, R-profile or classic ARM core, not for a Cortex-M",
+    "aarch64": "the image is a linked AArch64 image, not one for a Cortex-M",
+    "rv32": "the image is for RISC-V, not for a Cortex-M",
+    "rv64": "the image is for RISC-V, not for a Cortex-M",
+}
+_FORMATS = {"hex": "Intel HEX", "srec": "an S-record file", "raw": "a raw image"}
+
+
+def _require_hardenable(subject: Subject) -> None:
+    image, options = subject.image, subject.options
+    start = image.loaded[0].start
+    if subject.arch in _NOT_REWRITTEN:
+        raise RefusalError(start, _NOT_REWRITTEN[subject.arch], _AUDIT_IT)
+    if image.section(manifest.SECTION):
+        raise RefusalError(start, "casehard has already rewritten this image", "harden the original")
+    if subject.arch == "armv6m":
+        reason = "ARMv6-M and ARMv8-M Baseline lack the instructions that the passes add"
+        raise RefusalError(start, reason, "if the part has a Cortex-M3 or larger, name it with --arch")
+    if image.format != "elf":
+        reason = f"the file is {_FORMATS[image.format]}, which does not say where the variables lie"
+        raise RefusalError(start, reason, f"harden the ELF file, or {_AUDIT_IT}")
+    if image.position_independent:
+        raise RefusalError(start, "the image is position-independent", "link it to fixed addresses")
+    for span in (*options.flash, *options.ram, *options.spare_flash, *options.spare_ram):
+        if span.end > ADDRESS_SPACE:
+            raise InputError(f"the range {span} reaches past 32-bit addresses")
+
+
+def _summary(program: Program, function: Function) -> FunctionSummary:
+    """The size runs from the entry to the first gap, as a symbol's would."""
+    end = function.address
+    for span in sorted([*function.code, *function.literals]):
+        if span.start <= end + 2 and (span.start in (end, function.address) or end > function.address):
+            end = max(end, span.end)
+    name = program.image.function_names.get(function.address)
+    return FunctionSummary(function.address, end - function.address, name, function.address_taken, function.certain)
+
+
+def try_passes(subject: Subject, progress: Progress) -> tuple[Rewritten | None, list[RefusalError]]:
+    """What `harden` would make of the image, or what would make it refuse."""
+    refusals = list[RefusalError]()
+    try:
+        if subject.arch in CORTEX_M and subject.manifest is None:
+            progress("lifting")
+            refusals += (subject.program or lift(subject.image, subject.arch)).obstacles
+        _require_hardenable(subject)
+        if subject.program and not refusals:
+            progress("trying the passes")
+            return rewrite(subject.program, subject.options, subject.arch), []
+    except RefusalError as refusal:
+        refusals.append(refusal)
+    return None, refusals
+
+
+def _as_finding(refusal: RefusalError) -> Draft:
+    found = draft(
+        policy_rules.OBSTACLE, Level.WARNING, refusal.address, refusal.reason, without_numbers(refusal.reason)
+    )
+    return found._replace(finding=replace(found.finding, remedy=refusal.remedy))
+
+
+def inspect(image: PathLike, options: Options, progress: Progress) -> Inspection:
+    name, subject = os.fspath(image), open_subject(image, options, trusts_manifest=True)
+    rewritten, refusals = try_passes(subject, progress)
+    program, assumptions = subject.program, (*subject.assumptions, *(rewritten.assumptions if rewritten else ()))
+    functions = {**program.handlers, **program.functions} if program else {}
+    assessment = described(subject, name, map(_as_finding, refusals))
+    return Inspection(
+        image=name,
+        arch=subject.arch,
+        loaded=tuple(subject.image.loaded),
+        hardened=subject.manifest is not None,
+        vector_table=program.vector_table if program else None,
+        functions=tuple(_summary(program, functions[address]) for address in sorted(functions) if program),
+        obstacles=tuple(Obstacle(refusal.address, refusal.reason, refusal.remedy) for refusal in refusals),
+        assumptions=assumptions,
+        assessment=replace(assessment, rules=(policy_rules.OBSTACLE.id,), assumptions=assumptions),
+    )
+
+
+def _verified(result: Subject, name: str, protected: bool) -> Verification:
+    verified, every_finding = verification(result, name), result.derivation.findings
+    fatal = verified.findings if protected else [f for f in every_finding if f.rule == rules.UNKNOWN_CODE.id]
+    if fatal or (protected and not verified.passed):
+        first = (fatal or every_finding)[0]
+        reason = (
+            f"the output fails verification there, in {first.function or 'added code'}: {first.message} ({first.rule})"
+        )
+        raise RefusalError(
+            first.address, reason, "leave out a pass, or report this image as one that casehard mishandles"
+        )
+    return verified
+
+
+def harden(
+    image: PathLike, output: PathLike, options: Options, policy: Policy | None, list_gadgets: bool, progress: Progress
+) -> Hardening:
+    source, name = open_subject(image, options), os.fspath(output)
+    files.check_image_destination(Path(output), Path(image))
+    if policy:
+        files.check_destination(Path(output), *map(Path, policy.files))
+        _require_names(policy)
+    _require_hardenable(source)
+    progress("lifting")
+    program = lift(source.image, source.arch)
+    if program.obstacles:
+        raise program.obstacles[0]
+    progress("rewriting")
+    rewritten = rewrite(program, options, source.arch)
+    data = write_elf(rewritten.image)
+
+    progress("verifying")
+    result = Subject(read_elf(data, Path(output).name), options, trusts_manifest=True)
+    verified = _verified(result, name, bool(options.passes))
+
+    progress("counting gadgets")
+    depth = policy.depth if policy else DEFAULT_DEPTH
+    before, check = count(find_gadgets(source, depth, described=False)), None
+    if policy and policy.checks_anything:
+        check = gate.judge([assess(result, name, policy, list_gadgets)], policy)
+        assessment = check.images[0]
+    else:
+        gadgets = listed(find_gadgets(result, depth, described=list_gadgets))
+        assessment = replace(verified.assessment, summary=count(gadgets), gadgets=gadgets if list_gadgets else ())
+        assessment = assessment if options.passes else replace(assessment, passed=True, findings=(), rules=())
+    assumptions = (
+        *source.assumptions,
+        *rewritten.assumptions,
+        *(result.derivation.assumptions if options.passes else ()),
+    )
+    notes = ["the debug information described the old code, and was left out"] * drops_debug_information(source.image)
+    hardening = Hardening(
+        image=os.fspath(image),
+        output=name,
+        arch=source.arch,
+        passes=tuple(applied for applied in PASSES if applied in options.passes),
+        counts=rewritten.counts,
+        flash_before=sum(span.size for span in source.image.loaded),
+        flash_after=sum(span.size for span in result.image.loaded),
+        gadgets_before=before,
+        gadgets_after=assessment.summary or before,
+        verification=verified,
+        check=check,
+        assumptions=assumptions,
+        notes=(*notes, *program.notes),
+        assessment=replace(assessment, summary_before=before, assumptions=assumptions),
+    )
+    if check and not check.passed:
+        raise PolicyError(hardening)
+    files.write_atomically(Path(output), data)
+    return hardening
+
+
+def _require_names(policy: Policy) -> None:
+    """After repacking, an old address or section holds other code, which would be trusted by mistake."""
+    trusted = policy.trusted
+    if trusted.ranges or trusted.sections or any(isinstance(entry, int) for entry in trusted.entries):
+        raise InputError(
+            f"{policy.name}: trusted: hardening moves code, so name functions instead of addresses and sections; "
+            "one without a symbol is called function_ADDRESS"
+        )

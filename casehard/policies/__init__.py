@@ -1,0 +1,1 @@
+"""Policies: their schema, the built-in ones, and how an image is judged against one."""

@@ -1,0 +1,147 @@
+"""Judges one image against a policy, before waivers and the baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from casehard.gadgets.census import count, find_gadgets
+from casehard.gadgets.selection import listed
+from casehard.image.source_lines import source_lines
+from casehard.model import manifest
+from casehard.model.assessment import Assessment, Level, Mitigation, PolicyFinding, Presence
+from casehard.model.findings import Finding, Property, Rule, Status
+from casehard.model.gadgets import GadgetCounts
+from casehard.policies import rules
+from casehard.policies.fingerprints import Draft, Identities, draft, finish, without_numbers
+from casehard.policies.policy import Policy
+from casehard.policies.scanner import Scanner
+from casehard.survey import mitigations
+from casehard.survey.regions import regions, writable_code
+from casehard.survey.subject import Subject
+from casehard.verify import rules as verifier_rules
+from casehard.verify.verdicts import relevant_findings
+
+_WANTS = {
+    mitigations.CANARY: rules.MISSING_CANARY,
+    mitigations.BTI: rules.MISSING_BTI,
+    mitigations.PAC: rules.MISSING_PAC,
+}
+
+
+def from_verifier(findings: Iterable[Finding]) -> Iterator[Draft]:
+    for finding in findings:
+        rule, text = rules.ALL[finding.rule], "; ".join(finding.instructions)
+        detail = without_numbers(f"{finding.message} {text}")
+        yield draft(rule, Level.ERROR, finding.address, finding.message, detail, text=text)
+
+
+def verifier_rules_for(required: Mapping[Property, Status]) -> list[Rule]:
+    needed = set(Property) if Status.HOLDS in required.values() else set(required)
+    return [rule for rule in verifier_rules.RULES if needed.intersection(rule.breaks)]
+
+
+def _writable_code(subject: Subject, level: Level) -> Iterator[Draft]:
+    if not subject.derivation.all_hold:  # otherwise the verifier has shown better than the file's flags can
+        for name, span, why in writable_code(subject):
+            yield draft(rules.WRITABLE_CODE, level, span.start, f"{name} ({span}) {why}", f"{name} {why}")
+
+
+def _missing_mitigations(found: Iterable[Mitigation], policy: Policy) -> Iterator[Draft]:
+    for mitigation in found:
+        rule = _WANTS[mitigation.name]
+        level = policy.levels.get(rule.id)
+        if level and mitigation.presence is Presence.ABSENT:
+            yield draft(rule, level, None, f"{mitigation.name} is absent: {mitigation.evidence}", "")
+        elif level is Level.ERROR and mitigation.presence is Presence.NOT_ANALYSED:
+            yield draft(rules.NOT_ANALYSED, level, None, f"{rule.id} cannot be told: {mitigation.evidence}", rule.id)
+
+
+def _over_budget(counts: GadgetCounts, policy: Policy) -> Iterator[Draft]:
+    for name, limit in policy.budgets.items():
+        actual, most = getattr(counts, name), limit.of(counts.found)
+        if actual > most:
+            message = f"{actual} gadgets count as {name.replace('_', '-')}; the budget is {most}"
+            yield draft(rules.GADGET_BUDGET, Level.ERROR, None, message, name, amount=actual)
+
+
+def _over_limit(subject: Subject, policy: Policy) -> Iterator[Draft]:
+    image, memory = subject.image, subject.derivation.memory
+    added = sum(section.size for section in image.sections if section.name.startswith(manifest.ADDED_SECTION))
+    taken_and_whole = {
+        "flash": (added, sum(span.size for span in image.loaded) - added),
+        "ram": (sum(span.size for span in memory.protected), sum(span.size for span in memory.ram))
+        if memory
+        else (0, 0),
+    }
+    for name, limit in policy.growth.items():
+        taken, whole = taken_and_whole[name]
+        if taken > limit.of(whole):
+            message = f"hardening takes {taken} bytes of {name}; the limit is {limit.of(whole)}"
+            yield draft(rules.GROWTH_LIMIT, Level.ERROR, None, message, name, amount=taken)
+
+
+def _applied_rules(policy: Policy, scans: bool) -> tuple[str, ...]:
+    optional = {
+        rules.FORBIDDEN_INSTRUCTION: policy.forbidden,
+        rules.GADGET_BUDGET: policy.budgets,
+        rules.GROWTH_LIMIT: policy.growth,
+        rules.UNMATCHED_NAME: scans and any(vars(policy.trusted).values()),
+        rules.NOT_ANALYSED: scans or policy.levels.get(rules.MISSING_CANARY.id) is Level.ERROR,
+    }
+    applied = [*verifier_rules_for(policy.required), *(rule for rule, used in optional.items() if used)]
+    return (*(rule.id for rule in applied), *policy.levels)
+
+
+def described(
+    subject: Subject, name: str, drafts: Iterable[Draft] = (), identities: Identities | None = None
+) -> Assessment:
+    """What every report says of an image, with these findings."""
+    findings: list[PolicyFinding] = finish(subject, drafts, identities or Identities(subject))
+    lines = source_lines(subject.image, (f.address for f in findings if f.address is not None and f.function))
+    findings = (
+        [replace(f, source=lines.get(f.address or 0)) if f.function else f for f in findings] if lines else findings
+    )
+    return Assessment(
+        image=name,
+        passed=not any(finding.fails for finding in findings),
+        arch=subject.arch,
+        flash=sum(span.size for span in subject.image.loaded),
+        properties=subject.derivation.verdicts,
+        findings=tuple(findings),
+        regions=regions(subject),
+        assumptions=subject.all_assumptions,
+    )
+
+
+def assess(subject: Subject, name: str, policy: Policy, list_gadgets: bool = False) -> Assessment:
+    identities = Identities(subject)
+    gadgets = listed(find_gadgets(subject, policy.depth)) if list_gadgets else ()
+    counts = count(gadgets or find_gadgets(subject, policy.depth, described=False))
+    drafts = list(from_verifier(relevant_findings(subject.derivation, policy.required) if policy.required else ()))
+    drafts += [*_over_budget(counts, policy), *_over_limit(subject, policy)]
+    if level := policy.levels.get(rules.WRITABLE_CODE.id):
+        drafts += _writable_code(subject, level)
+    found = mitigations.mitigations(subject) if any(rule.id in policy.levels for rule in _WANTS.values()) else ()
+    drafts += _missing_mitigations(found, policy)
+    assumptions, not_analysed = list[str](), list[str]()
+    scans = bool(policy.forbidden) or any(rule.id in policy.levels for rule in rules.ON_CODE)
+    if scans:
+        scanner = Scanner(subject, policy, identities)
+        drafts += scanner.findings()
+        assumptions, not_analysed = scanner.assumptions, [*subject.not_analysed, *scanner.not_analysed]
+    if "flash" in policy.growth:
+        assumptions.append(f"the flash that hardening added is in the sections {manifest.ADDED_SECTION}*")
+    assessment = described(subject, name, drafts, identities)
+    return replace(
+        assessment,
+        properties=tuple(
+            replace(verdict, claimed=policy.required.get(verdict.name)) for verdict in assessment.properties
+        ),
+        rules=_applied_rules(policy, scans),
+        summary=counts,
+        mitigations=found,
+        not_analysed=tuple(not_analysed),
+        assumptions=(*assessment.assumptions, *assumptions),
+        gadgets=gadgets,
+    )

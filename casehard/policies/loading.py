@@ -1,0 +1,179 @@
+"""Reads a policy and those that it extends. Whatever is not understood is an error, so no slip weakens a gate."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from casehard.image import files
+from casehard.model.assessment import Level
+from casehard.model.errors import InputError
+from casehard.model.findings import Property, Status
+from casehard.model.gadgets import DEFAULT_DEPTH
+from casehard.model.options import Options
+from casehard.model.spelling import hint
+from casehard.policies import schema
+from casehard.policies.explaining import built_in_text
+from casehard.policies.policy import BUILT_IN, Policy, Trusted, Waiver
+
+LARGEST_POLICY = 4 << 20
+MOST_EXTENDED = 32
+_LONGEST_KEY = 64  # parts; the TOML parser takes quadratic time over them
+_MOST_ERRORS = 10
+_EXPECTED = {
+    "list_type": "a list", "dict_type": "a table", "model_type": "a table", "string_type": "text",
+    "bool_type": "true or false", "int_type": "a whole number", "date_type": "a date without quotes, as in 2030-01-31",
+    "string_pattern_mismatch": "sixteen hexadecimal digits",
+}  # fmt: skip
+
+
+def _decode(data: bytes) -> str:
+    if len(data) > LARGEST_POLICY:
+        raise InputError(f"the file has {len(data)} bytes; the limit is {LARGEST_POLICY >> 20} MB")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise InputError(f"line {line} is not UTF-8; save the file in that encoding") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def _toml(text: str) -> dict[str, Any]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.partition("#")[0].count(".") > _LONGEST_KEY + 2 * (line.count(",") + line.count(" ") // 4):
+            raise InputError(f"line {number} nests too deeply")
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise InputError("the values nest too deeply") from error
+    except ValueError as error:
+        raise InputError(f"not valid TOML: {error}") from error
+
+
+def _tables() -> Iterator[tuple[str, list[str]]]:
+    """Each table's name and keys."""
+    yield "", [field.alias or name for name, field in schema.Document.model_fields.items()]
+    for name, field in schema.Document.model_fields.items():
+        for kind in (field.annotation, *get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, schema.Table):
+                yield name, [inner.alias or key for key, inner in kind.model_fields.items()]
+
+
+def _unknown_key(table: str, key: str) -> str:
+    """A right key in the wrong table is a common slip, as a table runs on until the next one starts."""
+    keys = dict(_tables())
+    homes = [f"under [{name}]" if name else "before the first table" for name in keys if key in keys[name]]
+    return f"unknown key; it belongs {' or '.join(homes)}" if homes else f"unknown key{hint(key, keys[table])}"
+
+
+def _describe(error: Mapping[str, Any]) -> str:
+    place, kind = error["loc"], error["type"]
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place if part != "[key]")[1:]
+    if kind == "extra_forbidden":
+        problem = _unknown_key(place[0] if len(place) > 1 else "", place[-1])
+    elif kind == "missing":
+        problem = f"missing; start the file with version = {schema.VERSION}" if key == "version" else "missing"
+    elif kind in _EXPECTED:
+        problem = f"expected {_EXPECTED[kind]}, not {error['input']!r:.40}"
+    else:
+        problem = error["msg"].removeprefix("Value error, ")
+        problem = "unknown key" + problem.partition(repr(error["input"]))[2] if place[-1] == "[key]" else problem
+    return f"{key:.120}: {problem}"
+
+
+def _document(text: str) -> schema.Document:
+    table = _toml(text)
+    version = table.get("version", schema.VERSION)
+    if type(version) is not int or version != schema.VERSION:
+        raise InputError(f"version: this casehard reads version {schema.VERSION}, not {version!r:.20}")
+    try:
+        document = schema.Document.model_validate(table)
+    except ValidationError as invalid:
+        errors = sorted(invalid.errors(), key=lambda error: error["type"] == "missing")
+        raise InputError("; ".join(map(_describe, errors[:_MOST_ERRORS]))) from invalid
+    return document
+
+
+def _read(name: str, folder: Path | None) -> tuple[Path | None, schema.Document]:
+    """A built-in name always wins, so that no file can take its place."""
+    if name in BUILT_IN:
+        return None, _document(built_in_text(name))
+    path = folder / name if folder else Path(name)
+    if not os.path.lexists(path) and not path.suffix:
+        raise InputError(f"{name!r} is neither a built-in policy nor a file{hint(name, BUILT_IN)}")
+    data = files.read_bytes(path)
+    try:
+        return path, _document(_decode(data))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _chain(name: str, is_path: bool) -> tuple[list[Path], list[schema.Document]]:
+    """The files that were read, and the documents from the most basic to the one that was named."""
+    paths, documents = list[Path](), list[schema.Document]()
+    following: str | None = f"./{name}" if is_path and name in BUILT_IN else name
+    while following is not None:
+        try:
+            path, document = _read(following, paths[-1].parent if paths else None)
+        except InputError as error:
+            raise InputError(f"{paths[-1]}: extends: {error}" if paths else str(error)) from error
+        if path and any(path.samefile(earlier) for earlier in paths):
+            raise InputError(f"{paths[-1]}: extends: a cycle, {' -> '.join(map(str, [*paths, path]))}")
+        if len(documents) > MOST_EXTENDED:
+            raise InputError(f"{paths[0]}: extends: more than {MOST_EXTENDED} policies extend one another")
+        paths += [path] if path else []
+        documents.insert(0, document)
+        following = document.extends
+    return paths, documents
+
+
+def _given(table: schema.Table | dict[str, Any] | None) -> dict[str, Any]:
+    if isinstance(table, schema.Table):
+        return {name: value for name, value in table if name in table.model_fields_set}
+    return table or {}
+
+
+def _overridden(documents: list[schema.Document], table: str) -> dict[str, Any]:
+    pairs = (pair for document in documents for pair in _given(getattr(document, table)).items())
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in pairs}
+
+
+def _accumulated(documents: list[schema.Document], table: str) -> dict[str, tuple[Any, ...]]:
+    lists: dict[str, tuple[Any, ...]] = {}
+    for document in documents:
+        for key, values in _given(getattr(document, table)).items():
+            lists[key] = tuple(dict.fromkeys((*lists.get(key, ()), *values)))
+    return lists
+
+
+def load_policy(source: str | os.PathLike[str]) -> Policy:
+    name = os.fspath(source)
+    paths, documents = _chain(name, is_path=not isinstance(source, str))
+    try:
+        options = Options(**_overridden(documents, "target"), **_overridden(documents, "harden"))
+    except InputError as error:
+        raise InputError(f"{name}: target: {error}") from error
+    budgets, trusted = _overridden(documents, "gadgets"), Trusted(**_accumulated(documents, "trusted"))
+    required, levels = _overridden(documents, "require"), _overridden(documents, "rules")
+    if trusted.entries and not (trusted.functions or trusted.sections or trusted.ranges):
+        raise InputError(f"{name}: trusted.entries: there is no trusted code; list its functions, sections or ranges")
+    return Policy(
+        name=name,
+        options=options,
+        required={Property(key): Status(value) for key, value in required.items() if value != "any"},
+        levels={key: Level(value) for key, value in levels.items() if value != "off"},
+        forbidden=_accumulated(documents, "forbid").get("instructions", ()),
+        trusted=trusted,
+        depth=budgets.pop("depth", DEFAULT_DEPTH),
+        budgets=budgets,
+        growth=_overridden(documents, "growth"),
+        waivers=tuple(Waiver(**_given(waiver)) for document in documents for waiver in document.waivers or ()),
+        files=tuple(map(str, paths)),
+    )

@@ -1,0 +1,205 @@
+"""The keys and values of a policy file, version 1."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from datetime import date
+from fractions import Fraction
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, WithJsonSchema
+
+from casehard.model.errors import InputError
+from casehard.model.findings import Property
+from casehard.model.gadgets import MOST_DEPTH
+from casehard.model.options import ARCHITECTURES, ISOLATIONS, PASSES
+from casehard.model.ranges import Range, parse_range, parse_size
+from casehard.model.spelling import hint
+from casehard.policies import patterns, rules
+from casehard.policies.policy import Limit
+
+VERSION = 1
+_SHARE = re.compile(r"(\d{1,6}(?:\.\d{1,6})?)\s*%")
+_NUMBER_OR_TEXT = {"type": ["integer", "string"], "minimum": 0}
+
+
+def _checked(read: Callable[[Any], object], schema: dict[str, Any]) -> tuple[PlainValidator, WithJsonSchema]:
+    def validate(value: object) -> object:
+        try:
+            return read(value)
+        except InputError as error:
+            raise ValueError(str(error)) from error
+
+    return PlainValidator(validate), WithJsonSchema(schema)
+
+
+def _size(value: object) -> int:
+    if isinstance(value, str):
+        return parse_size(value)
+    if type(value) is not int or value < 0:
+        raise ValueError(f'expected a number from 0 up, such as 4096 or "4K", not {value!r:.40}')
+    return value
+
+
+def _range(value: object) -> Range:
+    if not isinstance(value, str):
+        raise ValueError(f'expected text such as "0x20000000:128K", not {value!r:.40}')
+    span = parse_range(value)
+    if not span.size:
+        raise ValueError(f"the range {value!r} is empty")
+    return span
+
+
+def _limit(value: object) -> Limit:
+    share = _SHARE.fullmatch(value.strip()) if isinstance(value, str) else None
+    return Limit(Fraction(share[1]), is_share=True) if share else Limit(Fraction(_size(value)))
+
+
+def _budget(value: object) -> Limit:
+    if type(value) is not int and not (isinstance(value, str) and _SHARE.fullmatch(value.strip())):
+        raise ValueError(f'expected a count or a share such as "2%", not {value!r:.40}')
+    limit = _limit(value)
+    if limit.is_share and limit.amount > 100:
+        raise ValueError(f"{value} is more than all gadgets")
+    return limit
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"expected text that is not blank, not {value!r:.40}")
+    return value
+
+
+def _entry(value: object) -> str | int:
+    return _text(value) if isinstance(value, str) and not value[:1].isdigit() else _size(value)
+
+
+def _one_of(choices: Sequence[str]) -> tuple[PlainValidator, WithJsonSchema]:
+    def read(value: object) -> object:
+        if value not in choices:
+            raise ValueError(f"unknown value {value!r:.60}{hint(str(value), choices)}")
+        return value
+
+    return _checked(read, {"enum": list(choices)})
+
+
+Size = Annotated[int, *_checked(_size, _NUMBER_OR_TEXT)]
+Span = Annotated[Range, *_checked(_range, {"type": "string", "pattern": ":"})]
+Growth = Annotated[Limit, *_checked(_limit, _NUMBER_OR_TEXT)]
+Budget = Annotated[Limit, *_checked(_budget, _NUMBER_OR_TEXT | {"pattern": "%"})]
+Text = Annotated[str, *_checked(_text, {"type": "string", "pattern": "\\S"})]
+Entry = Annotated[str | int, *_checked(_entry, _NUMBER_OR_TEXT)]
+Pattern = Annotated[str, Field(max_length=200), AfterValidator(patterns.validate)]
+Architecture = Annotated[str, *_one_of(ARCHITECTURES)]
+Pass = Annotated[str, *_one_of(PASSES)]
+Isolation = Annotated[str, *_one_of(ISOLATIONS)]
+PropertyName = Annotated[str, *_one_of([str(name) for name in Property])]
+Requirement = Annotated[str, *_one_of(["holds", "conditional", "any"])]
+LevelledRule = Annotated[str, *_one_of([rule.id for rule in rules.WITH_LEVELS])]
+RuleLevel = Annotated[str, *_one_of(["error", "warning", "note", "off"])]
+WaivableRule = Annotated[str, *_one_of([rule.id for rule in rules.WAIVABLE])]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, alias_generator=lambda name: name.replace("_", "-"))
+
+
+def _key(description: str, **constraints: Any) -> Any:
+    return Field(None, description=description, **constraints)
+
+
+class TargetTable(Table):
+    """The part that the firmware runs on. Each key is an option of `harden` too."""
+
+    arch: Architecture = _key("The architecture, where the image does not say or understates the core.")
+    base: Size = _key("Where a raw image is loaded.")
+    entry: Size = _key("Where an image that is not ELF starts.")
+    flash: list[Span] = _key("The part's flash, as ORIGIN:LENGTH.")
+    ram: list[Span] = _key("The part's RAM.")
+    spare_flash: list[Span] = _key("Flash that is free for the added code.")
+    spare_ram: list[Span] = _key("RAM that is free for the shadow stack.")
+    stack: Size = _key("The most stack that the firmware needs.")
+
+
+class HardenTable(Table):
+    """How `harden` rewrites the image. `check` does not use these."""
+
+    passes: list[Pass] = _key("The passes; all three by default.")
+    isolation: Isolation = _key("How stores are confined.")
+    on_violation: Text = _key("halt, reset, semihost, or a function's name or address.")
+    reclaim: bool = _key("Whether old code is overwritten.")
+
+
+class TrustedTable(Table):
+    """The kernel: code that the rules on instructions leave alone. The five properties trust none."""
+
+    functions: list[Text] = _key("Names of functions, with * and ? as in a shell.")
+    sections: list[Text] = _key("Names of sections.")
+    ranges: list[Span] = _key("Addresses in the image that is checked, as ORIGIN:LENGTH.")
+    entries: list[Entry] = _key("The functions or addresses through which other code may call it.")
+
+
+class ForbidTable(Table):
+    """What untrusted code must not hold."""
+
+    instructions: list[Pattern] = _key('A mnemonic and any operands, such as "svc", "cps*" or "msr control".')
+
+
+class GadgetsTable(Table):
+    """The most gadgets of each count: a number, or a share of those found."""
+
+    depth: int = _key("The most instructions in a gadget.", ge=1, le=MOST_DEPTH)
+    found: Budget = _key("All gadgets.")
+    reachable: Budget = _key("Those at which an attacker can choose to start.")
+    return_site: Budget = _key("Those that are not reachable, but follow a call.")
+    unconfined_store: Budget = _key("Reachable ones with a store that could hit protected memory.")
+    stitchable: Budget = _key("Reachable ones after which the attacker chooses the next.")
+
+
+class GrowthTable(Table):
+    """The most that hardening may take: a size, or a share."""
+
+    flash: Growth = _key("Added bytes, or a share of those that the original loads.")
+    ram: Growth = _key("Bytes of guard, shadow stack and records, or a share of the RAM.")
+
+
+class WaiverTable(Table):
+    """Findings that are accepted. They must match every key that is given."""
+
+    rule: WaivableRule
+    reason: Text
+    function: Text = _key("A function's name, with * and ? as in a shell.")
+    image: Text = _key("An image's path or file name, with * and ?.")
+    fingerprint: str = _key("One finding's fingerprint.", pattern="^[0-9a-f]{16}$")
+    expires: date = _key("The last day on which the waiver applies, in UTC.")
+
+
+class Document(Table):
+    """A casehard policy."""
+
+    version: Literal[1]
+    description: str = _key("For people.")
+    extends: Text = _key("A built-in policy, or a file relative to this one.")
+    target: TargetTable = _key("The part.")
+    harden: HardenTable = _key("The passes.")
+    require: dict[PropertyName, Requirement] = _key("The least status of each property.")
+    rules: dict[LevelledRule, RuleLevel] = _key("The level of each of the scanner's rules.")
+    trusted: TrustedTable = _key("Trusted code.")
+    forbid: ForbidTable = _key("Forbidden instructions.")
+    gadgets: GadgetsTable = _key("Gadget budgets.")
+    growth: GrowthTable = _key("Limits on growth.")
+    waivers: list[WaiverTable] = _key("Accepted findings.")
+
+
+def _without_defaults(node: Any) -> Any:
+    """TOML has no null: a key is given, or it is not."""
+    if not isinstance(node, dict):
+        return node
+    return {key: _without_defaults(value) for key, value in node.items() if key not in ("default", "title")}
+
+
+def json_schema() -> str:
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": f"casehard policy, version {VERSION}"}
+    return json.dumps(head | _without_defaults(Document.model_json_schema()), indent=2) + "\n"

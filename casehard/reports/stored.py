@@ -1,0 +1,69 @@
+"""Reads JSON reports back, as baselines and for comparison."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from dataclasses import replace
+from typing import Any
+
+from casehard.model.assessment import Assessment
+from casehard.model.errors import InputError
+from casehard.reports.as_json import SCHEMA
+
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+
+
+def is_report(data: bytes) -> bool:
+    """PowerShell's `>` writes UTF-16."""
+    head = data[:256]
+    for mark in _BYTE_ORDER_MARKS:
+        head = head.removeprefix(mark).replace(b"\0", b"") if head.startswith(mark) else head
+    return head.lstrip().startswith(b"{") and head.lstrip()[1:].lstrip()[:1] in b'"}'
+
+
+def _images(report: Any) -> Any:
+    """Each image's part of a report, in the fields of an Assessment."""
+    match report["command"]:
+        case "check":
+            return report["images"]
+        case "gadgets":
+            whole = report["selected"] is None
+            listed = [gadget | {"code": bytes.fromhex(gadget["code"])} for gadget in report["gadgets"] if whole]
+            return [{key: report[key] for key in ("image", "arch", "summary")} | {"passed": True, "gadgets": listed}]
+        case "verify":
+            return [{key: report[key] for key in ("image", "passed", "properties")}]
+        case "harden" if report["check"]:
+            return report["check"]["images"]
+        case "harden":
+            sizes = {"arch": report["arch"], "flash": report["flash_after"], "summary": report["gadgets_after"]}
+            return [{key: report["verification"][key] for key in ("image", "passed", "properties")} | sizes]
+    raise InputError("only the reports of check, gadgets, verify and harden can be compared")
+
+
+def _with_duplicates(image: Assessment) -> Assessment:
+    copies = (replace(g, address=at, duplicates=()) for g in image.gadgets for at in (g.address, *g.duplicates))
+    return replace(image, gadgets=tuple(copies))
+
+
+def read_report(data: bytes, path: str) -> tuple[str, list[Assessment]]:
+    """The command that wrote it, and its images."""
+    from pydantic import TypeAdapter, ValidationError
+
+    try:
+        report = json.loads(data)
+        if not isinstance(report, dict) or not {"schema", "command"} <= report.keys():
+            raise InputError("this is no JSON report of casehard; write one with --format json")
+        if report["schema"] != SCHEMA:
+            raise InputError(f"the report has schema {report['schema']!r:.20}; this casehard reads {SCHEMA}")
+        images = TypeAdapter(list[Assessment]).validate_python(_images(report))
+        return report["command"], [_with_duplicates(image) for image in images]
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except ValidationError as invalid:
+        first = invalid.errors()[0]
+        raise InputError(
+            f"{path}: the report is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}"
+        ) from invalid
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise InputError(f"{path}: the report is damaged: {error!r:.120}") from error

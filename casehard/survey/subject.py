@@ -1,0 +1,138 @@
+"""An image under study. Each analysis runs when something first asks for it."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from casehard.image import files
+from casehard.image.image import Image
+from casehard.model import manifest
+from casehard.model.errors import InputError, RefusalError
+from casehard.model.findings import Finding
+from casehard.model.options import CORTEX_M, Options
+from casehard.model.ranges import Range, merged
+from casehard.survey.architecture import Stretch, architecture, executable_memory
+from casehard.survey.functions import FunctionIndex, Owner, from_symbols, unnamed
+from casehard.verify import rules
+from casehard.verify.verdicts import Derivation, judge
+
+if TYPE_CHECKING:
+    from casehard.rewriter.program import Program
+
+_MOSTLY_UNNAMED = 4  # symbols cover less than a quarter of the code
+
+
+class Subject:
+    """`trusts_manifest` takes flash and RAM from the manifest where the options give none."""
+
+    def __init__(self, image: Image, options: Options, trusts_manifest: bool = False) -> None:
+        self.image, self.options, self._trusts_manifest = image, options, trusts_manifest
+        self.arch, self.assumptions = architecture(image, options.arch)
+        self.lift_failure = f"{self.arch} cannot be lifted"
+
+    @staticmethod
+    def parse(
+        data: bytes, path: str, options: Options, trusts_manifest: bool = False, fallback_arch: str | None = None
+    ) -> Subject:
+        image = files.parse(data, path, raw_base=options.base)
+        if options.arch is None and image.arch is None:
+            options = replace(options, arch=fallback_arch)
+        if options.entry is not None and image.format != "elf":
+            image = replace(image, entry=options.entry)
+        try:
+            subject = Subject(image, options, trusts_manifest)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        if options.base and image.format != "raw":
+            subject.assumptions.append("the addresses in the file are right; --base is for raw images")
+        return subject
+
+    @cached_property
+    def manifest(self) -> manifest.Manifest | None:
+        section = self.image.section(manifest.SECTION) if self.arch in CORTEX_M else None
+        return manifest.Manifest.from_bytes(section.data) if section else None
+
+    @cached_property
+    def derivation(self) -> Derivation:
+        if self.manifest is None:
+            rule, start = rules.NO_MANIFEST, self.image.loaded[0].start
+            finding = Finding(rule.id, start, "", (), "the image has no manifest", rule.remedy, rule.breaks)
+            return Derivation(judge([finding], {}), (finding,))
+        from casehard.verify.thumb import own_map, verifier
+
+        memory = self.manifest.memory if self._trusts_manifest else own_map.own_map(self.image, self.manifest)
+        flash = merged(self.options.flash) or memory.flash
+        ram = merged([*(self.options.ram or memory.ram), *self.options.spare_ram])
+        memory = replace(memory, flash=tuple(flash), ram=tuple(ram))
+        return verifier.verify(self.image, replace(self.manifest, memory=memory))
+
+    @property
+    def map_assumptions(self) -> list[str]:
+        memory = self.derivation.memory
+        if memory is None:
+            return []
+        otherwise = "the manifest" if self._trusts_manifest else "the image's bytes"
+        flash, ram = ("as given" if given else f"from {otherwise}" for given in (self.options.flash, self.options.ram))
+        return [
+            f"flash is {', '.join(map(str, memory.flash))} ({flash}), and cannot be written",
+            f"RAM is {', '.join(map(str, memory.ram))} ({ram}), and no part of it mirrors another",
+        ]
+
+    @cached_property
+    def program(self) -> Program | None:
+        """The lift of an image that was not hardened. Without one, `lift_failure` says why."""
+        if self.arch not in CORTEX_M or self.manifest:
+            return None
+        from casehard.rewriter.thumb.lift import lift
+
+        try:
+            return lift(self.image, self.arch)
+        except RefusalError as refusal:
+            self.lift_failure = f"it cannot be lifted ({refusal.reason})"
+            return None
+
+    @cached_property
+    def _executable(self) -> tuple[list[Stretch], list[str]]:
+        return executable_memory(self.image, self.arch)
+
+    @property
+    def stretches(self) -> list[Stretch]:
+        return self._executable[0]
+
+    def stretch_at(self, address: int) -> Stretch | None:
+        position = bisect_right(self.stretches, address, key=lambda stretch: stretch.start) - 1
+        return self.stretches[position] if position >= 0 and address in self.stretches[position].span else None
+
+    @property
+    def all_assumptions(self) -> tuple[str, ...]:
+        return (*self.assumptions, *self._executable[1], *self.map_assumptions, *self.derivation.assumptions)
+
+    @cached_property
+    def _named(self) -> list[tuple[Range, Owner]]:
+        return list(from_symbols(self.image))
+
+    @cached_property
+    def has_symbols(self) -> bool:
+        """A stripped file may still export a few names, which say nothing about the rest."""
+        named = sum(span.size for span in merged(span for span, _ in self._named))
+        return named > 0 and named * _MOSTLY_UNNAMED >= sum(span.size for span in self.image.executable)
+
+    @cached_property
+    def functions(self) -> FunctionIndex:
+        """From the symbols, or else from the manifest's hints or a lift."""
+        if self.has_symbols:
+            return FunctionIndex(self._named)
+        found = [(span, span.start) for span in self.manifest.functions] if self.manifest else []
+        for function in self.program.all_functions() if self.program else ():
+            found += [(span, function.address) for span in (*function.code, *function.literals)]
+        names = self.image.function_names
+        return FunctionIndex([*((span, unnamed(entry)) for span, entry in found if entry not in names), *self._named])
+
+    @property
+    def not_analysed(self) -> list[str]:
+        if self.has_symbols or self.manifest or self.program:
+            return []
+        return [f"functions: the file has {'few' if self._named else 'no'} symbols, and {self.lift_failure}"]

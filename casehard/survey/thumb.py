@@ -1,0 +1,132 @@
+"""A Cortex-M image's code and stores: from the verifier where it was hardened, and otherwise from a lift."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from casehard.isa import summary
+from casehard.isa.instruction import Access
+from casehard.isa.thumb.decode import decode
+from casehard.isa.thumb.registers import CONTROL, MSP, SP
+from casehard.model.ranges import Range, without
+from casehard.rewriter.program import Function, Node, Program, Role
+from casehard.rewriter.thumb.transfer import address_of
+from casehard.rewriter.values import Kind, number_of
+from casehard.survey.code import Code, site_at
+from casehard.survey.functions import from_symbols
+from casehard.survey.subject import Subject
+from casehard.survey.sweep import declared_code, follow, sweep, swept_code
+from casehard.verify import rules
+
+_HIDE_CODE = (rules.UNKNOWN_CODE.id, rules.ALTERED_ROUTINE.id, rules.MEMORY_MAP.id)
+_COMPARISONS = ("eor", "cmp", "sub", "teq")
+_CANARY_REACH = 6  # instructions from a load of the canary to its use
+
+
+def _verified_code(subject: Subject) -> Code:
+    derivation, code = subject.derivation, Code()
+    code.sites = {address: site for address in sorted(derivation.walked) if (site := site_at(subject, address))}
+    code.fixed_stores, code.pointed_to = dict(derivation.stray_stores), set(derivation.reach.entries)
+    code.gaps = {finding.address: finding.message for finding in derivation.findings if finding.rule in _HIDE_CODE}
+    unconfined = {finding.address for finding in derivation.findings if finding.rule == rules.UNCONFINED_STORE.id}
+    code.unproven_stores = unconfined - code.fixed_stores.keys()
+    faulted = {finding.address for finding in derivation.findings}
+    for site in code.sites.values():
+        instruction = decode(site.code) if site.summary.name == "msr" and site.address not in faulted else None
+        if instruction and instruction.operands.get("k") in (MSP, CONTROL):
+            code.guarded.add(site.address)
+    return code
+
+
+def _accesses(function: Function) -> Iterator[tuple[Node, Access]]:
+    for node in function.nodes:
+        if node.instruction and node.instruction.access:
+            yield node, node.instruction.access
+
+
+def _note_store(node: Node, access: Access, code: Code) -> None:
+    where = address_of(access, node.before)
+    if where is not None and where.kind is Kind.CONSTANT:
+        span = Range(where.number, where.number + access.size)
+        if code.fixed_stores.setdefault(node.address, span) != span:
+            code.unproven_stores.add(node.address)
+    in_frame = access.base == SP and access.index < 0
+    if not in_frame and not (where is not None and where.proven and where.kind in (Kind.CONSTANT, Kind.STACK)):
+        code.unproven_stores.add(node.address)
+
+
+def _distrust_stores(code: Code, analysed: set[int]) -> None:
+    for site in code.sites.values():
+        if site.summary.traits & summary.STORES and site.address not in analysed:
+            access = instruction.access if (instruction := decode(site.code)) else None
+            if not (access and (access.unprivileged or (access.base == SP and access.index < 0))):
+                code.unproven_stores.add(site.address)
+
+
+def _lifted_code(subject: Subject, program: Program) -> Code:
+    code, functions, analysed = Code(), program.all_functions(), set[int]()
+    lifted = [span for function in functions for span in function.code]
+    literals = [span for function in functions for span in function.literals]
+    named = [span for span, _ in from_symbols(subject.image)]
+    moved = without((stretch.span for stretch in subject.stretches), subject.image.loaded)
+    declared = declared_code(subject)
+    unlifted = without([*named, *moved], [*lifted, *literals, *without([*named, *moved], declared)])
+    for spans in (lifted, unlifted):
+        code.sites |= {site.address: site for site in sweep(subject, spans)}
+    follow(subject, program.loose_ends, code, {address for span in literals for address in range(span.start, span.end)})
+    if named:  # the sweep of each function has covered what lies behind them
+        code.gaps = {address: why for address, why in code.gaps.items() if not subject.functions.at(address)}
+    for function in functions:
+        for node, access in _accesses(function):
+            if access.store and not access.unprivileged:
+                _note_store(node, access, code)
+                analysed.add(node.address)
+        for node in function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL):
+            if node.known_callee is not None:
+                code.far_calls[node.address] = node.known_callee
+    _distrust_stores(code, analysed)
+    handlers = set(program.vectors.values())
+    code.pointed_to = {function.address for function in functions if function.address_taken} - handlers
+    code.assumptions.append("the code is what the lift and the symbols found, and control stays on its paths")
+    return code
+
+
+def cortex_m_code(subject: Subject) -> Code:
+    if subject.manifest:
+        return _verified_code(subject)
+    if subject.program:
+        return _lifted_code(subject, subject.program)
+    code = swept_code(subject)
+    _distrust_stores(code, set())
+    return code
+
+
+def _soon_after(node: Node) -> Iterator[Node]:
+    following = node.next
+    for _ in range(_CANARY_REACH):
+        if following is None:
+            return
+        yield following
+        following = following.next
+
+
+def checks_a_canary(function: Function) -> bool:
+    """It copies a fixed word to its frame, later compares the two, and has a call that never returns."""
+    if all(node.next for node in function.with_role(Role.CALL)):
+        return False
+    saved, compared, written = set[int](), set[int](), set[int]()
+    for node, access in _accesses(function):
+        source = number_of(address_of(access, node.before), Kind.CONSTANT)
+        if source is None or access.size != 4 or access.floating or node.literal:
+            continue
+        if access.store:
+            written.add(source)
+            continue
+        register = access.registers[0]
+        user = next((later for later in _soon_after(node) if later.reads >> register & 1), None)
+        use = user.instruction if user else None
+        if user and use and use.access and use.access.store and register in use.access.registers:
+            saved |= {source} if number_of(address_of(use.access, user.before), Kind.STACK) is not None else set()
+        elif use and use.name in _COMPARISONS and use.imm is None:
+            compared.add(source)
+    return bool(saved & compared - written)
