@@ -1,3 +1,4 @@
+import json
 import subprocess
 from dataclasses import replace
 
@@ -14,6 +15,14 @@ VIOLATION = 86
 
 def casehard_command(*words):
     return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+
+
+def as_json(*words, status=0):
+    done = casehard_command(*words, "--format", "json")
+    assert (done.exit_code, done.stderr) == (status, "")
+    document = json.loads(done.stdout)
+    assert document["schema"] == 1
+    return document
 
 
 def tool(name, *words):

@@ -82,6 +82,11 @@ def without(ranges: Iterable[Range], holes: Iterable[Range]) -> list[Range]:
     return [span for span in result if span.size > 0]
 
 
+def common(ranges: Iterable[Range], others: Iterable[Range]) -> list[Range]:
+    spans = merged(ranges)
+    return without(spans, without(spans, others))
+
+
 def covered(span: Range, ranges: Iterable[Range]) -> bool:
     return any(candidate.covers(span) for candidate in merged(ranges))
 

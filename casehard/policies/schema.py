@@ -95,9 +95,10 @@ Pattern = Annotated[str, Field(max_length=200), AfterValidator(patterns.validate
 Architecture = Annotated[str, *_one_of(ARCHITECTURES)]
 Pass = Annotated[str, *_one_of(PASSES)]
 Isolation = Annotated[str, *_one_of(ISOLATIONS)]
-PropertyName = Annotated[str, *_one_of([str(name) for name in Property])]
+_PROPERTIES, _LEVELLED = [str(name) for name in Property], [rule.id for rule in rules.WITH_LEVELS]
+PropertyName = Annotated[str, *_one_of(_PROPERTIES)]
 Requirement = Annotated[str, *_one_of(["holds", "conditional", "any"])]
-LevelledRule = Annotated[str, *_one_of([rule.id for rule in rules.WITH_LEVELS])]
+LevelledRule = Annotated[str, *_one_of(_LEVELLED)]
 RuleLevel = Annotated[str, *_one_of(["error", "warning", "note", "off"])]
 WaivableRule = Annotated[str, *_one_of([rule.id for rule in rules.WAIVABLE])]
 
@@ -108,6 +109,10 @@ class Table(BaseModel):
 
 def _key(description: str, **constraints: Any) -> Any:
     return Field(None, description=description, **constraints)
+
+
+def _keys(names: list[str]) -> dict[str, Any]:
+    return {"propertyNames": {"enum": names}}
 
 
 class TargetTable(Table):
@@ -184,8 +189,12 @@ class Document(Table):
     extends: Text = _key("A built-in policy, or a file relative to this one.")
     target: TargetTable = _key("The part.")
     harden: HardenTable = _key("The passes.")
-    require: dict[PropertyName, Requirement] = _key("The least status of each property.")
-    rules: dict[LevelledRule, RuleLevel] = _key("The level of each of the scanner's rules.")
+    require: dict[PropertyName, Requirement] = _key(
+        "The least status of each property.", json_schema_extra=_keys(_PROPERTIES)
+    )
+    rules: dict[LevelledRule, RuleLevel] = _key(
+        "The level of each of the scanner's rules.", json_schema_extra=_keys(_LEVELLED)
+    )
     trusted: TrustedTable = _key("Trusted code.")
     forbid: ForbidTable = _key("Forbidden instructions.")
     gadgets: GadgetsTable = _key("Gadget budgets.")

@@ -22,10 +22,10 @@ def _canary(subject: Subject) -> Mitigation:
     symbol = next((symbol.name for symbol in image.symbols if symbol.name in _CANARY_SYMBOLS), None)
     has_message = any(next(image.occurrences(message), None) is not None for message in _CANARY_MESSAGES)
     if subject.program and (symbol or not subject.has_symbols):
-        from casehard.survey.thumb import checks_a_canary
+        from casehard.survey.canaries import functions_with_canaries
 
         functions = subject.program.functions.values()
-        if count := sum(map(checks_a_canary, functions)):
+        if count := functions_with_canaries(subject.program):
             return Mitigation(CANARY, Presence.PRESENT, f"{count} of {len(functions)} functions check a canary")
     if symbol or has_message:
         return Mitigation(CANARY, Presence.PRESENT, f"{symbol or 'the message of a failed check'} is linked in")

@@ -8,7 +8,7 @@ from casehard.image.image import PF_W, PF_X, SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE
 from casehard.model import manifest
 from casehard.model.assessment import Region, Use
 from casehard.model.options import CORTEX_M
-from casehard.model.ranges import Range, covered, without
+from casehard.model.ranges import Range, common, covered
 from casehard.survey.subject import Subject
 
 _CORTEX_M_SRAM = Range(0x2000_0000, 0x4000_0000)
@@ -74,7 +74,7 @@ def writable_code(subject: Subject) -> Iterator[tuple[str, Range, str]]:
             continue
         if load_address != span.start and subject.arch not in ("arm", "aarch64"):
             yield name, span, "is copied to RAM, and runs there"
-        elif without([span], ram) != [span] and (options.ram or _shares_ram_with_stack(subject, span)):
+        elif common([span], ram) and (options.ram or _shares_ram_with_stack(subject, span)):
             yield name, span, "lies in RAM"
         elif flags & SHF_WRITE and not name.startswith(".load"):
             yield name, span, "is marked writable"

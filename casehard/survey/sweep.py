@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from casehard.image.image import SHF_EXECINSTR, STT_OBJECT
 from casehard.isa.instruction import Flow
-from casehard.model.ranges import Range, align_up, merged, without
+from casehard.model.ranges import Range, align_up, common, merged, without
 from casehard.survey.architecture import Stretch, marked
 from casehard.survey.code import Code, Site, site_at
 from casehard.survey.subject import Subject
@@ -40,9 +40,8 @@ def declared_code(subject: Subject) -> list[Range]:
 
 def sweep(subject: Subject, spans: Iterable[Range]) -> Iterator[Site]:
     """Starts afresh at each function, in case data has put it out of step."""
-    outside = without([Range(0, 1 << 64)], (stretch.span for stretch in subject.stretches))
     entries = subject.image.function_names
-    for span in without(spans, outside):
+    for span in common(spans, (stretch.span for stretch in subject.stretches)):
         address = align_up(span.start, 2)
         while address < span.end:
             site = site_at(subject, address)

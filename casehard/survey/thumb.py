@@ -8,10 +8,10 @@ from casehard.isa import summary
 from casehard.isa.instruction import Access
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.registers import CONTROL, MSP, SP
-from casehard.model.ranges import Range, without
+from casehard.model.ranges import Range, common, without
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.transfer import address_of
-from casehard.rewriter.values import Kind, number_of
+from casehard.rewriter.values import Kind
 from casehard.survey.code import Code, site_at
 from casehard.survey.functions import from_symbols
 from casehard.survey.subject import Subject
@@ -19,8 +19,6 @@ from casehard.survey.sweep import declared_code, follow, sweep, swept_code
 from casehard.verify import rules
 
 _HIDE_CODE = (rules.UNKNOWN_CODE.id, rules.ALTERED_ROUTINE.id, rules.MEMORY_MAP.id)
-_COMPARISONS = ("eor", "cmp", "sub", "teq")
-_CANARY_REACH = 6  # instructions from a load of the canary to its use
 
 
 def _verified_code(subject: Subject) -> Code:
@@ -38,7 +36,7 @@ def _verified_code(subject: Subject) -> Code:
     return code
 
 
-def _accesses(function: Function) -> Iterator[tuple[Node, Access]]:
+def accesses(function: Function) -> Iterator[tuple[Node, Access]]:
     for node in function.nodes:
         if node.instruction and node.instruction.access:
             yield node, node.instruction.access
@@ -69,15 +67,14 @@ def _lifted_code(subject: Subject, program: Program) -> Code:
     literals = [span for function in functions for span in function.literals]
     named = [span for span, _ in from_symbols(subject.image)]
     moved = without((stretch.span for stretch in subject.stretches), subject.image.loaded)
-    declared = declared_code(subject)
-    unlifted = without([*named, *moved], [*lifted, *literals, *without([*named, *moved], declared)])
+    unlifted = without(common([*named, *moved], declared_code(subject)), [*lifted, *literals])
     for spans in (lifted, unlifted):
         code.sites |= {site.address: site for site in sweep(subject, spans)}
     follow(subject, program.loose_ends, code, {address for span in literals for address in range(span.start, span.end)})
     if named:  # the sweep of each function has covered what lies behind them
         code.gaps = {address: why for address, why in code.gaps.items() if not subject.functions.at(address)}
     for function in functions:
-        for node, access in _accesses(function):
+        for node, access in accesses(function):
             if access.store and not access.unprivileged:
                 _note_store(node, access, code)
                 analysed.add(node.address)
@@ -99,34 +96,3 @@ def cortex_m_code(subject: Subject) -> Code:
     code = swept_code(subject)
     _distrust_stores(code, set())
     return code
-
-
-def _soon_after(node: Node) -> Iterator[Node]:
-    following = node.next
-    for _ in range(_CANARY_REACH):
-        if following is None:
-            return
-        yield following
-        following = following.next
-
-
-def checks_a_canary(function: Function) -> bool:
-    """It copies a fixed word to its frame, later compares the two, and has a call that never returns."""
-    if all(node.next for node in function.with_role(Role.CALL)):
-        return False
-    saved, compared, written = set[int](), set[int](), set[int]()
-    for node, access in _accesses(function):
-        source = number_of(address_of(access, node.before), Kind.CONSTANT)
-        if source is None or access.size != 4 or access.floating or node.literal:
-            continue
-        if access.store:
-            written.add(source)
-            continue
-        register = access.registers[0]
-        user = next((later for later in _soon_after(node) if later.reads >> register & 1), None)
-        use = user.instruction if user else None
-        if user and use and use.access and use.access.store and register in use.access.registers:
-            saved |= {source} if number_of(address_of(use.access, user.before), Kind.STACK) is not None else set()
-        elif use and use.name in _COMPARISONS and use.imm is None:
-            compared.add(source)
-    return bool(saved & compared - written)

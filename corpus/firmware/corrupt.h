@@ -77,9 +77,16 @@ NOINLINE static void has_a_middle(void) { remember_site(); fire_if_armed(); BARR
 
 struct scenario { const char *name; void (*run)(void); };
 
+static char scenario_argument[20];
+
 static int run_scenario(const struct scenario *scenario) {
     static char name[32];
     sys_semihost_get_cmdline(name, sizeof name);
+    char *at = strchr(name, '@');
+    if (at) {
+        strncpy(scenario_argument, at + 1, sizeof scenario_argument - 1);
+        at[1] = 0;
+    }
     for (; scenario->name; scenario++)
         if (!strcmp(name, scenario->name)) {
             puts("STARTED");

@@ -1,4 +1,3 @@
-import json
 import struct
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +10,7 @@ from casehard.image.image import STT_FUNC, Symbol
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range, parse_range
 from corpus.build import build
-from tests.support import casehard_command, patched
-
-
-def as_json(*words):
-    done = casehard_command(*words, "--format", "json")
-    assert (done.exit_code, done.stderr) == (0, "")
-    document = json.loads(done.stdout)
-    assert document["schema"] == 1
-    return document
+from tests.support import as_json, casehard_command, patched, tool
 
 
 def test_harden_prints_the_gadgets_before_and_after(sample):
@@ -40,7 +31,7 @@ def test_every_command_speaks_json(sample):
     output = sample.with_name("out.elf")
     hardening = as_json("harden", sample, "-o", output)
     assert hardening["gadgets_after"] == as_json("gadgets", output)["summary"]
-    assert {"schema": 1, **hardening["verification"]} == as_json("verify", output)
+    assert {"schema": 1, "command": "verify", **hardening["verification"]} == as_json("verify", output)
     functions = as_json("inspect", sample)["functions"]
     assert all(function["address"] % 2 == 0 and function["size"] > 0 for function in functions)
     gadgets = as_json("gadgets", sample)
@@ -77,8 +68,9 @@ DAMAGE = {
     "an ELF header has 52 bytes": lambda data: data[:10],
     "cut short": lambda data: data[:300],
     "not an ELF file": lambda data: b"hello\n",
-    "Intel HEX": lambda data: b":020000040800F2\n",
-    "RISC-V": lambda data: _with(data, 18, "<H", 243),
+    "no end record": lambda data: b":020000040800F2\n",
+    "line 2": lambda data: b":020000040800F2\n:0100000000FE\n:00000001FF\n",
+    "x86-64": lambda data: _with(data, 18, "<H", 62),
     "little-endian": lambda data: _with(data, 5, "B", 2),
     "object file": lambda data: _with(data, 16, "<H", 1),
     "claims 65535 segments": lambda data: _with(data, 44, "<H", 0xFFFF),
@@ -89,7 +81,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("cause", DAMAGE)
-@pytest.mark.parametrize("command", ["harden", "inspect", "verify", "gadgets"])
+@pytest.mark.parametrize("command", ["harden", "inspect", "verify", "gadgets", "init"])
 def test_a_bad_file_gets_status_2_and_its_cause(sample, command, cause):
     sample.write_bytes(DAMAGE[cause](sample.read_bytes()))
     output = sample.with_name("out.elf")
@@ -134,6 +126,25 @@ def test_a_hardened_or_armv6m_image_is_refused(hardened, tmp_path):
         done = casehard_command("harden", image, "-o", tmp_path / "out.elf")
         assert done.exit_code == 3
         assert cause in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("board", "name"), [("qemu_arm", "A32"), ("qemu_arm64", "linked AArch64"), ("qemu-riscv64", "RISC-V")]
+)
+def test_other_architectures_are_refused_by_name(board, name, tmp_path):
+    image = f"/usr/lib/u-boot/{board}/uboot.elf"
+    done = casehard_command("harden", image, "-o", tmp_path / "out.elf")
+    assert (done.exit_code, list(tmp_path.iterdir())) == (3, [])
+    assert name in done.stderr
+    assert name in as_json("inspect", image)["obstacles"][0]["reason"]
+    assert casehard_command("verify", image).exit_code == 1
+
+
+def test_a_hex_file_is_not_hardened_on_a_guess(sample):
+    tool("objcopy", "-O", "ihex", sample, sample.with_suffix(".hex"))
+    done = casehard_command("harden", sample.with_suffix(".hex"), "-o", sample.with_name("out.elf"))
+    assert done.exit_code == 3
+    assert "Intel HEX" in done.stderr
 
 
 def test_ranges_are_read_as_people_write_them():

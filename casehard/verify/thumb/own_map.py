@@ -8,7 +8,7 @@ from casehard.image.image import Image
 from casehard.isa.thumb import system
 from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
-from casehard.model.ranges import Range, align_down, merged, without
+from casehard.model.ranges import Range, align_down, common, merged, without
 from casehard.verify.thumb.boot import check_boot
 from casehard.verify.thumb.evidence import Evidence
 
@@ -33,6 +33,6 @@ def own_map(image: Image, manifest: Manifest) -> MemoryMap:
     variables = without((segment.running for segment in image.segments), flash)
     used = merged([*variables, hinted.stack, *(span for span in (hinted.shadow, hinted.records) if span)])
     banks = [_bank(address) for span in used for address in (span.start, span.end - 1)]
-    opened = without(evidence.writable, without(evidence.writable, banks))
+    opened = common([*evidence.writable, *hinted.protected], banks)
     ram = without([*used, *opened], [*flash, system.PRIVATE_BUS])
     return replace(hinted, flash=tuple(flash), ram=tuple(ram))
