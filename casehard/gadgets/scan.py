@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from casehard.isa.instruction import Flow
 from casehard.isa.summary import INDIRECT, Summary
 from casehard.survey.architecture import Stretch
 
+_NEXT = Flow.NEXT  # looking a member up in its enum is slow
 _BARRIERS = (Flow.JUMP, Flow.CALL, Flow.TRAP)
 _LONGEST_CLUSTER = 1 << 16  # bytes of starts that are kept in memory at once
 
@@ -26,19 +27,16 @@ class _Scanner:
         self._reach = (depth - 1) * stretch.isa.longest
         self._settled = 0  # up to here, a later offset with no run has been tried
 
-    def _at(self, offset: int) -> Summary | None:
-        isa = self._stretch.isa
-        return isa.summarize(self._stretch.data[offset : offset + isa.longest])
-
     def _ends(self, summary: Summary, offset: int) -> bool:
         if summary.distance is None:
             return summary.flow in INDIRECT
-        return summary.flow is not Flow.BRANCH and self._stretch.start + offset + summary.distance in self._checks
+        return self._stretch.start + offset + summary.distance in self._checks and summary.flow is not Flow.BRANCH
 
-    def _endings(self) -> Iterable[int]:
+    def _endings(self) -> Iterator[int]:
         data, isa = self._stretch.data, self._stretch.isa
-        candidates = range(0, len(data), isa.alignment) if self._checks else isa.endings(data)
-        return (offset for offset in candidates if (summary := self._at(offset)) and self._ends(summary, offset))
+        for offset in range(0, len(data), isa.alignment) if self._checks else isa.endings(data):
+            if (summary := isa.summarize(data[offset : offset + isa.longest])) and self._ends(summary, offset):
+                yield offset
 
     def _clusters(self) -> Iterator[tuple[int, int]]:
         """The first and last offset of each group of possible starts."""
@@ -57,18 +55,21 @@ class _Scanner:
     def _run_from(self, offset: int, later: dict[int, Run]) -> Run | None:
         """Steps through one instruction, or a whole IT block, and joins the run that starts behind it."""
         length = traits = predicated = 0
-        while length < self._depth and (summary := self._at(offset)):
+        data, isa = self._stretch.data, self._stretch.isa
+        while length < self._depth and (summary := isa.summarize(data[offset : offset + isa.longest])):
             length += 1
-            if self._ends(summary, offset):
-                return Run(offset + summary.size, length, traits, summary)
-            if summary.flow in _BARRIERS and not (summary.conditional or predicated):
-                return None
+            if summary.flow is not _NEXT:
+                if self._ends(summary, offset):
+                    return Run(offset + summary.size, length, traits, summary)
+                if summary.flow in _BARRIERS and not (summary.conditional or predicated):
+                    return None
             traits, offset = traits | summary.traits, offset + summary.size
-            predicated = summary.predicates or max(0, predicated - 1)
-            if not predicated and (rest := later.get(offset)):
-                fits = length + rest.length <= self._depth
-                return Run(rest.end, length + rest.length, traits | rest.traits, rest.last) if fits else None
-            if not predicated and offset <= self._settled:
+            if predicated := summary.predicates or (predicated and predicated - 1):
+                continue
+            if rest := later.get(offset):
+                length += rest.length
+                return Run(rest.end, length, traits | rest.traits, rest.last) if length <= self._depth else None
+            if offset <= self._settled:
                 return None
         return None
 

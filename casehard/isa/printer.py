@@ -37,8 +37,11 @@ def word_lister(address_bits: int, line_for: Callable[[int], Line | None]) -> Ca
 
     def listing(code: bytes, address: int) -> list[str]:
         count, spare = divmod(len(code), 4)
-        found = enumerate(map(text_or_line, _words(count).unpack_from(code)))
-        lines = [line if isinstance(line, str) else line.at(address + 4 * at, address_bits) for at, line in found]
+        lines = []
+        for word in _words(count).unpack_from(code):
+            line = text_or_line(word)
+            lines.append(line if isinstance(line, str) else line.at(address, address_bits))
+            address += 4
         return [*lines, unknown(code[-spare:]).text] if spare else lines
 
     return listing
@@ -74,7 +77,8 @@ class Capstone:
     def text(self, code: bytes) -> tuple[str, str] | None:
         """The mnemonic and operands at address zero, if `code` is exactly one instruction."""
         for engine in self._engines:
-            for _, size, mnemonic, operands in engine.disasm_lite(code, 0, 1):
+            # Running the generator out is quicker than leaving it to be closed.
+            for _, size, mnemonic, operands in list(engine.disasm_lite(code, 0, 1)):
                 if size == len(code):
                     return mnemonic, operands
         return None

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from datetime import date
 from functools import cache
+from json.encoder import encode_basestring_ascii
+from operator import attrgetter
 
+from casehard.model.gadgets import Gadget
 from casehard.model.ranges import Range
 from casehard.reports.results import COMMANDS, GadgetCensus, Result
 
@@ -31,12 +35,27 @@ def _members(value: object) -> dict[str, object]:
     return {name: getattr(value, name) for name in _stored_fields(kind)}
 
 
+def _gadget_rows(gadgets: Iterable[Gadget]) -> Iterator[str]:
+    """Past its address, code and text, a gadget is like many others, so each such rest is encoded once."""
+    shared = [name for name in _stored_fields(Gadget) if name not in ("address", "code", "text")]
+    values_of = attrgetter(*shared)
+
+    @cache
+    def rest(values: tuple[object, ...]) -> str:
+        return json.dumps(dict(zip(shared, values, strict=True)), default=_plain).removeprefix("{")
+
+    lead = "\n   "
+    for gadget in gadgets:
+        code, text = gadget.code.hex(), encode_basestring_ascii(gadget.text)
+        yield f'{lead} {{"address": {gadget.address}, "code": "{code}", "text": {text}, {rest(values_of(gadget))}'
+        lead = ",\n   "
+
+
 def render_json(result: Result) -> str:
     document = {"schema": SCHEMA, "command": COMMANDS[type(result)], **_members(result)}
     if not isinstance(result, GadgetCensus):
         return json.dumps(document, default=_plain, indent=2) + "\n"
     # One gadget to a line suits grep, and the indenting encoder is several times slower.
     del document["gadgets"]
-    encode = json.JSONEncoder(default=_plain, check_circular=False).encode
-    rows = ",".join(f"\n    {encode(gadget)}" for gadget in result.gadgets)
-    return f'{json.dumps(document, default=_plain, indent=2)[:-2]},\n  "gadgets": [{rows}\n  ]\n}}\n'
+    head = json.dumps(document, default=_plain, indent=2)[:-2]
+    return "".join((head, ',\n  "gadgets": [', *_gadget_rows(result.gadgets), "\n  ]\n}\n"))
