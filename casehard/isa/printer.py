@@ -87,7 +87,7 @@ class Capstone:
         """Those of each instruction in `code`, up to the first that is unknown."""
         return [operands for *_, operands in self._engines[0].disasm_lite(code, 0)]
 
-    def names(self) -> set[str]:
+    def names(self) -> tuple[set[str], set[str]]:
         """The mnemonics and registers that Capstone has numbers for."""
         from capstone import arm64_const, arm_const
 
@@ -95,4 +95,4 @@ class Capstone:
         engine = self._engines[0]
         mnemonics = map(engine.insn_name, range(1, constants[f"{self._architecture}_INS_ENDING"]))
         registers = map(engine.reg_name, range(1, constants[f"{self._architecture}_REG_ENDING"]))
-        return {name.lower() for name in (*mnemonics, *registers) if name}
+        return {name.lower() for name in mnemonics if name}, {name.lower() for name in registers if name}

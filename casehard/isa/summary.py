@@ -36,6 +36,11 @@ class Summary(NamedTuple):
     predicates: int = 0  # how many of the following instructions it makes conditional
 
 
+class Vocabulary(NamedTuple):
+    mnemonics: frozenset[str]
+    operands: frozenset[str]  # registers and other names
+
+
 class InstructionSet(Protocol):
     name: str
     alignment: int
@@ -50,5 +55,5 @@ class InstructionSet(Protocol):
     def listing(self, code: bytes, address: int) -> list[str]:
         """One line for each of a run of instructions that `summarize` knows."""
 
-    def vocabulary(self) -> frozenset[str]:
+    def vocabulary(self) -> Vocabulary:
         """Every mnemonic and register name that `summarize` and `listing` can give."""

@@ -68,6 +68,10 @@ def _over_budget(counts: GadgetCounts, policy: Policy) -> Iterator[Draft]:
 def _over_limit(subject: Subject, policy: Policy) -> Iterator[Draft]:
     image, memory = subject.image, subject.derivation.memory
     added = sum(section.size for section in image.sections if section.name.startswith(manifest.ADDED_SECTION))
+    if policy.growth and image.format != "elf":
+        yield draft(
+            rules.NOT_ANALYSED, Level.ERROR, None, "growth cannot be told from a file that is not ELF", "growth"
+        )
     taken_and_whole = {
         "flash": (added, sum(span.size for span in image.loaded) - added),
         "ram": (sum(span.size for span in memory.protected), sum(span.size for span in memory.ram))
@@ -87,7 +91,7 @@ def _applied_rules(policy: Policy, scans: bool) -> tuple[str, ...]:
         rules.GADGET_BUDGET: policy.budgets,
         rules.GROWTH_LIMIT: policy.growth,
         rules.UNMATCHED_NAME: scans and any(vars(policy.trusted).values()),
-        rules.NOT_ANALYSED: scans or policy.levels.get(rules.MISSING_CANARY.id) is Level.ERROR,
+        rules.NOT_ANALYSED: scans or policy.growth or policy.levels.get(rules.MISSING_CANARY.id) is Level.ERROR,
     }
     applied = [*verifier_rules_for(policy.required), *(rule for rule, used in optional.items() if used)]
     return (*(rule.id for rule in applied), *policy.levels)

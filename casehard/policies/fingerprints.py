@@ -20,7 +20,7 @@ from casehard.survey.subject import Subject
 from casehard.verify.rules import NO_MANIFEST
 
 _NUMBERS = re.compile(r"#?-?\b(?:0x[0-9a-f]+|\d+)\b|\.[wn]\b")
-_CLONE_SUFFIX = re.compile(r"\.(?:constprop|isra|part|lto_priv|llvm|cold)\b.*")
+_GENERAL_REGISTER = re.compile(r"\b(?:[rxwast]\d\d?|ip|lr|sb|sl|fp)\b")
 # How these come out depends on addresses and distances.
 _VARY_WITH_LAYOUT = ("mov", "mvn", "ldr", "add", "sub", "adr", "cmp", "nop", "it", "udf")
 _ABOUT_NO_FUNCTION = (NO_MANIFEST.id, WRITABLE_CODE.id)
@@ -35,6 +35,13 @@ class Draft(NamedTuple):
 
 def without_numbers(text: str) -> str:
     return _NUMBERS.sub("", text)
+
+
+def essence(instruction: str, keep_numbers: bool = False) -> str:
+    """Without the general registers, which any edit of the function may change."""
+    mnemonic, _, operands = instruction.partition(" ")
+    text = f"{mnemonic} {_GENERAL_REGISTER.sub('', operands)}"
+    return text if keep_numbers else without_numbers(text)
 
 
 def draft(
@@ -84,7 +91,7 @@ class Identities:
     def of(self, address: int | None) -> str:
         owner = None if address is None else self._subject.functions.at(address)
         if owner is None or owner.has_own_name:
-            return _CLONE_SUFFIX.sub("", owner.name) if owner else ""
+            return owner.original_name if owner else ""
         if owner.address not in self._shapes:
             starts = (start for span in self._spans[owner.address] for start in range(span.start, span.end, 2))
             sites = (site_at(self._subject, start) for start in starts if start in self._instructions)

@@ -7,13 +7,23 @@ from fnmatch import filter as matching
 from fnmatch import fnmatchcase
 from functools import cache
 
+from casehard.isa.riscv.registers import NAMES
+from casehard.isa.summary import Vocabulary
 from casehard.model.spelling import hint
 from casehard.survey.architecture import instruction_set
 from casehard.survey.code import Site
 
 _WORDS = re.compile(r"[\w.*?-]+")
 _NUMBER = re.compile(r"-?(0x[0-9a-f]{1,16}|0|[1-9][0-9]{0,19})")
-_SAME_REGISTER = {"r9": "sb", "r10": "sl", "r11": "fp", "r12": "ip", "r13": "sp", "r14": "lr", "r15": "pc"}
+_ARM_NUMBERS = {"ip": "r12", "sp": "r13", "lr": "r14", "pc": "r15"}
+_RISCV_NUMBERS = {name: f"x{number}" for number, name in enumerate(NAMES)}
+_NUMBERED = {
+    "thumb": _ARM_NUMBERS,
+    "a32": _ARM_NUMBERS,
+    "t32": _ARM_NUMBERS,
+    "rv32": _RISCV_NUMBERS,
+    "rv64": _RISCV_NUMBERS,
+}
 
 
 def _words(text: str) -> list[str]:
@@ -22,20 +32,30 @@ def _words(text: str) -> list[str]:
 
 
 @cache
-def _vocabulary() -> frozenset[str]:
-    sets = map(instruction_set, ("armv8m", "arm", "t32", "aarch64", "rv32", "rv64"))
-    return frozenset(_SAME_REGISTER).union(*(isa.vocabulary() for isa in sets))
+def _vocabulary(arch: str) -> Vocabulary:
+    isa = instruction_set(arch)
+    mnemonics, operands = isa.vocabulary()
+    return Vocabulary(mnemonics, operands.union(_NUMBERED.get(isa.name, {}).values()))
 
 
 def validate(pattern: str) -> str:
-    """A word that no instruction set has would match nothing, and so let everything pass."""
-    words = _words(pattern)
-    if not words or _NUMBER.fullmatch(words[0]):
+    """A pattern that no instruction set can match would let everything pass."""
+    mnemonic, *operands = _words(pattern) or ["0"]
+    if _NUMBER.fullmatch(mnemonic):
         raise ValueError(f"{pattern!r} does not start with a mnemonic")
-    for word in words:
-        if not _NUMBER.fullmatch(word) and not matching(_vocabulary(), word):
-            raise ValueError(f"no instruction set has a mnemonic or register {word!r}{hint(word, _vocabulary())}")
-    return pattern
+    operands, known = [word for word in operands if not _NUMBER.fullmatch(word)], list[Vocabulary]()
+    for arch in ("armv8m", "rv64", "rv32", "arm", "aarch64"):
+        known.append(words := _vocabulary(arch))
+        if matching(words.mnemonics, mnemonic) and all(matching(words.operands, word) for word in operands):
+            return pattern
+    owners = [words for words in known if matching(words.mnemonics, mnemonic)]
+    if not owners:
+        raise ValueError(
+            f"unknown mnemonic {mnemonic!r}{hint(mnemonic, {n for words in known for n in words.mnemonics})}"
+        )
+    names = {name for words in owners for name in words.operands}
+    wrong = next((word for word in operands if not matching(names, word)), operands[-1])
+    raise ValueError(f"{mnemonic} has no operand {wrong!r}{hint(wrong, names)} (one instruction to a pattern)")
 
 
 def matches(pattern: str, site: Site) -> bool:
@@ -44,5 +64,8 @@ def matches(pattern: str, site: Site) -> bool:
     printed, *operands = _words(site.text) or [""]
     if not any(fnmatchcase(name, mnemonic) for name in (site.summary.name, printed, printed.removesuffix(".w"))):
         return False
-    operands += [number for number, name in _SAME_REGISTER.items() if name in operands]
+    numbered = _NUMBERED.get(site.isa.name, {})
+    operands += [numbered[name] for name in operands if name in numbered]
+    operands += [name[:4] for name in operands if name[1:5] == "psr_"]
+    operands += list(operands[0]) if printed.startswith("cpsi") else []
     return all(matching(operands, word) for word in wanted)

@@ -42,6 +42,7 @@ class Waiver:
     function: str | None = None
     image: str | None = None
     fingerprint: str | None = None
+    amount: int | None = None
     expires: date | None = None  # the last day on which it applies
 
 

@@ -12,7 +12,7 @@ from casehard.model.assessment import Level
 from casehard.model.findings import Rule
 from casehard.model.options import CORTEX_M
 from casehard.policies import patterns, rules
-from casehard.policies.fingerprints import Draft, Identities, draft, without_numbers
+from casehard.policies.fingerprints import Draft, Identities, draft, essence, without_numbers
 from casehard.policies.policy import Policy
 from casehard.policies.trust import Trust
 from casehard.survey.code import Code, Site
@@ -48,7 +48,7 @@ class Scanner:
 
     def _at(self, rule: Rule, site: Site, message: str, detail: str = "", amount: int | None = None) -> Draft:
         text = site.text
-        detail = detail or (text if site.summary.flow is Flow.SYSTEM_CALL else without_numbers(text))
+        detail = detail or essence(text, keep_numbers=site.summary.flow is Flow.SYSTEM_CALL or "csr" in text[:3])
         return draft(rule, self._levels[rule.id], site.address, message, detail, text=text, amount=amount)
 
     def _with_trait(self, trait: int) -> Iterator[Site]:
@@ -62,6 +62,11 @@ class Scanner:
             span = self._code.fixed_stores.get(site.address)
             if span and any(span.overlaps(unit) for unit in PROTECTION_UNITS):
                 yield self._at(rule, site, f"this stores to the protection unit at {span.start:#010x}", str(span))
+            elif site.address in self._code.near_protection:
+                yield self._at(rule, site, "this store's address is computed from that of the protection unit")
+        unseen = any(site.address in self._code.unlifted_stores for site in self._untrusted)
+        if unseen and self._levels.get(rules.UNPROVEN_STORE.id) is not Level.ERROR:
+            yield from self._cannot_tell(rule, "the addresses of some stores", "their code was not lifted")
         if subject.arch in CORTEX_M and not subject.derivation.all_hold:  # where they hold, HFNMIENA is set
             for site in self._with_trait(summary.CHANGES_MODE):
                 if site.text.startswith(_SUSPEND_THE_MPU):

@@ -178,6 +178,7 @@ class WaiverTable(Table):
     function: Text = _key("A function's name, with * and ? as in a shell.")
     image: Text = _key("An image's path or file name, with * and ?.")
     fingerprint: str = _key("One finding's fingerprint.", pattern="^[0-9a-f]{16}$")
+    amount: int = _key("The highest count that is accepted, for a finding that has one.", ge=1)
     expires: date = _key("The last day on which the waiver applies, in UTC.")
 
 

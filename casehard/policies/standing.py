@@ -10,6 +10,7 @@ from pathlib import PurePath
 
 from casehard.model.assessment import Assessment, PolicyFinding, Standing, WaiverState, WaiverUse
 from casehard.policies.policy import Waiver
+from casehard.survey.functions import original_name
 
 
 def _file_name(image: str) -> str:
@@ -65,10 +66,12 @@ class Waivers:
             *self._live.get((finding.rule, finding.fingerprint), ()),
             *self._live.get((finding.rule, None), ()),
         )
+        functions = {finding.function, original_name(finding.function)} - {""}
         fitting = [
             waiver
             for waiver in candidates
-            if waiver.function is None or (finding.function and fnmatchcase(finding.function, waiver.function))
+            if waiver.function is None or any(fnmatchcase(name, waiver.function) for name in functions)
+            if waiver.amount is None or (finding.amount or 1) <= waiver.amount
             if waiver.image is None or any(fnmatchcase(name, waiver.image) for name in (image, _file_name(image)))
         ]
         self._used.update(fitting)

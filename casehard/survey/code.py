@@ -34,6 +34,8 @@ class Code:
     sites: dict[int, Site] = field(default_factory=dict)
     fixed_stores: dict[int, Range] = field(default_factory=dict)  # privileged stores, and where they go
     unproven_stores: set[int] = field(default_factory=set)  # privileged stores that may go anywhere
+    near_protection: set[int] = field(default_factory=set)  # stores whose address comes from the MPU's
+    unlifted_stores: set[int] = field(default_factory=set)  # the unproven ones in which no constant was followed
     guarded: set[int] = field(default_factory=set)  # writes of privileged state that the verifier proved harmless
     far_calls: dict[int, int] = field(default_factory=dict)  # indirect in form, but with one known target
     pointed_to: set[int] | None = None  # entries that a pointer may call, where that is known

@@ -11,6 +11,12 @@ from casehard.image.image import STT_FUNC, Image
 from casehard.model.ranges import Range
 
 _MADE_UP = re.compile(r"(function|handler)_[0-9a-f]{8}")
+_COPY_SUFFIX = re.compile(r"\.(?:constprop|isra|part|lto_priv|llvm|cold|handler)\b.*")
+
+
+def original_name(name: str) -> str:
+    """Compilers name their copies of a function with a suffix, and `harden` does so for a handler."""
+    return f"function_{name[-8:]}" if _MADE_UP.fullmatch(name) else _COPY_SUFFIX.sub("", name)
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,7 @@ class Owner:
 
     @property
     def original_name(self) -> str:
-        """`harden` gives a handler a copy of its own, under a name of its own."""
-        return self.name.removesuffix(".handler") if self.has_own_name else f"function_{self.name[-8:]}"
+        return original_name(self.name)
 
 
 def unnamed(address: int) -> Owner:

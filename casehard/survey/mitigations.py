@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from casehard.model.assessment import Mitigation, Presence
 from casehard.survey.subject import Subject
+
+if TYPE_CHECKING:
+    from casehard.rewriter.program import Program
 
 CANARY, BTI, PAC = "stack-canary", "bti", "pac"
 _CANARY_SYMBOLS = ("__stack_chk_fail", "__stack_chk_guard", "__stack_chk_fail_local")
@@ -17,6 +22,12 @@ _ENCODINGS = {
 }
 
 
+def _calls_failure_routine(program: Program) -> bool:
+    routines = {symbol.value & ~1 for symbol in program.image.symbols if symbol.name in _CANARY_SYMBOLS}
+    others = (function for function in program.all_functions() if function.address not in routines)
+    return any(node.callee in routines for function in others for node in function.nodes)
+
+
 def _canary(subject: Subject) -> Mitigation:
     image = subject.image
     symbol = next((symbol.name for symbol in image.symbols if symbol.name in _CANARY_SYMBOLS), None)
@@ -27,6 +38,8 @@ def _canary(subject: Subject) -> Mitigation:
         functions = subject.program.functions.values()
         if count := functions_with_canaries(subject.program):
             return Mitigation(CANARY, Presence.PRESENT, f"{count} of {len(functions)} functions check a canary")
+        if symbol and not _calls_failure_routine(subject.program):
+            return Mitigation(CANARY, Presence.ABSENT, f"no function calls {_CANARY_SYMBOLS[0]}")
     if symbol or has_message:
         return Mitigation(CANARY, Presence.PRESENT, f"{symbol or 'the message of a failed check'} is linked in")
     if subject.program:

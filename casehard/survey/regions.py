@@ -80,6 +80,16 @@ def writable_code(subject: Subject) -> Iterator[tuple[str, Range, str]]:
             yield name, span, "is marked writable"
         elif any(span.overlaps(other) for other in open_segments) and not _in_flash(subject, span):
             yield name, span, "lies in a segment that is writable and executable"
+    yield from _called_in_ram(subject, ram)
+
+
+def _called_in_ram(subject: Subject, ram: list[Range]) -> Iterator[tuple[str, Range, str]]:
+    """Without sections, only the calls show that start-up code copies a function to RAM."""
+    functions = subject.program.all_functions() if subject.program else []
+    targets = {node.known_callee for function in functions for node in function.nodes} - {None}
+    for target in sorted(filter(None, targets)):
+        if any(target in span for span in ram) and not subject.stretch_at(target):
+            yield "a function", Range(target, target + 2), "is called in RAM"
 
 
 def _shares_ram_with_stack(subject: Subject, span: Range) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Container, Iterable, Iterator
 
 from casehard.image.image import SHF_EXECINSTR, STT_OBJECT
 from casehard.isa.instruction import Flow
-from casehard.model.ranges import Range, align_up, common, merged, without
+from casehard.isa.summary import RETURNS
+from casehard.model.ranges import Range, align_up, common, without
 from casehard.survey.architecture import Stretch, marked
 from casehard.survey.code import Code, Site, site_at
 from casehard.survey.subject import Subject
@@ -18,11 +19,13 @@ _A32_LITERAL_MASK, _A32_LITERAL = 0x0F7F_0000, 0x051F_0000  # ldr rN, [pc, #imm]
 _ENDS_A_PATH = (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.TABLE, Flow.TRAP)
 
 
-def _likely_data(stretch: Stretch) -> Iterator[Range]:
-    """Strings, and the words that A32 loads as literals."""
+def _strings(stretch: Stretch) -> Iterator[Range]:
     for match in _TEXT.finditer(stretch.data):
         if stretch.data[match.end() : match.end() + 1] == b"\0":
             yield Range(*match.span()).shifted(stretch.start)
+
+
+def _literals(stretch: Stretch) -> Iterator[Range]:
     if stretch.isa.name == "a32":
         for index, (word,) in enumerate(struct.iter_unpack("<I", stretch.data[: len(stretch.data) & ~3])):
             if word & _A32_LITERAL_MASK == _A32_LITERAL and word >> 28 == 14:
@@ -87,14 +90,28 @@ def _far_call(first: Site, second: Site) -> int | None:
     return first.address + (upper & ~0xFFF) + (jump >> 20) if upper >> 7 & 31 == jump >> 15 & 31 else None
 
 
+def _function_starts(code: Code) -> Iterator[int]:
+    """What follows a return, past any padding."""
+    after_return = False
+    for address, site in code.sites.items():
+        if after_return and any(site.code):
+            yield address
+        after_return = bool(site.summary.traits & RETURNS) or (after_return and not any(site.code))
+        if after_return and address + site.summary.size not in code.sites:
+            yield address + site.summary.size
+
+
 def swept_code(subject: Subject) -> Code:
     code, spans = Code(), declared_code(subject)
     functions = [span for span, _ in subject.functions.pieces()]
-    if not marked(subject.image, "d"):
-        data = merged(span for stretch in subject.stretches for span in _likely_data(stretch))
-        literals = [span for span in data if span.size == 4]
-        spans = without(spans, [*without(data, functions), *literals])
-    code.sites = {site.address: site for site in sweep(subject, spans)}
+    guessed = [] if marked(subject.image, "d") else subject.stretches
+    strings = without((span for stretch in guessed for span in _strings(stretch)), functions)
+    literals = [span for stretch in guessed for span in _literals(stretch)]
+    code.sites = {site.address: site for site in sweep(subject, without(spans, [*strings, *literals]))}
+    if strings and subject.stretches[0].isa.alignment == 2:  # 16-bit instructions often look like text
+        reached, text = Code(), {at for span in common(strings, spans) for at in range(span.start - 3, span.end + 4)}
+        follow(subject, [subject.image.entry & ~1, *_function_starts(code)], reached, ())
+        code.sites |= {address: site for address, site in reached.sites.items() if address in text}
     for site in code.sites.values():
         if (earlier := code.sites.get(site.address - 4)) and (target := _far_call(earlier, site)) is not None:
             code.far_calls[site.address] = target

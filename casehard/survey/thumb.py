@@ -8,16 +8,18 @@ from casehard.isa import summary
 from casehard.isa.instruction import Access
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.registers import CONTROL, MSP, SP
+from casehard.isa.thumb.system import PROTECTION_UNITS
 from casehard.model.ranges import Range, common, without
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.transfer import address_of
-from casehard.rewriter.values import Kind
+from casehard.rewriter.values import Kind, number_of
 from casehard.survey.code import Code, site_at
 from casehard.survey.functions import from_symbols
 from casehard.survey.subject import Subject
 from casehard.survey.sweep import declared_code, follow, sweep, swept_code
 from casehard.verify import rules
 
+_NULL_PAGE = 0x100  # an optional hook that was not linked is null
 _HIDE_CODE = (rules.UNKNOWN_CODE.id, rules.ALTERED_ROUTINE.id, rules.MEMORY_MAP.id)
 
 
@@ -48,6 +50,9 @@ def _note_store(node: Node, access: Access, code: Code) -> None:
         span = Range(where.number, where.number + access.size)
         if code.fixed_stores.setdefault(node.address, span) != span:
             code.unproven_stores.add(node.address)
+    hint = number_of(where, Kind.NEAR)
+    if hint is not None and any(at in unit for unit in PROTECTION_UNITS for at in (hint, hint + access.offset)):
+        code.near_protection.add(node.address)
     in_frame = access.base == SP and access.index < 0
     if not in_frame and not (where is not None and where.proven and where.kind in (Kind.CONSTANT, Kind.STACK)):
         code.unproven_stores.add(node.address)
@@ -59,6 +64,13 @@ def _distrust_stores(code: Code, analysed: set[int]) -> None:
             access = instruction.access if (instruction := decode(site.code)) else None
             if not (access and (access.unprivileged or (access.base == SP and access.index < 0))):
                 code.unproven_stores.add(site.address)
+                code.unlifted_stores.add(site.address)
+
+
+def _calls_elsewhere(subject: Subject, code: Code) -> dict[int, int]:
+    direct = {address: site.target for address, site in code.sites.items() if site.target is not None}
+    calls = (direct | code.far_calls).items()
+    return {address: target for address, target in calls if target >= _NULL_PAGE and not subject.stretch_at(target)}
 
 
 def _lifted_code(subject: Subject, program: Program) -> Code:
@@ -82,8 +94,9 @@ def _lifted_code(subject: Subject, program: Program) -> Code:
             if node.known_callee is not None:
                 code.far_calls[node.address] = node.known_callee
     _distrust_stores(code, analysed)
-    handlers = set(program.vectors.values())
-    code.pointed_to = {function.address for function in functions if function.address_taken} - handlers
+    for address, target in _calls_elsewhere(subject, code).items():
+        code.gaps[address] = f"the code at {target:#010x} is not in the image, or is copied there"
+    code.pointed_to = {function.address for function in functions if function.address_taken}
     code.assumptions.append("the code is what the lift and the symbols found, and control stays on its paths")
     return code
 

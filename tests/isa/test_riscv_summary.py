@@ -226,4 +226,4 @@ def test_the_vocabulary_has_every_word_of_a_listing(xlen):
     for _, code in samples(Core.from_isa_string(xlen, SMALL), 20, seed=9):
         words.update(re.findall(r"\b[a-z][\w.]*", found.listing(code, 0)[0]), [found.summarize(code).name])
     assert {"ret", "jalr", "csrrw", "csrw", "amoadd.w.aqrl", "fflags"} <= words
-    assert words - found.vocabulary() == set()
+    assert words.difference(*found.vocabulary()) == set()

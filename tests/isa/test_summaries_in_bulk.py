@@ -40,7 +40,7 @@ def random_code(isa, count):
 
 @every_set
 def test_random_bytes_are_summarized_listed_and_searched_alike(isa):
-    data, vocabulary = random_code(isa, 10_000), isa.vocabulary()
+    data, vocabulary = random_code(isa, 10_000), isa.vocabulary().mnemonics
     known = {at: found for at in range(0, len(data), isa.alignment) if (found := isa.summarize(data[at : at + 4]))}
     endings = list(isa.endings(data))
     indirect = {offset for offset, summary in known.items() if summary.flow in INDIRECT}
@@ -91,7 +91,7 @@ def test_code_that_is_cut_short_is_unknown(isa):
     ],
 )
 def test_the_vocabulary_has_the_registers(isa, registers):
-    assert registers <= isa.vocabulary()
+    assert registers <= isa.vocabulary().operands
 
 
 @pytest.mark.parametrize(

@@ -187,6 +187,15 @@ def test_audit_fails_writable_code(tmp_path):
     assert casehard.check([link("rv32", "ret", tmp_path / "closed.elf"), build("drivers", "stm32")], "audit").passed
 
 
+def test_audit_warns_of_a_loop_over_the_mpu(tmp_path):
+    loop = "ldr r1, =0xE000ED9C; 1: str r0, [r1], #4; subs r2, #1; bne 1b; bx lr"
+    assert ("protection-write", "main") in findings(cortex_m(tmp_path / "image.elf", main=loop), "audit")
+
+
+def test_a_canary_routine_that_nothing_calls_is_no_canary(tmp_path):
+    assert _presence(cortex_m(tmp_path / "a.elf", main="bx lr", __stack_chk_fail="b ."))["stack-canary"] == "absent"
+
+
 def _presence(image):
     return {found.name: found.presence for found in casehard.check(image, "audit").images[0].mitigations}
 

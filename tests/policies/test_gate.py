@@ -140,6 +140,9 @@ def test_waivers_apply_until_they_expire_and_unused_ones_are_reported(small, pol
         ("armv7m", "cps*", "cpsid i; cpsie f; cmp r0, r1", 2),
         ("armv7m", "msr control", "msr control, r0; msr basepri, r0; mrs r0, control", 1),
         ("armv7m", "blx r12", "blx ip; blx r1", 1),
+        ("armv7m", "cpsid f", "cpsid if; cpsid f; cpsid i", 2),
+        ("armv7m", "msr apsr", "msr apsr_nzcvq, r0; msr control, r0", 1),
+        ("rv32", "csr* x10", "csrw mie, a0; csrw mie, a1", 1),
         ("arm", "pop pc", "popne {r4, pc}; pop {r4}", 1),
         ("aarch64", "msr daif*", "msr daifset, #2; msr nzcv, x0", 1),
         ("rv32", "csr* mstatus", "csrw mstatus, a0; csrsi mstatus, 8; csrw mie, a0", 2),
@@ -155,6 +158,37 @@ def test_data_is_no_instruction(tmp_path, policy):
     image = cortex_m(tmp_path / "image.elf", main="ldr r0, =0xdf00df00; bx lr")
     gate = policy('[forbid]\ninstructions = ["svc"]')
     assert casehard.check([image, convert(image, "stripped", tmp_path / "bare.elf")], gate).passed
+
+
+def test_code_that_looks_like_text_is_still_scanned(tmp_path):
+    image = link("rv32", "ret; li a0, 8; li a2, 16; li a4, 24; li a6, 8; ecall; ret", tmp_path / "image.elf")
+    assert not casehard.check(convert(image, "stripped", tmp_path / "bare.elf", "rv32"), "safer-sloth").passed
+
+
+def test_a_ram_function_in_a_hex_file_is_no_pass(tmp_path, policy):
+    image = convert(build("unsupported-ram_function", "stm32"), "ihex", tmp_path / "image.hex")
+    found = casehard.check(image, policy('extends = "audit"\n[forbid]\ninstructions = ["svc"]')).images[0].findings
+    assert {finding.rule for finding in found if finding.fails} == {"writable-code", "not-analysed"}
+
+
+def test_a_waiver_can_cap_a_count_and_covers_a_compilers_copies(tmp_path, policy):
+    bodies = {"main": "b put.constprop.0", "put.constprop.0": "str r0, [r1]; str r0, [r2]; bx lr"}
+    image = cortex_m(tmp_path / "image.elf", **bodies)
+    gates = (policy(_waiver(rule='"unproven-store"', function='"put"', amount=amount)) for amount in (2, 1))
+    assert [casehard.check(image, gate).passed for gate in gates] == [True, False]
+
+
+def test_a_fingerprint_knows_the_special_register_and_not_the_general_one(tmp_path):
+    old, *new = (
+        link("rv32", f"csrw {to}", tmp_path / f"{n}.elf")
+        for n, to in enumerate(("0x7c0, a0", "0x7c0, s1", "0x7c1, a0"))
+    )
+    assert [new_findings(image, "audit", old) for image in new] == [[], ["privileged-instruction"]]
+
+
+def test_growth_that_cannot_be_measured_is_no_pass(sample, policy):
+    image = convert(sample, "ihex", sample.with_suffix(".hex"))
+    assert not casehard.check(image, policy('[growth]\nflash = "50%"')).passed
 
 
 def test_gadget_budgets(hardened, policy):

@@ -44,6 +44,8 @@ MISTAKES = {
     '[harden]\nreclaim = "no"': "harden.reclaim: expected true or false",
     '[forbid]\ninstructions = ["bkkpt"]': "did you mean 'bkpt'",
     '[forbid]\ninstructions = ["msr contrl"]': "did you mean 'control'",
+    '[forbid]\ninstructions = ["svc, cpsid"]': "one instruction to a pattern",
+    '[forbid]\ninstructions = ["primask"]': "unknown mnemonic 'primask'",
     '[forbid]\ninstructions = [""]': "does not start with a mnemonic",
     '[trusted]\nentries = ["enter"]': "there is no trusted code",
     '[[waivers]]\nrule = "system-call"': "waivers[1].reason: missing",
@@ -132,7 +134,11 @@ def test_the_published_schema_is_current_and_agrees_with_the_reader():
         return validator.is_valid(json.loads(json.dumps(tomllib.loads(text), default=str)))
 
     assert all(map(is_valid, [EXAMPLE, *(casehard_command("explain", name).stdout for name in BUILT_IN)]))
-    assert not any(is_valid(f"version = 1\n{text}") for text, cause in MISTAKES.items() if "unknown" in cause)
+    assert not any(
+        is_valid(f"version = 1\n{text}")
+        for text, cause in MISTAKES.items()
+        if "unknown key" in cause or "unknown value" in cause
+    )
 
 
 @settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -11,7 +11,7 @@ from casehard.isa.a32.classify import classify
 from casehard.isa.a32.decode import A32_PRINTER, Decoded, decode_a32, decode_t32
 from casehard.isa.instruction import Flow
 from casehard.isa.printer import CACHED_ENCODINGS, Line, word_lister
-from casehard.isa.summary import SETS_LINK, InstructionSet, Summary
+from casehard.isa.summary import SETS_LINK, InstructionSet, Summary, Vocabulary
 from casehard.isa.thumb.decode import word_of
 from casehard.isa.thumb.registers import ALWAYS, CONDITIONS, NAMES
 from casehard.isa.thumb.summary import ENDING_MASKS, EndingMasks, find_endings
@@ -85,14 +85,17 @@ def _agreement(lane: int) -> bytes:
 
 
 @cache
-def _vocabulary() -> frozenset[str]:
+def _vocabulary() -> Vocabulary:
     fields = ("".join(chosen) for count in range(1, 5) for chosen in combinations("fsxc", count))
     status = (f"{register}_{field}" for field in fields for register in ("cpsr", "spsr"))
     banked = (f"{name}_{mode}" for name in (*NAMES[8:12], "r12", "sp", "lr", "spsr") for mode in _MODES)
     numbered = (f"{bank}{index}" for bank in "cp" for index in range(16))
-    others = ("cpsid", "cpsie", "elr_hyp", "apsr_g", "apsr_nzcvq", "apsr_nzcvqg")
-    renamed = {"sb", "sl", "fp", "trap", "movs", "subs"}
-    return frozenset((*A32_PRINTER.names() - renamed, *NAMES, *status, *banked, *numbered, *others))
+    others = ("elr_hyp", "apsr_g", "apsr_nzcvq", "apsr_nzcvqg")
+    mnemonics, registers = A32_PRINTER.names()
+    return Vocabulary(
+        frozenset(mnemonics - {"trap", "movs", "subs"} | {"cpsid", "cpsie"}),
+        frozenset((*registers - {"sb", "sl", "fp"}, *NAMES, *status, *banked, *numbered, *others, *"aif")),
+    )
 
 
 class _A32:
@@ -113,7 +116,7 @@ class _A32:
     def listing(self, code: bytes, address: int) -> list[str]:
         return _a32_listing(code, address)
 
-    def vocabulary(self) -> frozenset[str]:
+    def vocabulary(self) -> Vocabulary:
         return _vocabulary()
 
 
@@ -134,7 +137,7 @@ class _T32:
     def listing(self, code: bytes, address: int) -> list[str]:
         return list_run(code, address, lambda word: _t32(word)[1])
 
-    def vocabulary(self) -> frozenset[str]:
+    def vocabulary(self) -> Vocabulary:
         return _vocabulary()
 
 

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 
 from casehard.isa.a64.classify import WITHOUT_FLAG_SUFFIX, classify
 from casehard.isa.printer import CACHED_ENCODINGS, Capstone, Line, without_target, word_lister
-from casehard.isa.summary import InstructionSet, Summary
+from casehard.isa.summary import InstructionSet, Summary, Vocabulary
 
 _PRINTER = Capstone("ARM64", ())
 _ENDING_GROUPS = re.compile(b"[\xd4\xd6\xd7]")  # the top bytes of exception calls and of branches to a register
@@ -55,11 +55,14 @@ def _system_operands() -> list[str]:
 
 
 @cache
-def _vocabulary() -> frozenset[str]:
+def _vocabulary() -> Vocabulary:
     vectors = (f"v{index}" for index in range(32))
     hints = (name for name, _ in _HINTS.values())
-    names = _PRINTER.names() - {"fp", "lr", *WITHOUT_FLAG_SUFFIX}
-    return frozenset((*names, *_system_operands(), *vectors, *hints, "x29", "x30", "bfc"))
+    mnemonics, registers = _PRINTER.names()
+    return Vocabulary(
+        frozenset((*mnemonics - set(WITHOUT_FLAG_SUFFIX), *hints, "bfc")),
+        frozenset((*registers - {"fp", "lr"}, *_system_operands(), *vectors, "x29", "x30")),
+    )
 
 
 class _A64:
@@ -76,7 +79,7 @@ class _A64:
     def listing(self, code: bytes, address: int) -> list[str]:
         return _listing(code, address)
 
-    def vocabulary(self) -> frozenset[str]:
+    def vocabulary(self) -> Vocabulary:
         return _vocabulary()
 
 

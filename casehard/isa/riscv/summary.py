@@ -29,6 +29,7 @@ from casehard.isa.summary import (
     WRITES,
     InstructionSet,
     Summary,
+    Vocabulary,
 )
 
 _REMEMBERED = 2 * CACHED_ENCODINGS
@@ -170,7 +171,7 @@ class _RiscV:
         else:
             self._summaries[code] = _plain_summary(form, _traits(form, values))
 
-    def vocabulary(self) -> frozenset[str]:
+    def vocabulary(self) -> Vocabulary:
         return text.vocabulary()
 
 

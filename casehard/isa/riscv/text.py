@@ -10,6 +10,7 @@ from typing import NamedTuple
 from casehard.isa.riscv.forms import Form, all_forms
 from casehard.isa.riscv.operands import FENCE_SETS, ORDERINGS, ROUNDING
 from casehard.isa.riscv.registers import CSR_NAMES, CSR_NUMBERS, FLOAT_NAMES, NAMES, NUMBERS
+from casehard.isa.summary import Vocabulary
 
 # `name and operands | alias`. The first line that fits wins.
 _ALIASES = """
@@ -135,9 +136,9 @@ def render(form: Form, values: dict[str, int]) -> str:
 
 
 @cache
-def vocabulary() -> frozenset[str]:
-    words = {*NAMES, *FLOAT_NAMES, *CSR_NAMES.values(), *ROUNDING.values(), *FENCE_SETS[1:]}
+def vocabulary() -> Vocabulary:
+    words, operands = set[str](), {*NAMES, *FLOAT_NAMES, *CSR_NAMES.values(), *ROUNDING.values(), *FENCE_SETS[1:]}
     for form in all_forms():
         words.update(form.name + suffix for suffix in (ORDERINGS if "<o:ordering>" in form.source else ("",)))
     words.update(syntax.partition(" ")[0] for choices in _aliases().values() for _, syntax in choices)
-    return frozenset(words)
+    return Vocabulary(frozenset(words), frozenset(operands))

@@ -9,7 +9,7 @@ from functools import lru_cache
 from casehard.isa import summary as trait
 from casehard.isa.instruction import Access, Flow, Instruction
 from casehard.isa.printer import CACHED_ENCODINGS, Line
-from casehard.isa.summary import InstructionSet, Summary
+from casehard.isa.summary import InstructionSet, Summary, Vocabulary
 from casehard.isa.thumb import extras
 from casehard.isa.thumb.decode import match, word_of
 from casehard.isa.thumb.forms import all_forms
@@ -168,14 +168,15 @@ class _Thumb:
     def listing(self, code: bytes, address: int) -> list[str]:
         return list_run(code, address, _line)
 
-    def vocabulary(self) -> frozenset[str]:
+    def vocabulary(self) -> Vocabulary:
         mnemonics = {form.name.partition(".")[0] for form in all_forms()} | {row.name for row in extras.rows()}
         banks = {"s": 32, "d": 32, "c": 16, "p": 8}
         numbered = (f"{bank}{index}" for bank, count in banks.items() for index in range(count))
         special = extras.SPECIAL_REGISTERS
         flags = (f"{special[form]}_{group}" for form in _APSR_FORMS for group in extras.FLAG_GROUPS.values())
-        others = ("adr", "zr", "fpscr", "apsr_nzcv", *extras.FLOAT_STATE.values())
-        return frozenset((*mnemonics - {"movs"}, *NAMES, *numbered, *special.values(), *flags, *others))
+        others = ("i", "f", "zr", "fpscr", "apsr_nzcv", *extras.FLOAT_STATE.values())
+        operands = frozenset((*NAMES, *numbered, *special.values(), *flags, *others))
+        return Vocabulary(frozenset(mnemonics - {"movs"} | {"adr"}), operands)
 
 
 THUMB: InstructionSet = _Thumb()
