@@ -9,7 +9,7 @@ from typing import Any
 from casehard.model.errors import InputError
 from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
-from casehard.model.options import CORTEX_M
+from casehard.model.options import CORTEX_M, ISOLATIONS, RISC_V
 from casehard.model.ranges import ADDRESS_SPACE, Range
 
 VERSION = 1
@@ -29,6 +29,7 @@ class Routine:
 @dataclass(frozen=True)
 class Manifest:
     arch: str
+    isolation: str
     passes: tuple[str, ...]
     claims: dict[Property, Status]
     memory: MemoryMap
@@ -42,10 +43,12 @@ class Manifest:
         document = {
             "version": VERSION,
             "arch": self.arch,
+            "isolation": self.isolation,
             "passes": self.passes,
             "claims": self.claims,
             "flash": memory.flash,
             "ram": memory.ram,
+            "devices": memory.devices,
             "stack": memory.stack,
             "guard": memory.guard,
             "shadow": memory.shadow,
@@ -87,17 +90,18 @@ def _routine(entry: Any) -> Routine:
 
 
 def _read(document: Any) -> Manifest:
-    if document["arch"] not in CORTEX_M:
-        raise ValueError(f"unknown architecture {document['arch']!r}")
+    if document["arch"] not in (*CORTEX_M, *RISC_V) or document["isolation"] not in ISOLATIONS:
+        raise ValueError(f"unknown architecture {document['arch']!r} or isolation {document['isolation']!r}")
     guard, shadow, records = (
         _range(document[key]) if document[key] else None for key in ("guard", "shadow", "records")
     )
-    flash, ram = (tuple(map(_range, document[key])) for key in ("flash", "ram"))
+    flash, ram, devices = (tuple(map(_range, document[key])) for key in ("flash", "ram", "devices"))
     return Manifest(
         arch=document["arch"],
+        isolation=document["isolation"],
         passes=tuple(map(str, document["passes"])),
         claims={Property(name): Status(status) for name, status in document["claims"].items()},
-        memory=MemoryMap(flash, ram, _range(document["stack"]), guard, shadow, records),
+        memory=MemoryMap(flash, ram, _range(document["stack"]), guard, shadow, records, devices),
         vectors=_range(document["vectors"]),
         functions=tuple(map(_range, document["functions"])),
         pins=tuple(map(_number, document["pins"])),

@@ -15,6 +15,7 @@ class MemoryMap:
     guard: Range | None = None  # just below the stack
     shadow: Range | None = None  # the stack's twin, at a fixed distance
     records: Range | None = None  # the exception dispatcher's copies of interrupted registers
+    devices: tuple[Range, ...] = ()  # writable beside RAM, where the architecture does not fix the peripherals
 
     @property
     def shadow_distance(self) -> int:

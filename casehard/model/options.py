@@ -11,8 +11,9 @@ from casehard.model.ranges import ADDRESS_SPACE, Range
 STORE_HARDENING, SHADOW_STACK, CFI = "store-hardening", "shadow-stack", "cfi"
 PASSES = (STORE_HARDENING, SHADOW_STACK, CFI)
 CORTEX_M = ("armv6m", "armv7m", "armv7em", "armv8m")
-ARCHITECTURES = (*CORTEX_M, "arm", "aarch64", "rv32", "rv64")
-ISOLATIONS = ("mpu",)
+RISC_V = ("rv32", "rv64")
+ARCHITECTURES = (*CORTEX_M, "arm", "aarch64", *RISC_V)
+MPU, PMP, CHECKS = ISOLATIONS = ("mpu", "pmp", "checks")
 ACTIONS = ("halt", "reset", "semihost")
 SMALLEST_STACK = 256
 _WIDEST_ADDRESS_SPACE = 1 << 64
@@ -29,19 +30,21 @@ class Options:
     spare_flash: Sequence[Range] = ()
     spare_ram: Sequence[Range] = ()
     stack: int | None = None
-    isolation: str = "mpu"
+    isolation: str | None = None
     on_violation: str = "halt"
     reclaim: bool = True
     base: int | None = None
     entry: int | None = None
+    devices: Sequence[Range] = ()
 
     def __post_init__(self) -> None:
         for name in self.passes:
             _require_choice("pass", name, PASSES)
-        _require_choice("isolation", self.isolation, ISOLATIONS)
+        if self.isolation is not None:
+            _require_choice("isolation", self.isolation, ISOLATIONS)
         if self.arch is not None:
             _require_choice("architecture", self.arch, ARCHITECTURES)
-        for span in (*self.flash, *self.ram, *self.spare_flash, *self.spare_ram):
+        for span in (*self.flash, *self.ram, *self.spare_flash, *self.spare_ram, *self.devices):
             if not 0 <= span.start < span.end <= _WIDEST_ADDRESS_SPACE:
                 raise InputError(f"the range {span} is empty, or reaches past 64-bit addresses")
         for address in (self.base, self.entry):
@@ -58,6 +61,16 @@ class Options:
         """These options, with the other's wherever these are at their defaults."""
         defaults = vars(Options())
         return replace(other, **{name: value for name, value in vars(self).items() if value != defaults[name]})
+
+
+def isolation_for(arch: str, options: Options) -> str:
+    """By default, the hardware scheme that the architecture usually has."""
+    usual = PMP if arch in RISC_V else CHECKS if arch == "armv6m" else MPU
+    if options.isolation not in (None, usual, CHECKS):
+        raise InputError(
+            f"{arch} has no isolation {options.isolation}; choose {' or '.join(dict.fromkeys((usual, CHECKS)))}"
+        )
+    return options.isolation or usual
 
 
 def _require_choice(what: str, given: str, choices: Sequence[str]) -> None:

@@ -17,7 +17,8 @@ from casehard.model.errors import InputError, RefusalError
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import CORTEX_M, PASSES, Options
 from casehard.model.ranges import ADDRESS_SPACE
-from casehard.passes.thumb.pipeline import Rewritten, rewrite
+from casehard.passes.outcome import Rewritten
+from casehard.passes.thumb.pipeline import rewrite
 from casehard.pipelines import gate
 from casehard.pipelines.common import PathLike, Progress, open_subject
 from casehard.pipelines.verification import verification

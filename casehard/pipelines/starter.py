@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from casehard.model.memory import MemoryMap
-from casehard.model.options import Options
+from casehard.model.options import Options, isolation_for
 from casehard.model.ranges import Range
 from casehard.pipelines.common import PathLike, Progress, open_subject
 from casehard.pipelines.hardening import try_passes
@@ -68,11 +68,11 @@ def _target(subject: Subject, options: Options, memory: MemoryMap | None, stack:
     ]
 
 
-def _passes(options: Options) -> list[str]:
+def _passes(options: Options, arch: str) -> list[str]:
     return [
         "[harden]",
         _line("passes", list(options.passes)),
-        _line("isolation", options.isolation),
+        _line("isolation", isolation_for(arch, options)),
         _line("on-violation", options.on_violation, "halt, reset, semihost, or a function of the firmware"),
         _line("reclaim", options.reclaim, "false leaves all old code in place"),
     ]
@@ -98,4 +98,4 @@ def starter(image: PathLike, options: Options, progress: Progress) -> str:
     lines += ["version = 1", *_requirements(claims, any(status == "holds" for _, status in claims)), ""]
     stack = rewritten.stack if rewritten and options.passes else options.stack
     lines += _target(subject, options, hardened.memory if hardened else None, stack)
-    return "\n".join([*lines, *(["", *_passes(options)] if rewritten else []), _GATE])
+    return "\n".join([*lines, *(["", *_passes(options, subject.arch)] if rewritten else []), _GATE])

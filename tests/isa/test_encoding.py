@@ -3,11 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from casehard.isa.instruction import EncodingError, Flow
+from casehard.isa.layout import Label, word
 from casehard.isa.thumb.arithmetic import displacement
 from casehard.isa.thumb.assembler import Block
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.encode import encode, render, try_encode
-from casehard.isa.thumb.items import Jump, Label, LoadLiteral, word
+from casehard.isa.thumb.items import Jump, LoadLiteral
 from casehard.isa.thumb.registers import ALWAYS, NE
 from casehard.isa.thumb.sequences import add_constant
 

@@ -9,8 +9,8 @@ from casehard import Options, Range
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
 from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Section
+from casehard.isa.layout import word
 from casehard.isa.thumb import mpu, system
-from casehard.isa.thumb.items import word
 from casehard.model.ranges import merged, without
 from casehard.passes.thumb.mpu_plan import plan_mpu
 from corpus.build import build

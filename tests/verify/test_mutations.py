@@ -9,10 +9,10 @@ import pytest
 import casehard
 from casehard import Range
 from casehard.image.files import load
+from casehard.isa.layout import word
 from casehard.isa.thumb import system
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.encode import encode, render
-from casehard.isa.thumb.items import word
 from casehard.isa.thumb.registers import LR, NAMES, PC, SP
 from casehard.verify.thumb.routines import CHECKS
 from tests.isa.binutils import listing

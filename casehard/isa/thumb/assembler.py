@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 
 from casehard.isa.instruction import NO_REGISTER, EncodingError, Instruction
+from casehard.isa.layout import Address, Data, Label, word
 from casehard.isa.thumb.arithmetic import literal_base
 from casehard.isa.thumb.encode import encode
-from casehard.isa.thumb.items import Address, Data, Item, Jump, Label, Switch, word
+from casehard.isa.thumb.items import Item, Jump, Switch
 from casehard.isa.thumb.pools import PoolLoad, data_size, place_pools
 from casehard.isa.thumb.registers import ALWAYS, CONDITIONS, NAMES
 

@@ -7,22 +7,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from casehard.isa.instruction import NO_REGISTER, Instruction
+from casehard.isa.layout import Address, Data, Label, word
 from casehard.isa.thumb.encode import encode
-from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import ALWAYS, CONDITIONS, NUMBERS
-
-
-@dataclass(frozen=True, slots=True)
-class Label:
-    name: Hashable
-
-
-@dataclass(frozen=True, slots=True)
-class Address:
-    """Where a label of this block or a symbol of the image ends up."""
-
-    name: Hashable
-    addend: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,22 +34,11 @@ class Switch:
     targets: tuple[Hashable, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Data:
-    """Aligned to a word."""
-
-    value: bytes | Address
-
-
 Item = Instruction | Label | Jump | LoadLiteral | Switch | Data
 
 _JUMP = re.compile(rf"b(l?)({'|'.join(CONDITIONS[:-1])})? ([a-z_]\w*)")
 _ZERO_TEST = re.compile(r"cb(n?)z (\w+), ([a-z_]\w*)")
 _LITERAL = re.compile(r"(ldr \w+), =(\S+)")
-
-
-def word(value: int) -> bytes:
-    return (value & WORD).to_bytes(4, "little")
 
 
 def parse(listing: str) -> list[Item]:

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from casehard.isa.instruction import NO_REGISTER, Flow, Instruction
+from casehard.isa.layout import Address, Data, Label
 from casehard.isa.thumb.effects import stops
-from casehard.isa.thumb.items import Address, Data, Item, Jump, Label, LoadLiteral, Switch
+from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import ALWAYS
 

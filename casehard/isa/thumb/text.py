@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
 from casehard.isa.instruction import Instruction
 from casehard.isa.printer import Line, unknown
@@ -19,23 +17,6 @@ _SETS_FLAGS_OUTSIDE_IT = range(0x0040, 0x4400)  # 16-bit data processing, after 
 _NO_CONDITION = ("it", "cb", "cps", "bkpt", "udf", "hlt", "setend", *(f"b{name}" for name in CONDITIONS))
 
 
-@cache
-def _disassembler() -> Any:
-    import capstone
-
-    return capstone.Cs(capstone.CS_ARCH_ARM, capstone.CS_MODE_THUMB | capstone.CS_MODE_MCLASS | capstone.CS_MODE_V8)
-
-
-def disassemble(code: bytes, address: int) -> list[str]:
-    """One line for each instruction, with the conditions of IT blocks. Unknown bytes show as hex."""
-    lines, used = [], 0
-    for _, size, mnemonic, operands in _disassembler().disasm_lite(code, address):
-        lines.append(f"{mnemonic} {operands}".strip())
-        used += size
-    return lines + ([f".byte {code[used:].hex(' ')}"] if used < len(code) else [])
-
-
-@cache
 def _narrow_names() -> frozenset[str]:
     return frozenset(form.name for form in all_forms() if form.size == 2)
 

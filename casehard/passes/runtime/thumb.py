@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+from casehard.isa.layout import Address, Data, word
 from casehard.isa.thumb import mpu, system
-from casehard.isa.thumb.items import Address, Data, word
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.sequences import immediate_above
 from casehard.model.errors import InputError

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from casehard.image.image import Image
-from casehard.isa.thumb.items import word
+from casehard.isa.layout import word
 from casehard.isa.thumb.registers import IP, NAMES
 from casehard.isa.thumb.sequences import load_constant
 from casehard.model.errors import RefusalError

@@ -1,25 +1,21 @@
-"""Finds room in RAM for the stack guard, the shadow stack and the dispatcher's records."""
+"""Chooses a Cortex-M's memory layout, so that its MPU can enforce it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from casehard.image.image import SHF_ALLOC
 from casehard.isa.thumb import system
-from casehard.isa.thumb.mpu import GRANULE, USUAL_REGIONS
+from casehard.isa.thumb.mpu import USUAL_REGIONS
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
-from casehard.model.ranges import Range, align_down, align_up, without
-from casehard.passes.target import Target, is_heap
+from casehard.model.ranges import align_up
+from casehard.passes.placement import Placement, placement_assumptions, placements, stack_and_guard
+from casehard.passes.target import Target
 from casehard.passes.thumb.mpu_plan import MpuPlan, plan_mpu
 from casehard.rewriter.program import Program
 from casehard.verify.thumb.routines import FRAME_COPY_SIZE, RECORD_SIZE, RECORDS_HEADER
 
-_LARGE_STACK = 8192
-_MOST_OF_A_HEAP = 4  # a quarter
 _DEEPEST_NESTING = 18  # sixteen priority levels, HardFault and NMI
 
 
@@ -30,60 +26,8 @@ class MemoryPlan:
     assumptions: list[str]
 
 
-class _Placement(NamedTuple):
-    shadow: Range | None
-    records: Range | None
-    block: Range | None  # the two, rounded out to what the MPU can protect
-
-
-def _stack_and_guard(target: Target) -> tuple[Range, Range]:
-    """The guard goes below the stack, or into its last bytes where variables come right up to it."""
-    size = 1024 if target.stack.size >= _LARGE_STACK else 256
-    end = align_down(target.stack.start, size)
-    below = Range(end - size, target.stack.start)
-    if below.start < 0 or any(below.overlaps(span) for span in (*target.statics, *target.flash)):
-        end = align_up(target.stack.start, size) + size
-    if end >= target.stack.end:
-        raise RefusalError(target.stack.start, "the stack is too small to hold its guard", "give a larger --stack")
-    return Range(end, target.stack.end), Range(end - size, end)
-
-
-def _rooms(program: Program, options: Options, target: Target, taken: Range) -> list[Range]:
-    """Free RAM, best first: unused RAM above the stack, the heap's room below it, then other unused RAM."""
-    if options.spare_ram:
-        return without(options.spare_ram, [*target.statics, taken])
-    free = without(target.ram, [*target.statics, taken])
-    # A section for the heap says how much the firmware wants, unless it just fills what RAM is left.
-    heaps = [section.span for section in program.image.sections if is_heap(section)]
-    wanted = (Range(heap.start, heap.end - heap.size // _MOST_OF_A_HEAP) for heap in heaps)
-    below = without((span for span in free if span.end == taken.start), wanted)
-    reserved = [section.span for section in program.image.sections if section.flags & SHF_ALLOC]
-    above = without((span for span in free if span.start == taken.end), reserved)
-    # Code that names only the two ends of the RAM above the stack takes no more than a heap would.
-    unused = [span for span in above if not any(span.start < number < span.end - 4 for number in program.mentioned)]
-    others = [span for span in without(free, reserved) if not any(number in span for number in program.mentioned)]
-    return [*reversed(unused), *below, *others]
-
-
-def _distance(exact: int, stack: Range) -> int:
-    """At most `exact`, and one immediate if that wastes little: it saves an instruction in each prologue."""
-    step = 1 << max(3, abs(exact).bit_length() - 8)
-    rounded = align_down(exact, step)
-    return rounded if exact - rounded <= stack.size // 8 + GRANULE else align_down(exact, 8)
-
-
-def _placements(room: Range, stack: Range, records_size: int, guard: Range | None) -> Iterator[_Placement]:
-    """At the room's far end, and ever more coarsely aligned, which takes fewer regions."""
-    for bits in range(5, 22):
-        granule = 1 << bits
-        end = align_down(room.end, granule)
-        if guard and room.end == guard.start and align_up(room.end, granule) <= guard.end:
-            end = align_up(room.end, granule)  # the guard's own region overrides this one
-        shadow = stack.shifted(_distance(min(end, room.end) - stack.end, stack))
-        records = Range(shadow.start - records_size, shadow.start)
-        block = Range(align_down(records.start, granule), end)
-        if block.start >= room.start:
-            yield _Placement(shadow, records, block)
+def _immediate_step(distance: int) -> int:
+    return 1 << max(3, abs(distance).bit_length() - 8)
 
 
 def _records_size(program: Program) -> int:
@@ -100,34 +44,16 @@ def _bit_band_choices(program: Program, arch: str, target: Target) -> tuple[bool
     return (True,) if named else (True, False)
 
 
-def _assumptions(options: Options, target: Target, stack: Range, block: Range | None) -> Iterator[str]:
-    if stack.start > target.stack.start:
-        yield f"the stack never reaches its last {stack.start - target.stack.start} bytes, which hold the guard"
-    if block is None or options.spare_ram:
-        return
-    if 0 <= stack.start - block.end <= stack.size:
-        taken = f"the shadow stack takes the last {target.stack.start - block.start} bytes of its room"
-        yield f"the heap stays below {block.start:#010x}: {taken} (--spare-ram)"
-    else:
-        yield f"RAM at {block} is unused, and holds the shadow stack (--spare-ram)"
-
-
 def plan_memory(program: Program, options: Options, arch: str, target: Target) -> MemoryPlan:
-    stack, guard = _stack_and_guard(target) if STORE_HARDENING in options.passes else (target.stack, None)
-    placements = [_Placement(None, None, None)]
+    stack, guard = stack_and_guard(target) if STORE_HARDENING in options.passes else (target.stack, None)
+    choices = [Placement(None, None, None)]
     if SHADOW_STACK in options.passes:
-        records_size = _records_size(program)
-        taken = Range(min(target.stack.start, guard.start) if guard else stack.start, stack.end)
-        rooms = _rooms(program, options, target, taken)
-        placements = [placement for room in rooms for placement in _placements(room, stack, records_size, guard)]
-        if not placements:
-            reason = f"there is no free RAM for a shadow stack of {stack.size + records_size} bytes"
-            raise RefusalError(stack.start, reason, "name some with --spare-ram or --ram, or give a smaller --stack")
+        choices = placements(program, options, target, stack, guard, _records_size(program), _immediate_step)
     for bit_band in _bit_band_choices(program, arch, target):
-        for shadow, records, block in placements:
+        for shadow, records, block in choices:
             mpu = plan_mpu(arch, target.ram, guard, block, bit_band) if guard else None
             if mpu is None or len(mpu.regions) <= USUAL_REGIONS:
                 memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
-                return MemoryPlan(memory, mpu, list(_assumptions(options, target, stack, block)))
+                return MemoryPlan(memory, mpu, list(placement_assumptions(options, target, stack, block)))
     reason = f"the memory map needs more than the MPU's {USUAL_REGIONS} regions"
     raise RefusalError(stack.start, reason, "give fewer --ram ranges, with rounder bounds")

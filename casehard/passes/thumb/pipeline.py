@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 
-from casehard.image.image import SHT_PROGBITS, Image, Section
-from casehard.isa.thumb.items import word
+from casehard.image.image import Image
+from casehard.isa.layout import word
 from casehard.isa.thumb.system import HARD_FAULT, LARGEST_EXCEPTION_FRAME, SYSTEM_VECTORS
-from casehard.model import manifest
 from casehard.model.errors import RefusalError
-from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
-from casehard.model.options import CFI, PASSES, SHADOW_STACK, STORE_HARDENING, Options
-from casehard.model.ranges import merged
+from casehard.model.options import CFI, SHADOW_STACK, Options
+from casehard.passes.outcome import ExtraPass, Hints, Rewritten, common_assumptions, reported_counts, with_manifest
 from casehard.passes.runtime.thumb import Runtime
 from casehard.passes.target import infer_target
 from casehard.passes.thumb import cfi, exceptions, long_jumps, shadow_stack, stack_guard, stack_pointer, store_hardening
@@ -26,28 +23,6 @@ from casehard.rewriter.thumb.link import link
 from casehard.rewriter.thumb.pins import Pins, plan_pins
 from casehard.rewriter.thumb.sharing import share_endings
 from casehard.rewriter.thumb.transfer import depth
-
-ExtraPass = Callable[[Program], None]
-_GIVES = {
-    STORE_HARDENING: (Property.STORE_CONFINEMENT, Property.WRITE_XOR_EXECUTE),
-    SHADOW_STACK: (Property.RETURN_INTEGRITY, Property.CONTEXT_INTEGRITY),
-    CFI: (Property.FORWARD_CFI,),
-}
-_COUNTS = {STORE_HARDENING: "hardened_stores", SHADOW_STACK: "shadowed_functions", CFI: "checked_calls"}
-
-
-@dataclass(frozen=True)
-class Rewritten:
-    image: Image
-    memory: MemoryMap
-    stack: int  # as given or inferred, with the guard
-    assumptions: list[str]
-    counts: dict[str, int]
-
-
-def _claims(passes: Sequence[str]) -> dict[Property, Status]:
-    status = Status.HOLDS if set(passes) == set(PASSES) else Status.CONDITIONAL
-    return {name: status for name in Property if any(name in _GIVES[applied] for applied in passes)}
 
 
 class _Patcher:
@@ -113,8 +88,7 @@ def _apply(
         runtime.add_call_checks(pins, enforced=CFI in options.passes)
     if plan.mpu or plan.memory.shadow:
         runtime.add_boot(arch, plan.mpu, wipe=bool(patcher.sites))
-    counts = {name: patcher.counts[name] for applied, name in _COUNTS.items() if applied in options.passes}
-    return runtime, counts | ({"labels": len(pins.functions)} if CFI in options.passes else {})
+    return runtime, reported_counts(program, options, patcher.counts, len(pins.functions))
 
 
 def _needs_labels(program: Program, options: Options) -> bool:
@@ -156,22 +130,12 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
             "leave out the pass cfi",
         )
 
-    memory = replace(plan.memory, flash=plan.memory.flash or tuple(merged(image.loaded, bridge=4096)))
-    functions = tuple(sorted(placed.span for name, placed in layout.placed.items() if isinstance(name, tuple)))
-    passes = tuple(name for name in PASSES if name in options.passes)
-    hints = runtime.hints(layout.symbols)
-    note = manifest.Manifest(
-        arch, passes, _claims(passes), memory, program.vector_table, functions, tuple(pins.functions), hints
-    ).to_bytes()
-    section = Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note)
-    counts = {"functions": len(program.functions.keys() | program.handlers.keys()), **counts}
-    assumptions = target.assumptions + plan.assumptions
-    assumptions.append("the firmware does not read its own code as data, as a checksum does")
+    hints = Hints(plan.memory, pins.functions, runtime.hints(layout.symbols))
+    assumptions = common_assumptions(target, plan.assumptions, options)
     if plan.mpu:
-        assumptions.append("no store goes outside the writable memory, as programming flash or painting all RAM would")
         assumptions.append(
             f"the part has an MPU with at least {len(plan.mpu.regions)} regions; without one, the image stops at boot"
         )
     return Rewritten(
-        replace(image, sections=(*image.sections, section)), memory, target.stack.size, assumptions, counts
+        with_manifest(program, image, layout, options, arch, hints), target.stack.size, assumptions, counts
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 
-from casehard.isa.thumb.items import Item, Jump, Label, parse
+from casehard.isa.layout import Label
+from casehard.isa.thumb.items import Item, Jump, parse
 from casehard.isa.thumb.registers import EQ, FLAGS, HI, HS, LO, LS, LT, NAMES, NE
 from casehard.isa.thumb.sequences import add_constant, is_immediate
 from casehard.model.errors import RefusalError

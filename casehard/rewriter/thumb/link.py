@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from casehard.isa.layout import Address, Data, word
 from casehard.isa.thumb.assembler import CONDITIONAL_REACH, TRAP, Block, branch
-from casehard.isa.thumb.items import Address, Data, Item, Jump, LoadLiteral, Switch, word
+from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch
 from casehard.isa.thumb.system import RESET
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.layout import Label, word
 from casehard.isa.thumb.effects import stops
 from casehard.isa.thumb.encode import encode, render
-from casehard.isa.thumb.items import Item, Jump, Label, LoadLiteral, Switch, parse, word
+from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
 from casehard.isa.thumb.registers import ALWAYS, EQ, FLAGS, LR, NAMES, NE, PC
 from casehard.isa.thumb.sequences import add_constant
 from casehard.rewriter.program import Function, Node, Patch, Role

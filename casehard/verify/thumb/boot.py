@@ -10,9 +10,8 @@ from casehard.model.findings import Rule
 from casehard.model.manifest import Routine
 from casehard.model.ranges import Range, without
 from casehard.verify import rules
-from casehard.verify.thumb.evidence import Evidence
+from casehard.verify.evidence import Evidence
 from casehard.verify.thumb.routines import RECORDS_HEADER
-from casehard.verify.thumb.trusted import table_rows
 
 
 @dataclass
@@ -27,7 +26,7 @@ def _replay(evidence: Evidence, boot: Routine) -> tuple[list[_Slot], dict[int, t
     is_v8 = evidence.manifest.arch == "armv8m"
     slots, selected = [_Slot() for _ in range(min(boot.parameters.get("regions", 0), 256))], -1
     others: dict[int, tuple[int, int]] = {}
-    for row, (address, value) in table_rows(evidence, "boot_table", 2):
+    for row, (address, value) in evidence.table_rows("boot_table", 2):
         if address == system.MPU_RNR or (address == system.MPU_RBAR and not is_v8 and value & 0x10):
             selected = value if address == system.MPU_RNR else value & 15
         if address not in (system.MPU_RNR, system.MPU_RBAR, system.MPU_RASR):

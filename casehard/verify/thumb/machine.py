@@ -9,35 +9,22 @@ from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import CONTROL, FLAGS, MSP, PC, PSP, SP
 from casehard.model.ranges import Range, merged
 from casehard.verify import rules
-from casehard.verify.thumb.evidence import Evidence
-from casehard.verify.thumb.state import (
-    ENTRY_SP,
-    RED_ZONE,
-    RETURN,
-    Kind,
-    State,
-    Value,
-    constant,
-    number,
-    offset_of,
-    plus,
-)
-
-_NO_GUARD = 1 << 30
+from casehard.verify.evidence import Evidence
+from casehard.verify.frame_rules import FrameRules
+from casehard.verify.frames import RETURN, Kind, Value, constant, number, offset_of, plus
+from casehard.verify.thumb.state import State
 
 
-class Machine:
+class Machine(FrameRules):
+    RED_ZONE = 32  # an exception's own frame lies there
+
     def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self._report = evidence, evidence.report
-        self._memory = memory = evidence.manifest.memory
-        self._distance = memory.shadow_distance
+        guard = evidence.manifest.memory.guard
+        super().__init__(evidence, system.guard_budget(guard.size if guard else 0))
         self._open = merged([*evidence.writable, *system.OPEN_REGISTERS])
-        self._guard_size = memory.guard.size if memory.guard else _NO_GUARD
-        self.slack_at_call, self._most_slack = (
-            system.guard_budget(memory.guard.size) if memory.guard else (0, _NO_GUARD)
-        )
-        self.function = 0
-        self.spilled_at: int | None = None  # where this function last put its return address on the stack
+
+    def _is_token(self, value: int) -> bool:
+        return value % 4 == 2 and value < 0x1_0000
 
     def execute(self, address: int, instruction: Instruction, state: State) -> None:
         """Changes `state`. A value that goes to pc is left in its slot."""
@@ -97,11 +84,8 @@ class Machine:
                 register: None if word is None else number(word)
                 for register, word in zip(access.registers, words, strict=True)
             }
-        if self._distance and access.size == 4 and where is not None:
-            if where.kind is Kind.STACK and where.low - self._distance in state.shadow:
-                return {access.registers[0]: state.shadow[where.low - self._distance]}
-            if where == Value(Kind.ANCHOR, self._distance) and state.anchor_recorded:
-                return {access.registers[0]: ENTRY_SP}
+        if access.size == 4 and where is not None and (kept := self._from_shadow(where, state)):
+            return {access.registers[0]: kept}
         return dict.fromkeys(access.registers, Value(Kind.POPPED)) if access.base == SP and access.writeback else {}
 
     def _store(self, address: int, access: Access, where: Value | None, state: State, certain: bool) -> None:
@@ -128,41 +112,10 @@ class Machine:
                 if certain and not access.exclusive:  # which may fail without an access
                     state.touch(where)
                 return
-            slot = where.low - self._distance
-            in_frame = slot % 4 == 0 and sp.low <= slot <= (-4 if sp.kind is Kind.STACK else 0)
-            if self._distance and certain and access.size == 4 and in_frame:
-                self._store_shadow(address, Value(sp.kind, slot), value, state)
+            if certain and access.size == 4 and (slot := self._shadow_slot(where, state)):
+                self._store_shadow(address, slot, value, state)
                 return
         self._report(rules.UNCONFINED_STORE, address, "a privileged store to an address that is not proven harmless")
-
-    def _store_shadow(self, address: int, slot: Value, value: Value | None, state: State) -> None:
-        if self._memory.guard and state.slack(slot) > 0:
-            self._report(rules.STACK_GUARD, address, "the slot may lie in the guard, which has no shadow")
-        if slot.kind is Kind.ANCHOR:
-            if value != ENTRY_SP or slot.low or state.anchor_at_most >= (state.armed or 0):
-                self._report(
-                    rules.SHADOW_MISUSE, address, "a frame of unknown size may record only its entry sp, in a free word"
-                )
-            state.forget_shadow_below(state.anchor_at_most + 4)
-            state.anchor_recorded = value == ENTRY_SP
-            return
-        token = constant(value)
-        if state.armed is not None and slot.low > state.armed and value != RETURN:
-            self._report(rules.SETJMP_TOKEN, address, "the frame's shadow changes while its token is live")
-        if token == 0 and slot.low == state.armed:
-            state.armed = None
-        elif token is not None and token % 4 == 2 and token < 0x1_0000:
-            returns = frozenset(offset for offset, held in state.shadow.items() if held == RETURN and offset > slot.low)
-            owner = self._evidence.tokens.setdefault(token, (self.function, slot.low, returns))
-            if owner != (self.function, slot.low, returns) or state.armed not in (None, slot.low):
-                self._report(rules.SETJMP_TOKEN, address, "one token stands for two different frames")
-            state.armed = slot.low
-        elif token != 0 and value not in (RETURN, ENTRY_SP):
-            self._report(rules.SHADOW_MISUSE, address, "a value that the attacker may control goes to the shadow stack")
-        if value is None:
-            state.shadow.pop(slot.low, None)
-        else:
-            state.shadow[slot.low] = value
 
     def _special_register(self, address: int, instruction: Instruction, state: State) -> None:
         special, value = instruction.operands.get("k"), state.registers[instruction.n]
@@ -176,49 +129,6 @@ class Machine:
             and (constant(value) is None or (constant(value) or 0) & 3)
         ):
             self._report(rules.MODE_CHANGE, address, "this may drop privilege or select the process stack")
-
-    def _set_sp(self, address: int, value: Value | None, state: State, by_constant: bool) -> None:
-        stack, old = self._memory.stack, state.registers[SP]
-        highest = 0  # the most that sp may now be, from the entry sp
-        if value is not None and value.kind is Kind.STACK and value.low <= 0 and value.low % 4 == 0 and old is not None:
-            state.registers = [None if other and other.kind is Kind.ANCHOR else other for other in state.registers]
-            state.registers[SP], highest = value, value.low
-            state.anchor_at_most, state.anchor_touched, state.anchor_recorded = 0, 0, False
-            state.forget_shadow_below(value.low - RED_ZONE)
-        elif value is not None and value.kind is Kind.ANCHOR and value.low <= 0 and value.low % 4 == 0:
-            state.registers[SP], highest = value, state.anchor_at_most
-        elif (
-            value is not None
-            and value.kind is Kind.BELOW
-            and value.low >= stack.start
-            and -stack.size <= value.high <= 0
-        ):
-            highest = value.high & ~3  # sp ignores the two low bits
-            state.drop_anchor(highest, touched=0, recorded=False)
-        elif value is not None and value.kind is Kind.NUMBER and stack.start <= value.low <= value.high <= stack.end:
-            if self._evidence.resume_sites:
-                self._report(rules.SETJMP_TOKEN, address, "the stack is given up, but its tokens are not")
-            restart(state)
-        else:
-            if old is not None or not by_constant:
-                self._report(rules.UNTRUSTED_SP, address, "sp gets a value that is not proven to lie in this frame")
-            state.registers[SP], state.shadow = None, {}
-        if state.armed is not None and highest > state.armed:
-            self._report(rules.SETJMP_TOKEN, address, "the frame is given up while its token is live")
-        self.check_slack(address, state, self._most_slack)
-
-    def check_slack(self, address: int, state: State, most: int) -> None:
-        if self._memory.guard and state.slack(state.registers[SP]) > most:
-            self._report(
-                rules.STACK_GUARD, address, "sp may be so deep in the guard that the next frame lands beyond it"
-            )
-
-
-def restart(state: State) -> None:
-    """sp is somewhere in the stack, and nothing above it belongs to this function."""
-    state.registers = [value if value and value.kind is Kind.NUMBER else None for value in state.registers]
-    state.registers[SP], state.shadow, state.touched, state.armed = ENTRY_SP, {}, 0, None
-    state.anchor_at_most, state.anchor_touched, state.anchor_recorded = 0, 0, False
 
 
 def _result(address: int, instruction: Instruction, registers: list[Value | None]) -> Value | None:

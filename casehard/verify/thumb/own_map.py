@@ -9,8 +9,8 @@ from casehard.isa.thumb import system
 from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, align_down, common, merged, without
+from casehard.verify.evidence import Evidence
 from casehard.verify.thumb.boot import check_boot
-from casehard.verify.thumb.evidence import Evidence
 
 _BANK = 16 << 20  # parts put each memory, and each alias of one, in a block of its own
 _SPLIT_RAM = Range(0x1FF0_0000, 0x2100_0000)  # some parts have one RAM on both sides of 0x20000000

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from casehard.image.image import Image
 from casehard.isa.instruction import Flow
+from casehard.isa.layout import word
 from casehard.isa.thumb import system
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.encode import encode
-from casehard.isa.thumb.items import word
+from casehard.isa.thumb.summary import THUMB
 from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.manifest import Manifest
 from casehard.model.ranges import Range, covered, merged
 from casehard.verify import rules
+from casehard.verify.evidence import Evidence
 from casehard.verify.thumb import routines
 from casehard.verify.thumb.boot import check_boot
-from casehard.verify.thumb.evidence import Evidence
-from casehard.verify.thumb.trusted import check_memory_map, check_routines, table_rows
+from casehard.verify.thumb.trusted import check_memory_map, check_routines
 from casehard.verify.thumb.walk import Walker
 from casehard.verify.verdicts import Derivation, Reach, judge
 
@@ -96,7 +97,7 @@ def _looked_up_entries(evidence: Evidence) -> set[int]:
         return set()
     if not lookup.parameters.get("enforced"):
         evidence.report(rules.UNCHECKED_CALL, lookup.address, "a call goes ahead although its target has no label")
-    rows = table_rows(evidence, "lookup_table", 2, lookup.parameters.get("count", 0))
+    rows = evidence.table_rows("lookup_table", 2, lookup.parameters.get("count", 0))
     return {new & ~1 for _, (_, new) in rows}
 
 
@@ -104,10 +105,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
     evidence = Evidence(image, manifest)
     check_memory_map(evidence)
     check_routines(evidence)
-    resume_rows = table_rows(evidence, "resume_table", 3) if evidence.routine("resume") else []
-    for row, (site, offset, token) in resume_rows:
-        if evidence.resume_sites.setdefault(site & ~1, (offset, token)) != (offset, token):
-            evidence.report(rules.SETJMP_TOKEN, row, "a setjmp site has two rows")
+    evidence.read_resume_table()
     reset = _past_branches(evidence, (image.number(manifest.vectors.start + 4) or 0) & ~1)
     boot = evidence.routines.get(reset)
     boot = boot if boot and boot.name == "boot" else None
@@ -122,11 +120,9 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
     for entry in sorted(entries | hinted | aliases | (set() if boot else {reset})):
         walker.add(entry)
     walker.run()
-    for row, (site, _, _) in resume_rows:
-        if site & ~1 not in evidence.resumed:
-            evidence.report(rules.SETJMP_TOKEN, row, "the row names no call")
+    evidence.report_unused_resume_rows()
 
-    findings = evidence.findings()
+    findings = evidence.findings(THUMB)
     reach = Reach(
         frozenset({*entries, *(_past_branches(evidence, entry) for entry in entries)}),
         frozenset(evidence.table_targets),

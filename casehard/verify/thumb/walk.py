@@ -2,61 +2,34 @@
 
 from __future__ import annotations
 
-from heapq import heappop, heappush
-
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.effects import stops
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import FLAGS, LR, PC, SP
 from casehard.verify import rules
-from casehard.verify.thumb.evidence import Evidence
-from casehard.verify.thumb.machine import Machine, restart
+from casehard.verify.evidence import Evidence
+from casehard.verify.frames import ENTRY_SP, RETURN, Kind, Value, offset_of
+from casehard.verify.thumb.machine import Machine
 from casehard.verify.thumb.routines import CHECKS
-from casehard.verify.thumb.state import ENTRY_SP, RETURN, Kind, State, Value, offset_of
+from casehard.verify.thumb.state import State
+from casehard.verify.walker import BaseWalker
 
 _EVERYTHING = 0xFFFF
 _LONGEST_LEAF = 64
 _MOST_CASES = 1 << 16
 
 
-class Walker:
+class Walker(BaseWalker[State, Machine]):
     def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self._image, self._report = evidence, evidence.image, evidence.report
-        self._machine = Machine(evidence)
-        self._stack_start = evidence.manifest.memory.stack.start
-        self._hinted = {span.start for span in evidence.manifest.functions}
-        self._known: set[tuple[int, bool]] = set()
-        self._functions: list[tuple[int, bool]] = []
-        self._clobbers: dict[int, int] = {}
-        self._states: dict[int, State] = {}
-        self._pending: list[int] = []
-        self._dispatched = False
+        super().__init__(evidence, Machine(evidence))
 
-    def add(self, entry: int, dispatched: bool = False) -> None:
-        """A dispatched handler has no return address: it may end only in the routine `leave`."""
-        if (entry, dispatched) not in self._known:
-            self._known.add((entry, dispatched))
-            self._functions.append((entry, dispatched))
-
-    def run(self) -> None:
-        while self._functions:
-            entry, self._dispatched = self._functions.pop()
-            self._machine.function, self._machine.spilled_at = entry, None
-            self._states, self._pending = {}, []
-            self._merge(entry, State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN))
-            while self._pending:
-                address = heappop(self._pending)
-                if not self._pending or self._pending[0] != address:
-                    self._follow(address, self._states[address].copy())
+    def _entry_state(self) -> State:
+        return State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN)
 
     def _merge(self, address: int, state: State) -> None:
-        old = self._states.get(address)
         state.probed = None
-        joined = state if old is None else old.join(state)
-        if joined != old:
-            self._states[address] = joined
-            heappush(self._pending, address)
+        super()._merge(address, state)
 
     def _decode(self, address: int, in_it: bool = False) -> Instruction | None:
         instruction = decode(self._image.read(address, 4), in_it)
@@ -128,17 +101,6 @@ class Walker:
             return not stops(instruction)
         return False
 
-    def _leave(self, address: int, state: State, target: Value | None) -> None:
-        """The function returns, or hands its return address to another."""
-        if self._dispatched:
-            self._report(rules.UNDISPATCHED_HANDLER, address, "a handler ends without the dispatcher's comparison")
-        elif target != RETURN:
-            spill = self._machine.spilled_at
-            origin = "" if spill is None else f"; it is spilled at {spill:#010x}, and must be shadowed there and here"
-            self._report(rules.UNPROTECTED_RETURN, address, f"the return address may come from writable memory{origin}")
-        elif state.registers[SP] != ENTRY_SP:
-            self._report(rules.UNTRUSTED_SP, address, "sp is not proven to be back at its entry value")
-
     def _go(self, source: int, target: int, state: State) -> None:
         routine = self._evidence.routines.get(target)
         name = routine.name if routine else ""
@@ -158,9 +120,6 @@ class Walker:
             self.add(target)
         else:
             self._merge(target, state)
-
-    def _can_hand_over(self, state: State) -> bool:
-        return not self._dispatched and state.registers[SP] in (ENTRY_SP, None)
 
     def _table(self, address: int, instruction: Instruction, state: State) -> None:
         if (
@@ -199,7 +158,7 @@ class Walker:
         if instruction.flow is Flow.INDIRECT_CALL:
             self._report(rules.UNCHECKED_CALL, address, "an indirect call with no label check")
         elif routine and routine.name == "restart":
-            restart(state)
+            state.restart()
         elif not (routine and routine.name in CHECKS):
             self.add(target)
             clobbered = self._clobbered_by(target) | 1 << LR
@@ -214,17 +173,6 @@ class Walker:
         if (sp := offset_of(state.registers[SP], Kind.STACK)) is not None:
             state.forget_shadow_below(sp)
         return True
-
-    def _resume(self, address: int, site: int, state: State) -> None:
-        """A longjmp may arrive here whenever the token is live, so only what the token vouches for is kept."""
-        offset, token = self._evidence.resume_sites[site]
-        sp, owner = offset_of(state.registers[SP], Kind.STACK), self._evidence.tokens.get(token)
-        self._evidence.resumed.add(site)
-        if sp is None or owner is None or owner[:2] != (self._machine.function, sp + offset) or state.armed != owner[1]:
-            self._report(rules.SETJMP_TOKEN, address, "the setjmp site does not match its row in the table")
-            return
-        state.shadow = {slot: RETURN for slot in owner[2] if state.shadow.get(slot) == RETURN}
-        state.touched = sp + self._machine.slack_at_call
 
     def _clobbered_by(self, entry: int) -> int:
         """A short function that calls nothing keeps the registers that it never writes."""

@@ -6,11 +6,11 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 
 from casehard.image.image import Image
-from casehard.isa.thumb.decode import decode
-from casehard.isa.thumb.text import disassemble
+from casehard.isa.summary import InstructionSet
 from casehard.model.findings import Finding, Rule
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.ranges import Range
+from casehard.verify import rules
 
 
 @dataclass
@@ -32,10 +32,40 @@ class Evidence:
     def routine(self, name: str) -> Routine | None:
         return next((routine for routine in self.routines.values() if routine.name == name), None)
 
+    def hinted_address(self, name: str) -> int | None:
+        """Where a table or an alias lies. The routine that uses it has been checked against the same address."""
+        return next((routine.address for routine in self.manifest.routines if routine.name == name), None)
+
+    def table_rows(self, name: str, width: int, count: int | None = None) -> list[tuple[int, list[int]]]:
+        """Each row's address and words: `count` of them, or those before a row that starts with zero."""
+        rows: list[tuple[int, list[int]]] = []
+        address = self.hinted_address(name)
+        while address is not None and len(rows) != count and (count is not None or self.image.number(address) != 0):
+            words = [self.image.number(address + 4 * column) for column in range(width)]
+            if None in words:
+                self.report(rules.ALTERED_ROUTINE, address, f"{name} runs past the image")
+                break
+            rows.append((address, [word or 0 for word in words]))
+            address += 4 * width
+        return rows
+
+    def _resume_rows(self) -> list[tuple[int, list[int]]]:
+        return self.table_rows("resume_table", 3) if self.routine("resume") else []
+
+    def read_resume_table(self) -> None:
+        for row, (site, offset, token) in self._resume_rows():
+            if self.resume_sites.setdefault(site & ~1, (offset, token)) != (offset, token):
+                self.report(rules.SETJMP_TOKEN, row, "a setjmp site has two rows")
+
+    def report_unused_resume_rows(self) -> None:
+        for row, (site, _, _) in self._resume_rows():
+            if site & ~1 not in self.resumed:
+                self.report(rules.SETJMP_TOKEN, row, "the row names no call")
+
     def report(self, rule: Rule, address: int, message: str) -> None:
         self.broken.setdefault((address, rule), message)
 
-    def findings(self) -> list[Finding]:
+    def findings(self, isa: InstructionSet) -> list[Finding]:
         functions, names = sorted(self.manifest.functions), self.image.function_names
         found = []
         for (address, rule), message in sorted(self.broken.items(), key=lambda entry: (entry[0][0], entry[0][1].id)):
@@ -43,7 +73,8 @@ class Evidence:
             function, text = "", list[str]()
             if position >= 0 and address in functions[position]:
                 function = names.get(functions[position].start, f"{functions[position].start:#010x}")
-                instruction = decode(self.image.read(address, 4))
-                text = disassemble(instruction.code if instruction else self.image.read(address, 2), address)
+                code = self.image.read(address, isa.longest)
+                known = isa.summarize(code)
+                text = isa.listing(code[: known.size], address) if known else [f".byte {code[:2].hex(' ')}"]
             found.append(Finding(rule.id, address, function, tuple(text), message, rule.remedy, rule.breaks))
         return found

@@ -1,0 +1,70 @@
+"""What the passes hand back on any architecture: the image with its manifest, and what was assumed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from casehard.image.image import SHT_PROGBITS, Image, Section
+from casehard.model import manifest
+from casehard.model.findings import Property, Status
+from casehard.model.memory import MemoryMap
+from casehard.model.options import CFI, PASSES, SHADOW_STACK, STORE_HARDENING, Options, isolation_for
+from casehard.model.ranges import merged
+from casehard.passes.target import Target
+from casehard.rewriter.output import Layout
+from casehard.rewriter.program import Program
+
+ExtraPass = Callable[[Program], None]
+_GIVES = {
+    STORE_HARDENING: (Property.STORE_CONFINEMENT, Property.WRITE_XOR_EXECUTE),
+    SHADOW_STACK: (Property.RETURN_INTEGRITY, Property.CONTEXT_INTEGRITY),
+    CFI: (Property.FORWARD_CFI,),
+}
+_COUNTS = {STORE_HARDENING: "hardened_stores", SHADOW_STACK: "shadowed_functions", CFI: "checked_calls"}
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    image: Image
+    stack: int  # as given or inferred, with the guard
+    assumptions: list[str]
+    counts: dict[str, int]
+
+
+def _claims(passes: Sequence[str]) -> dict[Property, Status]:
+    status = Status.HOLDS if set(passes) == set(PASSES) else Status.CONDITIONAL
+    return {name: status for name in Property if any(name in _GIVES[applied] for applied in passes)}
+
+
+@dataclass(frozen=True)
+class Hints:
+    memory: MemoryMap
+    pins: Sequence[int]
+    routines: tuple[manifest.Routine, ...]
+
+
+def reported_counts(program: Program, options: Options, counts: Mapping[str, int], labels: int) -> dict[str, int]:
+    chosen = {name: counts[name] for applied, name in _COUNTS.items() if applied in options.passes}
+    functions = len(program.functions.keys() | program.handlers.keys())
+    return {"functions": functions, **chosen, **({"labels": labels} if CFI in options.passes else {})}
+
+
+def with_manifest(program: Program, image: Image, layout: Layout, options: Options, arch: str, hints: Hints) -> Image:
+    memory = replace(hints.memory, flash=hints.memory.flash or tuple(merged(image.loaded, bridge=4096)))
+    functions = tuple(sorted(placed.span for name, placed in layout.placed.items() if isinstance(name, tuple)))
+    passes = tuple(name for name in PASSES if name in options.passes)
+    isolation, vectors = isolation_for(arch, options), program.vector_table
+    note = manifest.Manifest(
+        arch, isolation, passes, _claims(passes), memory, vectors, functions, tuple(hints.pins), hints.routines
+    ).to_bytes()
+    return replace(
+        image, sections=(*image.sections, Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note))
+    )
+
+
+def common_assumptions(target: Target, placed: Sequence[str], options: Options) -> list[str]:
+    assumptions = [*target.assumptions, *placed, "the firmware does not read its own code as data, as a checksum does"]
+    if STORE_HARDENING in options.passes:
+        assumptions.append("no store goes outside the writable memory, as programming flash or painting all RAM would")
+    return assumptions

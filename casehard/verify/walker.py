@@ -1,0 +1,83 @@
+"""Follows every path through each function. An instruction set supplies the single steps."""
+
+from __future__ import annotations
+
+from heapq import heappop, heappush
+from typing import Generic, TypeVar
+
+from casehard.verify import rules
+from casehard.verify.evidence import Evidence
+from casehard.verify.frame_rules import FrameRules
+from casehard.verify.frames import ENTRY_SP, RETURN, FrameState, Kind, Value, offset_of
+
+S = TypeVar("S", bound=FrameState)
+M = TypeVar("M", bound=FrameRules)
+
+
+class BaseWalker(Generic[S, M]):
+    def __init__(self, evidence: Evidence, machine: M) -> None:
+        self._evidence, self._image, self._report = evidence, evidence.image, evidence.report
+        self._machine = machine
+        self._stack_start = evidence.manifest.memory.stack.start
+        self._hinted = {span.start for span in evidence.manifest.functions}
+        self._known: set[tuple[int, bool]] = set()
+        self._functions: list[tuple[int, bool]] = []
+        self._clobbers: dict[int, int] = {}
+        self._states: dict[int, S] = {}
+        self._pending: list[int] = []
+        self._dispatched = False
+
+    def add(self, entry: int, dispatched: bool = False) -> None:
+        """A dispatched handler has no return address: it may end only in the routine `leave`."""
+        if (entry, dispatched) not in self._known:
+            self._known.add((entry, dispatched))
+            self._functions.append((entry, dispatched))
+
+    def run(self) -> None:
+        while self._functions:
+            entry, self._dispatched = self._functions.pop()
+            self._machine.function, self._machine.spilled_at = entry, None
+            self._states, self._pending = {}, []
+            self._merge(entry, self._entry_state())
+            while self._pending:
+                address = heappop(self._pending)
+                if not self._pending or self._pending[0] != address:
+                    self._follow(address, self._states[address].copy())
+
+    def _merge(self, address: int, state: S) -> None:
+        old = self._states.get(address)
+        joined = state if old is None else old.join(state)
+        if joined != old:
+            self._states[address] = joined
+            heappush(self._pending, address)
+
+    def _entry_state(self) -> S:
+        raise NotImplementedError
+
+    def _follow(self, address: int, state: S) -> None:
+        raise NotImplementedError
+
+    def _leave(self, address: int, state: S, target: Value | None) -> None:
+        """The function returns, or hands its return address to another."""
+        if self._dispatched:
+            self._report(rules.UNDISPATCHED_HANDLER, address, "a handler ends without the dispatcher's comparison")
+        elif target != RETURN:
+            spill = self._machine.spilled_at
+            origin = "" if spill is None else f"; it is spilled at {spill:#010x}, and must be shadowed there and here"
+            self._report(rules.UNPROTECTED_RETURN, address, f"the return address may come from writable memory{origin}")
+        elif state.registers[state.SP] != ENTRY_SP:
+            self._report(rules.UNTRUSTED_SP, address, "sp is not proven to be back at its entry value")
+
+    def _can_hand_over(self, state: S) -> bool:
+        return not self._dispatched and state.registers[state.SP] in (ENTRY_SP, None)
+
+    def _resume(self, address: int, site: int, state: S) -> None:
+        """A longjmp may arrive here whenever the token is live, so only what the token vouches for is kept."""
+        offset, token = self._evidence.resume_sites[site]
+        sp, owner = offset_of(state.registers[state.SP], Kind.STACK), self._evidence.tokens.get(token)
+        self._evidence.resumed.add(site)
+        if sp is None or owner is None or owner[:2] != (self._machine.function, sp + offset) or state.armed != owner[1]:
+            self._report(rules.SETJMP_TOKEN, address, "the setjmp site does not match its row in the table")
+            return
+        state.shadow = {slot: RETURN for slot in owner[2] if state.shadow.get(slot) == RETURN}
+        state.touched = sp + self._machine.slack_at_call
