@@ -16,12 +16,12 @@ def _refusal(line):
     return 2, b"", f"casehard: {line}\n"
 
 
-def _held_run(fleet, processes):
-    """The only worker has done two images, and is in one that does not end."""
+def _unfinished_run(fleet, processes):
+    """Results are coming in, but the only worker will stop short of the end."""
     cluster = Cluster(processes)
-    cluster.add_workers(only={"hold_after": 2})
+    cluster.add_workers(only={"hold_after": 50})
     run = processes.check(fleet, "--scheduler", cluster.address)
-    wait_for(lambda: cluster.images("only", "held"))
+    wait_for(lambda: len(cluster.images("only", "done")) >= 10)
     return cluster, run
 
 
@@ -67,13 +67,13 @@ def test_an_image_that_kills_workers_costs_only_itself(fleet, processes):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=lambda how: how.name)
 def test_a_scheduler_that_dies_is_one_error(fleet, processes, how):
-    cluster, run = _held_run(fleet, processes)
+    cluster, run = _unfinished_run(fleet, processes)
     cluster.scheduler.send_signal(how)
     assert finish(run) == _refusal(f"lost the Dask scheduler at {cluster.address}")
 
 
 def test_ctrl_c_leaves_no_process_and_a_cluster_that_still_works(fleet, processes):
-    cluster, run = _held_run(fleet, processes)
+    cluster, run = _unfinished_run(fleet, processes)
     (client,) = run.children(recursive=True)
     os.killpg(run.pid, signal.SIGINT)
     assert finish(run) == (1, b"", "\nAborted!\n")

@@ -75,7 +75,7 @@ class _Feeder:
         except KilledWorker:
             return path
         except Exception as error:  # a job catches all that an image can cause, so this would befall each of them
-            if isinstance(error, CancelledError) or self._client.status != "running":
+            if isinstance(error, CancelledError | OSError) or self._client.status != "running":
                 raise self._lost() from error
             raise InputError(f"a Dask worker cannot run casehard {VERSION}: {error!s:.200}") from error
         return None
