@@ -22,6 +22,37 @@ class Board:
     counter: int = 0x4002_8018  # a free-running timer
     counter_step: int = 40  # instructions for each of its ticks, under -icount
     newlib: bool = False  # with the start-up code of a vendor's SDK; otherwise picolibc
+    cpu: str = ""  # QEMU's -cpu, where the machine does not settle it
+    arch: str | None = None  # what to harden for, where that is more than the code was built for
+
+    @property
+    def is_riscv(self) -> bool:
+        return self.clang_target.startswith("riscv")
+
+    def tool(self, name: str) -> str:
+        """The cross version of gcc, or of one of binutils."""
+        return f"riscv64-unknown-elf-{name}" if self.is_riscv else f"arm-none-eabi-{name}"
+
+    def emulator(self, cpu_properties: str = "") -> list[str]:
+        if not self.is_riscv:
+            if cpu_properties:
+                raise ValueError(f"the core of {self.machine} is fixed, and cannot take {cpu_properties}")
+            return ["qemu-system-arm", "-M", self.machine]
+        cpu = ",".join(filter(None, (self.cpu, cpu_properties)))
+        return [f"qemu-system-{self.clang_target.partition('-')[0]}", "-M", self.machine, "-cpu", cpu, "-bios", "none"]
+
+
+def _virt(xlen: int, flags: str, lacks: str = "") -> Board:
+    return Board(
+        "virt",
+        flags,
+        f"riscv{xlen}-unknown-elf",
+        flash=0x8000_0000,
+        ram=0x8020_0000,
+        counter=0x0200_BFF8,
+        counter_step=100,
+        cpu=f"rv{xlen}" + "".join(f",{letter}=false" for letter in lacks),
+    )
 
 
 _M4F = "-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16"
@@ -37,8 +68,10 @@ BOARDS = {
         counter=0x5030_2018,
         counter_step=50,
     ),
+    # The machine's core is a Cortex-M3, which runs all of ARMv6-M.
+    "m0": Board("mps2-an385", "-mcpu=cortex-m0", "thumbv6m-none-eabi"),
     # Thumb-1 code on a Cortex-M3, as when a vendor ships one library for all its parts.
-    "m0-on-m3": Board("mps2-an385", "-mcpu=cortex-m0", "thumbv6m-none-eabi"),
+    "m0-on-m3": Board("mps2-an385", "-mcpu=cortex-m0", "thumbv6m-none-eabi", arch="armv7m"),
     "stm32": Board(
         "netduinoplus2",
         _M4F,
@@ -50,6 +83,10 @@ BOARDS = {
         counter_step=6,
         newlib=True,
     ),
+    "rv32": _virt(32, "-march=rv32imac -mabi=ilp32", lacks="fd"),
+    "rv32im": _virt(32, "-march=rv32im -mabi=ilp32", lacks="acfd"),
+    "rv32-zb": _virt(32, "-march=rv32imac_zba_zbb_zbs -mabi=ilp32", lacks="fd"),
+    "rv64": _virt(64, "-march=rv64imafdc -mabi=lp64d -mcmodel=medany"),
 }
 
 
@@ -60,12 +97,22 @@ class Run:
     instructions: int | None
 
 
-def run(image: Path, board_name: str, argument: str = "none", seconds: float = 30, extra: tuple[str, ...] = ()) -> Run:
-    """Runs what a programmer would write to flash, and nothing else that the ELF file holds."""
+def run(
+    image: Path,
+    board_name: str,
+    argument: str = "none",
+    seconds: float = 30,
+    extra: tuple[str, ...] = (),
+    cpu: str = "",
+) -> Run:
+    """Runs what a programmer would write to flash, and nothing else that the ELF file holds.
+
+    `extra` holds more of QEMU's options, and `cpu` more properties of a RISC-V core, such as "pmp=false".
+    """
     board, raw = BOARDS[board_name], image.with_suffix(".bin")
     if not raw.exists() or raw.stat().st_mtime_ns < image.stat().st_mtime_ns:
-        subprocess.run(["arm-none-eabi-objcopy", "-O", "binary", image, raw], check=True)
-    command = ["qemu-system-arm", "-M", board.machine, "-display", "none", "-serial", "none", "-monitor", "none"]
+        subprocess.run([board.tool("objcopy"), "-O", "binary", image, raw], check=True)
+    command = [*board.emulator(cpu), "-display", "none", "-serial", "none", "-monitor", "none"]
     command += ["-nic", "none", "-icount", "shift=0,sleep=off", "-chardev", "stdio,id=console", *extra]
     command += ["-semihosting-config", f"enable=on,chardev=console,arg={argument}"]
     command += (

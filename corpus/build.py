@@ -14,7 +14,6 @@ from corpus.boards import BOARDS, MIB, Board
 from corpus.recipes import CACHE, FIRMWARE, sources_of
 
 _VENDOR = FIRMWARE / "vendor"
-_GCC = "arm-none-eabi-gcc"
 
 
 @cache
@@ -28,16 +27,27 @@ def _stamp() -> str:
 
 def _compiler(board: Board, compiler: str) -> list[str]:
     if compiler == "gcc":
-        return [_GCC, "-mthumb", *board.flags.split(), *([] if board.newlib else ["--specs=picolibc.specs"])]
-    headers = "/usr/include/newlib" if board.newlib else "/usr/lib/picolibc/arm-none-eabi/include"
-    return ["clang", f"--target={board.clang_target}", *board.flags.split(), "-isystem", headers, "-fshort-enums"]
+        # Version 2.2 of the RISC-V manual counts the CSR instructions as part of the base.
+        dialect = "-misa-spec=2.2" if board.is_riscv else "-mthumb"
+        return [board.tool("gcc"), dialect, *board.flags.split(), *([] if board.newlib else ["--specs=picolibc.specs"])]
+    triple = board.tool("").removesuffix("-")
+    headers = "/usr/include/newlib" if board.newlib else f"/usr/lib/picolibc/{triple}/include"
+    dialect = "-mno-relax" if board.is_riscv else "-fshort-enums"
+    return ["clang", f"--target={board.clang_target}", *board.flags.split(), "-isystem", headers, dialect]
+
+
+def _linker(board: Board, flags: str) -> list[str]:
+    """GCC finds RISC-V libraries only by an ISA string that has no named extensions."""
+    words = [*board.flags.split(), *flags.split()] if board.is_riscv else []
+    chosen = [word.partition("_")[0] for word in words if word.startswith(("-march=", "-mabi="))]
+    return [*_compiler(board, "gcc"), *chosen]
 
 
 def _defines(board: Board) -> list[str]:
-    spare = 0 if board.newlib else MIB  # the MPS2 boards have more RAM than is linked
+    spare = 0 if board.newlib else MIB  # the other boards have more memory than is linked
     addresses = {
         "FLASH_START": board.flash,
-        "FLASH_END": board.flash + MIB,
+        "FLASH_END": board.flash + MIB + spare * board.is_riscv,
         "RAM_START": board.ram,
         "LINKED_RAM_END": board.ram + board.ram_size,
         "RAM_END": board.ram + board.ram_size + spare,
@@ -64,9 +74,10 @@ def _link_options(board: Board) -> list[str]:
         "__stack_size": board.stack_size,
         "__heap_end": board.ram + board.ram_size - board.stack_size,
     }
+    unused = ("unused_set_sp", "unused_pmp_disable") if board.is_riscv else ("unused_set_psp", "unused_mpu_disable")
     return [
         "--oslib=semihost",
-        "-Wl,--undefined=unused_set_psp,--undefined=unused_mpu_disable",
+        *(f"-Wl,--undefined={name}" for name in unused),
         *(f"-Wl,--defsym={name}={value:#x}" for name, value in layout.items()),
     ]
 
@@ -80,15 +91,15 @@ def _build_in(folder: Path, program: str, board: Board, compiler: str, flags: st
     for source, output in zip(sources, objects, strict=True):
         command = _compiler(board, "gcc" if source.suffix == ".S" else compiler)
         subprocess.run([*command, *options, "-c", source, "-o", output], check=True)
-    link = [*_compiler(board, "gcc"), *_link_options(board), "-Wl,--wrap=main,-z,noexecstack,--no-warn-rwx-segments"]
+    link = [*_linker(board, flags), *_link_options(board), "-Wl,--wrap=main,-z,noexecstack,--no-warn-rwx-segments"]
     linked = subprocess.run(
         [*link, *objects, "-lm", "-o", folder / "full.elf"], capture_output=True, text=True, check=False
     )
     if linked.returncode:
         raise RuntimeError(linked.stderr)
-    subprocess.run(["arm-none-eabi-strip", folder / "full.elf", "-o", folder / "stripped.elf"], check=True)
+    subprocess.run([board.tool("strip"), folder / "full.elf", "-o", folder / "stripped.elf"], check=True)
     subprocess.run(
-        ["arm-none-eabi-objcopy", "-O", "binary", folder / "stripped.elf", folder / "stripped.bin"], check=True
+        [board.tool("objcopy"), "-O", "binary", folder / "stripped.elf", folder / "stripped.bin"], check=True
     )
     for output in objects:
         output.unlink()
@@ -110,7 +121,7 @@ def build(program: str, board: str = "m3", compiler: str = "gcc", flags: str = "
 def build_sample(output: Path) -> None:
     options = ["-mthumb", "-mcpu=cortex-m4", "-O1", "-nostdlib", "-ffreestanding", "-fno-ident", "-s", f"-I{_VENDOR}"]
     link = [f"-T{_VENDOR / 'stm32f405.ld'}", "-Wl,--entry=reset,-n,-z,noexecstack,--no-warn-rwx-segments"]
-    subprocess.run([_GCC, *options, *link, FIRMWARE / "sample.c", "-o", output], check=True)
+    subprocess.run(["arm-none-eabi-gcc", *options, *link, FIRMWARE / "sample.c", "-o", output], check=True)
     output.chmod(0o644)
 
 

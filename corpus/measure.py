@@ -21,8 +21,8 @@ def options_for(board_name: str, **overrides: Any) -> casehard.Options:
             "ram": [Range(board.ram, board.ram + 2 * MIB)],
         }
         settings |= {**memories, "stack": board.stack_size}
-    if "cortex-m0" in board.flags:
-        settings["arch"] = "armv7m"
+    if board.arch:
+        settings["arch"] = board.arch
     return casehard.Options(**settings | overrides)
 
 

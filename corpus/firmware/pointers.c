@@ -48,7 +48,11 @@ struct operations { int (*read)(int), (*write)(int), count; };
 NOINLINE void set_default(struct operations *o, int n) { if (!o->read) { sink = n; o->read = fivefold; } o->count = n; }
 NOINLINE void set_if_one(struct operations *o, int n) { if (n == 1) { o->count = n + 5; o->write = 0; o->read = ninefold; } sink++; }
 
+#ifdef __arm__
 static void read_status(void) { unsigned status; __asm volatile("mrs %0, xpsr" : "=r"(status)); sink = status & 0x1FF; }
+#else
+static void read_status(void) { unsigned long status; __asm volatile("csrr %0, mstatus" : "=r"(status)); sink = status & 8; }
+#endif
 static void (*volatile callback)(void) = read_status;
 
 static volatile int ticks;
@@ -67,15 +71,27 @@ static jmp_buf again;
 NOINLINE void jump_if(int value) { if (value) longjmp(again, value); }
 
 /* Library functions that are linked but never used must not stand in the way. */
+#ifdef __arm__
 void unused_set_psp(unsigned top) { __asm volatile("msr psp, %0" ::"r"(top)); }
 void unused_mpu_disable(void) { REG(0xE000ED94) = 0; }
 
 __attribute__((noipa)) void set_vector_table(unsigned base, unsigned offset) { REG(0xE000ED08) = base | (offset & 0x1FFFFF80); }
+#else
+void unused_set_sp(unsigned long top) { __asm volatile("mv sp, %0" ::"r"(top)); }
+void unused_pmp_disable(void) { __asm volatile("csrw pmpcfg0, zero"); }
+
+static void (*volatile tick)(void) = arm_systick_isr;
+#endif
 
 /* Another core's firmware, as data: it must stay as it is, however much it looks like ours. */
 extern const unsigned char carried[], carried_end[];
 __asm(".section .rodata.carried, \"a\"\n.balign 4\ncarried: .rept 8\n"
-      ".short 0xb510, 0xf000, 0xf801, 0xbd10, 0xb510, 0x3001, 0xbd10, 0xbf00\n.endr\ncarried_end:\n.text");
+#ifdef __arm__
+      ".short 0xb510, 0xf000, 0xf801, 0xbd10, 0xb510, 0x3001, 0xbd10, 0xbf00\n"
+#else
+      ".word 0xff010113, 0x00112623, 0x010000ef, 0x00c12083, 0x01010113, 0x00008067, 0x00150513, 0x00008067\n"
+#endif
+      ".endr\ncarried_end:\n.text");
 
 int main(void) {
     static const unsigned char short_program[] = {1, 2, 3, 1, 0}, long_program[] = {1, 2, 3, 4, 5, 6, 7, 0};
@@ -89,8 +105,12 @@ int main(void) {
     printf("halves %d %d\n", operations.read(one), fivefold(one) + ninefold(one));
     set_if_one(&operations, one);
     callback();
+#ifdef __arm__
     set_vector_table(FLASH_START, 0);
     ((void (**)(void))REG(0xE000ED08))[15]();
+#else
+    tick();
+#endif
     printf("pointers %d %d %d\n", operations.read(one), sink, ticks);
     printf("frames %d %d %d\n", arrays_and_stacked_arguments(5 * one), sometimes_alloca(one) + sometimes_alloca(45 * one), aligned_frame(one));
     unsigned sum = 0;
