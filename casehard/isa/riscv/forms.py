@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import cache, cached_property
 
 from casehard.isa.riscv import table
@@ -38,6 +39,27 @@ class Field(dict[int, int | None]):
         if len(self) < _MOST_REMEMBERED:
             self[word] = value
         return value
+
+    def _placed(self, raw: int) -> int:
+        word = 0
+        for position, width in reversed(self.runs):
+            word |= (raw & ((1 << width) - 1)) << position
+            raw >>= width
+        return word
+
+    @cached_property
+    def _inverse(self) -> dict[int | None, list[int]]:
+        words: dict[int | None, list[int]] = {}
+        for word in map(self._placed, range(1 << self.mask.bit_count())):
+            words.setdefault(self[word], []).append(word)
+        return words
+
+    def words_for(self, value: int) -> Sequence[int]:
+        """Each setting of the field's bits that reads back as exactly `value`."""
+        if self.codec.pack is None:
+            return self._inverse.get(value, ())
+        word = self._placed(self.codec.pack(value))
+        return (word,) if self[word] == value else ()
 
 
 @cache
@@ -89,6 +111,19 @@ class Form:
                 return None
             values[key] = value
         return None if "h" in values and values["h"] == values["d"] else values
+
+    def pack(self, values: dict[str, int]) -> int | None:
+        """The word with these operands, or None if one does not fit, or two disagree about bits that they share."""
+        word, settled = self.value, 0
+        for key, mask, field in self._lookups:
+            for bits in field.words_for(values[key]):
+                if not (bits ^ word) & mask & settled:
+                    break
+            else:
+                return None
+            word |= bits
+            settled |= mask
+        return word
 
 
 @cache

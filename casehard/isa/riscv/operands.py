@@ -1,24 +1,37 @@
-"""How the bits of a field map to an operand's value, and that to text."""
+"""How the bits of a field map to an operand's value, and that to text, and back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from casehard.isa.instruction import bits
-from casehard.isa.riscv.registers import CSR_NAMES, FLOAT_NAMES, NAMES, RA, SAVED
+from casehard.isa.riscv.registers import CSR_NAMES, CSR_NUMBERS, FLOAT_NAMES, NAMES, RA, SAVED
 
 ROUNDING = {0: "rne", 1: "rtz", 2: "rdn", 3: "rup", 4: "rmm", 7: "dyn"}
 ORDERINGS = ("", ".rl", ".aq", ".aqrl")
 FENCE_SETS = tuple("".join("iorw"[index] for index in range(4) if raw & 8 >> index) or "0" for raw in range(16))
 
 
+def _number(text: str) -> int:
+    return int(text, 0)
+
+
 class Codec(NamedTuple):
     unpack: Callable[[int], int | None]  # None for a reserved value
     show: Callable[[int], str] = str
+    parse: Callable[[str], int] = _number  # raises KeyError or ValueError
+    pack: Callable[[int], int] | None = None  # may lose bits; None where trying every raw value is quick
 
 
-def _immediate(layout: str, signed: bool = False, nonzero: bool = False, show: Callable[[int], str] = str) -> Codec:
+Spelling = tuple[Callable[[int], str], Callable[[str], int]]  # show and parse
+
+
+def _named(show: Callable[[int], str], values: Iterable[int]) -> Spelling:
+    return show, {show(value): value for value in values}.__getitem__
+
+
+def _immediate(layout: str, signed: bool = False, nonzero: bool = False, spelling: Spelling = (str, _number)) -> Codec:
     """`layout` is as the manual draws it: the bits of the value that the field holds, from left to right."""
     pieces, used, sign = [], 0, 0
     for piece in reversed(layout.split("|")):
@@ -34,15 +47,45 @@ def _immediate(layout: str, signed: bool = False, nonzero: bool = False, show: C
             value |= (raw >> source & mask) << destination
         return None if nonzero and not value else (value ^ sign) - sign
 
-    return Codec(unpack, show)
+    def pack(value: int) -> int:
+        raw = 0
+        for source, mask, destination in pieces:
+            raw |= (value >> destination & mask) << source
+        return raw
+
+    return Codec(unpack, *spelling, pack)
 
 
 def _upper(value: int) -> str:
     return hex(value >> 12 & 0xFFFFF)
 
 
+def _parse_upper(text: str) -> int:
+    field = _number(text)
+    if not 0 <= field < 1 << 20:
+        raise ValueError(text)
+    return (field ^ 0x80000) - 0x80000 << 12
+
+
 def _relative(distance: int) -> str:
     return f".{distance:+}"
+
+
+def _parse_relative(text: str) -> int:
+    if not text.startswith((".+", ".-")):
+        raise ValueError(text)
+    return _number(text[1:])
+
+
+def _parse_csr(text: str) -> int:
+    return CSR_NUMBERS[text] if text in CSR_NUMBERS else _number(text)
+
+
+def _rounding(unwritten: int) -> Codec:
+    """The mode brings its own comma, since one of them is left out."""
+    modes = {f", {name}": raw for raw, name in ROUNDING.items()} | {"": unwritten}
+    texts = {raw: text for text, raw in modes.items()}
+    return Codec(lambda raw: raw if raw in ROUNDING else None, texts.__getitem__, modes.__getitem__)
 
 
 def _pushed(rlist: int) -> int | None:
@@ -67,31 +110,33 @@ def _stack_adjustment(width: int, sign: int) -> Codec:
     return Codec(unpack)
 
 
+_REGISTER, _FLOAT = _named(NAMES.__getitem__, range(32)), _named(FLOAT_NAMES.__getitem__, range(32))
+_UPPER, _RELATIVE = (_upper, _parse_upper), (_relative, _parse_relative)
 CODECS = {
-    "register": Codec(int, NAMES.__getitem__),
-    "nonzero": Codec(lambda raw: raw or None, NAMES.__getitem__),
-    "not_sp": Codec(lambda raw: None if raw == 2 else raw, NAMES.__getitem__),
-    "popular": Codec(lambda raw: raw + 8, NAMES.__getitem__),
-    "saved": Codec(SAVED.__getitem__, NAMES.__getitem__),
-    "float": Codec(int, FLOAT_NAMES.__getitem__),
-    "popular_float": Codec(lambda raw: raw + 8, FLOAT_NAMES.__getitem__),
-    "csr": Codec(int, lambda csr: CSR_NAMES.get(csr) or hex(csr)),
-    "list": Codec(_pushed, _register_list),
-    "ordering": Codec(int, ORDERINGS.__getitem__),
-    "fence": Codec(int, FENCE_SETS.__getitem__),
-    "rounding": Codec(lambda raw: raw if raw in ROUNDING else None, lambda raw: f", {ROUNDING[raw]}" * (raw != 7)),
-    "exact": Codec(lambda raw: raw if raw in ROUNDING else None, lambda raw: f", {ROUNDING[raw]}" * (raw != 0)),
+    "register": Codec(int, *_REGISTER),
+    "nonzero": Codec(lambda raw: raw or None, *_REGISTER),
+    "not_sp": Codec(lambda raw: None if raw == 2 else raw, *_REGISTER),
+    "popular": Codec(lambda raw: raw + 8, *_REGISTER),
+    "saved": Codec(SAVED.__getitem__, *_REGISTER),
+    "float": Codec(int, *_FLOAT),
+    "popular_float": Codec(lambda raw: raw + 8, *_FLOAT),
+    "csr": Codec(int, lambda csr: CSR_NAMES.get(csr) or hex(csr), _parse_csr, int),
+    "list": Codec(_pushed, *_named(_register_list, filter(None, map(_pushed, range(16))))),
+    "ordering": Codec(int, ORDERINGS.__getitem__, ORDERINGS.index),
+    "fence": Codec(int, FENCE_SETS.__getitem__, FENCE_SETS.index),
+    "rounding": _rounding(unwritten=7),
+    "exact": _rounding(unwritten=0),
     "number": Codec(int),
     "shift": Codec(int, hex),
     "call_index": Codec(lambda raw: raw if raw >= 32 else None),
     "signed": _immediate("11:0", signed=True),
-    "upper": _immediate("31:12", signed=True, show=_upper),
-    "branch": _immediate("12|10:5|4:1|11", signed=True, show=_relative),
-    "jump": _immediate("20|10:1|11|19:12", signed=True, show=_relative),
+    "upper": _immediate("31:12", signed=True, spelling=_UPPER),
+    "branch": _immediate("12|10:5|4:1|11", signed=True, spelling=_RELATIVE),
+    "jump": _immediate("20|10:1|11|19:12", signed=True, spelling=_RELATIVE),
     "small": _immediate("5:0", signed=True),
-    "small_upper": _immediate("17:12", signed=True, nonzero=True, show=_upper),
-    "near_branch": _immediate("8|4:3|7:6|2:1|5", signed=True, show=_relative),
-    "near_jump": _immediate("11|4|9:8|10|6|7|3:1|5", signed=True, show=_relative),
+    "small_upper": _immediate("17:12", signed=True, nonzero=True, spelling=_UPPER),
+    "near_branch": _immediate("8|4:3|7:6|2:1|5", signed=True, spelling=_RELATIVE),
+    "near_jump": _immediate("11|4|9:8|10|6|7|3:1|5", signed=True, spelling=_RELATIVE),
     "frame": _immediate("9|4|6|8:7|5", signed=True, nonzero=True),
     "in_frame": _immediate("5:4|9:6|2|3", nonzero=True),
     "byte": _immediate("0|1"),
