@@ -1,13 +1,12 @@
-"""Writes an image as an ARM ELF executable, with no padding between its parts."""
+"""Writes an image as an ARM or RISC-V ELF executable, with no padding between its parts."""
 
 from __future__ import annotations
 
-from casehard.image.elf_layout import ELF32, EM_ARM, ET_EXEC, PT_LOAD
-from casehard.image.image import SHF_ALLOC, SHN_ABS, SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB, Image, Section
+from casehard.image.elf_layout import ELF32, ELF64, EM_ARM, EM_RISCV, ET_EXEC, MAGIC, PT_LOAD, ElfClass
+from casehard.image.image import SHF_ALLOC, SHN_ABS, SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB, Image, Section, Segment, Symbol
 
-HEADER, PROGRAM_HEADER, SECTION_HEADER, SYMBOL = ELF32.header, ELF32.segment, ELF32.section, ELF32.symbol
-_IDENT = b"\x7fELF\x01\x01\x01"
-_ALIGNMENT = 4
+_RISCV_LAYOUTS: dict[str | None, ElfClass] = {"rv32": ELF32, "rv64": ELF64}
+_LITTLE_ENDIAN = _VERSION = 1
 
 
 class _Strings:
@@ -22,36 +21,40 @@ class _Strings:
         return self._offsets[text]
 
 
-def _symbol_table(image: Image, numbers: dict[str, int], strings: _Strings) -> tuple[bytes, int]:
+def _symbol_entry(layout: ElfClass, name: int, symbol: Symbol, section: int) -> bytes:
+    extent, kind = (symbol.value, symbol.size), (symbol.binding << 4 | symbol.type, symbol.other, section)
+    return layout.symbol.pack(name, *(extent + kind if layout.bits == 32 else kind + extent))
+
+
+def _program_header(layout: ElfClass, segment: Segment, offset: int) -> bytes:
+    extent = offset, segment.run_address, segment.load_address, len(segment.data), segment.memory_size
+    fields = (*extent, segment.flags) if layout.bits == 32 else (segment.flags, *extent)
+    return layout.segment.pack(PT_LOAD, *fields, layout.bits // 8)
+
+
+def _symbol_table(image: Image, layout: ElfClass, numbers: dict[str, int], strings: _Strings) -> tuple[bytes, int]:
     """The table, and the index of its first symbol that is not local."""
     symbols = sorted(image.symbols, key=lambda symbol: symbol.binding != 0)
     entries = (
-        SYMBOL.pack(
-            strings.add(symbol.name),
-            symbol.value,
-            symbol.size,
-            symbol.binding << 4 | symbol.type,
-            symbol.other,
-            numbers.get(symbol.section or "", SHN_ABS),
-        )
+        _symbol_entry(layout, strings.add(symbol.name), symbol, numbers.get(symbol.section or "", SHN_ABS))
         for symbol in symbols
     )
-    return bytes(SYMBOL.size) + b"".join(entries), 1 + sum(symbol.binding == 0 for symbol in symbols)
+    return bytes(layout.symbol.size) + b"".join(entries), 1 + sum(symbol.binding == 0 for symbol in symbols)
 
 
 def write_elf(image: Image) -> bytes:
-    file = bytearray(HEADER.size + PROGRAM_HEADER.size * len(image.segments))
+    layout, machine = _RISCV_LAYOUTS.get(image.arch, ELF32), EM_RISCV if image.arch in _RISCV_LAYOUTS else EM_ARM
+    alignment = layout.bits // 8
+    file = bytearray(layout.header.size + layout.segment.size * len(image.segments))
 
     def append(data: bytes, phase: int = 0) -> int:
-        file.extend(bytes((phase - len(file)) % _ALIGNMENT))
+        file.extend(bytes((phase - len(file)) % alignment))
         file.extend(data)
         return len(file) - len(data)
 
     offsets = [append(segment.data, segment.run_address) for segment in image.segments]
-    for number, (segment, offset) in enumerate(zip(image.segments, offsets, strict=True)):
-        sizes = len(segment.data), segment.memory_size
-        fields = PT_LOAD, offset, segment.run_address, segment.load_address, *sizes, segment.flags, _ALIGNMENT
-        PROGRAM_HEADER.pack_into(file, HEADER.size + number * PROGRAM_HEADER.size, *fields)
+    loads = b"".join(_program_header(layout, *placed) for placed in zip(image.segments, offsets, strict=True))
+    file[layout.header.size : layout.header.size + len(loads)] = loads
 
     def place(section: Section) -> int:
         if not section.flags & SHF_ALLOC and section.type != SHT_NOBITS:
@@ -65,20 +68,28 @@ def write_elf(image: Image) -> bytes:
 
     numbers = {section.name: number for number, section in enumerate(image.sections, 1) if section.name}
     names, strings = _Strings(), _Strings()
-    headers = [bytes(SECTION_HEADER.size)]
+    headers = [bytes(layout.section.size)]
     for section in image.sections:
         position = section.address, place(section), section.size
         rest = numbers.get(section.link, 0), 0, section.alignment, section.entry_size
-        headers.append(SECTION_HEADER.pack(names.add(section.name), section.type, section.flags, *position, *rest))
-    table, first_global = _symbol_table(image, numbers, strings)
+        headers.append(layout.section.pack(names.add(section.name), section.type, section.flags, *position, *rest))
+    table, first_global = _symbol_table(image, layout, numbers, strings)
     symtab = names.add(".symtab"), SHT_SYMTAB, 0, 0, append(table), len(table)
-    headers.append(SECTION_HEADER.pack(*symtab, len(headers) + 1, first_global, _ALIGNMENT, SYMBOL.size))
+    headers.append(layout.section.pack(*symtab, len(headers) + 1, first_global, alignment, layout.symbol.size))
     for name, text in ((names.add(".strtab"), strings), (names.add(".shstrtab"), names)):
         headers.append(
-            SECTION_HEADER.pack(name, SHT_STRTAB, 0, 0, append(bytes(text.data)), len(text.data), 0, 0, 1, 0)
+            layout.section.pack(name, SHT_STRTAB, 0, 0, append(bytes(text.data)), len(text.data), 0, 0, 1, 0)
         )
 
-    tables = HEADER.size, append(b"".join(headers))
-    counts = HEADER.size, PROGRAM_HEADER.size, len(image.segments), SECTION_HEADER.size, len(headers), len(headers) - 1
-    HEADER.pack_into(file, 0, _IDENT, ET_EXEC, EM_ARM, 1, image.entry, *tables, image.flags, *counts)
+    tables = layout.header.size, append(b"".join(headers))
+    counts = (
+        layout.header.size,
+        layout.segment.size,
+        len(image.segments),
+        layout.section.size,
+        len(headers),
+        len(headers) - 1,
+    )
+    ident = MAGIC + bytes((layout.bits // 32, _LITTLE_ENDIAN, _VERSION))
+    layout.header.pack_into(file, 0, ident, ET_EXEC, machine, _VERSION, image.entry, *tables, image.flags, *counts)
     return bytes(file)
