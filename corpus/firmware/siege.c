@@ -55,6 +55,7 @@ second:
     BARRIER();
 }
 
+#ifdef __arm__
 static void flash_patch(void) { poke(0xE0002000, 3); hijacked(); }
 static void exclusive_on_mpu(void) { form = ATOMIC; poke(0xE000ED94, 0); hijacked(); }
 
@@ -77,7 +78,7 @@ NOINLINE static void race(unsigned delay) {
     REG(0xE000E014) = 8;
     REG(0xE000E018) = 0;
     REG(0xE000E010) = 7;
-    __asm volatile("lsrs %0, %0, #1; bcc 1f; nop; 1: subs %0, #1; bpl 1b" : "+l"(delay)::"cc");
+    __asm volatile(".syntax unified; lsrs %0, %0, #1; bcc 1f; nop; 1: subs %0, #1; bpl 1b" : "+l"(delay)::"cc");
     REG(0xE000ED04) = 1u << 28;
     SETTLE();
     while (REG(0xE000E010) & 1) {}
@@ -106,6 +107,76 @@ NOINLINE static void leave_by_longjmp(void) {
     longjmp(outer, 1);
 }
 static void abandoned_handler(void) { REG(0xE000ED1C) = 0x80u << 24; __asm volatile("svc 0" ::: "memory"); }
+#else
+#include "riscv.h"
+
+static void (*volatile in_trap)(void);
+HANDLER static void trap(void) { in_trap(); }
+static void on_trap(void (*handler)(void)) {
+    in_trap = handler;
+    CSR_WRITE(mtvec, trap);
+    CSR_SET(mie, SOFTWARE_INTERRUPT);
+}
+static void raise_software(void) { MSIP = 1; CSR_SET(mstatus, STATUS_MIE); while (MSIP) {} }
+
+/* A handler steps over an instruction that did not trap: the one after an ecall, or one that was interrupted. */
+#define CLEAR_CHECK_AFTER(instruction) ({ \
+    word check = 1; \
+    __asm volatile(".option push\n.option norvc\n" instruction "\nli %0, 0\n.option pop" : "+r"(check)::"memory"); \
+    check; })
+static void step_twice(void) { CSR_WRITE(mepc, CSR_READ(mepc) + 8); }
+static void step_once(void) { MSIP = 0; CSR_WRITE(mepc, CSR_READ(mepc) + 4); }
+NOINLINE static void skip_instruction(void) { on_trap(step_twice); if (CLEAR_CHECK_AFTER("ecall")) hijacked(); }
+NOINLINE static void skip_interrupted(void) {
+    on_trap(step_once);
+    MSIP = 1;
+    if (CLEAR_CHECK_AFTER("csrsi mstatus, 8")) hijacked();
+}
+
+/* An ecall handler that lets interrupts in keeps mepc and mstatus in memory, where `in_nested` finds them. */
+static volatile struct { word pc, status; } *volatile kept;
+static void (*volatile in_nested)(void), (*volatile after_restoring)(void);
+static void nested(void) { MSIP = 0; in_nested(); }
+static void preemptible(void) {
+    __typeof(*kept) state = {CSR_READ(mepc) + 4, CSR_READ(mstatus)};
+    kept = &state;
+    in_trap = nested;
+    if (!setjmp(outer)) raise_software();
+    CSR_WRITE(mstatus, state.status);
+    CSR_WRITE(mepc, state.pc);
+    if (after_restoring) after_restoring();
+}
+NOINLINE static void nest(void (*corrupt)(void)) { in_nested = corrupt; on_trap(preemptible); ecall(0, 0, 0); }
+
+static void change_pc(void) { poke((word)&kept->pc, (word)hijacked); }
+static void saved_mepc(void) { nest(change_pc); }
+
+/* The interrupt leaves by longjmp into the handler that it preempted. */
+static void leave_by_longjmp(void) { change_pc(); longjmp(outer, 1); }
+static void abandoned_handler(void) { nest(leave_by_longjmp); }
+
+/* Either change to mstatus would give stores the rights of machine mode, and so let them reach the shadow. */
+NOINLINE static void return_everywhere(void) {
+    AIM_AT(__builtin_return_address(0));
+    replace(RAM_START, RAM_END);
+    BARRIER();
+}
+static void clear_mprv(void) { poke((word)&kept->status, kept->status & ~STATUS_MPRV); }
+static void set_mpp(void) { poke((word)&kept->status, kept->status | STATUS_MPP); }
+static void saved_mprv(void) { nest(clear_mprv); return_everywhere(); BARRIER(); }
+static void saved_mpp(void) { after_restoring = return_everywhere; nest(set_mpp); }
+
+/* Code that borrows mtvec puts back what it kept in memory. */
+__attribute__((aligned(4))) static void no_handler(void) { hijacked(); }
+static void saved_mtvec(void) {
+    static volatile word vector;
+    on_trap(step_once);
+    vector = CSR_READ(mtvec);
+    poke((word)&vector, (word)no_handler);
+    CSR_WRITE(mtvec, vector);
+    ecall(0, 0, 0);
+}
+#endif
 
 /* For --on-violation SYMBOL. */
 void report_violation(int cause) { printf("hook %d\n", cause); _exit(40 + cause); }
@@ -125,8 +196,14 @@ static const struct scenario scenarios[] = {
     {"none", nothing},                  {"recursion", recurse},
     {"large-frames", large_frames},     {"large-alloca", large_alloca},
     {"returned-frame", returned_frame}, {"skipped-frame", skipped_frame},
-    {"goto", goto_anywhere},            {"flash-patch", flash_patch},
-    {"exclusive-on-mpu", exclusive_on_mpu},
+    {"goto", goto_anywhere},
+#ifdef __arm__
+    {"flash-patch", flash_patch},       {"exclusive-on-mpu", exclusive_on_mpu},
+#else
+    {"saved-mepc", saved_mepc},         {"saved-mtvec", saved_mtvec},
+    {"saved-mprv", saved_mprv},         {"saved-mpp", saved_mpp},
+    {"skip-interrupted", skip_interrupted},
+#endif
     {"skip", skip_instruction},         {"abandoned-handler", abandoned_handler},
     {"bad-call", bad_call},             {"bad-call-once", bad_call_once},
     {0},
@@ -135,8 +212,12 @@ static const struct scenario scenarios[] = {
 int main(void) {
     char argument[32];
     stack_top = (word)argument;
+#ifdef __arm__
     sys_semihost_get_cmdline(argument, sizeof argument);
     if (argument[0] < '0' || argument[0] > '9') return run_scenario(scenarios);
     race(atoi(argument));
     return 0;
+#else
+    return run_scenario(scenarios);
+#endif
 }
