@@ -74,11 +74,15 @@ def _is_compressed_hint(form: Form, values: dict[str, int]) -> bool:
 def try_encode(text: str, core: Core) -> Instruction | None:
     mnemonic, _, operands = text.partition(" ")
     written = _OPERAND.findall(operands)
+    values: dict[str, int] = {}
+    parsed_by = None
     for form, parsers, preset in _readings(core).get((mnemonic, _shape(operands)), ()):
-        try:
-            values = {key: parse(operand) for (key, parse), operand in zip(parsers, written, strict=True)} | preset
-        except (KeyError, ValueError):
-            continue
+        if parsers != parsed_by:  # the forms of one mnemonic mostly spell their operands alike
+            try:
+                values = {key: parse(operand) for (key, parse), operand in zip(parsers, written, strict=True)} | preset
+            except (KeyError, ValueError):
+                continue
+            parsed_by = parsers
         word = form.pack(values)
         if word is None or (form.size == 2 and _is_compressed_hint(form, values)):
             continue
