@@ -1,4 +1,4 @@
-"""Disassembly for people to read: by Capstone, or from our own table where each line must match its bytes."""
+"""Disassembly for people to read, from our own table, so that each line matches its bytes."""
 
 from __future__ import annotations
 
