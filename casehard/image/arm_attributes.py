@@ -5,6 +5,7 @@ from __future__ import annotations
 from casehard.image.attributes import file_tags
 
 _TAG_CPU_ARCH, _TAG_PROFILE, _TAG_COMPATIBILITY, _TAG_BTI_USE, _TAG_PACRET_USE = 6, 7, 32, 74, 76
+_BASELINE = 16
 _M_PROFILE = {11: "armv6m", 12: "armv6m", 13: "armv7em", 16: "armv6m", 17: "armv8m", 21: "armv8m"}
 
 
@@ -26,6 +27,11 @@ def architecture(section: bytes) -> str | None:
     if tags[_TAG_CPU_ARCH] == 10 and tags.get(_TAG_PROFILE, ord("M")) == ord("M"):
         return "armv7m"
     return _M_PROFILE.get(tags[_TAG_CPU_ARCH], "arm")
+
+
+def is_baseline(section: bytes) -> bool:
+    """Whether the core is ARMv8-M Baseline, which has a few instructions more than ARMv6-M."""
+    return _numbers(section).get(_TAG_CPU_ARCH) == _BASELINE
 
 
 def branch_protection(section: bytes) -> frozenset[str]:

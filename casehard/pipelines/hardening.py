@@ -50,9 +50,6 @@ def _require_hardenable(subject: Subject) -> None:
         raise RefusalError(start, _NOT_REWRITTEN[subject.arch], _AUDIT_IT)
     if image.section(manifest.SECTION):
         raise RefusalError(start, "casehard has already rewritten this image", "harden the original")
-    if subject.arch == "armv6m":
-        reason = "ARMv6-M and ARMv8-M Baseline lack the instructions that the passes add"
-        raise RefusalError(start, reason, "if the part has a Cortex-M3 or larger, name it with --arch")
     if image.format != "elf":
         reason = f"the file is {_FORMATS[image.format]}, which does not say where the variables lie"
         raise RefusalError(start, reason, f"harden the ELF file, or {_AUDIT_IT}")

@@ -9,7 +9,6 @@ from casehard.image.files import load
 from casehard.image.image import STT_FUNC, Symbol
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range, parse_range
-from corpus.build import build
 from tests.support import as_json, casehard_command, patched, tool
 
 
@@ -121,11 +120,10 @@ def test_a_missing_file_or_a_folder_gets_status_2(tmp_path):
     assert casehard_command("inspect", tmp_path).exit_code == 2
 
 
-def test_a_hardened_or_armv6m_image_is_refused(hardened, tmp_path):
-    for image, cause in ((hardened("idioms", "m3")[1], "already"), (build("idioms", "m0-on-m3"), "ARMv6-M")):
-        done = casehard_command("harden", image, "-o", tmp_path / "out.elf")
-        assert done.exit_code == 3
-        assert cause in done.stderr
+def test_a_hardened_image_is_refused(hardened, tmp_path):
+    done = casehard_command("harden", hardened("idioms", "m3")[1], "-o", tmp_path / "out.elf")
+    assert done.exit_code == 3
+    assert "already" in done.stderr
 
 
 @pytest.mark.parametrize(

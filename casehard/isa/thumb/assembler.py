@@ -24,7 +24,7 @@ class Block:
     """
 
     def __init__(self, items: Sequence[Item], phase: int = 0, far: bool = False) -> None:
-        self._items = place_pools(items)
+        self._items = self._with_pools(items)
         self._far = far
         self.phase = phase
         self.needs_alignment = any(isinstance(item, Data) for item in self._items)
@@ -43,6 +43,9 @@ class Block:
             for position, item in flexible:
                 if (size := self._needed(position, item)) > self._sizes[position]:
                     self._sizes[position], growing = size, True
+
+    def _with_pools(self, items: Sequence[Item]) -> list[Item | PoolLoad]:
+        return place_pools(items)
 
     def _measure(self) -> None:
         offset, waiting = 0, []
@@ -92,8 +95,21 @@ class Block:
             if isinstance(item, Data):
                 spans.append((offset, end))
             elif isinstance(item, Switch):
-                spans.append((offset + 4, end - 4 * len(self._detours[position])))
+                spans.append((offset + 4, self._table_end(position, end)))
         return spans
+
+    def _table_end(self, position: int, end: int) -> int:
+        return end - 4 * len(self._detours[position])
+
+    def _encode_jump(self, jump: Jump, distance: int, size: int) -> bytes:
+        return _jump(jump, distance, size)
+
+    def _encode_switch(self, position: int, switch: Switch, distances: dict[Hashable, int]) -> bytes:
+        return _switch(switch, self._sizes[position], distances, self._detours[position])
+
+    def _encode_load(self, head: str, distance: int, size: int) -> bytes:
+        mnemonic, _, destination = head.partition(" ")
+        return encode(f"{mnemonic}{'.w' * (size == 4)} {destination}, [pc, #{distance}]").code
 
     def encode(self, address: int, symbols: Mapping[Hashable, int]) -> bytes:
         if self.needs_alignment and address % 4 != self.phase:
@@ -107,14 +123,12 @@ class Block:
             if isinstance(item, Instruction):
                 code += item.code
             elif isinstance(item, Jump):
-                code += _jump(item, locate(item.target) - address - offset, size)
+                code += self._encode_jump(item, locate(item.target) - address - offset, size)
             elif isinstance(item, PoolLoad):
-                mnemonic, _, destination = item.head.partition(" ")
-                distance = locate(item.label) - literal_base(address + offset)
-                code += encode(f"{mnemonic}{'.w' * (size == 4)} {destination}, [pc, #{distance}]").code
+                code += self._encode_load(item.head, locate(item.label) - literal_base(address + offset), size)
             elif isinstance(item, Switch):
                 distances = {target: locate(target) - address - offset - 4 for target in item.targets}
-                code += _switch(item, size, distances, self._detours[position])
+                code += self._encode_switch(position, item, distances)
             elif isinstance(item, Data):
                 value = item.value
                 code += TRAP * ((offset - len(code)) // 2)

@@ -18,6 +18,7 @@ class Jump:
     condition: int = ALWAYS
     link: bool = False
     tested: int = NO_REGISTER  # `cbz` or `cbnz` on this register, with condition EQ or NE
+    spends_link: bool = False  # lr is dead at the target, so ARMv6-M may go there by `bl`
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,8 @@ def parse(listing: str) -> list[Item]:
         return (scope, text) if text in local else text
 
     def value(text: str) -> bytes | Address:
-        return word(int(text, 0)) if text[0] in "-0123456789" else Address(name(text))
+        symbol, _, addend = text.partition("+")
+        return word(int(text, 0)) if text[0] in "-0123456789" else Address(name(symbol), int(addend or 0))
 
     def item(line: str) -> Item:
         if line.endswith(":"):

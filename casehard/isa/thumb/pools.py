@@ -38,6 +38,14 @@ def _largest(item: Item) -> int:
     return 0 if isinstance(item, Label) else 4
 
 
+def largest_narrow(item: Item) -> int:
+    if isinstance(item, Jump):
+        return (6 if item.spends_link else 4) + 2 * (item.condition != ALWAYS)
+    if isinstance(item, Switch):
+        return 4 + 2 * len(item.targets)
+    return 2 if isinstance(item, LoadLiteral) else _largest(item)
+
+
 def _ends_flow(item: Item) -> bool:
     if isinstance(item, Instruction):
         return item.flow is Flow.INDIRECT_JUMP or stops(item)
@@ -58,14 +66,15 @@ def _conditional(items: Sequence[Item]) -> list[bool]:
     return marks
 
 
-def place_pools(items: Sequence[Item]) -> list[Item | PoolLoad]:
+def place_pools(items: Sequence[Item], narrow: bool = False) -> list[Item | PoolLoad]:
+    largest, long_reach = (largest_narrow, _SHORT_REACH) if narrow else (_largest, _LONG_REACH)
     if not any(isinstance(item, LoadLiteral) for item in items):
         return list(items)
     inside = _conditional(items)
     barriers = [_ends_flow(item) and not conditional for item, conditional in zip(items, inside, strict=True)]
     ahead = [0] * (len(items) + 1)  # bytes from an item to the next place where a pool costs no jump
     for position in reversed(range(len(items))):
-        ahead[position] = _largest(items[position]) + (0 if barriers[position] else ahead[position + 1])
+        ahead[position] = largest(items[position]) + (0 if barriers[position] else ahead[position + 1])
 
     placed: list[Item | PoolLoad] = []
     pending: dict[bytes | Address, Hashable] = {}
@@ -79,15 +88,15 @@ def place_pools(items: Sequence[Item]) -> list[Item | PoolLoad]:
         offset, pool_size = offset + pool_size, 0
 
     for position, item in enumerate(items):
-        if pending and not inside[position] and not isinstance(item, Label) and offset + _largest(item) > needed_by:
+        if pending and not inside[position] and not isinstance(item, Label) and offset + largest(item) > needed_by:
             placed.append(Jump(resume := object()))
             flush()
             placed.append(Label(resume))
         if isinstance(item, LoadLiteral):
             if not pending:
-                wanted_by = needed_by = offset + _LONG_REACH
+                wanted_by = needed_by = offset + long_reach
             if item.value not in pending:
-                reach = _SHORT_REACH if item.head.startswith(("ldrd", "vldr")) else _LONG_REACH
+                reach = _SHORT_REACH if item.head.startswith(("ldrd", "vldr")) else long_reach
                 needed_by = min(needed_by, offset + reach - pool_size - _MARGIN)
                 wanted_by = min(wanted_by, offset + _SHORT_REACH - pool_size, needed_by)
                 pending[item.value] = object()
@@ -97,7 +106,7 @@ def place_pools(items: Sequence[Item]) -> list[Item | PoolLoad]:
             placed.append(PoolLoad(item.head, pending[item.value]))
         else:
             placed.append(item)
-        offset += _largest(item)
+        offset += largest(item)
         if barriers[position] and offset + ahead[position + 1] > wanted_by:
             flush()
     flush()

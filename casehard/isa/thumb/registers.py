@@ -2,6 +2,7 @@
 
 IP, SP, LR, PC = 12, 13, 14, 15
 NAMES = (*(f"r{number}" for number in range(12)), "ip", "sp", "lr", "pc")
+LOW = range(8)  # all that most 16-bit instructions can name
 NUMBERS = {name: number for number, name in enumerate(NAMES)}
 
 # In a mask of effects, the flags follow the sixteen registers.

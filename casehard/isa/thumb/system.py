@@ -1,6 +1,6 @@
 """The Cortex-M system address map, and which of its registers firmware may still write."""
 
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, without
 
 PERIPHERALS = Range(0x4000_0000, 0x6000_0000)
 PRIVATE_BUS = Range(0xE000_0000, 0xE010_0000)  # an unprivileged access here always faults
@@ -11,6 +11,7 @@ VTOR, CCR, SHCSR = 0xE000_ED08, 0xE000_ED14, 0xE000_ED24
 MPU_TYPE, MPU_CTRL, MPU_RNR, MPU_RBAR, MPU_RASR = range(0xE000_ED90, 0xE000_EDA4, 4)
 MPU_RLAR, MPU_MAIR0 = MPU_RASR, 0xE000_EDC0
 MPU_REGISTERS = Range(MPU_TYPE, 0xE000_EDD0)
+MPU_SETTINGS = Range(MPU_CTRL, MPU_REGISTERS.end)
 # The MPU and the SAU, and the Non-secure MPU as Secure code sees it.
 PROTECTION_UNITS = (Range(MPU_CTRL, 0xE000_EDE4), Range(MPU_CTRL, 0xE000_EDD0).shifted(0x2_0000))
 FPCCR = 0xE000_EF34
@@ -20,6 +21,11 @@ RESERVED_VECTORS = (8, 9, 10, 13)
 SECURE_FAULT = 7  # reserved before ARMv8-M, where some boot ROMs want a checksum in it
 SYSTEM_VECTORS, MOST_VECTORS = 16, 512
 LARGEST_EXCEPTION_FRAME = 112  # with floating-point state and alignment
+DEEPEST_NESTING = 18  # sixteen priority levels, HardFault and NMI
+_BASIC_FRAME, _NARROW_NESTING = 32, 6  # ARMv6-M has four levels
+
+# With no MPU, how far sp may be below the stack's limit: at a call, and at any time.
+CHECKED_SLACK_AT_CALL, CHECKED_SLACK = 64, 256
 
 # Open to a store whose address is only known when it runs.
 INDEXED_REGISTERS = (
@@ -33,6 +39,9 @@ INDEXED_REGISTERS = (
     Range(0xE004_0000, 0xE004_3000),  # trace output, up to the Micro Trace Buffer, which writes to RAM
     Range(0xE004_4000, 0xE010_0000),  # the vendor's debug registers
 )
+# Only an MPU can make the shadow write-through. Without one, these would bring back what it held before.
+CACHE_INVALIDATION = Range(0xE000_EF5C, 0xE000_EF64)
+CHECKED_REGISTERS = tuple(without(INDEXED_REGISTERS, [CACHE_INVALIDATION]))
 # Open to a store that names the register.
 OPEN_REGISTERS = (
     *INDEXED_REGISTERS,
@@ -58,3 +67,13 @@ def guard_budget(guard_size: int) -> tuple[int, int]:
     """How far sp may be below the last stack address touched: at a call, and at any time."""
     most = guard_size - LARGEST_EXCEPTION_FRAME
     return most // 2, most
+
+
+def exception_room(arch: str, exceptions: int) -> int:
+    """The stack that exceptions take when each preempts the one before, ahead of its check of sp.
+
+    Only the first frame can need padding or hold floating-point state.
+    """
+    narrow = arch == "armv6m"
+    first = _BASIC_FRAME + 8 if narrow else LARGEST_EXCEPTION_FRAME
+    return first + _BASIC_FRAME * (max(1, min(exceptions, _NARROW_NESTING if narrow else DEEPEST_NESTING)) - 1)

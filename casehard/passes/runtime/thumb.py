@@ -6,13 +6,14 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from casehard.isa.layout import Address, Data, word
 from casehard.isa.thumb import mpu, system
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.sequences import immediate_above
 from casehard.model.errors import InputError
 from casehard.model.manifest import Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.options import ACTIONS
-from casehard.model.ranges import parse_size
+from casehard.model.ranges import Range, parse_size
 from casehard.passes.thumb.long_jumps import Site
 from casehard.passes.thumb.mpu_plan import MpuPlan
 from casehard.rewriter.program import Program
@@ -32,9 +33,9 @@ def _hook_address(program: Program, action: str) -> int:
 
 
 class Runtime:
-    def __init__(self, program: Program, memory: MemoryMap, action: str) -> None:
+    def __init__(self, program: Program, memory: MemoryMap, action: str, core: Core) -> None:
         self.additions = Additions()
-        self._program, self._memory = program, memory
+        self._program, self._memory, self._core = program, memory, core
         self._parameters: dict[str, dict[str, int]] = {}
         self._action = ACTIONS.index(action) if action in ACTIONS else routines.HOOK
         if self._action == routines.HOOK:
@@ -45,7 +46,7 @@ class Runtime:
 
     def _add(self, name: str, **parameters: int) -> None:
         self._parameters[name] = parameters
-        self.additions.blocks[name] = routines.routine(name, parameters)
+        self.additions.blocks[name] = routines.routine(name, parameters, self._core)
 
     def _add_table(self, name: str, words: Iterable[int | Address]) -> None:
         self._parameters[name] = {}
@@ -54,22 +55,31 @@ class Runtime:
     def add_call_checks(self, pins: Pins, enforced: bool) -> None:
         base = self._program.vector_table.start + 8  # so that the label's load stays inside the image
         size = immediate_above(max(pins.functions, default=base - 2) + 2 - base)
-        for name in routines.CHECKS:
+        for name in ["check_ip"] if self._core.narrow else routines.CHECKS:
             self._add(name, base=base, size=size, label=pins.label or 0)
         self._add("lookup", count=len(pins.looked_up), enforced=int(enforced))
         rows = ((address + 1, Address(("function", address), 1)) for address in pins.looked_up)
         self._add_table("lookup_table", (entry for row in rows for entry in row))
 
-    def add_shadow_routines(self, sites: Sequence[Site]) -> None:
+    def add_windows(self, windows: Sequence[Range]) -> None:
+        """The routine is also the image's own record of what is writable."""
+        starts = {f"start_{number}": window.start for number, window in enumerate(windows)}
+        ends = {f"end_{number}": window.end for number, window in enumerate(windows)}
+        self._add("writable", count=len(windows), **starts, **ends)
+        self.additions.kept.add("writable")
+
+    def add_shadow_routines(self, sites: Sequence[Site], opens_mpu: bool) -> None:
         memory = self._memory
         if memory.records:
             records = {"records": memory.records.start, "records_end": memory.records.end}
             self._add("enter", **records, stack_start=memory.stack.start)
-            self._add("leave", records=memory.records.start)
+            final = {"final_faults": 1} if opens_mpu and self._core.narrow else {}
+            self._add("leave", records=memory.records.start, **final)
         if memory.shadow:
             stack = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
             self._add("restart", **stack, shadow_start=memory.shadow.start, shadow_end=memory.shadow.end)
-        self._add("resume", stack_top=memory.stack.end, shadow_distance=memory.shadow_distance & WORD)
+        limit = {"stack_start": memory.stack.start} if self._core.checks else {}
+        self._add("resume", stack_top=memory.stack.end, shadow_distance=memory.shadow_distance & WORD, **limit)
         rows = ((Address(site.label, 1), site.token_offset, site.token) for site in sites)
         self._add_table("resume_table", [*(entry for row in rows for entry in row), 0])
 

@@ -2,6 +2,8 @@
 
 blx r3      →    bl check_r3
 bx  r3      →    b  check_r3
+
+ARMv6-M has one such routine, for a target in ip.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ from collections.abc import Iterator
 
 from casehard.image.image import Image
 from casehard.isa.layout import word
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import IP, NAMES
 from casehard.isa.thumb.sequences import load_constant
 from casehard.model.errors import RefusalError
@@ -19,6 +22,7 @@ from casehard.rewriter.thumb.transfer import balanced
 from casehard.verify.thumb.routines import label_word
 
 _ONE_COMPARISON = (0xDE, 0x00)
+_NARROW_TAIL_CALL = "push {r0, r1}\nldr r0, =check_ip+3\nbx r0"  # enters behind the routine's own push
 
 
 def unused_labels(image: Image) -> Iterator[int]:
@@ -38,17 +42,24 @@ def _target_in_register(node: Node) -> tuple[list[str], int]:
     return ([], node.register) if 0 <= node.register <= IP else ([load_into(instruction, IP)], IP)
 
 
-def check_calls(function: Function, dispatched: bool) -> int:
+def _target_in_ip(node: Node) -> tuple[list[str], int]:
+    if node.instruction is None or node.instruction.name != "mov":
+        return [load_into(node.instruction, IP, narrow=True)] if node.instruction else [], IP
+    with_thumb_bit = [f"mov r0, {NAMES[node.register]}", "movs r1, #1", "orrs r0, r0, r1", "mov ip, r0"]
+    return ["push {r0, r1}", *with_thumb_bit, "pop {r0, r1}"], IP
+
+
+def check_calls(function: Function, dispatched: bool, core: Core) -> int:
     """Returns the number of calls. A dispatched handler must not return except through `leave`."""
     calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
     for node in calls:
-        lines, register = _target_in_register(node)
+        lines, register = _target_in_ip(node) if core.narrow else _target_in_register(node)
         routine = f"check_{NAMES[register]}"
         if node.role is Role.INDIRECT_CALL:
             lines.append(f"bl {routine}")
         elif dispatched or not balanced(node.after):
             lines += [f"bl {routine}", "b leave" if dispatched else HALT]
         else:
-            lines.append(f"b {routine}")
+            lines.append(_NARROW_TAIL_CALL if core.narrow else f"b {routine}")
         node.replace(Patch("\n".join(lines)))
     return len(calls)

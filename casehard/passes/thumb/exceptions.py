@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import LR
 from casehard.isa.thumb.system import BUS_FAULT, HARD_FAULT, MEM_MANAGE
 from casehard.rewriter.program import Function, Patch, Program, Role
@@ -21,12 +22,13 @@ def filter_faults(program: Program) -> None:
             program.handlers[address].preamble += _through("filter")
 
 
-def dispatch(handler: Function, aliases: dict[str, Hashable]) -> None:
-    handler.preamble += _through("enter")
+def dispatch(handler: Function, aliases: dict[str, Hashable], core: Core) -> None:
+    handler.preamble += ["mov ip, lr", "bl enter"] if core.narrow else _through("enter")
     for node in handler.with_role(Role.RETURN, Role.TAIL_CALL):
         if node.instruction is None:
             name = f"function_{node.callee:x}"
             aliases[name] = ("function", node.callee)
             node.replace(Patch(f"bl {name}\nb leave"))
         else:
-            node.replace(Patch(f"{load_into(node.instruction, LR) if node.instruction.access else ''}\nb leave"))
+            last = load_into(node.instruction, LR, core.narrow) if node.instruction.access else ""
+            node.replace(Patch(f"{last}\nb leave"))

@@ -5,11 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import IP, NAMES, SP
-from casehard.isa.thumb.sequences import add_constant, load_constant
+from casehard.isa.thumb.sequences import add_constant
 from casehard.model.errors import RefusalError
-from casehard.passes.thumb.shadow_stack import probe_stack, shadow_access
-from casehard.passes.thumb.stack_pointer import new_sp_into
+from casehard.passes.thumb.shadow_stack import Shadow
+from casehard.passes.thumb.stack_pointer import new_sp_in_ip
 from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch, StackChange
 from casehard.rewriter.thumb.transfer import depth, is_return_address, return_slots
 from casehard.rewriter.values import Kind, number_of
@@ -50,18 +51,22 @@ def setjmp_functions(program: Program) -> set[int]:
     return found
 
 
-def _write_token(token: int, distance: int, offset: int, scratch: Scratch) -> str:
+def _write_token(token: int, shadow: Shadow, offset: int, scratch: Scratch) -> str:
     value, via = scratch.names
     return "\n".join(
         [
-            probe_stack(value),
-            load_constant(value, token),
-            *shadow_access("str", value, via, distance, offset + scratch.sp_shift),
+            shadow.probe(value),
+            shadow.core.load_constant(value, token),
+            *shadow.access("str", value, via, offset + scratch.sp_shift),
         ]
     )
 
 
-def arm_sites(function: Function, calls: list[Node], distance: int, sites: list[Site]) -> None:
+def _token_patch(token: int, shadow: Shadow, offset: int) -> Patch:
+    return Patch(partial(_write_token, token, shadow, offset), scratch=2, sets_flags=shadow.core.checks)
+
+
+def arm_sites(function: Function, calls: list[Node], shadow: Shadow, sites: list[Site]) -> None:
     token = 4 * len(sites) + 2  # neither a return address nor a stack address
     slots = {min(return_slots(call.before), default=0) - 4 for call in calls}
     slot = min(slots)
@@ -74,7 +79,7 @@ def arm_sites(function: Function, calls: list[Node], distance: int, sites: list[
                 "move the variable-length array or alloca to a callee",
             )
         call.return_label = f"resume_site_{len(sites)}"
-        call.insert_before(Patch(partial(_write_token, token, distance, slot + now), scratch=2))
+        call.insert_before(_token_patch(token, shadow, slot + now))
         sites.append(Site(call.return_label, slot + now, token))
     for node in function.nodes:
         before, after = depth(node.before), depth(node.after)
@@ -85,10 +90,10 @@ def arm_sites(function: Function, calls: list[Node], distance: int, sites: list[
                     "a frame that called setjmp ends in one step from an unknown size",
                     "move the alloca to a callee",
                 )
-            node.insert_before(Patch(partial(_write_token, 0, distance, slot + before), scratch=2))
+            node.insert_before(_token_patch(0, shadow, slot + before))
 
 
-def redirect_long_jumps(function: Function) -> None:
+def redirect_long_jumps(function: Function, core: Core) -> None:
     """The new sp waits in ip until the routine `resume` has checked it."""
     jumps = list(function.with_role(Role.LONG_JUMP))
     predecessors = function.predecessors() if jumps else {}
@@ -103,7 +108,7 @@ def redirect_long_jumps(function: Function) -> None:
                 and node.instruction
                 and not (node.live_out >> IP & 1 and node.instruction.m != IP)
             ):
-                node.replace(Patch("\n".join(new_sp_into(node, node.instruction, IP))))
+                node.replace(Patch("\n".join(new_sp_in_ip(node, node.instruction, core))))
             elif (
                 (node.reads | node.writes) >> SP & 1
                 or node.writes >> IP & 1
@@ -122,4 +127,5 @@ def redirect_long_jumps(function: Function) -> None:
             raise RefusalError(
                 jump.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi"
             )
-        jump.replace(Patch("\n".join([*add_constant("lr", NAMES[jump.register], 0), "b resume"])))
+        go = "ldr r1, =resume+1\nbx r1" if core.narrow else "b resume"
+        jump.replace(Patch("\n".join([*add_constant("lr", NAMES[jump.register], 0), go])))

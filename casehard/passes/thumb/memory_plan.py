@@ -1,22 +1,22 @@
-"""Chooses a Cortex-M's memory layout, so that its MPU can enforce it."""
+"""Chooses a Cortex-M's memory layout, so that its MPU or the inline checks can enforce it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from casehard.isa.thumb import system
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.mpu import USUAL_REGIONS
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
-from casehard.model.ranges import align_up
+from casehard.model.ranges import Range, align_down, align_up, covered, without
 from casehard.passes.placement import Placement, placement_assumptions, placements, stack_and_guard
 from casehard.passes.target import Target
 from casehard.passes.thumb.mpu_plan import MpuPlan, plan_mpu
+from casehard.passes.thumb.store_checks import owns_mpu
 from casehard.rewriter.program import Program
 from casehard.verify.thumb.routines import FRAME_COPY_SIZE, RECORD_SIZE, RECORDS_HEADER
-
-_DEEPEST_NESTING = 18  # sixteen priority levels, HardFault and NMI
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class MemoryPlan:
     memory: MemoryMap
     mpu: MpuPlan | None
     assumptions: list[str]
+    windows: list[Range]  # what inline checks let through, likeliest first
 
 
 def _immediate_step(distance: int) -> int:
@@ -31,7 +32,7 @@ def _immediate_step(distance: int) -> int:
 
 
 def _records_size(program: Program) -> int:
-    depth = min(len(program.vectors) - 1, _DEEPEST_NESTING)
+    depth = min(len(program.vectors) - 1, system.DEEPEST_NESTING)
     return align_up(RECORDS_HEADER + depth * (RECORD_SIZE + FRAME_COPY_SIZE), 8)
 
 
@@ -44,16 +45,52 @@ def _bit_band_choices(program: Program, arch: str, target: Target) -> tuple[bool
     return (True,) if named else (True, False)
 
 
-def plan_memory(program: Program, options: Options, arch: str, target: Target) -> MemoryPlan:
-    stack, guard = stack_and_guard(target) if STORE_HARDENING in options.passes else (target.stack, None)
+def _stack_and_open_guard(program: Program, arch: str, target: Target) -> tuple[Range, Range]:
+    """Nothing closes this guard, so it must hold all that can be pushed ahead of a check."""
+    size, end = (
+        system.CHECKED_SLACK + system.exception_room(arch, len(program.vectors) - 1),
+        align_up(target.stack.start, 8),
+    )
+    below = Range(end - size, end)
+    if not covered(below, target.ram) or any(map(below.overlaps, target.statics)):
+        end += size
+    if end >= target.stack.end:
+        raise RefusalError(target.stack.start, "the stack is too small to hold its guard", "give a larger --stack")
+    return Range(end, target.stack.end), Range(end - size, end)
+
+
+def _windows(program: Program, arch: str, target: Target, memory: MemoryMap) -> list[Range]:
+    """Main RAM is the piece that holds most of the variables, and comes first; then the stack's."""
+    secret = [span for span in (memory.shadow, memory.records) if span]
+    words = (Range(align_up(span.start, 4), align_down(span.end, 4)) for span in target.ram)
+    ram = without(words, secret)
+    aliases = map(system.bit_band_alias, ram) if arch in ("armv7m", "armv7em") else ()
+    closed = [*secret, *target.flash, *map(system.bit_band_alias, [*secret, *target.flash])]
+    windows = without([*ram, system.PERIPHERALS, *aliases], closed)
+
+    def rank(window: Range) -> tuple[int, bool]:
+        return -sum(span.size for span in target.statics if window.covers(span)), not window.covers(memory.stack)
+
+    return [*sorted(windows, key=rank), *[system.MPU_SETTINGS] * owns_mpu(program)]
+
+
+def plan_memory(program: Program, options: Options, arch: str, target: Target, core: Core) -> MemoryPlan:
+    stack, guard = target.stack, None
+    if STORE_HARDENING in options.passes:
+        stack, guard = _stack_and_open_guard(program, arch, target) if core.checks else stack_and_guard(target)
     choices = [Placement(None, None, None)]
     if SHADOW_STACK in options.passes:
         choices = placements(program, options, target, stack, guard, _records_size(program), _immediate_step)
+    if core.checks:
+        shadow, records, block = choices[0]
+        memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
+        windows = _windows(program, arch, target, memory) if guard else []
+        return MemoryPlan(memory, None, list(placement_assumptions(options, target, stack, block)), windows)
     for bit_band in _bit_band_choices(program, arch, target):
         for shadow, records, block in choices:
             mpu = plan_mpu(arch, target.ram, guard, block, bit_band) if guard else None
             if mpu is None or len(mpu.regions) <= USUAL_REGIONS:
                 memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
-                return MemoryPlan(memory, mpu, list(placement_assumptions(options, target, stack, block)))
+                return MemoryPlan(memory, mpu, list(placement_assumptions(options, target, stack, block)), [])
     reason = f"the memory map needs more than the MPU's {USUAL_REGIONS} regions"
     raise RefusalError(stack.start, reason, "give fewer --ram ranges, with rounder bounds")

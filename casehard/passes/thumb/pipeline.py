@@ -7,15 +7,27 @@ from collections.abc import Sequence
 
 from casehard.image.image import Image
 from casehard.isa.layout import word
-from casehard.isa.thumb.system import HARD_FAULT, LARGEST_EXCEPTION_FRAME, SYSTEM_VECTORS
+from casehard.isa.thumb.core import Core
+from casehard.isa.thumb.system import HARD_FAULT, LARGEST_EXCEPTION_FRAME, MPU_SETTINGS, SYSTEM_VECTORS
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
-from casehard.model.options import CFI, SHADOW_STACK, Options
+from casehard.model.options import CFI, SHADOW_STACK, Options, isolation_for
 from casehard.passes.outcome import ExtraPass, Hints, Rewritten, common_assumptions, reported_counts, with_manifest
 from casehard.passes.runtime.thumb import Runtime
 from casehard.passes.target import infer_target
-from casehard.passes.thumb import cfi, exceptions, long_jumps, shadow_stack, stack_guard, stack_pointer, store_hardening
+from casehard.passes.thumb import (
+    cfi,
+    exceptions,
+    long_jumps,
+    shadow_stack,
+    stack_guard,
+    stack_limit,
+    stack_pointer,
+    store_hardening,
+)
 from casehard.passes.thumb.memory_plan import MemoryPlan, plan_memory
+from casehard.passes.thumb.narrow_code import require_narrow
+from casehard.passes.thumb.store_checks import StoreChecker
 from casehard.rewriter.output import Layout, build_image
 from casehard.rewriter.program import Function, Program, Role
 from casehard.rewriter.stack_depth import estimate_stack
@@ -28,8 +40,10 @@ from casehard.rewriter.thumb.transfer import depth
 class _Patcher:
     """Runs the passes on one function at a time."""
 
-    def __init__(self, program: Program, plan: MemoryPlan, runtime: Runtime, checks_calls: bool) -> None:
+    def __init__(self, program: Program, plan: MemoryPlan, runtime: Runtime, checks_calls: bool, core: Core) -> None:
         self._program, self._plan, self._runtime, self._checks_calls = program, plan, runtime, checks_calls
+        self._core = core
+        self._stores = StoreChecker(program, plan.memory, plan.windows, core) if plan.windows else None
         self._setjmp = long_jumps.setjmp_functions(program)
         self.sites: list[long_jumps.Site] = []
         self.counts: Counter[str] = Counter()
@@ -42,31 +56,47 @@ class _Patcher:
                     self._program, function, memory, mpu.writable
                 )
                 stack_guard.guard_stack(function, memory.guard)
+            if self._stores:
+                self._stores.settle_fixed_stores(function)
+                self._limit_stack(function, memory)
             if memory.shadow:
                 self._shadow_stack(function, memory)
             if self._checks_calls:
-                self.counts["checked_calls"] += cfi.check_calls(function, function.is_handler and bool(memory.shadow))
+                dispatched = function.is_handler and bool(memory.shadow)
+                self.counts["checked_calls"] += cfi.check_calls(function, dispatched, self._core)
+            if self._stores:
+                self.counts["hardened_stores"] += self._stores.check_stores(function)
         except RefusalError as refusal:
             if not self._program.excuse(function, refusal):
                 raise
             del self.sites[sites:]
 
+    def _limit_stack(self, function: Function, memory: MemoryMap) -> None:
+        stack_limit.check_stack_limit(function, memory.stack.start, self._core)
+        if not memory.shadow:
+            stack_pointer.settle_mode_changes(function, self._core)
+            stack_pointer.refuse_other_stacks(function, memory.stack)
+            if function.is_handler:
+                stack_limit.check_on_entry(function, memory.stack.start)
+
     def _shadow_stack(self, function: Function, memory: MemoryMap) -> None:
-        distance = memory.shadow_distance
-        stack_pointer.settle_mode_changes(function)
-        long_jumps.redirect_long_jumps(function)
+        shadow = shadow_stack.Shadow(memory.stack, memory.shadow_distance, self._core)
+        stack_pointer.settle_mode_changes(function, self._core)
+        long_jumps.redirect_long_jumps(function, self._core)
         calls = [
             node for node in function.with_role(Role.CALL, Role.INDIRECT_CALL) if node.known_callee in self._setjmp
         ]
-        stack_pointer.protect_stack_pointer(
-            function, memory.stack, distance, bool(calls), any_tokens=bool(self._setjmp)
-        )
+        stack_pointer.protect_stack_pointer(function, shadow, bool(calls), any_tokens=bool(self._setjmp))
         if function.is_handler:
-            exceptions.dispatch(function, self._runtime.additions.aliases)
+            exceptions.dispatch(function, self._runtime.additions.aliases, self._core)
         else:
-            self.counts["shadowed_functions"] += shadow_stack.protect_returns(function, distance)
+            self.counts["shadowed_functions"] += shadow_stack.protect_returns(function, shadow)
         if calls:
-            long_jumps.arm_sites(function, calls, distance, self.sites)
+            long_jumps.arm_sites(function, calls, shadow, self.sites)
+
+
+def _core(arch: str, options: Options) -> Core:
+    return Core.of(arch, isolation_for(arch, options))
 
 
 def _apply(
@@ -76,24 +106,29 @@ def _apply(
     if options.passes and (table.size < 4 * SYSTEM_VECTORS or HARD_FAULT not in program.vectors):
         reason = "the vector table lacks a HardFault handler, or some of the sixteen entries that every core has"
         raise RefusalError(table.start, reason, "complete the table")
-    runtime = Runtime(program, plan.memory, options.on_violation)
+    core = _core(arch, options)
+    runtime = Runtime(program, plan.memory, options.on_violation, core)
+    if plan.windows:
+        runtime.add_windows(plan.windows)
     if plan.mpu:
         exceptions.filter_faults(program)
-    patcher = _Patcher(program, plan, runtime, checks_calls=pins.label is not None)
+    patcher = _Patcher(program, plan, runtime, checks_calls=pins.label is not None, core=core)
     for function in program.all_functions():
         patcher.patch(function)
     if plan.memory.shadow:
-        runtime.add_shadow_routines(patcher.sites)
+        runtime.add_shadow_routines(patcher.sites, opens_mpu=MPU_SETTINGS in plan.windows)
     if pins.label is not None:
         runtime.add_call_checks(pins, enforced=CFI in options.passes)
-    if plan.mpu or plan.memory.shadow:
+    if plan.memory.guard or plan.memory.shadow:
         runtime.add_boot(arch, plan.mpu, wipe=bool(patcher.sites))
     return runtime, reported_counts(program, options, patcher.counts, len(pins.functions))
 
 
-def _needs_labels(program: Program, options: Options) -> bool:
+def _needs_labels(program: Program, options: Options, core: Core) -> bool:
     """Without `cfi` they still tell pinned functions from those that have to be looked up."""
-    return bool({CFI, SHADOW_STACK} & set(options.passes) or plan_pins(program, options.reclaim, None).looked_up)
+    return bool(
+        {CFI, SHADOW_STACK} & set(options.passes) or plan_pins(program, options.reclaim, None, core.narrow).looked_up
+    )
 
 
 def _has_stray_label(image: Image, layout: Layout, pins: Pins) -> bool:
@@ -104,19 +139,22 @@ def _has_stray_label(image: Image, layout: Layout, pins: Pins) -> bool:
 
 
 def rewrite(program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = ()) -> Rewritten:
+    core = _core(arch, options)
+    if core.narrow:
+        require_narrow(program)
     stack_needed = estimate_stack(program, depth, LARGEST_EXCEPTION_FRAME)
     target = infer_target(program, options, stack_needed, store_hardening.fixed_addresses(program))
-    plan = plan_memory(program, options, arch, target)
-    labels = cfi.unused_labels(program.image) if _needs_labels(program, options) else iter([None])
+    plan = plan_memory(program, options, arch, target, core)
+    labels = cfi.unused_labels(program.image) if _needs_labels(program, options, core) else iter([None])
     reclaimed = program.reclaimable if options.reclaim else []
     runtime = None
     for label in labels:
-        pins = plan_pins(program, options.reclaim, label)
+        pins = plan_pins(program, options.reclaim, label, core.narrow)
         if runtime is None:
             runtime, counts = _apply(program, options, arch, plan, pins)
             for extra_pass in extra:
                 extra_pass(program)
-            share_endings(program)
+            share_endings(program, core)
         else:
             runtime.add_call_checks(pins, enforced=CFI in options.passes)
         layout = link(program, pins, runtime.additions, target.spare_flash, reclaimed)

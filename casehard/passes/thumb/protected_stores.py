@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from casehard.isa.instruction import Access
 from casehard.isa.thumb import system
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import NAMES, SP
-from casehard.isa.thumb.sequences import add_constant, load_constant
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
@@ -34,7 +34,7 @@ def _is_given_table(program: Program, function: Function) -> bool:
     )
 
 
-def set_vector_table(program: Program, function: Function, node: Node, access: Access) -> None:
+def set_vector_table(program: Program, function: Function, node: Node, access: Access, core: Core) -> None:
     table, source = program.vector_table.start, access.registers[0]
     known = number_of(node.before.registers[source], Kind.CONSTANT) if access.size == 4 and not access.floating else -1
     if known != table and not (known is None and _is_given_table(program, function)):
@@ -43,9 +43,9 @@ def set_vector_table(program: Program, function: Function, node: Node, access: A
 
     def listing(scratch: Scratch) -> str:
         where, value = scratch.names
-        lines = [load_constant(value, table), f"cmp {NAMES[source]}, {value}", "bne violation_store"]
-        lines += [load_constant(where, system.VTOR), f"str {value}, [{where}]"]
-        return "\n".join(lines + add_constant(NAMES[access.base], NAMES[access.base], access.writeback))
+        lines = [core.load_constant(value, table), f"cmp {NAMES[source]}, {value}", "bne violation_store"]
+        lines += [core.load_constant(where, system.VTOR), f"str {value}, [{where}]"]
+        return "\n".join(lines + core.add_constant(NAMES[access.base], NAMES[access.base], access.writeback))
 
     node.replace(Patch(listing, scratch=2, sets_flags=True))
 
@@ -63,13 +63,14 @@ def _passed_register(program: Program, node: Node) -> int | None:
     return None
 
 
-def check_indirect(program: Program, function: Function) -> None:
+def check_indirect(program: Program, function: Function, writable: list[Range]) -> None:
     """Signs of a protected store whose address the storing function does not know."""
     has_key = _FLASH_KEY in program.used_by_code
     for node in function.nodes:
         if has_key and any(number_of(value, Kind.CONSTANT) == _FLASH_KEY for value in node.after.registers):
             raise RefusalError(node.address, "the firmware unlocks its flash, to program it", _NO_PASS)
-        if (register := _passed_register(program, node)) is not None:
+        register = _passed_register(program, node)
+        if register is not None and not any(register in span for span in writable):
             reason = f"the address of the system register {register:#010x} is passed to a function"
             if register in _NAMED_ONLY:
                 raise RefusalError(node.address, reason, f"write the register directly, or {_NO_PASS}")
@@ -79,8 +80,8 @@ def check_indirect(program: Program, function: Function) -> None:
 def refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) -> None:
     """A store to a fixed address that will not be writable would always end in a violation."""
     where = f"{span.start:#010x}"
-    if span.overlaps(system.MPU_REGISTERS):
-        reason, remedy = "the firmware sets up the MPU itself", "leave out that set-up, or the pass store-hardening"
+    if span.overlaps(system.MPU_SETTINGS):
+        reason, remedy = "the firmware sets up the MPU itself", "harden it with --isolation checks"
     elif span.start in system.PRIVATE_BUS:
         reason, remedy = (
             f"the firmware writes the protected system register {where}",

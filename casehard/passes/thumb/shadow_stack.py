@@ -7,17 +7,23 @@ push {r4, lr}      →    push {r4, lr}
 pop {r4, pc}       →    pop  {r4, lr}
                         sub  lr, sp, #DISTANCE
                         ldr  pc, [lr, #-4]
+
+ARMv6-M adds the distance from a literal, and moves lr through a low register.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from casehard.isa.instruction import Access, Instruction
-from casehard.isa.thumb.registers import LR, NAMES, PC, SP
+from casehard.isa.thumb.core import Core
+from casehard.isa.thumb.registers import LOW, LR, NAMES, PC, SP, register_list
 from casehard.isa.thumb.sequences import add_constant
 from casehard.model.errors import RefusalError
+from casehard.model.ranges import Range
+from casehard.passes.thumb.stack_limit import limit_check
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.thumb.lower import load_into
 from casehard.rewriter.thumb.transfer import address_of, depth, is_return_address
@@ -27,15 +33,23 @@ from casehard.rewriter.values import Kind, number_of
 RED_ZONE = 32
 
 
-def shadow_access(operation: str, value: str, via: str, distance: int, offset: int) -> list[str]:
-    """Loads or stores the shadow of the word at sp + offset. A fault handler may not step over a 32-bit access."""
-    far = offset if offset > 4095 else 0
-    return [*add_constant(via, "sp", distance + far), f"{operation}.w {value}, [{via}, #{offset - far}]"]
+@dataclass(frozen=True)
+class Shadow:
+    stack: Range
+    distance: int
+    core: Core
 
+    def access(self, operation: str, value: str, via: str, offset: int) -> list[str]:
+        """Loads or stores the shadow of the word at sp + offset, in a form that no fault handler may step over."""
+        if self.core.narrow:
+            transfer = f"{operation[:2]}m {via}{'!' * (via != value)}, {{{value}}}"
+            return [*self.core.add_constant(via, "sp", self.distance + offset), transfer]
+        far = offset if offset > 4095 else 0
+        return [*add_constant(via, "sp", self.distance + far), f"{operation}.w {value}, [{via}, #{offset - far}]"]
 
-def probe_stack(scratch: str) -> str:
-    """Faults if sp is in the guard, where a word has no shadow."""
-    return f"ldrt {scratch}, [sp]"
+    def probe(self, scratch: str) -> str:
+        """Stops if sp is in the guard, where a word has no shadow. Under `checks` it sets the flags."""
+        return limit_check(self.core, scratch, self.stack.start) if self.core.checks else f"ldrt {scratch}, [sp]"
 
 
 def _moves(function: Function, store: bool) -> Iterator[tuple[Node, Instruction, Access, int, int]]:
@@ -57,26 +71,46 @@ def _moves(function: Function, store: bool) -> Iterator[tuple[Node, Instruction,
                     yield node, node.instruction, access, register, slot
 
 
-def _save(register: int, distance: int, offset: int, scratch: Scratch) -> str:
-    return "\n".join(shadow_access("str", NAMES[register], scratch.names[0], distance, offset + scratch.sp_shift))
+def _save(register: int, shadow: Shadow, offset: int, scratch: Scratch) -> str:
+    via, value = (*scratch.names, NAMES[register])[:2]
+    copy = add_constant(value, NAMES[register], 0)
+    return "\n".join([*copy, *shadow.access("str", value, via, offset + scratch.sp_shift)])
 
 
-def _reload(node: Node, instruction: Instruction, access: Access, register: int, offset: int, distance: int) -> None:
+def _reload_narrow(node: Node, access: Access, register: int, offset: int, shadow: Shadow) -> None:
+    """`pop` cannot load lr, so a return fetches its address first, through a register that it is about to pop."""
+    others = [other for other in access.registers if other != PC]
+
+    def fetch(scratch: Scratch) -> str:
+        via, slot = scratch.names[0], offset + access.writeback + scratch.sp_shift
+        return "\n".join([*shadow.access("ldr", via, via, slot), f"mov lr, {via}"])
+
+    if register != PC:
+        node.insert_after(Patch("\n".join(shadow.access("ldr", NAMES[register], NAMES[register], offset))))
+    elif others:
+        first = fetch(Scratch((NAMES[others[0]],)))
+        node.replace(Patch(f"{first}\npop {register_list(others)}\nadd sp, sp, #4\nbx lr"))
+    else:
+        node.insert_before(Patch(fetch, scratch=1, keep=1 << LR))
+        node.replace(Patch("add sp, sp, #4\nbx lr"))
+
+
+def _reload(node: Node, instruction: Instruction, access: Access, register: int, offset: int, shadow: Shadow) -> None:
     """`offset` is from sp after the instruction to the slot."""
     via = NAMES[LR if register == PC else register]
     others = [other for other in access.registers if other != register and node.live_out >> other & 1]
     if offset >= -RED_ZONE:
         first = add_constant("sp", "sp", access.writeback)
         if others and register != PC:
-            node.insert_after(Patch("\n".join(shadow_access("ldr", via, via, distance, offset))))
+            node.insert_after(Patch("\n".join(shadow.access("ldr", via, via, offset))))
             return
         lines = [
             *([load_into(instruction, LR)] if others else first),
-            *shadow_access("ldr", NAMES[register], via, distance, offset),
+            *shadow.access("ldr", NAMES[register], via, offset),
         ]
     elif not others:
         lines = [
-            *shadow_access("ldr", via, via, distance, offset + access.writeback),
+            *shadow.access("ldr", via, via, offset + access.writeback),
             *add_constant("sp", "sp", access.writeback),
         ]
         lines += ["bx lr"] * (register == PC)
@@ -85,7 +119,7 @@ def _reload(node: Node, instruction: Instruction, access: Access, register: int,
     node.replace(Patch("\n".join(lines)))
 
 
-def protect_returns(function: Function, distance: int) -> bool:
+def protect_returns(function: Function, shadow: Shadow) -> bool:
     """Returns whether the function uses the shadow."""
     reloads = [
         move for move in _moves(function, store=False) if move[0].role is Role.RETURN or move[0].live_out >> move[3] & 1
@@ -96,7 +130,12 @@ def protect_returns(function: Function, distance: int) -> bool:
     for node, _, _, register, slot in _moves(function, store=True):
         if slot in slots:
             offset = slot + (depth(node.after) or 0)
-            node.insert_after(Patch(partial(_save, register, distance, offset), scratch=1, keep=1 << register))
+            scratch = 2 if shadow.core.narrow and register not in LOW else 1
+            node.insert_after(Patch(partial(_save, register, shadow, offset), scratch, keep=1 << register))
     for node, instruction, access, register, slot in reloads:
-        _reload(node, instruction, access, register, slot + (depth(node.after) or 0), distance)
+        offset = slot + (depth(node.after) or 0)
+        if shadow.core.narrow:
+            _reload_narrow(node, access, register, offset, shadow)
+        else:
+            _reload(node, instruction, access, register, offset, shadow)
     return True

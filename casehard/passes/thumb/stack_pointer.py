@@ -11,30 +11,32 @@ from functools import partial
 
 from casehard.isa.instruction import Instruction
 from casehard.isa.thumb.arithmetic import displacement, is_move
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.encode import render
-from casehard.isa.thumb.registers import CONTROL, FLAGS, IP, LR, NAMES, NUMBERS, PC, PSP, SP
-from casehard.isa.thumb.sequences import add_constant, load_constant
+from casehard.isa.thumb.registers import CONTROL, FLAGS, IP, LOW, LR, NAMES, NUMBERS, PC, PSP, SP
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
-from casehard.passes.thumb.shadow_stack import probe_stack, shadow_access
+from casehard.passes.thumb.shadow_stack import Shadow
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
 from casehard.rewriter.thumb.transfer import depth, return_slots
-from casehard.rewriter.values import Kind, number_of
+from casehard.rewriter.values import Kind, Value, number_of
 
 _NO_RTOS = "keep the firmware privileged and on the main stack, or leave out the pass shadow-stack"
 
 
-def new_sp_into(node: Node, instruction: Instruction, register: int) -> list[str]:
+def new_sp_into(node: Node, instruction: Instruction, register: int, core: Core) -> list[str]:
     """What the instruction would put in sp, put in `register` instead."""
-    name = NAMES[register]
+    name, add_constant = NAMES[register], core.add_constant
     if instruction.name == "msr":
         return add_constant(name, NAMES[instruction.n], 0)
     if is_move(instruction):
         return add_constant(name, NAMES[instruction.m], 0)
     if node.literal is not None:
-        return [load_constant(name, int.from_bytes(node.literal, "little"))]
+        return [core.load_constant(name, int.from_bytes(node.literal, "little"))]
     if (amount := displacement(instruction)) is not None:
         return add_constant(name, NAMES[instruction.n], amount)
+    if instruction.access is None and core.narrow:
+        return [f"mov {name}, sp", f"add {name}, {name}, {NAMES[instruction.m]}"]
     if instruction.access is None:
         return [render(instruction, d=register)]
     if instruction.name == "ldr" and instruction.access.registers == (SP,):
@@ -44,6 +46,12 @@ def new_sp_into(node: Node, instruction: Instruction, register: int) -> list[str
             node.address, "a return while the frame's size is not fixed", "restore sp from a frame pointer first"
         )
     return add_constant(name, "sp", instruction.access.writeback)
+
+
+def new_sp_in_ip(node: Node, instruction: Instruction, core: Core) -> list[str]:
+    if core.narrow and not (instruction.name == "msr" or is_move(instruction)):
+        raise RefusalError(node.address, "the firmware computes a new sp in place", "move it there from a register")
+    return new_sp_into(node, instruction, IP, core)
 
 
 def _transfers(instruction: Instruction, store: bool) -> list[str]:
@@ -62,29 +70,44 @@ def _transfers(instruction: Instruction, store: bool) -> list[str]:
 
 @dataclass(frozen=True)
 class _Frame:
-    stack: Range
-    distance: int
+    shadow: Shadow
     floor: int  # how far below the entry sp the shadow's own words end
 
-    def _entry_sp(self, node: Node, register: str, minus: int) -> list[str]:
+    @property
+    def stack(self) -> Range:
+        return self.shadow.stack
+
+    @property
+    def core(self) -> Core:
+        return self.shadow.core
+
+    def _entry_sp(self, node: Node, register: str, minus: int, pushed: int = 0) -> list[str]:
         if (now := depth(node.before)) is not None:
-            return add_constant(register, "sp", now - minus)
-        return [*shadow_access("ldr", register, register, self.distance, 0), *add_constant(register, register, -minus)]
+            return self.core.add_constant(register, "sp", now + pushed - minus)
+        return [
+            *self.shadow.access("ldr", register, register, pushed),
+            *self.core.add_constant(register, register, -minus),
+        ]
 
     def resize(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
-        entry = scratch.names[0]
-        new = NAMES[instruction.m] if is_move(instruction) else scratch.names[1]
+        entry, new = (*scratch.names, NAMES[instruction.m])[:2]
+        access = instruction.access
+        pushed = -access.writeback if self.core.checks and access and access.store else 0
+        if pushed:  # with no unprivileged store, it goes first: the guard has room for it
+            first, last = [render(instruction), f"mov {new}, sp"], []
+        else:
+            first = [*_transfers(instruction, False), *new_sp_into(node, instruction, NUMBERS[new], self.core)]
+            last = _transfers(instruction, store=True)
         return "\n".join(
             [
-                *_transfers(instruction, store=False),
-                *new_sp_into(node, instruction, NUMBERS[new]),
-                f"{load_constant(entry, self.stack.start)}\ncmp {new}, {entry}\nblo violation_stack",
-                *self._entry_sp(node, entry, self.floor),
+                *first,
+                f"{self.core.load_constant(entry, self.stack.start)}\ncmp {new}, {entry}\nblo violation_stack",
+                *self._entry_sp(node, entry, self.floor, pushed),
                 f"cmp {new}, {entry}\nbhi violation_stack\nmov sp, {new}",
-                *add_constant(entry, entry, self.floor),
-                *shadow_access("str", entry, new, self.distance, 0),
+                *self.core.add_constant(entry, entry, self.floor),
+                *self.shadow.access("str", entry, new, 0),
                 f"mov {new}, sp",
-                *_transfers(instruction, store=True),
+                *last,
             ]
         )
 
@@ -96,32 +119,48 @@ class _Frame:
         entry, via = scratch.names
         return "\n".join(
             [
-                probe_stack(entry),
-                *add_constant(entry, "sp", now + scratch.sp_shift),
-                *shadow_access("str", entry, via, self.distance, scratch.sp_shift),
+                self.shadow.probe(entry),
+                *self.core.add_constant(entry, "sp", now + scratch.sp_shift),
+                *self.shadow.access("str", entry, via, scratch.sp_shift),
             ]
         )
 
     def switch(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
         new, bound = scratch.names
-        lines = new_sp_into(node, instruction, NUMBERS[new])
+        lines = new_sp_into(node, instruction, NUMBERS[new], self.core)
         for limit, condition in ((self.stack.start, "lo"), (self.stack.end, "hi")):
-            lines += [load_constant(bound, limit), f"cmp {new}, {bound}", f"b{condition} violation_stack"]
+            lines += [self.core.load_constant(bound, limit), f"cmp {new}, {bound}", f"b{condition} violation_stack"]
         return "\n".join([*lines, f"mov sp, {new}"])
 
 
-def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool) -> None:
-    source = node.before.registers[instruction.n if instruction.name == "msr" else instruction.m]
+def _source(node: Node, instruction: Instruction) -> Value | None:
+    return node.before.registers[instruction.n if instruction.name == "msr" else instruction.m]
+
+
+def _require_same_stack(node: Node, instruction: Instruction, stack: Range, may_be_unknown: bool) -> None:
+    source = _source(node, instruction)
     hint = int.from_bytes(node.literal, "little") if node.literal else None
     if not instruction.access and source is not None and source.kind in (Kind.CONSTANT, Kind.NEAR):
         hint = source.number
-    if hint is None or not frame.stack.start < hint <= frame.stack.end:
-        where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {frame.stack}"
+    if not (may_be_unknown if hint is None else stack.start < hint <= stack.end):
+        where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {stack}"
         raise RefusalError(node.address, f"the firmware switches sp to {where}", _NO_RTOS)
+
+
+def refuse_other_stacks(function: Function, stack: Range) -> None:
+    """Without a shadow, checks of the limit still know only one stack. A longjmp's sp is not known."""
+    for node in function.nodes:
+        if node.stack_change is StackChange.SWITCH and node.instruction:
+            _require_same_stack(node, node.instruction, stack, may_be_unknown=True)
+
+
+def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool) -> None:
+    source = _source(node, instruction)
+    _require_same_stack(node, instruction, frame.stack, may_be_unknown=False)
     if has_tokens:
         if node.live_out & (1 << IP | 1 << LR | FLAGS):
             raise RefusalError(node.address, "ip, lr or the flags are live where sp is set", "set sp first")
-        node.replace(Patch("\n".join([*new_sp_into(node, instruction, IP), "bl restart"])))
+        node.replace(Patch("\n".join([*new_sp_in_ip(node, instruction, frame.core), "bl restart"])))
     elif node.literal is None and not (source is not None and source.kind is Kind.CONSTANT and source.proven):
         node.replace(Patch(partial(frame.switch, node, instruction), scratch=2, sets_flags=True, moves_sp=True))
 
@@ -138,10 +177,10 @@ def _record_on_the_way_in(function: Function, frame: _Frame) -> None:
                     "build this function with a frame pointer",
                 )
             insert = node.insert_after if node.role is Role.PLAIN and not node.predicated else node.insert_before
-            insert(Patch(partial(frame.record, now), scratch=2))
+            insert(Patch(partial(frame.record, now), scratch=2, sets_flags=frame.core.checks))
 
 
-def protect_stack_pointer(function: Function, stack: Range, distance: int, has_token: bool, any_tokens: bool) -> None:
+def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, any_tokens: bool) -> None:
     changes = [
         (node, node.instruction)
         for node in function.nodes
@@ -149,7 +188,8 @@ def protect_stack_pointer(function: Function, stack: Range, distance: int, has_t
     ]
     dynamic = [node for node in function.nodes if depth(node.before) is None]
     lowest = min((slot for node in dynamic for slot in return_slots(node.before)), default=0)
-    frame = _Frame(stack, distance, floor=4 - lowest + 4 * has_token)
+    frame = _Frame(shadow, floor=4 - lowest + 4 * has_token)
+    core = shadow.core
     for node, instruction in changes:
         before, after = depth(node.before), depth(node.after)
         if node.stack_change is StackChange.SWITCH:
@@ -158,13 +198,13 @@ def protect_stack_pointer(function: Function, stack: Range, distance: int, has_t
             reason = "start-up code builds a list on the stack, as the crt0 of rdimon.specs does"
             raise RefusalError(node.address, reason, "link with other start-up code")
         elif after is None:
-            new_sp_into(node, instruction, 0)  # refuses early what it cannot express
-            scratch = 1 if is_move(instruction) else 2
+            new_sp_into(node, instruction, 0, core)  # refuses early what it cannot express
+            scratch = 1 if is_move(instruction) and (instruction.m in LOW or not core.narrow) else 2
             node.replace(Patch(partial(frame.resize, node, instruction), scratch, sets_flags=True, moves_sp=True))
         elif before is None:
-            node.replace(Patch(partial(frame.restore, node), scratch=1, moves_sp=True))
+            node.replace(Patch(partial(frame.restore, node), scratch=1, sets_flags=core.narrow, moves_sp=True))
         else:
-            node.replace(Patch("\n".join(add_constant("sp", "sp", before - after))))
+            node.replace(Patch("\n".join(core.add_constant("sp", "sp", before - after))))
     if dynamic:
         _record_on_the_way_in(function, frame)
 
@@ -179,7 +219,7 @@ def _keeps_mode(node: Node, register: int, predecessors: dict[Node, list[Node]])
     return source.name in ("bic", "and") or (source.name == "orr" and source.imm is not None and not source.imm & 3)
 
 
-def settle_mode_changes(function: Function) -> None:
+def settle_mode_changes(function: Function, core: Core) -> None:
     """The firmware must stay privileged and on the main stack."""
     for node in function.nodes:
         special = node.instruction.operands.get("k") if node.instruction and node.instruction.name == "msr" else None
@@ -190,7 +230,13 @@ def settle_mode_changes(function: Function) -> None:
                 raise RefusalError(
                     node.address, "the firmware may drop its privilege or leave the main stack", _NO_RTOS
                 )
-            node.replace(Patch(partial(_write_control, NAMES[node.instruction.n]), scratch=1))
+            listing = partial(_write_narrow_control if core.narrow else _write_control, NAMES[node.instruction.n])
+            node.replace(Patch(listing, scratch=1 + core.narrow, sets_flags=core.narrow))
+
+
+def _write_narrow_control(source: str, scratch: Scratch) -> str:
+    value, mask = scratch.names
+    return f"mov {value}, {source}\nmovs {mask}, #3\nbics {value}, {value}, {mask}\nmsr control, {value}"
 
 
 def _write_control(source: str, scratch: Scratch) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from casehard.isa.instruction import NO_REGISTER, Access, Instruction, bits
 from casehard.isa.thumb import system
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.encode import render
 from casehard.isa.thumb.registers import NAMES, SP
 from casehard.isa.thumb.sequences import add_constant, load_constant
@@ -28,14 +29,14 @@ _LARGEST_OFFSET = 255
 _OPEN_REGISTERS = merged(system.OPEN_REGISTERS)
 
 
-def _stores(function: Function) -> Iterator[tuple[Node, Instruction, Access]]:
+def stores(function: Function) -> Iterator[tuple[Node, Instruction, Access]]:
     for node in function.nodes:
         if node.instruction and node.instruction.access and node.instruction.access.store:
             yield node, node.instruction, node.instruction.access
 
 
 def fixed_addresses(program: Program) -> set[int]:
-    accesses = ((node, access) for function in program.all_functions() for node, _, access in _stores(function))
+    accesses = ((node, access) for function in program.all_functions() for node, _, access in stores(function))
     addresses = (number_of(address_of(access, node.before), Kind.CONSTANT) for node, access in accesses)
     return {address for address in addresses if address is not None}
 
@@ -136,7 +137,7 @@ def _probe_exclusive(node: Node, instruction: Instruction, access: Access) -> No
         node.replace(Patch("\n".join([*there, probe.format(0), render(instruction, i=0), *back])))
 
 
-def _in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
+def in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
     lowest = depth(node.after) if access.base == SP and access.writeback < 0 else depth(node.before)
     if lowest is None:
         return access.base == SP and access.writeback < 0
@@ -151,10 +152,10 @@ def _in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
 def harden_stores(program: Program, function: Function, memory: MemoryMap, writable: list[Range]) -> int:
     """Returns the number of stores that were rewritten."""
     count = 0
-    check_indirect(program, function)
-    for node, instruction, access in _stores(function):
+    check_indirect(program, function, writable)
+    for node, instruction, access in stores(function):
         address, window = address_of(access, node.before), None
-        if _in_own_frame(node, access, address):
+        if in_own_frame(node, access, address):
             continue
         if address is not None and address.kind is Kind.CONSTANT:
             span = Range(address.number, address.number + access.size)
@@ -164,7 +165,7 @@ def harden_stores(program: Program, function: Function, memory: MemoryMap, writa
                     continue
                 window = span if is_register else None
             elif span.start == system.VTOR:
-                set_vector_table(program, function, node, access)
+                set_vector_table(program, function, node, access, Core())
                 continue
             else:
                 refuse_fixed(node, span, program, memory)

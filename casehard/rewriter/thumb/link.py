@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from casehard.isa.instruction import EncodingError
 from casehard.isa.layout import Address, Data, word
 from casehard.isa.thumb.assembler import CONDITIONAL_REACH, TRAP, Block, branch
-from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch
+from casehard.isa.thumb.encode import encode
+from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
+from casehard.isa.thumb.narrow_assembler import NarrowBlock
+from casehard.isa.thumb.registers import IP
 from casehard.isa.thumb.system import RESET
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
@@ -15,6 +19,7 @@ from casehard.rewriter.output import Layout, Placed
 from casehard.rewriter.program import Program
 from casehard.rewriter.space import Space
 from casehard.rewriter.thumb.lower import lower
+from casehard.rewriter.thumb.narrow_jumps import through_register
 from casehard.rewriter.thumb.pins import BRANCH_SIZE, LABEL_SIZE, Pins
 
 _CALL_REACH = 1 << 24
@@ -27,6 +32,7 @@ class Additions:
     blocks: dict[str, list[Item]] = field(default_factory=dict)
     aliases: dict[str, Hashable] = field(default_factory=dict)
     reset: str | None = None  # runs in place of the reset handler
+    kept: set[str] = field(default_factory=set)  # stay although nothing refers to them
 
 
 def _references(items: Sequence[Item]) -> set[Hashable]:
@@ -41,9 +47,13 @@ def _references(items: Sequence[Item]) -> set[Hashable]:
     return names
 
 
-def _gather(program: Program, additions: Additions) -> dict[Hashable, list[Item]]:
-    listings: dict[Hashable, list[Item]] = {function.symbol: lower(function) for function in program.all_functions()}
-    wanted = {additions.reset}.union(*map(_references, listings.values()))
+def _gather(program: Program, additions: Additions, narrow: bool) -> dict[Hashable, list[Item]]:
+    listings: dict[Hashable, list[Item]] = {}
+    for function in program.all_functions():
+        from_pin = parse("mov lr, ip") if narrow and function.is_handler else []  # a changed vector leads past it
+        listings[function.symbol] = from_pin + lower(function, narrow)
+    wanted: set[Hashable] = {additions.reset, *additions.kept}
+    wanted = wanted.union(*map(_references, listings.values()))
     while fresh := [name for name in additions.blocks if name in wanted and name not in listings]:
         for name in fresh:
             listings[name] = additions.blocks[name]
@@ -56,11 +66,12 @@ def _place(
 ) -> dict[Hashable, tuple[int, Block]]:
     """A pinned function that still fits at its old address needs no branch. The rest go largest first."""
     placed: dict[Hashable, tuple[int, Block]] = {}
-    blocks = {name: Block(items, far=far) for name, items in listings.items()}
+    lay_out = NarrowBlock if pins.narrow else Block
+    blocks = {name: lay_out(items, far=far) for name, items in listings.items()}
     for address in pins.functions:
         name: Hashable = ("function", address)
-        block = Block(listings[name], 2, far) if address % 4 and blocks[name].needs_alignment else blocks[name]
-        if block.size <= BRANCH_SIZE or pins.space.claim(Range(address + BRANCH_SIZE, address + block.size)):
+        block = lay_out(listings[name], 2, far) if address % 4 and blocks[name].needs_alignment else blocks[name]
+        if block.size <= (room := pins.room(address)) or pins.space.claim(Range(address + room, address + block.size)):
             placed[name] = address, block
     tail, short = Space(spare), 0
     for name, block in sorted(blocks.items(), key=lambda entry: -entry[1].size):
@@ -78,27 +89,48 @@ def _place(
     return placed
 
 
-def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], reset: Hashable, layout: Layout) -> None:
-    def jump(address: int, target: int, size: int = BRANCH_SIZE) -> None:
-        layout.writes[address] = branch(target - address, size)
-        layout.pins.append(Range(address, address + size))
+def _pin(layout: Layout, address: int, code: bytes, literal: int = 0) -> None:
+    layout.writes[address] = code
+    layout.pins.append(Range(address, address + len(code) - literal))
 
+
+def _pin_function(layout: Layout, pins: Pins, address: int, name: Hashable) -> None:
+    place = pins.islands.get(address, address)
+    if place != address:
+        _pin(layout, address, branch(place - address, 2))
+    if pins.narrow:
+        _pin(layout, place, NarrowBlock(through_register(name, IP), place % 4).encode(place, layout.symbols), literal=4)
+    else:
+        _pin(layout, place, branch(layout.symbols[name] - place, BRANCH_SIZE))
+
+
+def _pin_vector(layout: Layout, pins: Pins, address: int, target: int) -> None:
+    place = pins.vectors[address]
+    if pins.narrow:
+        _pin(layout, place, encode("mov ip, lr").code + branch(target - place - 2, 4, "l") + TRAP)
+    else:
+        _pin(layout, place, branch(target - place, BRANCH_SIZE))
+    if place != address:
+        _pin(layout, address, branch(place - address, 2))
+
+
+def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], reset: Hashable, layout: Layout) -> None:
     for address in pins.functions:
         if pins.label is not None:
             layout.writes[address - LABEL_SIZE] = word(pins.label)
         if symbols["function", address] != address:
-            jump(address, symbols["function", address])
+            _pin_function(layout, pins, address, ("function", address))
     for number, address in program.vectors.items():
         target = symbols[reset if number == RESET else ("handler", address)]
         if address not in pins.vectors and program.calls_vectors:
             reason = "the firmware calls handlers through the vector table, and this vector would have to change"
             raise RefusalError(address, reason, "leave out --no-reclaim, or call the handler by name")
         if address not in pins.vectors:
-            layout.writes[program.vector_table.start + 4 * number] = word(target + 1)
+            layout.writes[program.vector_table.start + 4 * number] = word(
+                target + 1 + 2 * (pins.narrow and number != RESET)
+            )
         elif address not in layout.writes:
-            jump(pins.vectors[address], target)
-            if pins.vectors[address] != address:
-                jump(address, pins.vectors[address], size=2)
+            _pin_vector(layout, pins, address, target)
         if number == RESET:
             layout.entry = (address if address in pins.vectors else target) + 1
 
@@ -106,7 +138,7 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
 def link(
     program: Program, pins: Pins, additions: Additions, spare: Sequence[Range], reclaimed: Sequence[Range]
 ) -> Layout:
-    listings = _gather(program, additions)
+    listings = _gather(program, additions, pins.narrow)
     estimate = sum(4 * len(items) for items in listings.values())
     code = [span for function in program.all_functions() for span in function.code]
     reach = [*code, *(Range(span.start, min(span.end, span.start + estimate)) for span in spare)]
@@ -123,7 +155,11 @@ def link(
 
     layout = Layout(TRAP, list(reclaimed), symbols)
     for name, (address, block) in placed.items():
-        layout.writes[address] = block.encode(address, symbols)
+        try:
+            layout.writes[address] = block.encode(address, symbols)
+        except EncodingError as error:
+            reason, remedy = f"a function cannot be laid out: {error}", "split it, or build it with other options"
+            raise RefusalError(name[1] if isinstance(name, tuple) else address, reason, remedy) from error
         data = [Range(start, end).shifted(address) for start, end in block.data_spans()]
         layout.placed[name] = Placed(Range(address, address + block.size), data)
     _write_pins(program, pins, symbols, additions.reset or ("function", program.vectors[RESET]), layout)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.layout import Label, word
@@ -12,19 +13,21 @@ from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
 from casehard.isa.thumb.registers import ALWAYS, EQ, FLAGS, LR, NAMES, NE, PC
 from casehard.isa.thumb.sequences import add_constant
 from casehard.rewriter.program import Function, Node, Patch, Role
-from casehard.rewriter.thumb import jumps, patches
+from casehard.rewriter.thumb import jumps, narrow_jumps, patches
 from casehard.rewriter.thumb.transfer import balanced
-from casehard.rewriter.values import Kind, number_of
+from casehard.rewriter.values import Kind, State, number_of
 
 HALT = "stay:\nb stay"
 _TRAP = "udf #255"
 
 
-def load_into(instruction: Instruction, register: int) -> str:
+def load_into(instruction: Instruction, register: int, narrow: bool = False) -> str:
     """The text of a load or move to pc, with another destination."""
     access = instruction.access
     if access is None:
         return f"mov {NAMES[register]}, {NAMES[instruction.m]}"
+    if narrow:
+        return narrow_jumps.pop_into(instruction, register)
     if "t" in instruction.operands:
         return render(instruction, t=register)
     if len(access.registers) == 1:
@@ -40,10 +43,11 @@ def _literal_head(instruction: Instruction) -> str:
 
 
 class _Lowering:
-    def __init__(self, function: Function) -> None:
-        self._function = function
+    def __init__(self, function: Function, narrow: bool) -> None:
+        self._function, self._narrow = function, narrow
+        self._spend_link: set[Hashable] = set()  # labels within a computed jump, where lr is dead
         self._predecessors = function.predecessors()
-        self._trees: dict[int, tuple[Hashable, list[Item]]] = {}
+        self._trees: dict[Hashable, tuple[Hashable, list[Item]]] = {}
 
     def items(self) -> list[Item]:
         nodes = self._function.nodes
@@ -58,11 +62,21 @@ class _Lowering:
                 items += self._go(node.targets[0] if node.role is Role.JUMP else node.next, following)
         for label, tree in self._trees.values():
             items += [Label(label), *tree]
-        return items
+        return list(map(self._with_link_liveness, items)) if self._narrow else items
+
+    def _with_link_liveness(self, item: Item) -> Item:
+        if not isinstance(item, Jump):
+            return item
+        target = item.target
+        is_dead = not target.live_in >> LR & 1 if isinstance(target, Node) else target in self._spend_link
+        return replace(item, spends_link=True) if is_dead else item
+
+    def _expand(self, patch: Patch, live: int, keep: int, state: State, node: Node) -> list[Item]:
+        return patches.expand(patch, live, keep, state, node.address, self._narrow)
 
     def _label(self, node: Node) -> Hashable:
         plain_tail_call = node.role is Role.TAIL_CALL and not node.edited and balanced(node.before)
-        return ("function", node.callee) if plain_tail_call else node
+        return ("function", node.callee) if plain_tail_call and not self._narrow else node
 
     def _go(self, target: Node | None, following: Node | None) -> list[Item]:
         return [] if target is None or target is following else [Jump(self._label(target))]
@@ -72,18 +86,18 @@ class _Lowering:
             return self._plain(node, in_block)
         items: list[Item] = []
         for patch in node.prefix:
-            items += patches.expand(patch, node.live_in, 0, node.before, node.address)
+            items += self._expand(patch, node.live_in, 0, node.before, node)
         items += self._replace(node, node.replacement) if node.replacement else self._own(node, in_block)
         if node.return_label:
             items.append(Label(node.return_label))
         if node.next is None and _could_go_on(node):
             items += parse(_TRAP)
         for patch in node.suffix if node.next else ():
-            items += patches.expand(patch, node.live_out, 0, node.after, node.address)
+            items += self._expand(patch, node.live_out, 0, node.after, node)
         return items
 
     def _replace(self, node: Node, patch: Patch) -> list[Item]:
-        return patches.expand(patch, node.live_in | node.live_out, node.reads | node.writes, node.before, node.address)
+        return self._expand(patch, node.live_in | node.live_out, node.reads | node.writes, node.before, node)
 
     def _own(self, node: Node, in_block: bool) -> list[Item]:
         role, instruction = node.role, node.instruction
@@ -91,6 +105,8 @@ class _Lowering:
             return [Jump(("function", node.callee), link=True)]
         if role is Role.TAIL_CALL:
             for_good = not balanced(node.before)
+            if self._narrow and not for_good:
+                return narrow_jumps.tail_call(node)
             return [Jump(("function", node.callee), link=for_good), *parse(HALT * for_good)]
         if role is Role.HALT:
             return parse(HALT)
@@ -102,15 +118,25 @@ class _Lowering:
                 return [Jump(target, instruction.operands["c"])]
             return [Jump(target, EQ if instruction.name == "cbz" else NE, tested=instruction.n)]
         if role is Role.JUMP:
-            return parse(load_into(instruction, LR)) if instruction.access else []
+            return parse(load_into(instruction, LR, self._narrow)) if instruction.access else []
+        if role is Role.SWITCH and self._narrow:
+            return narrow_jumps.branch_table(node, self._label)
         if role is Role.SWITCH:
             check = [] if jumps.is_bounded(node, self._predecessors) else self._replace(node, jumps.bound_check(node))
             return [*check, Switch(node.register, tuple(map(self._label, node.targets)))]
         if role is Role.COMPUTED:
-            if node.register not in self._trees:
-                self._trees[node.register] = object(), jumps.search_tree(node, self._label)
-            return [Jump(self._trees[node.register][0])]
+            return [Jump(self._tree(node))]
         return self._plain(node, in_block)
+
+    def _tree(self, node: Node) -> Hashable:
+        """Computed jumps through one register share a search, on ARMv6-M only where their targets are the same."""
+        key = (node.register, *node.targets) if self._narrow else node.register
+        if key not in self._trees:
+            label, tree = object(), (narrow_jumps if self._narrow else jumps).search_tree(node, self._label)
+            self._trees[key] = label, tree
+            if not node.live_in >> LR & 1:
+                self._spend_link |= {label, *(item.name for item in tree if isinstance(item, Label))}
+        return self._trees[key][0]
 
     def _plain(self, node: Node, in_block: bool) -> list[Item]:
         instruction = node.instruction
@@ -129,10 +155,14 @@ class _Lowering:
         if not node.live_out & node.writes:
             return []
         result = node.after.registers[instruction.d]
+        name, value, pc = NAMES[instruction.d], number_of(result, Kind.CONSTANT) or 0, node.address + 4
+        if self._narrow and instruction.imm is None:
+            line = f"mov {name}, {{0}}" if instruction.name == "mov" else f"add {name}, {name}, {{0}}"
+            listing = f"ldr {{0}}, ={pc}\n{line}"
+            return self._replace(node, Patch(lambda scratch: listing.format(*scratch.names), scratch=1))
         if instruction.imm is not None or instruction.name == "mov":
-            return [LoadLiteral(f"ldr {NAMES[instruction.d]}", word(number_of(result, Kind.CONSTANT) or 0))]
-        pc = node.address + 4
-        return parse("\n".join(add_constant(NAMES[instruction.d], NAMES[instruction.d], pc)))
+            return [LoadLiteral(f"ldr {name}", word(value))]
+        return parse("\n".join(add_constant(name, name, pc)))
 
     def _predicated(self, opener: Node, following: Node | None) -> list[Item]:
         """An IT block stays as it is if each member is still one instruction, and becomes branches if not."""
@@ -186,5 +216,5 @@ def _may_be_predicated(item: Item) -> bool:
     return isinstance(item, LoadLiteral) or (isinstance(item, Instruction) and item.flow is not Flow.TABLE)
 
 
-def lower(function: Function) -> list[Item]:
-    return _Lowering(function).items()
+def lower(function: Function, narrow: bool = False) -> list[Item]:
+    return _Lowering(function, narrow).items()

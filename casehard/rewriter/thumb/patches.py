@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from casehard.isa.thumb.items import Item, parse
-from casehard.isa.thumb.registers import FLAGS, IP, LR, NAMES, register_list
+from casehard.isa.thumb.registers import FLAGS, IP, LOW, LR, NAMES, register_list
 from casehard.model.errors import RefusalError
 from casehard.rewriter.program import Patch, Scratch
 from casehard.rewriter.thumb.transfer import is_return_address
@@ -28,16 +28,18 @@ def spillable(state: State, keep: int) -> list[int]:
     return sorted(dead_registers(keep), key=relied_on)
 
 
-def expand(patch: Patch, live: int, keep: int, state: State, address: int) -> list[Item]:
+def expand(patch: Patch, live: int, keep: int, state: State, address: int, narrow: bool = False) -> list[Item]:
+    """ARMv6-M lends only r0 to r7, and parks their values in dead high registers before it spills any."""
     keep |= patch.keep
     saves_flags = patch.sets_flags and bool(live & FLAGS)
     wanted = patch.scratch + saves_flags
-    lent = dead_registers(live | keep)[:wanted]
-    spilled = (
-        [number for number in spillable(state, keep) if number not in lent][: wanted - len(lent)]
-        if len(lent) < wanted
-        else []
-    )
+    dead = dead_registers(live | keep)[:wanted]
+    lent, spilled, parked = [number for number in dead if number in LOW or not narrow], list[int](), dict[int, int]()
+    if len(lent) < wanted:
+        victims = [number for number in spillable(state, keep) if number not in lent and (number in LOW or not narrow)]
+        parked = dict(zip(victims, dead[len(lent) :], strict=False))
+        lent += parked
+        spilled = victims[len(parked) :][: wanted - len(lent)]
     if len(lent) + len(spilled) < wanted or (spilled and patch.moves_sp):
         raise RefusalError(
             address, "no register is free for the check that belongs here", "build this function with other options"
@@ -47,6 +49,8 @@ def expand(patch: Patch, live: int, keep: int, state: State, address: int) -> li
     listing = patch.listing if isinstance(patch.listing, str) else patch.listing(scratch)
     if saves_flags:
         listing = f"mrs {names[-1]}, apsr\n{listing}\nmsr apsr_nzcvq, {names[-1]}"
+    for number, home in parked.items():
+        listing = f"mov {NAMES[home]}, {NAMES[number]}\n{listing}\nmov {NAMES[number]}, {NAMES[home]}"
     if spilled:
         listing = f"push {register_list(spilled)}\n{listing}\npop {register_list(spilled)}"
     return parse(listing)

@@ -9,6 +9,8 @@ from casehard.rewriter.program import Program
 from casehard.rewriter.space import Space
 
 LABEL_SIZE = BRANCH_SIZE = 4
+# ARMv6-M has no long branch. A function's pin jumps through ip, and a vector's uses `bl`, with lr in ip.
+_NARROW_FUNCTION_SIZE, _NARROW_VECTOR_SIZE = 16, 8
 _SHORT_REACH = 2040
 
 
@@ -16,34 +18,56 @@ _SHORT_REACH = 2040
 class Pins:
     space: Space
     label: int | None  # the word before each pinned function, if indirect calls are checked
+    narrow: bool = False
     functions: list[int] = field(default_factory=list)
     looked_up: list[int] = field(default_factory=list)  # functions with no room for a pin
     vectors: dict[int, int] = field(default_factory=dict)  # handler address to where its wide branch lies
+    islands: dict[int, int] = field(default_factory=dict)  # the same, for functions with room for a short one alone
+
+    def room(self, address: int) -> int:
+        """The bytes that a pinned function has at its old address."""
+        if address in self.islands:
+            return 2
+        return _NARROW_FUNCTION_SIZE - address % 4 if self.narrow else BRANCH_SIZE
 
 
 def _pin_vectors(program: Program, pins: Pins) -> None:
     """Two-byte handlers get a short branch to a wide one. One that cannot be pinned has its vectors changed."""
-    space = pins.space
+    space, size = pins.space, _NARROW_VECTOR_SIZE if pins.narrow else BRANCH_SIZE
     pinned = [address for address in sorted(set(program.vectors.values())) if space.claim(Range(address, address + 2))]
     reset = program.vectors[1]
     if reset in program.handlers and reset in pinned:  # one address cannot lead to both
         pinned.remove(reset)
     for address in pinned:
-        if space.claim(Range(address + 2, address + BRANCH_SIZE)):
+        if space.claim(Range(address + 2, address + size)):
             pins.vectors[address] = address
     for address in pinned:
         nearby = Range(address - _SHORT_REACH, address + _SHORT_REACH)
-        if address not in pins.vectors and (island := space.first_fit(BRANCH_SIZE, 2, nearby)) is not None:
+        if address not in pins.vectors and (island := space.first_fit(size, 2, nearby)) is not None:
             pins.vectors[address] = island
 
 
-def plan_pins(program: Program, reclaim: bool, label: int | None) -> Pins:
-    pins = Pins(Space(program.reclaimable if reclaim else ()), label)
+def _pin_on_islands(pins: Pins, main_run: Range) -> None:
+    """Many functions are shorter than ARMv6-M's long jump."""
+    for address in list(pins.looked_up):
+        head = Range(address - (0 if pins.label is None else LABEL_SIZE), address + 2)
+        if main_run.covers(head) and pins.space.claim(head):
+            nearby = Range(address - _SHORT_REACH, address + _SHORT_REACH)
+            if (island := pins.space.first_fit(_NARROW_FUNCTION_SIZE, 4, nearby)) is not None:
+                pins.islands[address] = island
+    pins.functions = sorted([*pins.functions, *pins.islands])
+    pins.looked_up = [address for address in pins.looked_up if address not in pins.islands]
+
+
+def plan_pins(program: Program, reclaim: bool, label: int | None, narrow: bool = False) -> Pins:
+    pins = Pins(Space(program.reclaimable if reclaim else ()), label, narrow)
     _pin_vectors(program, pins)
     main_run = next(span for span in program.image.loaded if program.vector_table.start in span)
     for address, function in program.functions.items():
         if function.address_taken:
-            wanted = Range(address - (0 if label is None else LABEL_SIZE), address + BRANCH_SIZE)
+            wanted = Range(address - (0 if label is None else LABEL_SIZE), address + pins.room(address))
             fits = program.vector_table.start < address < main_run.end and pins.space.claim(wanted)
             (pins.functions if fits else pins.looked_up).append(address)
+    if narrow:
+        _pin_on_islands(pins, Range(program.vector_table.end, main_run.end))
     return pins

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from heapq import heappop, heappush
 from itertools import count
 
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import FLAGS, PC
 from casehard.rewriter.program import Function, Node, Patch, Program, Role
 from casehard.rewriter.thumb.transfer import depth, is_return_address, return_slots
@@ -116,18 +117,19 @@ def _share_returns(function: Function, elsewhere: dict[Patch | None, Node]) -> N
     elsewhere.update(here)
 
 
-def share_endings(program: Program) -> None:
+def share_endings(program: Program, core: Core) -> None:
+    """A copy's stores may lack the checks that the original's rest on. ARMv6-M cannot branch to another function."""
     functions = list(program.functions.values())
     originals: dict[tuple[int, Role], Node] = {}
     for function in functions:  # in address order, so that the function which holds the bytes comes last
         for node in function.nodes:
             if node.address >= function.address or (node.address, node.role) not in originals:
                 originals[node.address, node.role] = node
-    borrowed = [_borrowable(function, originals) for function in functions]
+    borrowed = [{} if core.checks else _borrowable(function, originals) for function in functions]
     returns: dict[Patch | None, Node] = {}
     for function, replacements in zip(functions, borrowed, strict=True):
         _redirect(function.nodes if replacements else (), replacements)
-        _share_returns(function, returns)
+        _share_returns(function, {} if core.narrow else returns)
     needed = _reachable(function.nodes[0] for function in functions)
     for function in functions:
         members = {member for node in function.nodes if node in needed for member in node.predicated}

@@ -8,10 +8,13 @@ from casehard.isa.thumb import mpu, system
 from casehard.isa.thumb.mpu import Permission, Region
 from casehard.model.findings import Rule
 from casehard.model.manifest import Routine
+from casehard.model.memory import MemoryMap
+from casehard.model.options import CHECKS
 from casehard.model.ranges import Range, without
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.thumb.routines import RECORDS_HEADER
+from casehard.verify.thumb.windows import check_windows
 
 
 @dataclass
@@ -40,6 +43,15 @@ def _replay(evidence: Evidence, boot: Routine) -> tuple[list[_Slot], dict[int, t
     return slots, others
 
 
+def _allowed(memory: MemoryMap, closed: list[Range]) -> list[Range]:
+    """The most that may be writable."""
+    secret = [span for span in (memory.shadow, memory.records) if span]
+    return without(
+        [system.PERIPHERALS, *memory.ram, *map(system.bit_band_alias, memory.ram)],
+        [*memory.flash, *secret, *closed, *map(system.bit_band_alias, [*secret, *memory.flash])],
+    )
+
+
 def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) -> None:
     memory, decode = evidence.manifest.memory, mpu.decode_v8 if evidence.manifest.arch == "armv8m" else mpu.decode_v7
     regions: list[Region] = [region for slot in slots if (region := decode(slot.base, slot.attributes))]
@@ -57,11 +69,7 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
 
     evidence.writable = writable = mpu.effective(regions, Permission.ANYONE)
     secret = [span for span in (memory.shadow, memory.records) if span]
-    allowed = without(
-        [system.PERIPHERALS, *memory.ram, *map(system.bit_band_alias, memory.ram)],
-        [*memory.flash, *memory.protected, *map(system.bit_band_alias, [*secret, *memory.flash])],
-    )
-    blame(rules.MPU_SETTINGS, without(writable, allowed), "writable")
+    blame(rules.MPU_SETTINGS, without(writable, _allowed(memory, memory.protected)), "writable")
     blame(rules.MPU_SETTINGS, mpu.effective(regions, Permission.OTHER), "in a region that the verifier does not accept")
     executable = [
         span
@@ -91,16 +99,16 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
 def check_boot(evidence: Evidence, boot: Routine | None) -> None:
     """`boot` is the routine that the reset vector leads to."""
     memory, vectors = evidence.manifest.memory, evidence.manifest.vectors
+    checks = evidence.manifest.isolation == CHECKS
     if boot is None:
-        for rule in (rules.MPU_SETTINGS, rules.UNDISPATCHED_HANDLER):
+        for rule in (rules.UNCONFINED_STORE if checks else rules.MPU_SETTINGS, rules.UNDISPATCHED_HANDLER):
             evidence.report(rule, vectors.start + 4, "the reset vector does not lead to the boot stub")
         return
     slots, others = _replay(evidence, boot)
-    expected = {
-        system.VTOR: (vectors.start, rules.MEMORY_MAP),
-        system.MPU_CTRL: (mpu.CTRL_ENFORCING, rules.MPU_SETTINGS),
-    }
-    if evidence.manifest.arch == "armv8m":
+    expected = {system.VTOR: (vectors.start, rules.MEMORY_MAP)}
+    if not checks:
+        expected[system.MPU_CTRL] = mpu.CTRL_ENFORCING, rules.MPU_SETTINGS
+    if not checks and evidence.manifest.arch == "armv8m":
         expected[system.MPU_MAIR0] = mpu.MAIR0, rules.MPU_SETTINGS
     if memory.records:
         start = memory.records.start
@@ -114,4 +122,7 @@ def check_boot(evidence: Evidence, boot: Routine | None) -> None:
         evidence.report(rules.ALTERED_ROUTINE, row, f"the boot stub writes to {address:#010x}")
     if evidence.resume_sites and not boot.parameters.get("shadow_end"):
         evidence.report(rules.SETJMP_TOKEN, boot.address, "tokens from before a reset are not wiped")
-    _check_regions(evidence, slots, boot.address)
+    if checks:  # the guard then holds nothing but what overflows the stack
+        check_windows(evidence, _allowed(memory, []), boot.address)
+    else:
+        _check_regions(evidence, slots, boot.address)

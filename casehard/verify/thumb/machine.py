@@ -13,15 +13,21 @@ from casehard.verify.evidence import Evidence
 from casehard.verify.frame_rules import FrameRules
 from casehard.verify.frames import RETURN, Kind, Value, constant, number, offset_of, plus
 from casehard.verify.thumb.state import State
+from casehard.verify.thumb.trusted import core_of
 
 
 class Machine(FrameRules):
     RED_ZONE = 32  # an exception's own frame lies there
 
     def __init__(self, evidence: Evidence) -> None:
-        guard = evidence.manifest.memory.guard
-        super().__init__(evidence, system.guard_budget(guard.size if guard else 0))
-        self._open = merged([*evidence.writable, *system.OPEN_REGISTERS])
+        guard, self.core = evidence.manifest.memory.guard, core_of(evidence)
+        checked = system.CHECKED_SLACK_AT_CALL, system.CHECKED_SLACK
+        super().__init__(evidence, checked if self.core.checks else system.guard_budget(guard.size if guard else 0))
+        self.open = merged([*evidence.writable, *system.OPEN_REGISTERS])
+        self._settings = [Range(system.CCR, system.CCR + 4), Range(system.FPCCR, system.FPCCR + 4)]
+        self._settings += [system.CACHE_INVALIDATION] * self.core.checks
+        # What a check has let through is not examined again, so it must not hold what calls for an assumption.
+        self.windows = merged([*evidence.writable, *system.CHECKED_REGISTERS]) if self.core.checks else []
 
     def _is_token(self, value: int) -> bool:
         return value % 4 == 2 and value < 0x1_0000
@@ -33,8 +39,8 @@ class Machine(FrameRules):
         state.probed = None
         if access is not None:
             where = self._address(address, access, state)
-            # A fault handler may step over a 16-bit access through r0-r7, so nothing may follow from one.
-            certain = instruction.size == 4 or access.base in (SP, PC)
+            # A fault handler may step over a 16-bit single access through r0-r7, so nothing may follow from one.
+            certain = instruction.size == 4 or access.base in (SP, PC) or instruction.name in ("ldm", "stm")
             if access.store:
                 if not (access.exclusive and probed == (access.base, access.offset)):
                     self._store(address, access, where, state, certain)
@@ -48,6 +54,8 @@ class Machine(FrameRules):
             results[instruction.d] = _result(address, instruction, registers)
         elif instruction.name == "msr":
             self._special_register(address, instruction, state)
+        if state.ledger:
+            state.ledger = state.ledger.after(instruction, registers)
         if instruction.writes:
             self._write(address, instruction, results, state)
 
@@ -55,7 +63,9 @@ class Machine(FrameRules):
         written = instruction.writes
         if state.compared and (written & (FLAGS | 1 << state.compared[0]) or written >> (state.compared[1] % 32) & 1):
             state.compared = None
-        if state.bounded and written >> state.bounded[0] & 1:
+        if self.core.narrow and state.bounded and state.bounded[0] == instruction.m and _scales(instruction):
+            state.bounded = instruction.d, state.bounded[1] << (instruction.imm or 0)
+        elif state.bounded and written >> state.bounded[0] & 1:
             state.bounded = None
         if instruction.name == "cmp" and not instruction.operands.get("s"):
             state.compared = (instruction.n, instruction.m, instruction.imm or 0)
@@ -74,7 +84,7 @@ class Machine(FrameRules):
         return None if start is None or index is None else number(start + (index << access.shift))
 
     def _load(self, access: Access, where: Value | None, state: State) -> dict[int, Value | None]:
-        if access.unprivileged and access.base not in access.registers:
+        if access.unprivileged and not self.core.checks and access.base not in access.registers:
             state.probed = (access.base, access.offset)
         if access.width != 4:
             return {}
@@ -90,15 +100,17 @@ class Machine(FrameRules):
 
     def _store(self, address: int, access: Access, where: Value | None, state: State, certain: bool) -> None:
         sp = state.registers[SP]
-        if access.unprivileged or (access.base == SP and sp is None):  # a lost sp has its own finding
+        if state.ledger.allows(access) if state.ledger else access.unprivileged:
+            return
+        if access.base == SP and sp is None:  # a lost sp has its own finding
             return
         value = state.registers[access.registers[0]] if access.size == 4 and not access.floating else None
         if where is not None and where.kind is Kind.NUMBER:
             span = Range(where.low, where.high + access.size)
             if span == Range(system.VTOR, system.VTOR + 4) and constant(value) == self._evidence.manifest.vectors.start:
                 return
-            if any(allowed.covers(span) for allowed in self._open):
-                self._evidence.configures_core |= system.CCR in span or system.FPCCR in span
+            if any(allowed.covers(span) for allowed in self.open):
+                self._evidence.configures_core |= any(map(span.overlaps, self._settings))
                 return
             if where.low == where.high:
                 self._evidence.stray_stores[address] = span
@@ -107,9 +119,9 @@ class Machine(FrameRules):
             if lowest <= where.low <= -access.size:
                 if not access.floating and any(state.registers[register] == RETURN for register in access.registers):
                     self.spilled_at = address
-                if state.slack(where) > self._guard_size:
+                if state.slack(where) > (self._most_slack if self.core.checks else self._guard_size):
                     self._report(rules.STACK_GUARD, address, "this store may land beyond the guard")
-                if certain and not access.exclusive:  # which may fail without an access
+                if certain and not access.exclusive and not self.core.checks:  # the first may fail without an access
                     state.touch(where)
                 return
             if certain and access.size == 4 and (slot := self._shadow_slot(where, state)):
@@ -120,6 +132,7 @@ class Machine(FrameRules):
     def _special_register(self, address: int, instruction: Instruction, state: State) -> None:
         special, value = instruction.operands.get("k"), state.registers[instruction.n]
         if special == MSP:
+            state.ledger = state.ledger and state.ledger.forgetting(1 << SP)
             self._set_sp(address, value, state, by_constant=False)
         elif special == PSP:
             self._report(rules.MODE_CHANGE, address, "the process stack is not protected")
@@ -131,6 +144,11 @@ class Machine(FrameRules):
             self._report(rules.MODE_CHANGE, address, "this may drop privilege or select the process stack")
 
 
+def _scales(instruction: Instruction) -> bool:
+    """Whether an index is on its way to `add pc`."""
+    return is_move(instruction) or (instruction.name == "lsl" and instruction.imm == 1)
+
+
 def _result(address: int, instruction: Instruction, registers: list[Value | None]) -> Value | None:
     if is_move(instruction) and instruction.m != PC:
         return registers[instruction.m]
@@ -138,13 +156,13 @@ def _result(address: int, instruction: Instruction, registers: list[Value | None
         return number(known)
     if (amount := displacement(instruction)) is not None:
         return plus(registers[instruction.n], amount)
-    if (
-        instruction.name == "add"
-        and not instruction.operands.get("s")
-        and offset_of(registers[instruction.n], Kind.STACK) is not None
-    ):
-        known = constant(registers[instruction.m])
-        return None if known is None else plus(registers[instruction.n], known - (WORD + 1) * (known >> 31))
-    if instruction.name == "bic" and (instruction.imm or 0) & 3 == 3:
-        return Value(Kind.LOW_BITS_CLEAR)
+    if instruction.name == "add" and not instruction.operands.get("s"):
+        first, second = registers[instruction.n], registers[instruction.m]
+        if instruction.m == SP:  # ARMv6-M loads the distance first
+            first, second = second, first
+        known, framed = constant(second), instruction.m == SP or offset_of(first, Kind.STACK) is not None
+        return plus(first, known - (WORD + 1) * (known >> 31)) if framed and known is not None else None
+    if instruction.name == "bic" and not instruction.operands.get("s"):
+        mask = constant(registers[instruction.m]) if instruction.imm is None else instruction.imm
+        return Value(Kind.LOW_BITS_CLEAR) if (mask or 0) & 3 == 3 else None
     return None

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from casehard.isa.thumb.registers import EQ, HI, HS, LO, LR, LS, SP
+from casehard.model.ranges import Range
 from casehard.verify.frames import ENTRY_SP, WORD, FrameState, Kind, Value, constant, number
+from casehard.verify.thumb.ledger import Ledger
 
 
 @dataclass(slots=True)
@@ -16,6 +19,7 @@ class State(FrameState):
     compared: tuple[int, int, int] | None = None  # the flags come from (register, register or -1, immediate)
     bounded: tuple[int, int] | None = None  # (register, most), from the last upper bound
     probed: tuple[int, int] | None = None  # the last instruction read (register, offset) without privilege
+    ledger: Ledger | None = None  # under `checks`
 
     @staticmethod
     def at_entry(touched: int, link: Value | None) -> State:
@@ -25,27 +29,32 @@ class State(FrameState):
 
     def copy(self) -> State:
         state = FrameState.copy(self)
-        state.compared, state.bounded = self.compared, self.bounded
+        state.compared, state.bounded, state.ledger = self.compared, self.bounded, self.ledger
         return state
 
     def join(self, other: State) -> State:
         state = FrameState.join(self, other)
         state.compared = self.compared if self.compared == other.compared else None
         state.bounded = self.bounded if self.bounded == other.bounded else None
+        state.ledger = self.ledger and other.ledger and self.ledger.join(other.ledger)
         return state
 
-    def assuming(self, condition: int, stack_start: int) -> State:
+    def assuming(self, condition: int, stack_start: int, windows: Sequence[Range]) -> State:
         state = self.copy()
-        state.assume(condition, stack_start)
+        state.assume(condition, stack_start, windows)
         return state
 
-    def assume(self, condition: int, stack_start: int) -> None:
-        """Learns what the last comparison and this condition say about a register."""
+    def assume(self, condition: int, stack_start: int, windows: Sequence[Range]) -> None:
+        """Learns what the last comparison and this condition say about a register. `windows` are writable."""
+        if self.ledger:
+            self.ledger = self.ledger.assuming(condition, windows)
         if self.compared is None or condition not in (EQ, HS, LO, HI, LS):
             return
         register, other, immediate = self.compared
         value, bound = self.registers[register], number(immediate) if other < 0 else self.registers[other]
         limit = constant(bound)
+        if self.ledger and limit is not None and condition in (LO, LS):
+            self.ledger = self.ledger.at_most(register, limit - (condition == LO), windows)
         if register == SP:
             if limit is not None and condition in (HS, HI) and value is not None:
                 self.touch(Value(value.kind, value.low + stack_start - limit))

@@ -6,6 +6,8 @@ from functools import partial
 
 from casehard.isa.thumb import mpu, system
 from casehard.isa.thumb.assembler import Block
+from casehard.isa.thumb.core import Core
+from casehard.isa.thumb.narrow_assembler import NarrowBlock
 from casehard.isa.thumb.operands import WORD
 from casehard.model.manifest import Routine
 from casehard.model.ranges import Range, covered
@@ -14,12 +16,18 @@ from casehard.verify.thumb import routines
 from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
 
 
+def core_of(evidence: Evidence) -> Core:
+    return Core.of(evidence.manifest.arch, evidence.manifest.isolation)
+
+
 def check_memory_map(evidence: Evidence) -> None:
     image, memory, vectors = evidence.image, evidence.manifest.memory, evidence.manifest.vectors
     check_layout(evidence, 4, routines.RECORDS_HEADER + routines.RECORD_SIZE + routines.FRAME_COPY_SIZE)
     require(evidence, vectors.size >= 8 and covered(vectors, image.loaded), "the vector table is not in the image")
     require(evidence, image.number(vectors.start) == memory.stack.end, "the first sp is not the top of the stack")
     require(evidence, not any(map(system.PRIVATE_BUS.overlaps, memory.ram)), "RAM overlaps the system registers")
+    core = core_of(evidence)
+    require(evidence, core.checks or not core.narrow, "ARMv6-M has no unprivileged stores for an MPU to confine")
     start = image.loaded[0].start
     another_reset = vectors.start != start and (reset := image.number(start + 4) or 0) & 1 and image.read(reset - 1, 2)
     require(evidence, not another_reset, "the image starts with another vector table")
@@ -42,9 +50,11 @@ def _required_parameters(evidence: Evidence, routine: Routine) -> dict[str, int]
     return required
 
 
-def _encode(routine: Routine, symbols: Symbols) -> bytes:
-    return Block(routines.routine(routine.name, routine.parameters)).encode(routine.address, symbols)
+def _encode(core: Core, routine: Routine, symbols: Symbols) -> bytes:
+    items = routines.routine(routine.name, routine.parameters, core)
+    return (NarrowBlock if core.narrow else Block)(items).encode(routine.address, symbols)
 
 
 def check_routines(evidence: Evidence) -> None:
-    compare_routines(evidence, (*routines.TABLES, *routines.ALIASES), partial(_required_parameters, evidence), _encode)
+    required, encode = partial(_required_parameters, evidence), partial(_encode, core_of(evidence))
+    compare_routines(evidence, (*routines.TABLES, *routines.ALIASES), required, encode)

@@ -6,17 +6,19 @@ from casehard.image.image import Image
 from casehard.isa.instruction import Flow
 from casehard.isa.layout import word
 from casehard.isa.thumb import system
+from casehard.isa.thumb.arithmetic import literal_base
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.encode import encode
+from casehard.isa.thumb.registers import PC
 from casehard.isa.thumb.summary import THUMB
 from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.manifest import Manifest
 from casehard.model.ranges import Range, covered, merged
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
-from casehard.verify.thumb import routines
+from casehard.verify.thumb import routines, windows
 from casehard.verify.thumb.boot import check_boot
-from casehard.verify.thumb.trusted import check_memory_map, check_routines
+from casehard.verify.thumb.trusted import check_memory_map, check_routines, core_of
 from casehard.verify.thumb.walk import Walker
 from casehard.verify.verdicts import Derivation, Reach, judge
 
@@ -34,8 +36,41 @@ def _past_branches(evidence: Evidence, address: int) -> int:
     return address
 
 
+def _called(evidence: Evidence, address: int) -> int | None:
+    call = decode(evidence.image.read(address, 4))
+    return address + (call.imm or 0) if call and call.flow is Flow.CALL else None
+
+
+def _called_with_link_in_ip(evidence: Evidence, address: int) -> int | None:
+    return _called(evidence, address + 2) if evidence.image.read(address, 2) == encode("mov ip, lr").code else None
+
+
+def _handler_start(evidence: Evidence, address: int) -> int:
+    """On ARMv6-M a handler's pin is `mov ip, lr; bl`, to a `mov lr, ip`."""
+    address = _past_branches(evidence, address)
+    target = _called_with_link_in_ip(evidence, address) if core_of(evidence).narrow else None
+    return target + 2 if target is not None and evidence.image.read(target, 2) == encode("mov lr, ip").code else address
+
+
+def _reset_start(evidence: Evidence) -> int:
+    address = _past_branches(evidence, (evidence.image.number(evidence.manifest.vectors.start + 4) or 0) & ~1)
+    target = _called_with_link_in_ip(evidence, address) if core_of(evidence).narrow else None
+    return address if target is None else target
+
+
+def _moved_function(evidence: Evidence, pin: int) -> int:
+    """Only for the count of gadgets: the walk follows a pin like any other code."""
+    image, address = evidence.image, _past_branches(evidence, pin)
+    load = decode(image.read(address + 2, 2)) if core_of(evidence).narrow else None
+    if load and load.access and load.access.base == PC and image.read(address + 8, 2) == encode("bx ip").code:
+        return (image.number(literal_base(address + 2) + load.access.offset) or 0) & ~1
+    return address
+
+
 def _passes_through(evidence: Evidence, address: int, name: str) -> bool:
     branch, routine = decode(evidence.image.read(address + 2, 4)), evidence.routine(name)
+    if routine and core_of(evidence).narrow:
+        return _called_with_link_in_ip(evidence, address) == routine.address
     if routine is None or branch is None or evidence.image.read(address, 2) != encode("mov ip, pc").code:
         return False
     return branch.flow is Flow.JUMP and branch.size == 4 and address + 2 + (branch.imm or 0) == routine.address
@@ -55,18 +90,19 @@ def _add_vectors(evidence: Evidence, walker: Walker) -> set[int]:
         evidence.report(rules.MEMORY_MAP, table.end, "the table lacks vectors that every core uses")
     if system.HARD_FAULT not in vectors:
         evidence.report(rules.UNFILTERED_FAULT, table.start + 4 * system.HARD_FAULT, "there is no HardFault handler")
-    starts = set()
+    starts, core = set[int](), core_of(evidence)
     for number, vector in vectors.items():
-        slot, address = table.start + 4 * number, _past_branches(evidence, vector - 1)
+        slot, address = table.start + 4 * number, _handler_start(evidence, vector - 1)
         if number == system.RESET or (number == system.SECURE_FAULT and not image.read(vector - 1, 2)):
             continue
-        starts.add(address)
-        if _passes_through(evidence, address, "filter"):
+        starts |= {address, address - 2 * core.narrow}
+        if not core.checks and _passes_through(evidence, address, "filter"):
             address += 6
-        elif number in _FAULTS:
+        elif not core.checks and number in _FAULTS:
             evidence.report(rules.UNFILTERED_FAULT, slot, "a protection fault would go to the firmware's own handler")
         dispatched = _passes_through(evidence, address, "enter")
         if not dispatched:
+            walker.bare_handlers.add(address)
             evidence.report(
                 rules.UNDISPATCHED_HANDLER, slot, f"exception {number} does not pass through the dispatcher"
             )
@@ -106,7 +142,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
     check_memory_map(evidence)
     check_routines(evidence)
     evidence.read_resume_table()
-    reset = _past_branches(evidence, (image.number(manifest.vectors.start + 4) or 0) & ~1)
+    reset = _reset_start(evidence)
     boot = evidence.routines.get(reset)
     boot = boot if boot and boot.name == "boot" else None
     check_boot(evidence, boot)
@@ -124,7 +160,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
 
     findings = evidence.findings(THUMB)
     reach = Reach(
-        frozenset({*entries, *(_past_branches(evidence, entry) for entry in entries)}),
+        frozenset({*entries, *(_moved_function(evidence, entry) for entry in entries)}),
         frozenset(evidence.table_targets),
         frozenset(evidence.resume_sites),
         frozenset(evidence.return_sites),
@@ -134,6 +170,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
         f"the core starts from the vector table at {manifest.vectors.start:#010x}",
         f"the part has no interrupt beyond the {manifest.vectors.size // 4} entries of that table",
         *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * evidence.configures_core,
+        *(windows.assumptions(evidence) if core_of(evidence).checks else ()),
     )
     verdicts = judge(findings, manifest.claims)
     return Derivation(

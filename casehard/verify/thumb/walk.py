@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from casehard.image.arm_attributes import is_baseline
 from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.thumb import system
+from casehard.isa.thumb.core import is_narrow
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.effects import stops
+from casehard.isa.thumb.narrow_assembler import NO_CALL
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import FLAGS, LR, PC, SP
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
-from casehard.verify.frames import ENTRY_SP, RETURN, Kind, Value, offset_of
+from casehard.verify.frames import ENTRY_SP, RETURN, Kind, Value, constant, offset_of, plus
+from casehard.verify.thumb.ledger import Ledger
 from casehard.verify.thumb.machine import Machine
-from casehard.verify.thumb.routines import CHECKS
+from casehard.verify.thumb.routines import CHECKS, WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
 from casehard.verify.thumb.state import State
 from casehard.verify.walker import BaseWalker
 
@@ -23,9 +28,20 @@ _MOST_CASES = 1 << 16
 class Walker(BaseWalker[State, Machine]):
     def __init__(self, evidence: Evidence) -> None:
         super().__init__(evidence, Machine(evidence))
+        self._core = self._machine.core
+        attributes = self._image.section(".ARM.attributes")
+        self._baseline = bool(attributes and is_baseline(attributes.data))
+        self.bare_handlers: set[int] = set()  # no dispatcher has checked their sp
 
     def _entry_state(self) -> State:
-        return State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN)
+        state = State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN)
+        if self._core.checks:
+            state.ledger = Ledger()
+            state.touched = system.CHECKED_SLACK if self._machine.function in self.bare_handlers else state.touched
+        return state
+
+    def _assuming(self, state: State, condition: int) -> State:
+        return state.assuming(condition, self._stack_start, self._machine.windows)
 
     def _merge(self, address: int, state: State) -> None:
         state.probed = None
@@ -35,6 +51,9 @@ class Walker(BaseWalker[State, Machine]):
         instruction = decode(self._image.read(address, 4), in_it)
         if instruction is None or instruction.name in ("sg", "bxns", "blxns") or (in_it and instruction.name == "it"):
             self._report(rules.UNKNOWN_CODE, address, "control reaches bytes that are no known instruction")
+            return None
+        if self._core.narrow and not is_narrow(instruction, self._baseline):
+            self._report(rules.UNKNOWN_CODE, address, "control reaches an instruction that ARMv6-M lacks")
             return None
         self._evidence.walked.add(address)
         return instruction
@@ -65,7 +84,7 @@ class Walker(BaseWalker[State, Machine]):
                 self._report(rules.UNKNOWN_CODE, address, "a branch that an IT block does not allow")
                 return
             forks = [
-                (path if holds is not None else path.assuming(outcome, self._stack_start), outcome)
+                (path if holds is not None else self._assuming(path, outcome), outcome)
                 for path, holds in paths
                 for outcome in ((condition, condition ^ 1) if holds is None else (holds,))
             ]
@@ -81,6 +100,10 @@ class Walker(BaseWalker[State, Machine]):
     def _step(self, address: int, instruction: Instruction, state: State) -> bool:
         """Returns whether the next instruction can follow."""
         flow = instruction.flow
+        if flow is Flow.CALL and self._core.narrow and self._is_jump(address, instruction):
+            self._machine.execute(address, instruction, state)
+            self._go(address, address + (instruction.imm or 0), state)
+            return False
         if flow is Flow.CALL or flow is Flow.INDIRECT_CALL:
             return self._call(address, instruction, state)
         self._machine.execute(address, instruction, state)
@@ -88,10 +111,10 @@ class Walker(BaseWalker[State, Machine]):
             self._go(address, address + (instruction.imm or 0), state)
         elif flow is Flow.BRANCH:
             condition = instruction.operands.get("c")
-            taken = state.copy() if condition is None else state.assuming(condition, self._stack_start)
+            taken = state.copy() if condition is None else self._assuming(state, condition)
             self._go(address, address + (instruction.imm or 0), taken)
             if condition is not None:
-                state.assume(condition ^ 1, self._stack_start)
+                state.assume(condition ^ 1, self._stack_start, self._machine.windows)
             return True
         elif flow is Flow.TABLE:
             self._table(address, instruction, state)
@@ -101,10 +124,24 @@ class Walker(BaseWalker[State, Machine]):
             return not stops(instruction)
         return False
 
+    def _is_jump(self, address: int, call: Instruction) -> bool:
+        """ARMv6-M goes far by `bl`. Such a jump leaves nothing in lr that could serve as a return address."""
+        routine = self._evidence.routines.get(address + (call.imm or 0))
+        if routine:
+            return routine.name == "leave" or routine.name.startswith("violation")
+        return self._image.read(address + 4, 2) == NO_CALL
+
+    def _is_past_push(self, target: int) -> bool:
+        routine = self._evidence.routines.get(target - 2)
+        return routine is not None and routine.name in CHECKS
+
     def _go(self, source: int, target: int, state: State) -> None:
         routine = self._evidence.routines.get(target)
         name = routine.name if routine else ""
         if name in CHECKS:
+            self._leave(source, state, state.registers[LR])
+        elif self._core.narrow and self._is_past_push(target):  # the routine pops two words
+            state.registers[SP] = plus(state.registers[SP], 8)
             self._leave(source, state, state.registers[LR])
         elif name == "leave":
             if not self._dispatched or state.registers[SP] != ENTRY_SP:
@@ -139,11 +176,24 @@ class Walker(BaseWalker[State, Machine]):
                 self._evidence.table_targets.add(address + 4 + 2 * entry)
                 self._go(address, address + 4 + 2 * entry, state.copy())
 
+    def _branch_table(self, address: int, index: int, state: State) -> None:
+        """`add pc` leads to any halfword within the index's bound."""
+        if not state.bounded or state.bounded[0] != index or state.bounded[1] >= _MOST_CASES:
+            self._report(rules.UNKNOWN_CODE, address, "a table jump whose index has no bound")
+            return
+        for row in range(address + 4, address + 5 + state.bounded[1], 2):
+            self._evidence.table_targets.add(row)
+            self._go(address, row, state.copy())
+
     def _indirect_jump(self, address: int, instruction: Instruction, state: State) -> None:
         target = state.registers[instruction.m if instruction.name == "bx" else PC]
-        access = instruction.access
+        access, fixed = instruction.access, constant(target) or 0
         through_link = access.base in (SP, LR) if access else instruction.m == LR
-        if through_link or target in (RETURN, Value(Kind.POPPED)):
+        if self._core.narrow and instruction.name == "add":
+            self._branch_table(address, instruction.m, state)
+        elif self._core.narrow and instruction.name == "bx" and fixed & 1:
+            self._go(address, fixed - 1, state)
+        elif through_link or target in (RETURN, Value(Kind.POPPED)):
             self._leave(address, state, target)
         else:
             self._report(rules.UNCHECKED_CALL, address, "an indirect jump with no label check")
@@ -152,6 +202,9 @@ class Walker(BaseWalker[State, Machine]):
     def _call(self, address: int, instruction: Instruction, state: State) -> bool:
         target, site = address + (instruction.imm or 0), address + instruction.size
         routine = self._evidence.routines.get(target) if instruction.flow is Flow.CALL else None
+        if routine and routine.name == "writable" and state.ledger:
+            self._check_store(state, state.ledger)
+            return True
         self._machine.check_slack(address, state, self._machine.slack_at_call)
         self._evidence.return_sites.add(site)
         clobbered = _EVERYTHING
@@ -170,9 +223,17 @@ class Walker(BaseWalker[State, Machine]):
             for number, value in enumerate(state.registers)
         ]
         state.compared = state.bounded = state.probed = None
+        state.ledger = state.ledger and Ledger()
         if (sp := offset_of(state.registers[SP], Kind.STACK)) is not None:
             state.forget_shadow_below(sp)
         return True
+
+    def _check_store(self, state: State, ledger: Ledger) -> None:
+        """The routine `writable` uses no stack, and comes back only if the bytes are writable."""
+        ledger, changed = ledger.passed(WRITABLE_ADDRESS, constant(state.registers[WRITABLE_SIZE])), FLAGS
+        for register in (*WRITABLE_REGISTERS, LR):
+            state.registers[register], changed = None, changed | 1 << register
+        state.ledger, state.compared, state.bounded = ledger.forgetting(changed), None, None
 
     def _clobbered_by(self, entry: int) -> int:
         """A short function that calls nothing keeps the registers that it never writes."""

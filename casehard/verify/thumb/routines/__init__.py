@@ -6,15 +6,18 @@ parameters that it checks. The passes emit these same listings.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from string import Template
 
+from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.items import Item, parse
 from casehard.isa.thumb.registers import IP, NAMES
 from casehard.isa.thumb.sequences import add_constant, is_immediate
-from casehard.isa.thumb.system import INDEXED_REGISTERS
+from casehard.isa.thumb.system import CHECKED_REGISTERS, INDEXED_REGISTERS
+from casehard.model.ranges import Range
 
 CAUSES = ("store", "call", "jump", "stack", "context", "longjmp", "mpu")  # numbered from 1
 HALT, RESET, SEMIHOST, HOOK = range(4)
@@ -23,6 +26,8 @@ RECORDS_HEADER, RECORD_SIZE, FRAME_COPY_SIZE = 12, 48, 36
 CHECKS = {f"check_{NAMES[register]}": register for register in range(IP + 1)}
 TABLES = ("boot_table", "lookup_table", "resume_table")
 ALIASES = ("firmware_reset", "violation_hook")
+WRITABLE_ADDRESS, WRITABLE_SIZE, WRITABLE_TEMPORARY = WRITABLE_REGISTERS = (4, 5, 6)
+_SINGLE_ACCESS = re.compile(r"^\s*((?:ldr|str)[bh]?)(?= \w+, \[)", re.MULTILINE)
 
 Parameters = Mapping[str, int]
 
@@ -41,10 +46,28 @@ def _fill(name: str, values: Parameters, **text: str) -> str:
     return Template(code).substitute(values, **text) + "\n"
 
 
-def _boot(values: Parameters) -> str:
+def _variant(name: str, core: Core) -> str:
+    return f"narrow_{name}" if core.narrow else name
+
+
+def windows(values: Parameters) -> list[Range]:
+    """What the routine `writable` opens, beside the system registers, in the order of its tests."""
+    return [Range(values[f"start_{number}"], values[f"end_{number}"]) for number in range(values["count"])]
+
+
+def _writable(values: Parameters) -> str:
+    tests = (
+        _fill("writable", {"start": span.start, "end": span.end}) for span in (*windows(values), *CHECKED_REGISTERS)
+    )
+    return "\n".join(["adds r5, r5, r4", "bhs violation_store", *tests, "b violation_store"])
+
+
+def _boot(values: Parameters, core: Core) -> str:
     on_missing = "violation_mpu" if values["reports"] else "missing"
     probe = _fill("probe_mpu", values, on_missing=on_missing) if values["regions"] else ""
-    return probe + (_fill("wipe_shadow", values) if values["shadow_end"] else "") + _fill("boot", values)
+    return (
+        probe + (_fill("wipe_shadow", values) if values["shadow_end"] else "") + _fill(_variant("boot", core), values)
+    )
 
 
 def _check(register: int, values: Parameters) -> str:
@@ -64,10 +87,10 @@ def _check(register: int, values: Parameters) -> str:
     )
 
 
-def _lookup(values: Parameters) -> str:
+def _lookup(values: Parameters, core: Core) -> str:
     if values["enforced"] and not values["count"]:
         return "b violation_call"
-    return _fill("lookup", values, on_missing="violation_call" if values["enforced"] else "go")
+    return _fill(_variant("lookup", core), values, on_missing="violation_call" if values["enforced"] else "go")
 
 
 def _filter() -> str:
@@ -76,31 +99,43 @@ def _filter() -> str:
     return _fill("filter", {}, select_register="\n".join([*select, "mov ip, r11"]), open_registers="\n".join(windows))
 
 
-def _violation(values: Parameters) -> str:
+def _violation(values: Parameters, core: Core) -> str:
     actions = {
         HALT: "",
         RESET: _fill("action_reset", values),
-        SEMIHOST: _fill("action_semihost", values, causes="\\n\\0".join(CAUSES) + "\\n"),
+        SEMIHOST: _fill(_variant("action_semihost", core), values, causes="\\n\\0".join(CAUSES) + "\\n"),
         HOOK: "bl violation_hook",
     }
     return _fill("violation", values, action=actions[values["action"]])
 
 
-def _listing(name: str, values: Parameters) -> str:
+def _listing(name: str, values: Parameters, core: Core) -> str:
+    if name in CHECKS and core.narrow:
+        return _fill({"check_ip": "narrow_check"}[name], values)
     if name in CHECKS:
         return _check(CHECKS[name], values)
     if name.removeprefix("violation_") in CAUSES:
         return f"movs r0, #{CAUSES.index(name.removeprefix('violation_')) + 1}\nb violation"
     if name == "enter":
         last_frame = values["records_end"] - FRAME_COPY_SIZE
-        return _fill(name, {**values, "last_frame": last_frame, "last_record": last_frame - RECORD_SIZE})
+        bounds = {"last_frame": last_frame, "last_record": last_frame - RECORD_SIZE}
+        first = _fill("stacking_fault", {}) if core.checks and not core.narrow else ""
+        return first + _fill(_variant(name, core), {**values, **bounds})
     if name == "restart":
         return _fill(name, values, wipe=_fill("wipe_shadow", values))
-    if name in ("leave", "resume"):
-        return _fill(name, values)
-    return _filter() if name == "filter" else {"boot": _boot, "lookup": _lookup, "violation": _violation}[name](values)
+    if name == "leave":
+        return _fill(_variant(name, core), values, after_hard_fault="b refuse" * bool(values.get("final_faults")))
+    if name == "resume":  # the guard has no shadow to wipe
+        first = f"ldr r1, ={values['stack_start']}\ncmp sp, r1\nblo violation_stack\n" if core.checks else ""
+        return first + _fill(_variant(name, core), values)
+    if name == ("writable" if core.checks else "filter"):
+        return _writable(values) if core.checks else _filter()
+    return {"boot": _boot, "lookup": _lookup, "violation": _violation}[name](values, core)
 
 
-def routine(name: str, values: Parameters) -> list[Item]:
+def routine(name: str, values: Parameters, core: Core) -> list[Item]:
     """Raises KeyError for an unknown name or a missing parameter."""
-    return parse(_listing(name, values))
+    listing = _listing(name, values, core)
+    if core.checks and not core.narrow:  # the firmware's own MPU can make any access fault, and its handler step on
+        listing = _SINGLE_ACCESS.sub(r"\1.w", listing)
+    return parse(listing)

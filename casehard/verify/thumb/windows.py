@@ -1,0 +1,58 @@
+"""Under `checks`: what the routine `writable` lets through, and what must be true of the stack's guard."""
+
+from __future__ import annotations
+
+from casehard.isa.thumb import system
+from casehard.isa.thumb.vectors import read_vectors
+from casehard.model.manifest import Routine
+from casehard.model.ranges import Range, covered, merged, without
+from casehard.verify import rules
+from casehard.verify.evidence import Evidence
+from casehard.verify.thumb import routines
+
+
+def exception_count(evidence: Evidence) -> int:
+    manifest, table = evidence.manifest, evidence.manifest.vectors
+    table = Range(table.start, min(table.end, table.start + 4 * system.MOST_VECTORS))
+    return len(read_vectors(evidence.image.number, table, manifest.arch)) - 1
+
+
+def exception_room(evidence: Evidence) -> int:
+    return system.exception_room(evidence.manifest.arch, exception_count(evidence))
+
+
+def opened(routine: Routine | None) -> list[Range]:
+    try:
+        return merged(routines.windows(routine.parameters)) if routine else []
+    except KeyError:  # the comparison with its listing reports that
+        return []
+
+
+def _survives_own_mpu(evidence: Evidence) -> bool:
+    """An MPU can keep the core from pushing a frame. ARMv6-M cannot tell, and so must not resume after a fault."""
+    leave = evidence.routine("leave")
+    return evidence.manifest.arch != "armv6m" or leave is None or bool(leave.parameters.get("final_faults"))
+
+
+def check_windows(evidence: Evidence, allowed: list[Range], boot_address: int) -> None:
+    memory, routine = evidence.manifest.memory, evidence.routine("writable")
+    if routine is None:
+        evidence.report(rules.UNCONFINED_STORE, boot_address, "no routine lists the writable memory")
+        return
+    evidence.writable = opened(routine)
+    for span in without(evidence.writable, [*allowed, *[system.MPU_SETTINGS] * _survives_own_mpu(evidence)])[:1]:
+        evidence.report(rules.UNCONFINED_STORE, routine.address, f"{span} is writable")
+    if memory.guard is None:
+        evidence.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
+    elif not covered(memory.guard, memory.ram) or memory.guard.size < exception_room(evidence) + system.CHECKED_SLACK:
+        evidence.report(rules.STACK_GUARD, boot_address, "the guard is no RAM, or cannot hold the nested exceptions")
+
+
+def assumptions(evidence: Evidence) -> list[str]:
+    arch, found = evidence.manifest.arch, []
+    if arch != "armv6m" and exception_count(evidence) > system.DEEPEST_NESTING:
+        found.append("the part has at most sixteen levels of interrupt priority")
+    owns_mpu = any(map(system.MPU_SETTINGS.overlaps, evidence.writable))
+    if arch in ("armv7em", "armv8m") and (owns_mpu or evidence.configures_core):
+        found.append("no data cache loses a write to the shadow stack, through the firmware's cache or MPU settings")
+    return found
