@@ -67,7 +67,10 @@ reading = together(
     click.option("--entry", metavar="ADDRESS", help="Where an image that is not ELF starts."),
 )
 target = together(
-    reading, _ranges("--flash", help_text="The part's flash."), _ranges("--ram", help_text="The part's RAM.")
+    reading,
+    _ranges("--flash", help_text="The part's flash."),
+    _ranges("--ram", help_text="The part's RAM."),
+    _ranges("--device", "devices", help_text="RISC-V: the peripherals that the firmware may write."),
 )
 hardening = together(
     target,
@@ -106,7 +109,7 @@ filtering = together(
 def given_options(flags: dict[str, Any]) -> dict[str, Any]:
     """The fields of Options that the flags set."""
     given = {name: value for name, value in flags.items() if value not in (None, ())}
-    for name in given.keys() & {"flash", "ram", "spare_flash", "spare_ram"}:
+    for name in given.keys() & {"flash", "ram", "spare_flash", "spare_ram", "devices"}:
         given[name] = tuple(map(parse_range, given[name]))
     for name in given.keys() & {"stack", "base", "entry"}:
         given[name] = parse_size(given[name])

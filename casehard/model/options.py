@@ -13,6 +13,7 @@ PASSES = (STORE_HARDENING, SHADOW_STACK, CFI)
 CORTEX_M = ("armv6m", "armv7m", "armv7em", "armv8m")
 RISC_V = ("rv32", "rv64")
 ARCHITECTURES = (*CORTEX_M, "arm", "aarch64", *RISC_V)
+HARDENED = (*CORTEX_M, *RISC_V)  # those that can be lifted, rewritten and verified
 MPU, PMP, CHECKS = ISOLATIONS = ("mpu", "pmp", "checks")
 ACTIONS = ("halt", "reset", "semihost")
 SMALLEST_STACK = 256

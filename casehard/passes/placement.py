@@ -62,7 +62,7 @@ def _distance(exact: int, stack: Range, step_of: Step) -> int:
 
 
 def _placements(
-    room: Range, stack: Range, records_size: int, guard: Range | None, step_of: Step
+    room: Range, stack: Range, records_size: int, guard: Range | None, step_of: Step, shadowed: bool
 ) -> Iterator[Placement]:
     """At the room's far end, and ever more coarsely aligned, which takes fewer regions."""
     for bits in range(5, 22):
@@ -71,10 +71,11 @@ def _placements(
         if guard and room.end == guard.start and align_up(room.end, granule) <= guard.end:
             end = align_up(room.end, granule)  # the guard's own region overrides this one
         shadow = stack.shifted(_distance(min(end, room.end) - stack.end, stack, step_of))
-        records = Range(shadow.start - records_size, shadow.start)
+        top = shadow.start if shadowed else align_down(min(end, room.end), _FINEST)
+        records = Range(top - records_size, top)
         block = Range(align_down(records.start, granule), end)
         if block.start >= room.start:
-            yield Placement(shadow, records, block)
+            yield Placement(shadow if shadowed else None, records, block)
 
 
 def placements(
@@ -85,11 +86,14 @@ def placements(
     guard: Range | None,
     records_size: int,
     step_of: Step,
+    shadowed: bool = True,
 ) -> list[Placement]:
     """Best first."""
     taken = Range(min(target.stack.start, guard.start) if guard else stack.start, stack.end)
     rooms = _rooms(program, options, target, taken)
-    found = [placement for room in rooms for placement in _placements(room, stack, records_size, guard, step_of)]
+    found = [
+        placement for room in rooms for placement in _placements(room, stack, records_size, guard, step_of, shadowed)
+    ]
     if not found:
         reason = f"there is no free RAM for a shadow stack of {stack.size + records_size} bytes"
         raise RefusalError(stack.start, reason, "name some with --spare-ram or --ram, or give a smaller --stack")

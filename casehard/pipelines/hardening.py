@@ -15,10 +15,10 @@ from casehard.model import manifest
 from casehard.model.assessment import Level
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.gadgets import DEFAULT_DEPTH
-from casehard.model.options import CORTEX_M, PASSES, Options
+from casehard.model.options import HARDENED, PASSES, Options
 from casehard.model.ranges import ADDRESS_SPACE
 from casehard.passes.outcome import Rewritten
-from casehard.passes.thumb.pipeline import rewrite
+from casehard.passes.rewriters import rewrite
 from casehard.pipelines import gate
 from casehard.pipelines.common import PathLike, Progress, open_subject
 from casehard.pipelines.verification import verification
@@ -27,9 +27,9 @@ from casehard.policies.evaluation import assess, described
 from casehard.policies.fingerprints import Draft, draft, without_numbers
 from casehard.policies.policy import Policy
 from casehard.reports.results import FunctionSummary, Hardening, Inspection, Obstacle, PolicyError, Verification
+from casehard.rewriter.lifters import lift
 from casehard.rewriter.output import drops_debug_information
 from casehard.rewriter.program import Function, Program
-from casehard.rewriter.thumb.lift import lift
 from casehard.survey.subject import Subject
 from casehard.verify import rules
 
@@ -37,8 +37,6 @@ _AUDIT_IT = "audit it with `casehard gadgets` or `casehard check --policy audit`
 _NOT_REWRITTEN = {
     "arm": "the image is A32 code for an A-profile, R-profile or classic ARM core, not for a Cortex-M",
     "aarch64": "the image is a linked AArch64 image, not one for a Cortex-M",
-    "rv32": "the image is for RISC-V, not for a Cortex-M",
-    "rv64": "the image is for RISC-V, not for a Cortex-M",
 }
 _FORMATS = {"hex": "Intel HEX", "srec": "an S-record file", "raw": "a raw image"}
 
@@ -55,7 +53,7 @@ def _require_hardenable(subject: Subject) -> None:
         raise RefusalError(start, reason, f"harden the ELF file, or {_AUDIT_IT}")
     if image.position_independent:
         raise RefusalError(start, "the image is position-independent", "link it to fixed addresses")
-    for span in (*options.flash, *options.ram, *options.spare_flash, *options.spare_ram):
+    for span in (*options.flash, *options.ram, *options.spare_flash, *options.spare_ram, *options.devices):
         if span.end > ADDRESS_SPACE:
             raise InputError(f"the range {span} reaches past 32-bit addresses")
 
@@ -70,11 +68,19 @@ def _summary(program: Program, function: Function) -> FunctionSummary:
     return FunctionSummary(function.address, end - function.address, name, function.address_taken, function.certain)
 
 
+def _summaries(program: Program) -> tuple[FunctionSummary, ...]:
+    functions = {**program.handlers, **program.functions}
+    found = [_summary(program, function) for function in functions.values()]
+    for address, size in program.fragments.items():
+        found.append(FunctionSummary(address, size, program.image.function_names.get(address), False, True))
+    return tuple(sorted(found, key=lambda function: function.address))
+
+
 def try_passes(subject: Subject, progress: Progress) -> tuple[Rewritten | None, list[RefusalError]]:
     """What `harden` would make of the image, or what would make it refuse."""
     refusals = list[RefusalError]()
     try:
-        if subject.arch in CORTEX_M and subject.manifest is None:
+        if subject.arch in HARDENED and subject.manifest is None and not subject.image.position_independent:
             progress("lifting")
             refusals += (subject.program or lift(subject.image, subject.arch)).obstacles
         _require_hardenable(subject)
@@ -97,15 +103,14 @@ def inspect(image: PathLike, options: Options, progress: Progress) -> Inspection
     name, subject = os.fspath(image), open_subject(image, options, trusts_manifest=True)
     rewritten, refusals = try_passes(subject, progress)
     program, assumptions = subject.program, (*subject.assumptions, *(rewritten.assumptions if rewritten else ()))
-    functions = {**program.handlers, **program.functions} if program else {}
     assessment = described(subject, name, map(_as_finding, refusals))
     return Inspection(
         image=name,
         arch=subject.arch,
         loaded=tuple(subject.image.loaded),
         hardened=subject.manifest is not None,
-        vector_table=program.vector_table if program else None,
-        functions=tuple(_summary(program, functions[address]) for address in sorted(functions) if program),
+        vector_table=program.vector_table if program and program.vector_table.size else None,
+        functions=_summaries(program) if program else (),
         obstacles=tuple(Obstacle(refusal.address, refusal.reason, refusal.remedy) for refusal in refusals),
         assumptions=assumptions,
         assessment=replace(assessment, rules=(policy_rules.OBSTACLE.id,), assumptions=assumptions),

@@ -123,6 +123,7 @@ class TargetTable(Table):
     entry: Size = _key("Where an image that is not ELF starts.")
     flash: list[Span] = _key("The part's flash, as ORIGIN:LENGTH.")
     ram: list[Span] = _key("The part's RAM.")
+    devices: list[Span] = _key("On RISC-V, the peripherals that the firmware may write.")
     spare_flash: list[Span] = _key("Flash that is free for the added code.")
     spare_ram: list[Span] = _key("RAM that is free for the shadow stack.")
     stack: Size = _key("The most stack that the firmware needs.")

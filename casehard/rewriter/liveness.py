@@ -86,6 +86,9 @@ def _live_at_exits(program: Program, convention: Convention) -> dict[Function, i
 def compute_liveness(program: Program, convention: Convention) -> None:
     """Fills in `live_in` and `live_out` of every node."""
     summaries: dict[int, int] = {}
+    for function in program.all_functions():
+        for node in function.nodes:
+            node.live_in = 0
     for group in _callees_first(program):
         changed = True
         while changed:

@@ -41,10 +41,13 @@ class Layout:
     writes: dict[int, bytes] = field(default_factory=dict)
     placed: dict[Hashable, Placed] = field(default_factory=dict)
     pins: list[Range] = field(default_factory=list)
+    gaps: list[Range] = field(default_factory=list)  # left for alignment in spare flash
+    code_bit: int = 1  # in a function symbol's value
+    code_mark: str = "$t"
 
     def added(self, image: Image) -> list[Range]:
         """The runs of spare flash that now hold code."""
-        return merged(without((placed.span for placed in self.placed.values()), image.loaded), bridge=2)
+        return merged(without([*(placed.span for placed in self.placed.values()), *self.gaps], image.loaded), bridge=2)
 
 
 def drops_debug_information(image: Image) -> bool:
@@ -92,9 +95,9 @@ def _block_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
             kind, old = name
             if old not in named or (kind == "handler" and ("function", old) in layout.placed):
                 label = f"{image.function_names[old]}.{kind}" if old in named else f"{kind}_{old:08x}"
-                yield Symbol(label, span.start + 1, span.size, STT_FUNC, section="")
+                yield Symbol(label, span.start + layout.code_bit, span.size, STT_FUNC, section="")
         elif without([span], placed.data):
-            yield Symbol(f"__casehard_{name}", span.start + 1, span.size, STT_FUNC, section="")
+            yield Symbol(f"__casehard_{name}", span.start + layout.code_bit, span.size, STT_FUNC, section="")
         else:
             yield Symbol(f"__casehard_{name}", span.start, span.size, STT_OBJECT, section="")
 
@@ -105,13 +108,13 @@ def _given_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
         old = symbol.value & ~1
         placed = layout.placed.get(("function", old)) or layout.placed.get(("handler", old))
         if symbol.type == STT_FUNC and symbol.section and placed:
-            yield replace(symbol, value=placed.span.start + 1, size=placed.span.size, section="")
+            yield replace(symbol, value=placed.span.start + layout.code_bit, size=placed.span.size, section="")
         elif not symbol.name.startswith("$"):
             yield replace(symbol, size=0) if symbol.type == STT_FUNC and symbol.section else symbol
 
 
 def _mapping_symbols(layout: Layout, sections: list[Section]) -> Iterator[Symbol]:
-    """`$t` and `$d` tell a disassembler where code and data start (ELF for the Arm Architecture, 5.5.5)."""
+    """Mapping symbols tell a disassembler where code and data start (ELF for the Arm Architecture, 5.5.5)."""
     blocks = layout.placed.values()
     code = merged(
         [*without((block.span for block in blocks), (span for block in blocks for span in block.data)), *layout.pins]
@@ -120,7 +123,9 @@ def _mapping_symbols(layout: Layout, sections: list[Section]) -> Iterator[Symbol
         if section.load_address == section.address and section.flags & SHF_EXECINSTR:
             data = without([section.span], code)
             yield from (Symbol("$d", span.start, section=section.name) for span in data)
-            yield from (Symbol("$t", span.start, section=section.name) for span in without([section.span], data))
+            yield from (
+                Symbol(layout.code_mark, span.start, section=section.name) for span in without([section.span], data)
+            )
 
 
 def build_image(program: Program, layout: Layout) -> Image:

@@ -13,6 +13,8 @@ from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
 from casehard.rewriter.values import Kind, State, number_of
 
+RESET = 1  # its key among the vectors
+
 
 class Role(Enum):
     """What a node does to control flow, once the lifter has understood it."""
@@ -42,6 +44,18 @@ class StackChange(Enum):
     RESTORE = auto()  # to a known distance from the entry sp
     DYNAMIC = auto()
     SWITCH = auto()  # to a value that has nothing to do with the old stack
+
+
+@dataclass(frozen=True)
+class Table:
+    """A jump table."""
+
+    index: int
+    targets: list[int]
+    data: Range  # empty if it lies among the firmware's data, and stays
+    absorbed: tuple[int, ...] = ()  # addresses of instructions that only served the old table
+    indexed_at: tuple[int, int] = (0, 0)  # the instruction that reads `index`, and how far that is shifted left
+    may_hold_functions: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,6 +91,7 @@ class Node:
     callee: int | None = None
     register: int = NO_REGISTER
     condition: int | None = None
+    table: Table | None = None  # kept until liveness can tell how to rebuild it
     literal: bytes | None = None  # the value that a pc-relative instruction yields
     stack_change: StackChange | None = None
     predicated: Sequence[Node] = ()  # on the instruction that opens a predicated block: its nodes, in order
@@ -154,7 +169,7 @@ class Function:
 @dataclass
 class Program:
     image: Image
-    vector_table: Range
+    vector_table: Range  # where the core starts: empty if that is in code
     initial_sp: int
     vectors: dict[int, int]  # exception number to address
     functions: dict[int, Function]
@@ -165,6 +180,9 @@ class Program:
     reclaimable: list[Range] = field(default_factory=list)  # old code, literals and padding that nothing else needs
     obstacles: list[RefusalError] = field(default_factory=list)  # what stands in the way of any rewriting
     loose_ends: set[int] = field(default_factory=set)  # where code goes on that could not be lifted
+    fragments: dict[int, int] = field(
+        default_factory=dict
+    )  # the sizes of what was copied into the functions that use it
     notes: list[str] = field(default_factory=list)
 
     def excuse(self, function: Function, refusal: RefusalError) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from casehard.model.assessment import Mitigation, Presence
+from casehard.model.options import CORTEX_M
 from casehard.survey.subject import Subject
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ def _canary(subject: Subject) -> Mitigation:
     image = subject.image
     symbol = next((symbol.name for symbol in image.symbols if symbol.name in _CANARY_SYMBOLS), None)
     has_message = any(next(image.occurrences(message), None) is not None for message in _CANARY_MESSAGES)
-    if subject.program and (symbol or not subject.has_symbols):
+    lifted = subject.arch in CORTEX_M and subject.program is not None
+    if lifted and subject.program and (symbol or not subject.has_symbols):
         from casehard.survey.canaries import functions_with_canaries
 
         functions = subject.program.functions.values()
@@ -42,7 +44,7 @@ def _canary(subject: Subject) -> Mitigation:
             return Mitigation(CANARY, Presence.ABSENT, f"no function calls {_CANARY_SYMBOLS[0]}")
     if symbol or has_message:
         return Mitigation(CANARY, Presence.PRESENT, f"{symbol or 'the message of a failed check'} is linked in")
-    if subject.program:
+    if lifted:
         return Mitigation(CANARY, Presence.ABSENT, "no function checks a canary")
     owners = [owner for _, owner in subject.functions.pieces() if not owner.name.startswith("__casehard")]
     if subject.has_symbols and any(owner.has_own_name for owner in owners):

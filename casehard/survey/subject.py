@@ -12,11 +12,11 @@ from casehard.image.image import Image
 from casehard.model import manifest
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.findings import Finding
-from casehard.model.options import CORTEX_M, Options
+from casehard.model.options import CORTEX_M, HARDENED, Options
 from casehard.model.ranges import Range, merged
 from casehard.survey.architecture import Stretch, architecture, executable_memory
 from casehard.survey.functions import FunctionIndex, Owner, from_symbols, unnamed
-from casehard.verify import rules
+from casehard.verify import rules, verifiers
 from casehard.verify.verdicts import Derivation, judge
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Subject:
     def __init__(self, image: Image, options: Options, trusts_manifest: bool = False) -> None:
         self.image, self.options, self._trusts_manifest = image, options, trusts_manifest
         self.arch, self.assumptions = architecture(image, options.arch)
-        self.lift_failure = f"{self.arch} cannot be lifted"
+        self.lift_failure = f"{'position-independent code' if self.arch in HARDENED else self.arch} cannot be lifted"
 
     @staticmethod
     def parse(
@@ -52,8 +52,11 @@ class Subject:
 
     @cached_property
     def manifest(self) -> manifest.Manifest | None:
-        section = self.image.section(manifest.SECTION) if self.arch in CORTEX_M else None
-        return manifest.Manifest.from_bytes(section.data) if section else None
+        section = self.image.section(manifest.SECTION) if self.arch in HARDENED else None
+        found = manifest.Manifest.from_bytes(section.data) if section else None
+        if found and found.arch != self.arch and not {found.arch, self.arch} <= set(CORTEX_M):
+            raise InputError(f"the manifest is for {found.arch}, and the image for {self.arch}")
+        return found
 
     @cached_property
     def derivation(self) -> Derivation:
@@ -61,13 +64,13 @@ class Subject:
             rule, start = rules.NO_MANIFEST, self.image.loaded[0].start
             finding = Finding(rule.id, start, "", (), "the image has no manifest", rule.remedy, rule.breaks)
             return Derivation(judge([finding], {}), (finding,))
-        from casehard.verify.thumb import own_map, verifier
-
-        memory = self.manifest.memory if self._trusts_manifest else own_map.own_map(self.image, self.manifest)
+        memory = self.manifest.memory if self._trusts_manifest else verifiers.own_map(self.image, self.manifest)
         flash = merged(self.options.flash) or memory.flash
         ram = merged([*(self.options.ram or memory.ram), *self.options.spare_ram])
-        memory = replace(memory, flash=tuple(flash), ram=tuple(ram))
-        return verifier.verify(self.image, replace(self.manifest, memory=memory))
+        memory = replace(
+            memory, flash=tuple(flash), ram=tuple(ram), devices=tuple(merged(self.options.devices) or memory.devices)
+        )
+        return verifiers.verify(self.image, replace(self.manifest, memory=memory))
 
     @property
     def map_assumptions(self) -> list[str]:
@@ -84,9 +87,9 @@ class Subject:
     @cached_property
     def program(self) -> Program | None:
         """The lift of an image that was not hardened. Without one, `lift_failure` says why."""
-        if self.arch not in CORTEX_M or self.manifest:
+        if self.arch not in HARDENED or self.manifest or self.image.position_independent:
             return None
-        from casehard.rewriter.thumb.lift import lift
+        from casehard.rewriter.lifters import lift
 
         try:
             return lift(self.image, self.arch)

@@ -32,6 +32,9 @@ class Evidence:
     def routine(self, name: str) -> Routine | None:
         return next((routine for routine in self.routines.values() if routine.name == name), None)
 
+    def is_intact(self, routine: Routine) -> bool:
+        return (routine.address, rules.ALTERED_ROUTINE) not in self.broken
+
     def hinted_address(self, name: str) -> int | None:
         """Where a table or an alias lies. The routine that uses it has been checked against the same address."""
         return next((routine.address for routine in self.manifest.routines if routine.name == name), None)

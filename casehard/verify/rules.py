@@ -54,6 +54,22 @@ MPU_SETTINGS = Rule(
     "harden with --pass store-hardening, and list all RAM in the policy",
     _STORES,
 )
+PMP_SETTINGS = Rule(
+    "pmp-settings",
+    "The PMP does not close what it must",
+    "The boot stub leaves the PMP unset, or opens memory that is not known to be RAM or a device, or the firmware "
+    "reprograms it.",
+    "harden with --pass store-hardening, and list all RAM and devices in the policy",
+    _STORES,
+)
+PRIVILEGED_STORES = Rule(
+    "privileged-stores",
+    "Stores can escape the PMP",
+    "The PMP checks stores only while mstatus has MPRV set and MPP clear. A write may change that, or code other "
+    "than a store to the shadow runs while it is off.",
+    _AGAIN,
+    _STORES,
+)
 EXECUTABLE_RAM = Rule(
     "executable-ram",
     "Writable memory can run",
@@ -127,7 +143,8 @@ UNDISPATCHED_HANDLER = Rule(
 MODE_CHANGE = Rule(
     "mode-change",
     "The firmware may leave its stack or its privilege",
-    "It writes PSP or the mode bits of CONTROL. The protections cover privileged code on the main stack.",
+    "It writes PSP or the mode bits of CONTROL, or on RISC-V leaves machine mode or writes a CSR that may change how "
+    "stores or traps behave. The protections cover privileged code on one stack.",
     "keep the firmware privileged and on the main stack",
     _CONTEXT + _RETURNS,
 )

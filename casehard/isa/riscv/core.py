@@ -64,3 +64,8 @@ class Core:
         if declared is None or {"zcd", "zcmp"} <= declared:  # in doubt, a hidden return is the worse error
             return cls(xlen, everything | {"zcmp"})
         return cls(xlen, everything if "zcd" in declared else everything | {"zcmp", "zcmt"})
+
+    @classmethod
+    def least(cls, xlen: int, compressed: bool) -> Core:
+        """What added code may use: any core that runs machine-mode firmware has it."""
+        return cls(xlen, frozenset({"i", "zicsr", "privileged", *["zca"] * compressed}))

@@ -1,9 +1,12 @@
 """Names and numbers of the integer, floating-point and control registers."""
 
-ZERO, RA, SP, T0, A0, A1 = 0, 1, 2, 5, 10, 11
+ZERO, RA, SP, GP, TP, T0, T1, T2 = range(8)
+A0, A1 = 10, 11
 LINKS = (RA, T0)
 SAVED = (8, 9, *range(18, 28))  # s0 to s11
 ARGUMENTS = 0xFF << A0
+CALLEE_SAVED = sum(1 << register for register in SAVED)
+TEMPORARIES = 7 << T0 | 15 << 28
 
 
 def _series(prefix: str, first: int, last: int) -> list[str]:

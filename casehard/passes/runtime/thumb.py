@@ -9,27 +9,17 @@ from casehard.isa.thumb import mpu, system
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.sequences import immediate_above
-from casehard.model.errors import InputError
 from casehard.model.manifest import Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.options import ACTIONS
-from casehard.model.ranges import Range, parse_size
-from casehard.passes.thumb.long_jumps import Site
+from casehard.model.ranges import Range
+from casehard.passes.long_jumps import Site
+from casehard.passes.runtime.hook import hook_address
 from casehard.passes.thumb.mpu_plan import MpuPlan
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.link import Additions
 from casehard.rewriter.thumb.pins import Pins
 from casehard.verify.thumb import routines
-
-
-def _hook_address(program: Program, action: str) -> int:
-    named = [symbol.value & ~1 for symbol in program.image.symbols if symbol.name == action and symbol.section]
-    if not named and not action[:1].isdigit():
-        raise InputError(f"--on-violation {action!r} is not {', '.join(ACTIONS)}, an address, or a symbol of the image")
-    address = named[0] if named else parse_size(action) & ~1
-    if address not in program.functions:
-        raise InputError(f"--on-violation {action}: no function that can be called starts at {address:#010x}")
-    return address
 
 
 class Runtime:
@@ -39,7 +29,7 @@ class Runtime:
         self._parameters: dict[str, dict[str, int]] = {}
         self._action = ACTIONS.index(action) if action in ACTIONS else routines.HOOK
         if self._action == routines.HOOK:
-            self.additions.aliases["violation_hook"] = ("function", _hook_address(program, action))
+            self.additions.aliases["violation_hook"] = ("function", hook_address(program, action))
         self._add("violation", stack_top=memory.stack.end, action=self._action)
         for cause in routines.CAUSES:
             self._add(f"violation_{cause}")

@@ -2,53 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import IP, NAMES, SP
 from casehard.isa.thumb.sequences import add_constant
 from casehard.model.errors import RefusalError
+from casehard.passes.long_jumps import Site, token_places
 from casehard.passes.thumb.shadow_stack import Shadow
 from casehard.passes.thumb.stack_pointer import new_sp_in_ip
-from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch, StackChange
-from casehard.rewriter.thumb.transfer import depth, is_return_address, return_slots
-from casehard.rewriter.values import Kind, number_of
-
-
-@dataclass(frozen=True)
-class Site:
-    label: str
-    token_offset: int  # from sp at the call
-    token: int
-
-
-def _saves_context(function: Function) -> bool:
-    """`setjmp` is whatever stores both its return address and its caller's sp through a pointer."""
-    saved = [
-        node.before.registers[register]
-        for node in function.nodes
-        if node.instruction
-        and (access := node.instruction.access)
-        and access.store
-        and access.base != SP
-        and not access.floating
-        for register in access.registers
-    ]
-    return any(map(is_return_address, saved)) and any(number_of(value, Kind.STACK) == 0 for value in saved)
-
-
-def setjmp_functions(program: Program) -> set[int]:
-    if not any(next(function.with_role(Role.LONG_JUMP), None) for function in program.all_functions()):
-        return set()
-    found = {address for address, function in program.functions.items() if _saves_context(function)}
-    tails = {
-        address: {node.known_callee for node in function.with_role(Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)}
-        for address, function in program.functions.items()
-    }
-    while wrappers := {address for address, callees in tails.items() if callees & found} - found:
-        found |= wrappers
-    return found
+from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
+from casehard.rewriter.thumb.transfer import FRAMES
 
 
 def _write_token(token: int, shadow: Shadow, offset: int, scratch: Scratch) -> str:
@@ -68,29 +32,13 @@ def _token_patch(token: int, shadow: Shadow, offset: int) -> Patch:
 
 def arm_sites(function: Function, calls: list[Node], shadow: Shadow, sites: list[Site]) -> None:
     token = 4 * len(sites) + 2  # neither a return address nor a stack address
-    slots = {min(return_slots(call.before), default=0) - 4 for call in calls}
-    slot = min(slots)
-    for call in calls:
-        now = depth(call.before)
-        if now is None or len(slots) > 1 or not -now <= slot < -4:
-            raise RefusalError(
-                call.address,
-                "setjmp is called from a frame whose size is not fixed",
-                "move the variable-length array or alloca to a callee",
-            )
+    armed, cleared = token_places(function, calls, FRAMES, 4)
+    for call, offset in armed:
         call.return_label = f"resume_site_{len(sites)}"
-        call.insert_before(_token_patch(token, shadow, slot + now))
-        sites.append(Site(call.return_label, slot + now, token))
-    for node in function.nodes:
-        before, after = depth(node.before), depth(node.after)
-        if after is not None and after < -slot and (before is None or before >= -slot):
-            if before is None:
-                raise RefusalError(
-                    node.address,
-                    "a frame that called setjmp ends in one step from an unknown size",
-                    "move the alloca to a callee",
-                )
-            node.insert_before(_token_patch(0, shadow, slot + before))
+        call.insert_before(_token_patch(token, shadow, offset))
+        sites.append(Site(call.return_label, offset, token))
+    for node, offset in cleared:
+        node.insert_before(_token_patch(0, shadow, offset))
 
 
 def redirect_long_jumps(function: Function, core: Core) -> None:

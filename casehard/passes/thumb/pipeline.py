@@ -12,6 +12,7 @@ from casehard.isa.thumb.system import HARD_FAULT, LARGEST_EXCEPTION_FRAME, MPU_S
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CFI, SHADOW_STACK, Options, isolation_for
+from casehard.passes.long_jumps import Site, setjmp_functions
 from casehard.passes.outcome import ExtraPass, Hints, Rewritten, common_assumptions, reported_counts, with_manifest
 from casehard.passes.runtime.thumb import Runtime
 from casehard.passes.target import infer_target
@@ -34,7 +35,7 @@ from casehard.rewriter.stack_depth import estimate_stack
 from casehard.rewriter.thumb.link import link
 from casehard.rewriter.thumb.pins import Pins, plan_pins
 from casehard.rewriter.thumb.sharing import share_endings
-from casehard.rewriter.thumb.transfer import depth
+from casehard.rewriter.thumb.transfer import FRAMES, depth
 
 
 class _Patcher:
@@ -44,8 +45,8 @@ class _Patcher:
         self._program, self._plan, self._runtime, self._checks_calls = program, plan, runtime, checks_calls
         self._core = core
         self._stores = StoreChecker(program, plan.memory, plan.windows, core) if plan.windows else None
-        self._setjmp = long_jumps.setjmp_functions(program)
-        self.sites: list[long_jumps.Site] = []
+        self._setjmp = setjmp_functions(program, FRAMES)
+        self.sites: list[Site] = []
         self.counts: Counter[str] = Counter()
 
     def patch(self, function: Function) -> None:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from casehard.image.image import STT_OBJECT, Image
 from casehard.isa.thumb.registers import ARGUMENTS, CALLEE_SAVED, LR, PC, SP
 from casehard.isa.thumb.system import RESET
 from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
+from casehard.rewriter.lifting.build import build_functions, build_handlers, find_reclaimable, handler_body
+from casehard.rewriter.lifting.discover import Discovery
+from casehard.rewriter.lifting.explore import Explorer
+from casehard.rewriter.lifting.obstacles import one_for_each_address, refusal_for
+from casehard.rewriter.lifting.walk import Body
 from casehard.rewriter.liveness import Convention, compute_liveness
-from casehard.rewriter.program import Function, Program, Role
-from casehard.rewriter.thumb import obstacles, reclaim
-from casehard.rewriter.thumb.build import build_function
-from casehard.rewriter.thumb.discover import Discovery
-from casehard.rewriter.thumb.explore import Body, Explorer
+from casehard.rewriter.program import Program, Role
+from casehard.rewriter.thumb import obstacles
+from casehard.rewriter.thumb.dialect import Thumb
 from casehard.rewriter.thumb.transfer import is_return_address
 
 _AAPCS = Convention(ARGUMENTS, CALLEE_SAVED, link=1 << LR, always_live=1 << SP | 1 << PC)
@@ -38,15 +39,6 @@ def _vector_table(image: Image) -> Range:
     return table
 
 
-def _closure(bodies: dict[int, Body], roots: Iterable[int]) -> set[int]:
-    found, pending = set(), list(roots)
-    while pending:
-        if (entry := pending.pop()) not in found:
-            found.add(entry)
-            pending += bodies[entry].callees()
-    return found
-
-
 def _examines_link(body: Body) -> bool:
     """Whether the function looks at its return address, which in a handler is EXC_RETURN."""
     for key, step in body.steps.items():
@@ -60,47 +52,11 @@ def _examines_link(body: Body) -> bool:
     return False
 
 
-def _handler(explorer: Explorer, entry: int) -> Body:
-    """A handler takes in the functions that it jumps to, where they need to see EXC_RETURN."""
-    tails: dict[int, set[int]] = {}
-    pending = [entry]
-    while pending:
-        if (address := pending.pop()) not in tails:
-            steps = explorer.bodies[address].steps.values()
-            tails[address] = {step.callee for step in steps if step.role is Role.TAIL_CALL and step.callee is not None}
-            pending += tails[address]
-    inlined = {address for address in tails if _examines_link(explorer.bodies[address])}
-    while more := {address for address, callees in tails.items() if callees & inlined} - inlined:
-        inlined |= more
-    return explorer.variant(entry, frozenset(inlined)) if inlined - {entry} else explorer.bodies[entry]
-
-
-def _functions(
-    image: Image, explorer: Explorer, discovery: Discovery, called: set[int], in_table: set[int]
-) -> dict[int, Function]:
-    """`called` is what the reset vector and the handlers call; `in_table`, what is called through the vectors."""
-    bodies = explorer.bodies
-    whole = {entry for entry, body in bodies.items() if not body.walk.is_fragment}
-    pointed_to = {entry for entry in whole if discovery.is_pointed_to(entry)} | in_table
-    callees = {callee for entry, body in bodies.items() for callee in body.callees() if callee != entry}
-    taken = pointed_to | (whole & discovery.guessed) - callees
-    referenced, kept = _closure(bodies, called | pointed_to), _closure(bodies, called | taken)
-    sure = _closure(bodies, called | (kept & (discovery.roots | image.function_names.keys())))
-    functions = {entry: build_function(image, bodies[entry]) for entry in sorted(kept)}
-    for entry, function in functions.items():
-        function.address_taken, function.certain, function.referenced = (
-            entry in taken,
-            entry in sure,
-            entry in referenced,
-        )
-    return functions
-
-
 def lift(image: Image, arch: str) -> Program:
     table = _vector_table(image)
     vectors = {number: word - 1 for number, word in read_vectors(image.number, table, arch).items()}
     vectors = {number: address for number, address in vectors.items() if image.read(address, 2)}
-    explorer = Explorer(image)
+    explorer = Explorer(image, Thumb())
     explorer.known.entries.update(vectors.values())
     for address in vectors.values():
         if address not in explorer.bodies:
@@ -108,15 +64,17 @@ def lift(image: Image, arch: str) -> Program:
     discovery = Discovery(explorer, table)
     discovery.run()
 
-    handler_bodies = {address: _handler(explorer, address) for number, address in vectors.items() if number != RESET}
+    handler_bodies = {
+        address: handler_body(explorer, address, _examines_link)
+        for number, address in vectors.items()
+        if number != RESET
+    }
     called = {vectors[RESET]}.union(*(body.callees() for body in handler_bodies.values()))
-    functions = _functions(image, explorer, discovery, called, set())
+    functions = build_functions(explorer, discovery, called, set())
     calls_vectors = any(obstacles.calls_through(function, table) for function in functions.values())
     if calls_vectors:
-        functions = _functions(image, explorer, discovery, called, set(vectors.values()))
-    handlers = {address: build_function(image, body) for address, body in sorted(handler_bodies.items())}
-    for handler in handlers.values():
-        handler.is_handler = True
+        functions = build_functions(explorer, discovery, called, set(vectors.values()))
+    handlers = build_handlers(explorer.known, handler_bodies)
 
     bodies = [*(explorer.bodies[entry] for entry in functions), *handler_bodies.values()]
     unexplained = discovery.unexplained()
@@ -133,10 +91,11 @@ def lift(image: Image, arch: str) -> Program:
         calls_vectors,
     )
     program.loose_ends = {*unexplained, *(problem.address for problem in problems)}
-    framed = {entry for entry in functions if discovery.is_plainly_code(explorer.bodies[entry])}
-    reclaim.settle_doubts(image, program.all_functions(), framed, program.mentioned, discovery.data_pointers())
-    program.reclaimable = reclaim.reclaimable(image, program.all_functions(), program.mentioned)
-    refusals = [*obstacles.find_obstacles(program), *(obstacles.refusal_for(image, problem) for problem in problems)]
-    program.obstacles = list({refusal.address: refusal for refusal in reversed(refusals)}.values())[::-1]
+    find_reclaimable(program, explorer, discovery)
+    refusals = [
+        *obstacles.find_obstacles(program),
+        *(refusal_for(image, problem, "ARMv7-M or ARMv8-M") for problem in problems),
+    ]
+    program.obstacles = one_for_each_address(refusals)
     compute_liveness(program, _AAPCS)
     return program

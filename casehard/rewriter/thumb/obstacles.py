@@ -4,41 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from casehard.image.image import SHF_EXECINSTR, Image
+from casehard.image.image import Image
 from casehard.isa.thumb.arithmetic import ADDITIONS, is_move
 from casehard.isa.thumb.system import VTOR
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
+from casehard.rewriter.lifting.obstacles import NULL_PAGE, foreign_call, in_whole_image
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.transfer import address_of
-from casehard.rewriter.thumb.walk import Problem
 from casehard.rewriter.values import Kind, number_of, on_stack
 
-_NULL_PAGE = 0x100  # optional hooks that were not linked are null, and the firmware tests them
 _CODE_REGION_END = 0x2000_0000
-_SIGNED_MAGICS = {0x96F3_B83D: "an MCUboot"}
-
-
-def _runs_from_ram(image: Image, address: int) -> bool:
-    return image.initial_address(address) != address
 
 
 def _belongs_to(image: Image, address: int) -> bool:
     return any(address in segment.running or address in segment.loaded for segment in image.segments)
-
-
-def _foreign_call(image: Image, site: int, target: int) -> RefusalError:
-    if _runs_from_ram(image, target):
-        return RefusalError(site, f"the function at {target:#010x} runs from RAM", "link it into flash")
-    reason = f"a call to {target:#010x} goes into ROM or another image"
-    return RefusalError(site, reason, "link that code into this image, or leave the call out")
-
-
-def refusal_for(image: Image, problem: Problem) -> RefusalError:
-    if problem.outside is not None:
-        return _foreign_call(image, problem.address, problem.outside)
-    remedy = "build this code for plain ARMv7-M or ARMv8-M, on one stack and with ordinary calls and returns"
-    return RefusalError(problem.address, problem.reason, remedy)
 
 
 def _pointer_source(node: Node, predecessors: dict[Node, list[Node]]) -> int | None:
@@ -77,9 +57,9 @@ def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalErr
     image = program.image
     for node, source in _calls_by_pointer(function):
         target = node.known_callee
-        if target is not None and target >= _NULL_PAGE and not image.read(target, 2):
-            yield _foreign_call(image, node.address, target)
-        if source is not None and _NULL_PAGE <= source < _CODE_REGION_END and not _belongs_to(image, source):
+        if target is not None and target >= NULL_PAGE and not image.read(target, 2):
+            yield foreign_call(image, node.address, target)
+        if source is not None and NULL_PAGE <= source < _CODE_REGION_END and not _belongs_to(image, source):
             reason = f"a call through the table at {source:#010x} goes into ROM or another image"
             yield RefusalError(node.address, reason, "link that code into this image, or leave the call out")
 
@@ -119,9 +99,7 @@ def _loads_in_a_loop(function: Function) -> bool:
 
 def _whole_image(program: Program) -> Iterator[RefusalError]:
     image = program.image
-    if kind := _SIGNED_MAGICS.get(image.number(image.loaded[0].start) or 0):
-        reason = f"the image is in {kind} signed container"
-        yield RefusalError(image.loaded[0].start, reason, "harden the unsigned image, then sign it")
+    yield from in_whole_image(program, code_bit=1)
     index, table = image.section(".ARM.exidx") or image.section(".ARM"), image.section(".ARM.extab")
     if index and table and table.size and {index.address, index.span.end} <= program.mentioned:
         yield RefusalError(
@@ -129,11 +107,6 @@ def _whole_image(program: Program) -> Iterator[RefusalError]:
             "the image can unwind its stack, as C++ exceptions do",
             "build it with -fno-exceptions and -fno-unwind-tables",
         )
-    for section in image.sections:
-        if section.flags & SHF_EXECINSTR and section.load_address not in (None, section.address):
-            pointers = [address for address in program.mentioned if address & 1 and address in section.span]
-            if pointers:
-                yield _foreign_call(image, min(pointers) - 1, min(pointers) - 1)
 
 
 def find_obstacles(program: Program) -> Iterator[RefusalError]:

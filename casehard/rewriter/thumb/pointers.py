@@ -6,13 +6,25 @@ from collections.abc import Iterator
 
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.thumb.decode import decode
-from casehard.isa.thumb.registers import LR, PC
+from casehard.isa.thumb.registers import LR, PC, SP
+from casehard.rewriter.lifting.repair import literal_halfwords
+from casehard.rewriter.lifting.walk import Key, Knowledge, Step, Walk
 from casehard.rewriter.program import Role
-from casehard.rewriter.thumb.repair import literal_halfwords, saves_link
-from casehard.rewriter.thumb.walk import Key, Knowledge, Step, Walk
 from casehard.rewriter.values import Kind, number_of
 
 _FUNCTION_REACH, _LABEL_REACH = 1 << 17, 1 << 10
+
+
+def saves_link(instruction: Instruction | None) -> bool:
+    access = instruction.access if instruction else None
+    return bool(
+        access
+        and access.store
+        and access.base == SP
+        and access.writeback < 0
+        and LR in access.registers
+        and not access.floating
+    )
 
 
 def _result(step: Step, register: int) -> int | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from casehard.image.image import Image
 from casehard.isa.instruction import NO_REGISTER, Access, Flow, Instruction
@@ -12,18 +11,11 @@ from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import FLAGS, HI, HS, LO, LS, PC
 from casehard.model.ranges import Range, align_up
+from casehard.rewriter.program import Table
 from casehard.rewriter.values import Kind, State, number_of
 
 MOST_CASES = 4096
 Earlier = Sequence[tuple[int, Instruction]]  # the instructions that lead to a jump, nearest first
-
-
-@dataclass(frozen=True)
-class Table:
-    index: int
-    targets: list[int]
-    data: Range
-    absorbed: tuple[int, ...] = ()  # addresses of instructions that only served the old table
 
 
 def _place(access: Access) -> tuple[int, int] | None:

@@ -5,56 +5,20 @@ from __future__ import annotations
 from casehard.isa.instruction import NO_REGISTER, Access, Instruction, bits
 from casehard.isa.thumb.arithmetic import FOLDED, displacement, fold, is_move
 from casehard.isa.thumb.operands import WORD
-from casehard.isa.thumb.registers import LR, MSP, PC, SP
+from casehard.isa.thumb.registers import CALLEE_SAVED, LR, MSP, PC, SP
 from casehard.isa.thumb.system import PRIVATE_BUS
+from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import StackChange
-from casehard.rewriter.values import DYNAMIC, NOWHERE, Kind, State, Value, near, number_of, on_stack, unproven
+from casehard.rewriter.values import DYNAMIC, Kind, State, Value, near, number_of, on_stack, unproven
 
 ENTRY_STATE = State((*(Value(Kind.STACK) if number == SP else Value(Kind.ENTRY, number) for number in range(15)), None))
 _ADDRESS_ARITHMETIC = frozenset({"add", "addw", "sub", "subw", "and", "bic", "orr", "bfc", "lsl", "lsr"})
 _WRITTEN = {mask: bits(mask) for mask in (0, *(1 << number for number in range(16)))}
 
 
-def is_return_address(value: Value | None) -> bool:
-    return value is not None and value.kind is Kind.ENTRY and value.number == LR
-
-
-def depth(state: State) -> int | None:
-    """How far sp is below its value at entry, where that is fixed."""
-    offset = number_of(state.registers[SP], Kind.STACK)
-    return None if offset is None else -offset
-
-
-def balanced(state: State) -> bool:
-    """Whether another function could take over from here."""
-    return depth(state) == 0 and is_return_address(state.registers[LR])
-
-
-def may_leave(state: State) -> bool:
-    """Whether a jump to another function is a tail call, or start-up code handing over for good."""
-    return balanced(state) or (depth(state) == 0 and state.registers[LR] == NOWHERE)
-
-
-def return_slots(state: State) -> list[int]:
-    return [offset for offset, value in state.slots.items() if is_return_address(value)]
-
-
-def moved(value: Value | None, distance: int) -> Value | None:
-    if value is None or not distance or value.kind in (Kind.NEAR, Kind.DYNAMIC):
-        return value
-    if value.kind is Kind.CONSTANT:
-        return Value(Kind.CONSTANT, value.number + distance & WORD, value.proven)
-    return Value(Kind.STACK, value.number + distance, value.proven) if value.kind is Kind.STACK else None
-
-
-def address_of(access: Access, state: State) -> Value | None:
-    base = state.registers[access.base]
-    if access.index == NO_REGISTER:
-        return moved(base, access.offset)
-    index = state.registers[access.index]
-    if base is not None and index is not None and base.kind is index.kind is Kind.CONSTANT:
-        return Value(Kind.CONSTANT, base.number + (index.number << access.shift) & WORD, base.proven and index.proven)
-    return DYNAMIC if on_stack(base) else near(base, None if access.shift else index)
+FRAMES = Frames(SP, LR, CALLEE_SAVED, WORD)
+is_return_address, return_slots, depth = FRAMES.is_return_address, FRAMES.return_slots, FRAMES.depth
+balanced, may_leave, moved, address_of = FRAMES.balanced, FRAMES.may_leave, FRAMES.moved, FRAMES.address_of
 
 
 def _plus_constant(value: Value | None, distance: int) -> Value | None:
@@ -148,35 +112,10 @@ def step(
     if written >> SP & 1 or sets_msp:
         change, sp = _new_stack(instruction, state, registers[SP] if not sets_msp else None)
         if change is StackChange.SWITCH:
-            registers = [
-                value if value is None or value.kind in (Kind.CONSTANT, Kind.NEAR) else None for value in registers
-            ]
-            slots = {}
-            if is_return_address(state.registers[LR]) or state.registers[LR] == NOWHERE:
-                registers[LR] = NOWHERE
+            registers, slots = FRAMES.after_switch(state, registers), {}
         elif sp.kind is Kind.STACK and slots and min(slots) < sp.number:
             slots = {offset: value for offset, value in slots.items() if offset >= sp.number}
         registers[SP] = sp
     if change is None and slots is state.slots and tuple(registers) == state.registers:
         return state, None
     return State(tuple(registers), slots, state.switched or change is StackChange.SWITCH), change
-
-
-def after_call(state: State, preserved: int) -> State:
-    registers = [unproven(value) if preserved >> number & 1 else None for number, value in enumerate(state.registers)]
-    registers[SP], registers[LR] = state.registers[SP], None
-    link = state.registers[LR]
-    if link == NOWHERE or (
-        is_return_address(link) and depth(state) == 0 and not any(map(is_return_address, registers))
-    ):
-        registers[LR] = NOWHERE
-    return State(tuple(registers), state.slots, state.switched)
-
-
-def preserved_in(state: State) -> int:
-    """The registers that hold their entry value. Only callee-saved ones count once they were spilled."""
-    return sum(
-        1 << number
-        for number, value in enumerate(state.registers)
-        if value is not None and value[:2] == (Kind.ENTRY, number) and (value.proven or 4 <= number <= 11)
-    )

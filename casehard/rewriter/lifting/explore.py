@@ -3,47 +3,27 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from casehard.image.image import Image
+from casehard.rewriter.lifting import repair
+from casehard.rewriter.lifting.dialect import Dialect
+from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Tag, Walk
 from casehard.rewriter.program import Role
-from casehard.rewriter.thumb import repair
-from casehard.rewriter.thumb.pointers import find_labels
-from casehard.rewriter.thumb.transfer import depth, may_leave
-from casehard.rewriter.thumb.walk import Key, Knowledge, Problem, Step, Tag, Walk
 
 _MOST_ROUNDS = 8
 
 
-@dataclass
-class Body:
-    """A finished walk."""
-
-    walk: Walk
-    steps: dict[Key, Step]
-    problems: list[Problem]
-
-    def callees(self) -> set[int]:
-        return {step.callee for step in self.steps.values() if step.callee is not None}
-
-    def instructions(self) -> Iterator[tuple[int, int, int | None]]:
-        """Each one's address and size, and the frame's depth before it."""
-        for key, step in self.steps.items():
-            if step.instruction:
-                yield key.address, step.instruction.size, depth(self.walk.states[key])
-
-
 class Explorer:
-    def __init__(self, image: Image) -> None:
-        self.known = Knowledge(image)
+    def __init__(self, image: Image, dialect: Dialect) -> None:
+        self.known, self._dialect = Knowledge(image, dialect), dialect
         self.bodies: dict[int, Body] = {}
         self.starts: dict[int, int | None] = {}  # where instructions start, and the frame's depth there
         self.code: set[int] = set()  # every halfword of them
         self._fresh: dict[int, Body] = {}
 
     def _start(self, entry: int, dead_ends: frozenset[int] = frozenset()) -> Walk:
-        walk, old = Walk(self.known, entry, dead_ends), self.known.walks.get(entry)
+        walk, old = self._dialect.walk(self.known, entry, dead_ends), self.known.walks.get(entry)
         walk.waiting = old.waiting if old and not old.returns else []
         self.known.entries.add(entry)
         self.known.walks[entry] = walk
@@ -52,7 +32,7 @@ class Explorer:
     def _finish(self, walk: Walk) -> Body | Walk:
         """The finished body, or another walk to make with what was learnt."""
         steps = walk.reachable()
-        if labels := find_labels(self.known, walk, steps):
+        if labels := self._dialect.find_labels(self.known, walk, steps):
             self.known.labels.update(labels)
             return self._start(walk.entry, walk.dead_ends)
         problems = repair.problems_of(steps)
@@ -90,7 +70,7 @@ class Explorer:
             for address, size, frame in body.instructions():
                 if address not in self.starts or not body.walk.is_fragment:
                     self.starts[address] = frame
-                self.code.update((address, address + size - 2))
+                self.code.update(range(address, address + size, 2))
         self._fresh = {}
 
     def add(self, entry: int) -> None:
@@ -114,7 +94,7 @@ class Explorer:
     def variant(self, entry: int, inlined: frozenset[int]) -> Body:
         """Another walk of a known function, which takes in the functions that it jumps to in `inlined`."""
         dead_ends = frozenset[int]().union(*(self.bodies[address].walk.dead_ends for address in {entry, *inlined}))
-        walk = Walk(self.known, entry, dead_ends, inlined)
+        walk = self._dialect.walk(self.known, entry, dead_ends, inlined)
         while (callee := walk.run()) is not None:
             self.add(callee)
         steps = walk.reachable()
@@ -123,8 +103,7 @@ class Explorer:
     def _leaves_function(self, key: Key, step: Step, entries: list[int]) -> bool:
         """A jump is a tail call if it is wider than an assembler would pick, or passes an entry to code of its own."""
         target = step.targets[0]
-        reach = 2000 if step.role is Role.JUMP else 240
-        if step.instruction and step.instruction.size == 4 and abs(target.address - key.address) < reach:
+        if step.instruction and self._dialect.is_left_to_linker(step.instruction):
             return True
         position = bisect_right(entries, target.address)
         host = self.bodies.get(entries[position - 1]) if position else None
@@ -136,8 +115,10 @@ class Explorer:
             step.targets[0].address
             for body in self.bodies.values()
             for key, step in body.steps.items()
-            if step.role in (Role.JUMP, Role.BRANCH) and step.instruction and step.instruction.name == "b"
-            if step.targets[0].tag is Tag.CODE and may_leave(body.walk.states[step.targets[0]])
+            if step.role in (Role.JUMP, Role.BRANCH)
+            and step.instruction
+            and self._dialect.may_be_tail_call(step.instruction)
+            if step.targets[0].tag is Tag.CODE and body.walk.frames.may_leave(body.walk.states[step.targets[0]])
             if self._leaves_function(key, step, entries)
         }
         return found - self.known.entries
@@ -146,7 +127,7 @@ class Explorer:
         known = self.known
         for key, step in body.steps.items():
             if key.address in known.entries and key.address != entry and key.tag is Tag.CODE:
-                if may_leave(body.walk.states[key]) and not known.walks[key.address].is_fragment:
+                if body.walk.frames.may_leave(body.walk.states[key]) and not known.walks[key.address].is_fragment:
                     return True
             elif step.next and step.next.address in known.literals and step.role in (Role.CALL, Role.INDIRECT_CALL):
                 return True

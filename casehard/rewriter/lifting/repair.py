@@ -2,27 +2,9 @@
 
 from __future__ import annotations
 
-from casehard.isa.instruction import Flow, Instruction
-from casehard.isa.thumb.decode import decode
-from casehard.isa.thumb.registers import LR, SP
+from casehard.isa.instruction import Flow
+from casehard.rewriter.lifting.walk import Key, Knowledge, Problem, Step, Walk
 from casehard.rewriter.program import Role
-from casehard.rewriter.thumb.transfer import depth, return_slots
-from casehard.rewriter.thumb.walk import NOPS, Key, Knowledge, Problem, Step, Walk
-
-PADDING = (0x0000, *NOPS, 0xD4D4, 0xFFFF)
-_LONGEST_LEAF_PATH = 200
-
-
-def saves_link(instruction: Instruction | None) -> bool:
-    access = instruction.access if instruction else None
-    return bool(
-        access
-        and access.store
-        and access.base == SP
-        and access.writeback < 0
-        and LR in access.registers
-        and not access.floating
-    )
 
 
 def literal_halfwords(steps: dict[Key, Step]) -> set[int]:
@@ -42,25 +24,11 @@ def problems_of(steps: dict[Key, Step]) -> dict[Key, Problem]:
 def unwinds_callers_frame(walk: Walk, problems: dict[Key, Problem]) -> bool:
     """Whether the code pops what it never pushed. Then no call on the way needs to be doubted."""
     unbalanced = any(problem.unbalanced for problem in problems.values())
-    return unbalanced and not any(return_slots(state) for state in walk.states.values())
+    return unbalanced and not any(walk.frames.return_slots(state) for state in walk.states.values())
 
 
-def _is_function(known: Knowledge, address: int) -> bool:
+def is_function(known: Knowledge, address: int) -> bool:
     return address in known.entries and not (address in known.walks and known.walks[address].is_fragment)
-
-
-def _starts_function(known: Knowledge, address: int) -> bool:
-    """Whether this code uses lr as its return address, which code after a call cannot do."""
-    for _ in range(_LONGEST_LEAF_PATH):
-        instruction = decode(known.image.read(address, 4))
-        if instruction is None or _is_function(known, address) or saves_link(instruction):
-            return True
-        if instruction.flow is Flow.INDIRECT_JUMP:
-            return instruction.name == "bx" and instruction.m == LR
-        if instruction.writes >> LR & 1 or instruction.flow in (Flow.TABLE, Flow.TRAP):
-            return False
-        address += instruction.imm or 0 if instruction.flow is Flow.JUMP else instruction.size
-    return False
 
 
 def _ends_here(known: Knowledge, walk: Walk, key: Key, step: Step, literals: set[int]) -> int:
@@ -68,15 +36,19 @@ def _ends_here(known: Knowledge, walk: Walk, key: Key, step: Step, literals: set
     if step.next is None or step.instruction is None:
         return 0
     follower = key.address + step.instruction.size
-    while follower - key.address < 18 and follower not in literals and known.image.number(follower, 2) in PADDING:
+    while (
+        follower - key.address < 18
+        and follower not in literals
+        and known.image.number(follower, 2) in known.dialect.padding
+    ):
         follower += 2
-    if follower in literals or follower in known.literals or _is_function(known, follower):
+    if follower in literals or follower in known.literals or is_function(known, follower):
         return 3
-    if step.role is not Role.PLAIN and decode(known.image.read(follower, 4)) is None:
+    if step.role is not Role.PLAIN and known.dialect.decode_at(known.image, follower) is None:
         return 1
-    if depth(step.after) is not None and depth(walk.states[step.next]) is None:
+    if walk.frames.depth(step.after) is not None and walk.frames.depth(walk.states[step.next]) is None:
         return 2
-    return 1 if _starts_function(known, follower) else 0
+    return 1 if known.dialect.starts_function(known, follower) else 0
 
 
 def find_dead_end(known: Knowledge, walk: Walk, steps: dict[Key, Step], problems: dict[Key, Problem]) -> int | None:
@@ -103,8 +75,8 @@ def find_dead_end(known: Knowledge, walk: Walk, steps: dict[Key, Step], problems
 
 def _is_unknown_instruction(known: Knowledge, step: Step, problems: dict[Key, Problem]) -> bool:
     """An instruction that the decoder lacks may well follow a call, and must not be taken for data."""
-    return step.next in problems and step.next is not None and _in_extension_space(known, step.next.address)
-
-
-def _in_extension_space(known: Knowledge, address: int) -> bool:
-    return 0xE800 <= (known.image.number(address, 2) or 0) < 0xFFFF
+    return (
+        step.next in problems
+        and step.next is not None
+        and known.dialect.may_be_extension(known.image, step.next.address)
+    )

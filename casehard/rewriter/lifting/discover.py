@@ -6,46 +6,20 @@ import struct
 from collections.abc import Iterable
 from functools import partial
 
-from casehard.isa.instruction import Flow, bits
-from casehard.isa.thumb.decode import decode
-from casehard.isa.thumb.registers import CALLEE_SAVED, FLAGS, IP, SP
+from casehard.isa.instruction import Flow
 from casehard.model.ranges import Range
+from casehard.rewriter.lifting.explore import Explorer
+from casehard.rewriter.lifting.walk import Body, Problem, Step, Tag
 from casehard.rewriter.program import EXITS, Role
-from casehard.rewriter.thumb.explore import Body, Explorer
-from casehard.rewriter.thumb.pointers import addresses_built
-from casehard.rewriter.thumb.repair import PADDING, saves_link
-from casehard.rewriter.thumb.transfer import balanced
-from casehard.rewriter.thumb.walk import Problem, Step, Tag
-from casehard.rewriter.values import Kind, number_of
 
 _SMALL_NUMBERS = 1 << 20  # flash that starts below this shares its addresses with ordinary integers
 _LONGEST_PADDING = 64
 
 
-def _uses_garbage(body: Body) -> bool:
-    """Real functions do not compute with what their caller left in flags or saved registers."""
-    flags_set = False
-    for key, step in sorted(body.steps.items()):
-        if (instruction := step.instruction) is None or key.address < body.walk.entry:
-            continue
-        tests_flags = instruction.reads & FLAGS and not instruction.sets_flags and instruction.name != "mrs"
-        if instruction.code == b"\0\0" or (tests_flags and not flags_set):
-            return True
-        flags_set = flags_set or bool(instruction.writes & FLAGS) or step.role is Role.CALL
-        access = instruction.access
-        if instruction.name not in ("mov", "svc", "movt", "bfi"):
-            used = 1 << access.base if access and access.store else instruction.reads
-            registers = body.walk.states[key].registers
-            if any(
-                number_of(registers[number], Kind.ENTRY) == number for number in bits(used & (CALLEE_SAVED | 1 << IP))
-            ):
-                return True
-    return False
-
-
 class Discovery:
     def __init__(self, explorer: Explorer, vector_table: Range) -> None:
         self._explorer, self._image, self._table = explorer, explorer.known.image, vector_table
+        self._dialect, self._bit = explorer.known.dialect, explorer.known.dialect.code_bit
         self._ambiguous = vector_table.start < _SMALL_NUMBERS
         self._rejected: dict[int, list[Problem]] = {}
         self._built: dict[int, tuple[Body, set[int]]] = {}
@@ -62,12 +36,15 @@ class Discovery:
         while True:
             count = len(explorer.bodies)
             self._collect_constants()
-            pointers = sorted(number - 1 for number in self.mentioned | self.unaligned if number & 1)
+            pointers = sorted(n - self._bit for n in self.mentioned | self.unaligned if n & 1 == self._bit)
             self._try(address for address in pointers if self._is_free(address) and self._has_prologue(address))
             if len(explorer.bodies) == count:
                 self._sweep()
             if len(explorer.bodies) == count:
-                self._try(address for address in pointers if address + 1 in self.mentioned and self._is_free(address))
+                hull = self._hull()
+                aligned = (address for address in pointers if address + self._bit in self.mentioned)
+                # Without a bit that marks code, every string's address would be worth a try.
+                self._try(at for at in aligned if self._is_free(at) and (self._bit or at in hull))
                 self._try(self._second_entries(set(pointers)))
             if len(explorer.bodies) == count:
                 explorer.settle()
@@ -75,11 +52,13 @@ class Discovery:
                     return
 
     def is_pointed_to(self, address: int) -> bool:
-        pointers = (address + 1,) if self._ambiguous else (address + 1, address)
+        pointers = (address + self._bit,) if self._ambiguous else (address + self._bit, address)
         return any(pointer in self.mentioned or pointer in self.unaligned for pointer in pointers)
 
     def data_pointers(self) -> set[int]:
         """The constants that are taken for addresses of data, if they are even."""
+        if not self._bit:
+            return set()
         return self.used_by_code if self._ambiguous else self.mentioned
 
     def unexplained(self) -> dict[int, Problem]:
@@ -88,16 +67,17 @@ class Discovery:
         return {
             address: problems[0]
             for address, problems in sorted(self._rejected.items())
-            if problems and self._is_free(address) and address + 1 in self.mentioned and address not in self.mentioned
+            if problems and self._is_free(address) and address + self._bit in self.mentioned
+            if not (self._bit and address in self.mentioned)
             if (self._has_prologue(address) and address < hull.end + _LONGEST_PADDING)
-            or (address in hull and self._follows_code(address) and not self._ambiguous and not problems[0].unbalanced)
+            or (address in hull and self.follows_code(address) and not self._ambiguous and not problems[0].unbalanced)
         }
 
     def is_plainly_code(self, body: Body) -> bool:
         if body.walk.entry in self._image.function_names:
             return True
         steps = body.steps.values()
-        framed = any(saves_link(step.instruction) for step in steps)
+        framed = any(self._dialect.saves_link(step.instruction) for step in steps)
         return framed and any(step.role in (Role.CALL, *EXITS) for step in steps)
 
     def _collect_constants(self) -> None:
@@ -116,7 +96,7 @@ class Discovery:
                 (self.unaligned if start % 4 else self.mentioned).update(outside)
         for entry, body in self._explorer.bodies.items():
             if entry not in self._built or self._built[entry][0] is not body:
-                self._built[entry] = body, addresses_built(body.steps)
+                self._built[entry] = body, self._dialect.addresses_built(body.steps)
             self.used_by_code |= self._built[entry][1]
         self.mentioned |= self.used_by_code
 
@@ -125,23 +105,22 @@ class Discovery:
         return not taken and len(self._image.read(address, 2)) == 2
 
     def _has_prologue(self, address: int) -> bool:
-        first = decode(self._image.read(address, 4))
-        if first and not saves_link(first) and first.writes >> SP & 1 and first.name in ("push", "sub"):
-            first = decode(self._image.read(address + first.size, 4))  # room for variadic arguments comes first
-        return saves_link(first)
+        return self._dialect.has_prologue(self._image, address)
 
     def _jumps_into_code(self, address: int) -> bool:
         """What compilers leave behind a call when they do not know that it never returns."""
-        first = decode(self._image.read(address, 4))
+        first = self._dialect.decode_at(self._image, address)
         return (
             first is not None
             and first.flow is Flow.JUMP
             and self._explorer.starts.get(address + (first.imm or 0), 0) != 0
         )
 
-    def _follows_code(self, address: int) -> bool:
+    def follows_code(self, address: int) -> bool:
         before = address - 2
-        while address - before < 16 and self._is_free(before) and self._image.number(before, 2) in PADDING:
+        while (
+            address - before < 16 and self._is_free(before) and self._image.number(before, 2) in self._dialect.padding
+        ):
             before -= 2
         return before in self._explorer.code or before in self._explorer.known.literals
 
@@ -178,9 +157,15 @@ class Discovery:
         if self.is_plainly_code(body):
             return True
         leaves = any(step.role in (*EXITS, Role.CALL, Role.LONG_JUMP) for step in body.steps.values())
-        if leaves and entry + 1 in self.mentioned and self._follows_code(entry) and entry not in self.data_pointers():
+        if (
+            leaves
+            and self._bit
+            and entry + 1 in self.mentioned
+            and self.follows_code(entry)
+            and entry not in self.data_pointers()
+        ):
             return True
-        return (leaves or self._follows_code(entry) or not self._is_free(entry)) and not _uses_garbage(body)
+        return (leaves or self.follows_code(entry) or not self._is_free(entry)) and not self._dialect.uses_garbage(body)
 
     def _try(self, addresses: Iterable[int]) -> None:
         for address in addresses:
@@ -196,9 +181,9 @@ class Discovery:
             if not span.overlaps(hull):
                 continue
             for address in range(max(span.start, hull.start) + 1 & ~1, span.end, 2):
-                if not self._is_free(address) or self._image.number(address, 2) in PADDING:
+                if not self._is_free(address) or self._image.number(address, 2) in self._dialect.padding:
                     continue
-                at_edge = self._follows_code(address) or address == hull.start
+                at_edge = self.follows_code(address) or address == hull.start
                 if address >= hull.end and not at_edge:
                     break
                 is_data = address in self.data_pointers()
@@ -217,9 +202,11 @@ class Discovery:
             entered.update(
                 target for step in steps.values() if inside and not _is_plain_jump(step) for target in step.targets
             )
-            labels = {target for step in steps.values() if step.role is Role.COMPUTED for target in step.targets}
+            labels = self._dialect.own_labels(body) if inside else set()
             after_calls = {step.next for step in steps.values() if step.role in (Role.CALL, Role.INDIRECT_CALL)}
-            padding = {key for key in after_calls if key and self._image.number(key.address, 2) in PADDING}
+            padding = {
+                key for key in after_calls if key and self._image.number(key.address, 2) in self._dialect.padding
+            }
             after_calls |= {steps[key].next for key in padding}
             for key in inside:
                 if (
@@ -229,7 +216,7 @@ class Discovery:
                 ):
                     found.add(key.address)  # the call may not return after all
                 likely = not self._ambiguous or key not in entered or self._has_prologue(key.address)
-                if likely and key not in labels and balanced(body.walk.states[key]):
+                if likely and key not in labels and body.walk.frames.balanced(body.walk.states[key]):
                     found.add(key.address)
         return sorted(found)
 

@@ -6,33 +6,30 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from casehard.image.image import Image
-from casehard.model.ranges import Range, merged, without
+from casehard.model.ranges import Range, common, merged, without
+from casehard.rewriter.lifting.walk import Knowledge
 from casehard.rewriter.program import Function
-from casehard.rewriter.thumb.repair import PADDING
-from casehard.rewriter.thumb.transfer import address_of
-from casehard.rewriter.thumb.walk import NOPS
 from casehard.rewriter.values import Kind, number_of
 
 _WIDEST_ALIGNMENT = 64
 
 
-def _is_padding(image: Image, gap: Range, mentioned: set[int]) -> bool:
+def _is_padding(known: Knowledge, gap: Range, mentioned: set[int]) -> bool:
     if gap.size > _WIDEST_ALIGNMENT or gap.start % 2 or gap.size % 2:
         return False
-    halves = [image.number(address, 2) for address in range(gap.start, gap.end, 2)]
-    if not all(half in PADDING for half in halves):
+    halves = [known.image.number(address, 2) for address in range(gap.start, gap.end, 2)]
+    if not all(half in known.dialect.padding for half in halves):
         return False
-    if all(half in NOPS for half in halves):
+    if all(half in known.dialect.nops for half in halves):
         return True
     aligns = gap.size < gap.end & -gap.end
     return aligns and not any(address in mentioned for address in range(gap.start, gap.end))
 
 
-def _joined(image: Image, spans: list[Range], mentioned: set[int]) -> list[Range]:
+def _joined(known: Knowledge, spans: list[Range], mentioned: set[int]) -> list[Range]:
     spans = merged(spans)
     gaps = (Range(first.end, second.start) for first, second in pairwise(spans))
-    return merged([*spans, *(gap for gap in gaps if _is_padding(image, gap, mentioned))])
+    return merged([*spans, *(gap for gap in gaps if _is_padding(known, gap, mentioned))])
 
 
 def _bytes_of(functions: Sequence[Function]) -> list[Range]:
@@ -57,7 +54,7 @@ def _spread_by_calls(functions: Sequence[Function], framed: set[int]) -> None:
 
 
 def settle_doubts(
-    image: Image, functions: Sequence[Function], framed: set[int], mentioned: set[int], pointers: set[int]
+    known: Knowledge, functions: Sequence[Function], framed: set[int], mentioned: set[int], pointers: set[int]
 ) -> None:
     """An image may carry another one as data, so looking like code is not enough.
 
@@ -65,8 +62,8 @@ def settle_doubts(
     or when it has a frame and follows one directly. `pointers` are taken for addresses of data.
     """
     _spread_by_calls(functions, framed)
-    runs = _joined(image, _bytes_of(functions), mentioned)
-    read = pointers | {span.start for span in _read_as_data(functions)}
+    runs = _joined(known, _bytes_of(functions), mentioned)
+    read = pointers | {span.start for span in _read_as_data(known, functions)}
     between: list[Function] | None = None
     run = None
     for function in sorted(functions, key=lambda function: function.address):
@@ -85,11 +82,11 @@ def settle_doubts(
     _spread_by_calls(functions, framed)
 
 
-def _read_as_data(functions: Sequence[Function]) -> Iterator[Range]:
+def _read_as_data(known: Knowledge, functions: Sequence[Function]) -> Iterator[Range]:
     for function in functions:
         for node in function.nodes:
             access = node.instruction.access if node.instruction and node.literal is None else None
-            start = number_of(address_of(access, node.before), Kind.CONSTANT) if access else None
+            start = number_of(known.dialect.frames.address_of(access, node.before), Kind.CONSTANT) if access else None
             if access and start is not None:
                 yield Range(start & ~1, start + access.size + 1 & ~1)
 
@@ -106,14 +103,14 @@ def _escaping_pools(functions: Sequence[Function], mentioned: set[int]) -> Itera
             yield pool
 
 
-def reclaimable(image: Image, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
+def reclaimable(known: Knowledge, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
     sure = _bytes_of([function for function in functions if function.certain])
     doubted = without(_bytes_of([function for function in functions if not function.certain]), sure)
-    kept = [*_read_as_data(functions), *doubted, *_escaping_pools(functions, mentioned)]
-    free = without(_joined(image, sure, mentioned), kept)
+    kept = [*_read_as_data(known, functions), *doubted, *_escaping_pools(functions, mentioned)]
+    free = without(_joined(known, sure, mentioned), kept)
     in_sections = merged(
         Range(section.load_address, section.load_address + section.size)
-        for section in image.sections
+        for section in known.image.sections
         if section.load_address == section.address
     )
-    return merged(Range(span.start + 1 & ~1, span.end & ~1) for span in without(free, without(free, in_sections)))
+    return merged(Range(span.start + 1 & ~1, span.end & ~1) for span in common(free, in_sections))

@@ -1,0 +1,1 @@
+"""The passes for RV32 and RV64 in machine mode."""

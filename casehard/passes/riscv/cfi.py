@@ -1,0 +1,43 @@
+"""Control-flow integrity: an indirect call goes through a routine that wants a label before its target.
+
+jalr a5      →    mv  t1, a5
+                  jal check
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from casehard.image.image import Image
+from casehard.isa.riscv.items import add_constant
+from casehard.isa.riscv.registers import NAMES, ZERO
+from casehard.model.ranges import Range
+from casehard.rewriter.frames import Frames
+from casehard.rewriter.program import Function, Patch, Role
+from casehard.rewriter.riscv.lower import HALT
+
+_ONE_ADDITION = (*range(2047, 0, -1), *range(0xF801, 0x1_0000))
+
+
+def unused_labels(image: Image, window: Range) -> Iterator[int]:
+    """Halfwords that the window does not hold. Their two bytes differ, so that no filling of a gap makes it."""
+    data = image.read(window.start - 2, window.size + 2)
+    used = {data[offset : offset + 2] for offset in range(0, len(data), 2)}
+    labels = (label for label in _ONE_ADDITION if label >> 8 != label & 0xFF)
+    return (label for label in labels if label.to_bytes(2, "little") not in used)
+
+
+def check_calls(function: Function, frames: Frames) -> int:
+    """Returns the number of calls."""
+    calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
+    for node in calls:
+        offset = node.instruction.imm or 0 if node.instruction and node.register != ZERO else 0
+        lines = add_constant("t1", NAMES[node.register], offset)
+        if node.role is Role.INDIRECT_CALL:
+            lines.append("jal ra, check")
+        else:
+            lines += (
+                ["j check"] if frames.balanced(node.before) and not function.is_handler else ["jal ra, check", HALT]
+            )
+        node.replace(Patch("\n".join(lines)))
+    return len(calls)

@@ -1,0 +1,113 @@
+"""Keeps the firmware's CSR instructions from undoing the protections, and leads its handlers through the dispatcher.
+
+csrw mstatus, a0      →    li   a5, FREE_BITS
+                           and  a5, a5, a0
+                           lui  a4, MPRV
+                           or   a5, a5, a4
+                           csrw mstatus, a5
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from casehard.isa.instruction import Instruction
+from casehard.isa.riscv import machine
+from casehard.isa.riscv.machine import FREE_STATUS_BITS, MPP, MPRV, MSCRATCH, MSTATUS, MTVEC, written_csr
+from casehard.isa.riscv.registers import CSR_NAMES, NAMES, SP, ZERO
+from casehard.model.errors import RefusalError
+from casehard.model.ranges import Range
+from casehard.passes.riscv.shadow_stack import privileged
+from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
+from casehard.rewriter.values import Kind, number_of
+from casehard.verify.riscv import routines
+
+_USE_CHECKS = "choose --isolation checks"
+_VIRTUAL = {MTVEC: routines.MTVEC_WORD, MSCRATCH: routines.MSCRATCH_WORD}
+
+
+def _operand(instruction: Instruction, into: str) -> str:
+    return f"li {into}, {instruction.imm}" if instruction.name.endswith("i") else f"mv {into}, {NAMES[instruction.n]}"
+
+
+def _status(instruction: Instruction, is_read: bool, scratch: Scratch) -> str:
+    """The firmware reads what it would without the protection: MPRV off, and traps that come from machine mode."""
+    value, spare = scratch.names
+    operation, result = instruction.name[4], NAMES[instruction.d if is_read else ZERO]
+    operand = NAMES[instruction.n] if instruction.imm is None else instruction.imm
+    if written_csr(instruction) is None or (
+        instruction.name.endswith("i") and operation != "w" and not (instruction.imm or 0) & ~FREE_STATUS_BITS
+    ):
+        lines = [f"{instruction.name} {result}, mstatus, {operand}"]
+    else:
+        lines = [_operand(instruction, value), f"li {spare}, {FREE_STATUS_BITS}", f"and {value}, {value}, {spare}"]
+        lines += [f"li {spare}, {MPRV}", f"or {value}, {value}, {spare}"] * (operation == "w")
+        lines.append(f"csrr{operation} {result}, mstatus, {value}")
+    return "\n".join(lines + [f"li {spare}, {MPRV | MPP}", f"xor {result}, {result}, {spare}"] * is_read)
+
+
+def _virtual(instruction: Instruction, address: int, confined: bool, scratch: Scratch) -> str:
+    """The dispatcher has the real register, and the firmware's value lies with the records."""
+    where, old, new, status = scratch.names
+    lines = [f"li {where}, {address}", f"lx {old}, 0({where})"]
+    if written_csr(instruction) is not None:
+        change = {
+            "w": [],
+            "s": [f"or {new}, {new}, {old}"],
+            "c": [f"xori {new}, {new}, -1", f"and {new}, {new}, {old}"],
+        }
+        lines += [
+            _operand(instruction, new),
+            *change[instruction.name[4]],
+            *privileged(f"sx {new}, 0({where})", status, confined),
+        ]
+    return "\n".join(lines + [f"mv {NAMES[instruction.d]}, {old}"] * (instruction.d != ZERO))
+
+
+def _refuse_others(node: Node, instruction: Instruction, csr: int, confined: bool) -> None:
+    if csr in machine.PMP_REGISTERS:
+        if confined:
+            raise RefusalError(node.address, "the firmware programs the PMP itself", _USE_CHECKS)
+        return
+    value = (
+        instruction.imm
+        if instruction.name.endswith("i")
+        else number_of(node.before.registers[instruction.n], Kind.CONSTANT)
+    )
+    if csr in machine.ONLY_CLEARED and (value == 0 or instruction.name[4] == "c"):
+        node.replace(Patch(f"csrrw {NAMES[instruction.d]}, {csr}, zero") if instruction.name[4] == "w" else Patch(""))
+    elif not machine.is_harmless(csr):
+        name = CSR_NAMES.get(csr, f"the vendor's CSR {csr:#x}")
+        reason = (
+            f"the firmware writes {name} ({instruction.code.hex(' ')}), which may change how stores or traps behave"
+        )
+        raise RefusalError(node.address, reason, "leave out that write, or choose --pass cfi")
+
+
+def settle_csrs(function: Function, records: Range, width: int, confined: bool) -> None:
+    for node in function.nodes:
+        instruction = node.instruction
+        if instruction is not None and instruction.name == "mret" and node.role is Role.CALL and confined:
+            raise RefusalError(node.address, "the firmware enters a lower mode", _USE_CHECKS)
+        if instruction is None or not instruction.name.startswith("csrr"):
+            continue
+        csr = instruction.operands["c"]
+        if instruction.d == SP or (instruction.n == SP and csr in _VIRTUAL and node.stack_change):
+            raise RefusalError(
+                node.address, "the firmware switches stacks through a CSR, as an RTOS does", "choose --pass cfi"
+            )
+        if csr in _VIRTUAL:
+            node.replace(
+                Patch(partial(_virtual, instruction, records.start + width * _VIRTUAL[csr], confined), scratch=4)
+            )
+        elif csr == MSTATUS and confined:
+            node.replace(Patch(partial(_status, instruction, bool(node.live_out & node.writes)), scratch=2))
+        elif csr != MSTATUS and written_csr(instruction) is not None:
+            _refuse_others(node, instruction, csr, confined)
+
+
+def dispatch(handler: Function, xlen: int) -> None:
+    handler.preamble.append(routines.handler_preamble(xlen))
+    for node in handler.with_role(Role.RETURN):
+        is_mret = node.instruction is not None and node.instruction.name == "mret"
+        node.replace(Patch("j leave" if is_mret else "j violation_context"))

@@ -1,0 +1,88 @@
+"""Chooses the memory layout, and the PMP entries that enforce it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from casehard.isa.riscv import machine
+from casehard.isa.riscv.machine import EXECUTE, LOCKED, READ, TOP_OF_RANGE, WRITE, PmpEntry
+from casehard.model.errors import InputError, RefusalError
+from casehard.model.memory import MemoryMap
+from casehard.model.options import PMP, SHADOW_STACK, STORE_HARDENING, Options
+from casehard.model.ranges import Range, align_down, align_up, common, merged, without
+from casehard.passes.placement import Placement, placement_assumptions, placements, stack_and_guard
+from casehard.passes.target import Target
+from casehard.rewriter.riscv.lift import RiscVProgram
+from casehard.verify.riscv.routines import HEADER_WORDS, RECORD_WORDS
+
+_GRAIN = 32
+_LUI_STEP = 4096
+_LARGE_STACK = 8192
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    memory: MemoryMap
+    writable: list[Range]  # empty without store hardening
+    pmp: list[PmpEntry]  # empty unless the PMP confines the stores
+    assumptions: list[str]
+
+
+def _records_size(program: RiscVProgram, stack: Range) -> int:
+    """Traps nest only where a handler lets them. One more record takes the trap that finds no room."""
+    records = (8 if stack.size >= _LARGE_STACK else 4) + 1 if program.handlers else 0
+    return align_up((HEADER_WORDS + records * RECORD_WORDS) * program.core.xlen // 8, 16)
+
+
+def _placement(program: RiscVProgram, options: Options, target: Target, stack: Range, guard: Range | None) -> Placement:
+    size = _records_size(program, stack)
+    return placements(
+        program, options, target, stack, guard, size, lambda _: _LUI_STEP, SHADOW_STACK in options.passes
+    )[0]
+
+
+def _pmp_entries(flash: list[Range], ram: list[Range], writable: list[Range]) -> list[PmpEntry]:
+    """Locked entries bind machine mode too, so that flash stays unwritten and RAM never runs, even in a trap."""
+    closed = without([Range(0, machine.LAST_PMP_ADDRESS)], writable)
+    private = common(closed, ram)
+    code = [span for span in without(closed, private) if any(map(span.overlaps, flash))]
+    kinds = [(span, LOCKED | READ | EXECUTE) for span in code]
+    kinds += [(span, READ) for span in without(closed, code)]
+    kinds += [(span, LOCKED | READ | WRITE) for span in common(writable, ram)]
+    kinds += [(span, READ | WRITE) for span in without(writable, ram)]
+    spans = sorted(kinds)
+    ends = [following.start for _, (following, _) in pairwise(spans)] + [spans[-1][0].end]
+    return [PmpEntry(end, config | TOP_OF_RANGE) for end, (_, config) in zip(ends, spans, strict=True)]
+
+
+def plan_memory(program: RiscVProgram, options: Options, isolation: str, target: Target) -> MemoryPlan:
+    hardens_stores, flash = STORE_HARDENING in options.passes, merged([*target.flash, *program.image.loaded])
+    outside = without([Range(0, target.stack.start)], target.ram)
+    stack, guard = target.stack, None
+    if hardens_stores:
+        stack, guard = stack_and_guard(replace(target, statics=[*target.statics, *outside]))
+    stack = Range(align_up(stack.start, 16), stack.end)
+    shadow = records = block = None
+    if hardens_stores or SHADOW_STACK in options.passes:
+        shadow, records, block = _placement(program, options, target, stack, guard)
+    devices = merged(options.devices) or machine.usual_devices([*flash, *target.spare_flash, *target.ram])
+    if common(devices, [*flash, *target.ram]):
+        raise InputError("--device overlaps flash or RAM")
+    memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records, tuple(devices))
+    assumptions = list(placement_assumptions(options, target, stack, block))
+    if not hardens_stores or not guard or not block:
+        return MemoryPlan(memory, [], [], assumptions)
+    opened = common([*target.ram, *devices], [Range(0, machine.LAST_PMP_ADDRESS)])
+    if isolation != PMP:
+        return MemoryPlan(memory, without(opened, [block]), [], assumptions)
+    rounded = (Range(align_up(span.start, _GRAIN), align_down(span.end, _GRAIN)) for span in opened)
+    writable = without(rounded, [guard, block])
+    entries = _pmp_entries([*flash, *target.spare_flash], target.ram, writable)
+    if len(entries) > machine.MOST_PMP_ENTRIES:
+        reason = f"the memory map needs {len(entries)} PMP entries, and cores have at most {machine.MOST_PMP_ENTRIES}"
+        raise RefusalError(stack.start, reason, "give fewer --ram and --device ranges, or choose --isolation checks")
+    assumptions.append(
+        f"the part has user mode and a PMP of at least {len(entries)} entries; without them, the image stops at boot"
+    )
+    return MemoryPlan(memory, writable, entries, assumptions)

@@ -1,0 +1,92 @@
+"""The shadow stack: a return address that is spilled is also kept, and fetched, at a fixed distance from its slot.
+
+sw ra, 12(sp)      →    sw    ra, 12(sp)
+                        lui   a5, DISTANCE
+                        add   a5, a5, sp
+                        csrrw a4, mstatus, zero     under the PMP alone
+                        sw    ra, 12(a5)
+                        csrw  mstatus, a4           the same
+
+lw ra, 12(sp)      →    lui   ra, DISTANCE
+                        add   ra, ra, sp
+                        lw    ra, 12(ra)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from casehard.isa.riscv.arithmetic import split
+from casehard.isa.riscv.registers import NAMES, SP
+from casehard.model.memory import MemoryMap
+from casehard.rewriter.frames import Frames
+from casehard.rewriter.program import Function, Node, Patch, Scratch
+from casehard.rewriter.values import Kind, number_of
+
+
+def privileged(store: str, status: str, confined: bool) -> list[str]:
+    """Clearing mstatus turns MPRV off, and with it the interrupts."""
+    return [f"csrrw {status}, mstatus, zero", store, f"csrw mstatus, {status}"] if confined else [store]
+
+
+@dataclass(frozen=True)
+class Shadow:
+    memory: MemoryMap
+    frames: Frames
+    confined: bool
+
+    @property
+    def width(self) -> int:
+        return self.frames.mask.bit_length() // 8
+
+    def _address(self, via: str, offset: int) -> tuple[list[str], int]:
+        high, low = split(self.memory.shadow_distance + offset)
+        return [f"li {via}, {high}", f"add {via}, {via}, sp"], low
+
+    def load(self, register: str, offset: int) -> list[str]:
+        lines, rest = self._address(register, offset)
+        return [*lines, f"lx {register}, {rest}({register})"]
+
+    def store(self, value: str, offset: int, via: str, status: str) -> list[str]:
+        """To the shadow of the word at sp + offset."""
+        lines, rest = self._address(via, offset)
+        return [*lines, *privileged(f"sx {value}, {rest}({via})", status, self.confined)]
+
+    def check_depth(self, scratch: str) -> list[str]:
+        """A word in the guard has no shadow."""
+        return [f"li {scratch}, {self.memory.stack.start}", f"bltu sp, {scratch}, violation_stack"] * bool(
+            self.memory.guard
+        )
+
+    def _moves(self, function: Function, store: bool) -> Iterator[tuple[Node, int, int, int]]:
+        """Where the return address goes to or comes from the stack: also its register, its slot and its offset."""
+        for node in function.nodes:
+            access = node.instruction.access if node.instruction else None
+            if (
+                access
+                and access.store == store
+                and access.base == SP
+                and access.size == self.width
+                and not access.floating
+            ):
+                slot, register = number_of(self.frames.address_of(access, node.before), Kind.STACK), access.registers[0]
+                held = node.before.registers[register] if store else node.before.slots.get(slot or 0)
+                if slot is not None and self.frames.is_return_address(held):
+                    yield node, register, slot, access.offset
+
+    def _save(self, register: int, offset: int, scratch: Scratch) -> str:
+        return "\n".join(self.store(NAMES[register], offset + scratch.sp_shift, scratch.names[0], scratch.names[-1]))
+
+    def protect_returns(self, function: Function) -> dict[Node, int]:
+        """Returns the nodes that now write the shadow, with their slots."""
+        reloads = [move for move in self._moves(function, store=False) if move[0].live_out >> move[1] & 1]
+        slots, saves = {slot for _, _, slot, _ in reloads}, {}
+        for node, register, slot, offset in self._moves(function, store=True):
+            if slot in slots:
+                node.insert_after(Patch(partial(self._save, register, offset), 1 + self.confined, keep=1 << register))
+                saves[node] = slot
+        for node, register, _, offset in reloads:
+            node.replace(Patch("\n".join(self.load(NAMES[register], offset))))
+        return saves

@@ -1,0 +1,183 @@
+"""Store hardening without a PMP: a range check before each store that is not provably harmless.
+
+sw a1, 4(a0)      →       srai t6, a0, 20
+sw a2, 8(a0)              addi t6, t6, -RAM >> 20
+                          beqz t6, 1f
+                          addi t6, a0, 4
+                          addi t5, a0, 11
+                          jal  t4, check_store
+                      1:  sw   a1, 4(a0)
+                          sw   a2, 8(a0)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+
+from casehard.isa.instruction import Access, Instruction
+from casehard.isa.riscv.arithmetic import signed
+from casehard.isa.riscv.items import add_constant
+from casehard.isa.riscv.registers import FLOAT_NAMES, NAMES, SP
+from casehard.model.errors import RefusalError
+from casehard.model.memory import MemoryMap
+from casehard.model.ranges import Range, align_down, covered
+from casehard.rewriter.frames import Frames
+from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
+from casehard.rewriter.values import Kind
+from casehard.verify.riscv.routines import STORE_CHECK
+
+_NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
+_LOOK_AHEAD = 48
+_LUI_STEP = 4096
+
+
+def stores(function: Function) -> Iterator[tuple[Node, Instruction, Access]]:
+    for node in function.nodes:
+        if node.instruction and node.instruction.access and node.instruction.access.store:
+            yield node, node.instruction, node.instruction.access
+
+
+def fixed_spans(function: Function, frames: Frames) -> Iterator[tuple[Node, Range]]:
+    for node, _, access in stores(function):
+        where = frames.address_of(access, node.before)
+        if where is not None and where.kind is Kind.CONSTANT and where.proven:
+            yield node, Range(where.number, where.number + access.size)
+
+
+def refuse_closed(
+    function: Function, program: Program, frames: Frames, memory: MemoryMap, writable: list[Range]
+) -> None:
+    """A store to a fixed address that will not be writable would always end in a violation."""
+    for node, span in fixed_spans(function, frames):
+        if covered(span, writable) or not _NULL_REACH <= span.start < frames.mask - _NULL_REACH:
+            continue
+        where = f"{span.start:#010x}"
+        if any(map(span.overlaps, (*program.image.loaded, *memory.flash))):
+            raise RefusalError(
+                node.address, f"the firmware programs its own flash at {where}", "leave out the pass store-hardening"
+            )
+        if any(map(span.overlaps, memory.ram)):
+            reason = f"the firmware writes {where}, where the shadow stack or the guard lies"
+            raise RefusalError(node.address, reason, "name free RAM with --spare-ram, or change --stack")
+        reason = f"the firmware writes {where}, which is not known to be RAM or a device"
+        raise RefusalError(node.address, reason, "list that memory with --ram or --device")
+
+
+@cache
+def _aligned_block(bases: Range, wanted: Range, xlen: int) -> tuple[str, int, int] | None:
+    """A shift and an addend that give zero for a block of those bases which holds all that are wanted."""
+    for shift in range(12, 32):
+        start = align_down(wanted.start, 1 << shift)
+        block = Range(start, start + (1 << shift))
+        for name, upper in (("srli", start >> shift), ("srai", signed(start, xlen) >> shift)):
+            if block.covers(wanted) and bases.covers(block) and -2048 < upper <= 2048:
+                return name, shift, -upper
+    return None
+
+
+@dataclass(frozen=True)
+class StoreChecks:
+    frames: Frames
+    writable: list[Range]
+    fast: Range  # the window that most stores go to
+    used: Range  # the part of it that the firmware was linked for
+
+    def _fast_path(self, base: str, offsets: Range, scratch: str) -> list[str]:
+        bases = Range(self.fast.start - min(0, offsets.start), self.fast.end - max(0, offsets.end - 1))
+        if block := _aligned_block(bases, self.used, self.frames.mask.bit_length()):
+            name, shift, addend = block
+            return [
+                f"{name} {scratch}, {base}, {shift}",
+                f"addi {scratch}, {scratch}, {addend}",
+                f"beqz {scratch}, allowed",
+            ]
+        step = _LUI_STEP if bases.size > 16 * _LUI_STEP and not bases.start % _LUI_STEP else 1
+        lowest = [f"li {scratch}, {bases.start}", f"bltu {base}, {scratch}, exact"]
+        return [*lowest, f"li {scratch}, {align_down(bases.end, step)}", f"bltu {base}, {scratch}, allowed", "exact:"]
+
+    def _check(self, base: str, offsets: Range, names: tuple[str, ...]) -> list[str]:
+        first, last, link, _ = names
+        exact = [f"addi {first}, {base}, {offsets.start}", f"addi {last}, {base}, {min(offsets.end - 1, 2047)}"]
+        exact += [f"addi {last}, {last}, {offsets.end - 2048}"] * (offsets.end > 2048)
+        return [
+            *self._fast_path(base, offsets, first),
+            *exact,
+            f"jal {link}, {STORE_CHECK}{'_'.join(names)}",
+            "allowed:",
+        ]
+
+    def _in_place(self, base: int, offsets: Range, scratch: Scratch) -> str:
+        return "\n".join(self._check(NAMES[base], offsets, scratch.names))
+
+    def _through_copy(self, instruction: Instruction, access: Access, scratch: Scratch) -> str:
+        """The verifier knows the base as something else, and would learn nothing from a check of it."""
+        copy, value = scratch.names[4], (FLOAT_NAMES if access.floating else NAMES)[access.registers[0]]
+        if access.registers[0] == SP and not access.floating and scratch.sp_shift:
+            raise RefusalError(
+                0, "no register is free to check a store of sp", "build this function with other options"
+            )
+        lines = add_constant(copy, NAMES[access.base], access.offset + scratch.sp_shift * (access.base == SP))
+        lines += self._check(copy, Range(0, access.size), scratch.names[:4])
+        if instruction.imm is not None:
+            return "\n".join([*lines, f"{instruction.name} {value}, 0({copy})"])
+        ordering = ("", ".rl", ".aq", ".aqrl")[instruction.operands["o"]]
+        return "\n".join([*lines, f"{instruction.name}{ordering} {NAMES[instruction.d]}, {value}, ({copy})"])
+
+    def _is_harmless(self, node: Node, access: Access) -> bool:
+        where, depth = self.frames.address_of(access, node.before), self.frames.depth(node.before)
+        if where is None or not where.proven:
+            return False
+        if where.kind is Kind.CONSTANT:
+            return covered(Range(where.number, where.number + access.size), self.writable)
+        return where.kind is Kind.STACK and depth is not None and -depth <= where.number <= -access.size
+
+    def _needs_check(self, node: Node) -> Access | None:
+        """A reservation is checked when it is taken, since little may run between `lr` and `sc`."""
+        access = node.instruction.access if node.instruction else None
+        return access if access and (access.store or access.exclusive) and not self._is_harmless(node, access) else None
+
+    def _span_from(self, node: Node, access: Access, predecessors: dict[Node, list[Node]]) -> Range:
+        """With the stores through the same base that are sure to follow."""
+        span, later = Range(access.offset, access.offset + access.size), node
+        for _ in range(_LOOK_AHEAD):
+            if later.role is not Role.PLAIN or later.writes >> access.base & 1 or not later.next:
+                break
+            later = later.next
+            if len(predecessors[later]) > 1:
+                break
+            if (other := self._needs_check(later)) and other.base == access.base:
+                span = Range(min(span.start, other.offset), max(span.end, other.offset + other.size))
+        return span
+
+    def harden(self, function: Function) -> int:
+        """Returns the number of checks. What one has shown holds until its base changes, a call, or paths meet."""
+        predecessors, shown, count = function.predecessors(), dict[Node, dict[int, Range]](), 0
+        for node in function.nodes:
+            sources = predecessors[node] if node is not function.nodes[0] else []
+            known = dict(shown.get(sources[0], {})) if len(sources) == 1 else {}
+            access, instruction = self._needs_check(node), node.instruction
+            if (
+                access
+                and instruction
+                and not known.get(access.base, Range(0, 0)).covers(Range(access.offset, access.offset + access.size))
+            ):
+                held, keep = node.before.registers[access.base], sum(1 << register for register in known) | node.reads
+                if access.base == SP or (held is not None and held.proven and held.kind is not Kind.ENTRY):
+                    if access.store:
+                        node.replace(Patch(partial(self._through_copy, instruction, access), scratch=5, keep=keep))
+                else:
+                    known[access.base] = self._span_from(node, access, predecessors)
+                    node.insert_before(
+                        Patch(partial(self._in_place, access.base, known[access.base]), scratch=4, keep=keep)
+                    )
+                count += 1
+            # Another pass's patch may spill a register, and the verifier then forgets what was shown of it.
+            survives = (
+                node.role in (Role.PLAIN, Role.BRANCH, Role.JUMP) and not node.suffix and (access or not node.edited)
+            )
+            shown[node] = (
+                {base: span for base, span in known.items() if not node.writes >> base & 1} if survives else {}
+            )
+        return count

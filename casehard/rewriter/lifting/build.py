@@ -1,0 +1,100 @@
+"""Turns finished walks into the functions of the program model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+
+from casehard.model.ranges import Range, merged
+from casehard.rewriter.lifting import reclaim
+from casehard.rewriter.lifting.discover import Discovery
+from casehard.rewriter.lifting.explore import Explorer
+from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Tag
+from casehard.rewriter.program import Function, Node, Program, Role
+
+
+def _node(known: Knowledge, key: Key, step: Step, body: Body) -> Node:
+    node = Node(key.address, step.instruction, body.walk.states[key], step.after, step.role)
+    node.callee, node.condition, node.stack_change = step.callee, step.condition, step.stack_change
+    if step.literal:
+        node.literal = known.image.read(step.literal.start, step.literal.size)
+    if step.role is Role.TAIL_CALL:
+        node.reads = 1 << body.walk.frames.link
+    return node
+
+
+def build_function(known: Knowledge, body: Body) -> Function:
+    entry, steps = body.walk.entry, body.steps
+    order = sorted(steps, key=lambda key: (key.tag is Tag.TAIL, key.context, key.address < entry, key.address, key.tag))
+    nodes = {key: _node(known, key, steps[key], body) for key in order}
+    absorbed = {address for step in steps.values() if step.table for address in step.table.absorbed}
+    for key, node in nodes.items():
+        step = steps[key]
+        node.next = nodes[step.next] if step.next else None
+        node.targets = tuple(nodes[target] for target in step.targets)
+        if step.role is Role.COMPUTED:
+            node.labels = tuple(target.address for target in step.targets)
+        known.dialect.complete(node, step, key, nodes)
+        if key.address in absorbed:
+            node.instruction, node.reads, node.writes = None, 0, 0
+    data = (step.table.data if step.table else step.literal for step in steps.values())
+    code = merged(Range(address, address + size) for address, size, _ in body.instructions())
+    return Function(entry, list(nodes.values()), code, merged(span for span in data if span))
+
+
+def _closure(bodies: dict[int, Body], roots: Iterable[int]) -> set[int]:
+    found, pending = set(), list(roots)
+    while pending:
+        if (entry := pending.pop()) not in found:
+            found.add(entry)
+            pending += bodies[entry].callees()
+    return found
+
+
+def handler_body(explorer: Explorer, entry: int, needs_handler: Callable[[Body], bool]) -> Body:
+    """A handler takes in the functions that it jumps to, where they must run as a part of it."""
+    tails: dict[int, set[int]] = {}
+    pending = [entry]
+    while pending:
+        if (address := pending.pop()) not in tails:
+            steps = explorer.bodies[address].steps.values()
+            tails[address] = {step.callee for step in steps if step.role is Role.TAIL_CALL and step.callee is not None}
+            pending += tails[address]
+    inlined = {address for address in tails if needs_handler(explorer.bodies[address])}
+    while more := {address for address, callees in tails.items() if callees & inlined} - inlined:
+        inlined |= more
+    return explorer.variant(entry, frozenset(inlined)) if inlined - {entry} else explorer.bodies[entry]
+
+
+def build_functions(
+    explorer: Explorer, discovery: Discovery, called: set[int], in_table: set[int], left_out: Collection[int] = ()
+) -> dict[int, Function]:
+    """`called` is what the reset vector and the handlers call; `in_table`, what is called through the vectors."""
+    bodies = explorer.bodies
+    whole = {entry for entry, body in bodies.items() if not body.walk.is_fragment and entry not in left_out}
+    pointed_to = {entry for entry in whole if discovery.is_pointed_to(entry)} | in_table
+    callees = {callee for entry, body in bodies.items() for callee in body.callees() if callee != entry}
+    taken = pointed_to | (whole & discovery.guessed) - callees
+    referenced, kept = _closure(bodies, called | pointed_to), _closure(bodies, called | taken)
+    sure = _closure(bodies, called | (kept & (discovery.roots | explorer.known.image.function_names.keys())))
+    functions = {entry: build_function(explorer.known, bodies[entry]) for entry in sorted(kept)}
+    for entry, function in functions.items():
+        function.address_taken, function.certain, function.referenced = (
+            entry in taken,
+            entry in sure,
+            entry in referenced,
+        )
+    return functions
+
+
+def build_handlers(known: Knowledge, bodies: dict[int, Body]) -> dict[int, Function]:
+    handlers = {address: build_function(known, body) for address, body in sorted(bodies.items())}
+    for handler in handlers.values():
+        handler.is_handler = True
+    return handlers
+
+
+def find_reclaimable(program: Program, explorer: Explorer, discovery: Discovery) -> None:
+    functions = program.all_functions()
+    framed = {entry for entry in program.functions if discovery.is_plainly_code(explorer.bodies[entry])}
+    reclaim.settle_doubts(explorer.known, functions, framed, program.mentioned, discovery.data_pointers())
+    program.reclaimable = reclaim.reclaimable(explorer.known, functions, program.mentioned)

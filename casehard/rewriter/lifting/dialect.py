@@ -1,0 +1,65 @@
+"""What the lifter asks of an instruction set."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+
+from casehard.image.image import Image
+from casehard.isa.instruction import Instruction
+from casehard.rewriter.frames import Frames
+from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Walk
+from casehard.rewriter.program import Node
+from casehard.rewriter.values import State
+
+
+class Dialect(ABC):
+    frames: Frames
+    entry_state: State
+    walk: type[Walk]
+    code_bit: int  # added to a function's address in a pointer
+    nops: tuple[int, ...]  # halfwords
+    padding: tuple[int, ...]
+
+    @abstractmethod
+    def decode_at(self, image: Image, address: int) -> Instruction | None: ...
+
+    @abstractmethod
+    def saves_link(self, instruction: Instruction | None) -> bool: ...
+
+    @abstractmethod
+    def has_prologue(self, image: Image, address: int) -> bool: ...
+
+    @abstractmethod
+    def starts_function(self, known: Knowledge, address: int) -> bool:
+        """Whether this code uses the link register as its return address, which code after a call cannot do."""
+
+    @abstractmethod
+    def may_be_extension(self, image: Image, address: int) -> bool:
+        """Whether bytes that do not decode may be an instruction that the decoder lacks."""
+
+    @abstractmethod
+    def may_be_tail_call(self, jump: Instruction) -> bool: ...
+
+    @abstractmethod
+    def is_left_to_linker(self, jump: Instruction) -> bool:
+        """Whether it is wider than an assembler would pick for a label of its own."""
+
+    @abstractmethod
+    def uses_garbage(self, body: Body) -> bool:
+        """Real functions do not compute with what their caller left in flags, saved or temporary registers."""
+
+    @abstractmethod
+    def addresses_built(self, steps: dict[Key, Step]) -> set[int]:
+        """The constants that a function forms in the ways that a linker can fill in."""
+
+    @abstractmethod
+    def find_labels(self, known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
+        """News about the targets of computed jumps. An empty list means that they cannot be told."""
+
+    @abstractmethod
+    def own_labels(self, body: Body) -> set[Key]:
+        """The places that pointers lead to, and that are no second entries for that."""
+
+    @abstractmethod
+    def complete(self, node: Node, step: Step, key: Key, nodes: dict[Key, Node]) -> None:
+        """Fills in the registers that a node reads, writes and jumps through."""

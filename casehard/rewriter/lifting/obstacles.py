@@ -1,0 +1,50 @@
+"""What stands in the way of rewriting on any architecture."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from casehard.image.image import SHF_EXECINSTR, Image
+from casehard.model.errors import RefusalError
+from casehard.rewriter.lifting.walk import Problem
+from casehard.rewriter.program import Program
+
+NULL_PAGE = 0x100  # optional hooks that were not linked are null, and the firmware tests them
+_SIGNED_MAGICS = {0x96F3_B83D: "an MCUboot"}
+
+
+def _runs_from_ram(image: Image, address: int) -> bool:
+    return image.initial_address(address) != address
+
+
+def foreign_call(image: Image, site: int, target: int) -> RefusalError:
+    if _runs_from_ram(image, target):
+        return RefusalError(site, f"the function at {target:#010x} runs from RAM", "link it into flash")
+    reason = f"a call to {target:#010x} goes into ROM or another image"
+    return RefusalError(site, reason, "link that code into this image, or leave the call out")
+
+
+def refusal_for(image: Image, problem: Problem, built_for: str) -> RefusalError:
+    if problem.outside is not None:
+        return foreign_call(image, problem.address, problem.outside)
+    remedy = f"build this code for plain {built_for}, on one stack and with ordinary calls and returns"
+    return RefusalError(problem.address, problem.reason, remedy)
+
+
+def in_whole_image(program: Program, code_bit: int) -> Iterator[RefusalError]:
+    image = program.image
+    if kind := _SIGNED_MAGICS.get(image.number(image.loaded[0].start) or 0):
+        reason = f"the image is in {kind} signed container"
+        yield RefusalError(image.loaded[0].start, reason, "harden the unsigned image, then sign it")
+    for section in image.sections:
+        if section.flags & SHF_EXECINSTR and section.load_address not in (None, section.address):
+            pointers = [address for address in program.mentioned if address & 1 == code_bit and address in section.span]
+            if pointers:
+                yield foreign_call(image, min(pointers) - code_bit, min(pointers) - code_bit)
+
+
+def one_for_each_address(refusals: Iterable[RefusalError]) -> list[RefusalError]:
+    first: dict[int, RefusalError] = {}
+    for refusal in refusals:
+        first.setdefault(refusal.address, refusal)
+    return list(first.values())

@@ -1,0 +1,241 @@
+"""Follows one function from its entry, decoding it and working out what its registers hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, NamedTuple
+
+from casehard.image.image import Image
+from casehard.isa.instruction import Instruction
+from casehard.model.ranges import Range
+from casehard.rewriter.program import Role, StackChange, Table
+from casehard.rewriter.values import Kind, State, Value
+
+if TYPE_CHECKING:
+    from casehard.rewriter.lifting.dialect import Dialect
+
+DEEPEST_INLINING = 2
+_LOOK_BACK = 12
+LONGEST_FUNCTION = 100_000  # instructions
+
+
+class Tag(IntEnum):
+    CHOICE = 0
+    PREDICATED = 1
+    CODE = 2
+    TAIL = 3
+
+
+class Key(NamedTuple):
+    context: tuple[int, ...]  # the return addresses of the fragments being inlined
+    address: int
+    tag: Tag = Tag.CODE
+
+
+@dataclass(frozen=True)
+class Problem:
+    address: int
+    reason: str
+    unbalanced: bool = False  # it would make sense as a part of its caller
+    outside: int | None = None  # where control would leave the image
+
+
+@dataclass(slots=True)
+class Step:
+    instruction: Instruction | None
+    after: State
+    role: Role = Role.PLAIN
+    next: Key | None = None
+    targets: tuple[Key, ...] = ()
+    callee: int | None = None
+    condition: int | None = None
+    literal: Range | None = None
+    table: Table | None = None
+    stack_change: StackChange | None = None
+    problem: Problem | None = None
+
+
+@dataclass
+class Knowledge:
+    """What all walks share."""
+
+    image: Image
+    dialect: Dialect
+    entries: set[int] = field(default_factory=set)
+    walks: dict[int, Walk] = field(default_factory=dict)
+    literals: set[int] = field(default_factory=set)  # halfwords that some instruction loads
+    labels: dict[int, list[int]] = field(default_factory=dict)  # the targets of each computed jump
+    to_wake: list[tuple[Walk, Key]] = field(default_factory=list)
+
+
+class Walk:
+    """Control does not pass the calls and traps in `dead_ends`. Jumps to functions in `inlined` are no tail calls."""
+
+    def __init__(
+        self, known: Knowledge, entry: int, dead_ends: frozenset[int], inlined: frozenset[int] = frozenset()
+    ) -> None:
+        self.entry, self.dead_ends = entry, dead_ends
+        self.start = Key((), entry)
+        self.states: dict[Key, State] = {self.start: known.dialect.entry_state}
+        self.steps: dict[Key, Step] = {}
+        self.returns = self.returns_by_link = self.is_fragment = self.settled = False
+        self.preserved = -1
+        self.waiting: list[tuple[Walk, Key]] = []  # calls that go on if this function turns out to return
+        self._known, self._inlined, self.frames = known, inlined, known.dialect.frames
+        self._pending, self._queued = [self.start], {self.start}
+        self._came_from: dict[Key, Key] = {}
+        self._follows: dict[Key, Key] = {}
+
+    def requeue(self, key: Key) -> None:
+        if key not in self._queued:
+            self._queued.add(key)
+            heappush(self._pending, key)
+
+    def run(self) -> int | None:
+        """Goes on until it is done, or returns the address of a callee that must be walked first."""
+        while self._pending:
+            key = heappop(self._pending)
+            self._queued.remove(key)
+            step = self._visit(key, self.states[key])
+            if isinstance(step, int):
+                self.requeue(key)
+                return step
+            self.steps[key] = step
+        return None
+
+    def reachable(self) -> dict[Key, Step]:
+        """Leaves out the steps that only an earlier, less informed visit led to."""
+        found, pending = {}, [self.start]
+        while pending:
+            key = pending.pop()
+            if key not in found and key in self.steps:
+                step = found[key] = self.steps[key]
+                pending += (*step.targets, step.next) if step.next else step.targets
+        return found
+
+    def earlier(self, key: Key, most: int = _LOOK_BACK) -> list[tuple[int, Instruction]]:
+        """The instructions on one path to `key`, nearest first."""
+        found: list[tuple[int, Instruction]] = []
+        while len(found) < most and key in self._came_from:
+            key = self._came_from[key]
+            if instruction := self.steps[key].instruction:
+                found.append((key.address, instruction))
+        return found
+
+    def _reach(self, source: Key, key: Key, state: State) -> Key:
+        if key.tag is Tag.CODE and key.address in self._known.entries and key.address != self.entry:
+            callee = self._known.walks.get(key.address)
+            if (
+                self.frames.may_leave(state)
+                and key.address not in self._inlined
+                and not (callee and callee.is_fragment)
+            ):
+                key = Key(key.context, key.address, Tag.TAIL)
+        old = self.states.get(key)
+        if old is None and key != self.start:
+            self._came_from[key] = source
+        if (joined := state if old is None else old.join(state)) is not old:
+            self.states[key] = joined
+            self.requeue(key)
+        return key
+
+    def _go_on(self, key: Key, step: Step) -> Step:
+        size = step.instruction.size if step.instruction else 0
+        step.next = self._reach(key, self._follows.get(key) or Key(key.context, key.address + size), step.after)
+        return step
+
+    def _go_to(self, key: Key, step: Step, role: Role, addresses: list[int]) -> Step:
+        step.role = role
+        step.targets = tuple(self._reach(key, Key(key.context, address), step.after) for address in addresses)
+        return step
+
+    def _exit(self, state: State, preserved: int = -1) -> None:
+        self.returns_by_link = True
+        self.preserved &= self.frames.preserved_in(state) & preserved
+        if not self.returns:
+            self.returns = True
+            self._known.to_wake += self.waiting
+
+    def _visit(self, key: Key, state: State) -> Step | int:
+        if key.tag is Tag.TAIL:
+            return self._call(key, Step(None, state, Role.TAIL_CALL), key.address)
+        return self._execute(key, state)
+
+    def _execute(self, key: Key, state: State) -> Step | int:
+        """The step at `key`, or the address of a callee that must be walked first."""
+        raise NotImplementedError
+
+    def _cannot_go_on(self, key: Key, state: State, instruction: Instruction | None) -> Step:
+        code = self._known.image.read(key.address, 4)
+        reason = "the function is too long" if instruction else f"unknown instruction {code.hex(' ')}"
+        source = key if code else self._came_from.get(key, key)
+        return Step(
+            None, state, Role.STOP, problem=Problem(source.address, reason, outside=None if code else key.address)
+        )
+
+    def _fail(self, key: Key, step: Step, reason: str, unbalanced: bool = False) -> Step:
+        step.role, step.problem = Role.STOP, Problem(key.address, reason, unbalanced)
+        return step
+
+    def _may_pass(self, key: Key, instruction: Instruction) -> bool:
+        follower = key.address + instruction.size
+        if self._known.image.number(follower, 2) in self._known.dialect.nops:  # padding
+            follower += 2
+        return key.address not in self.dead_ends and follower not in self._known.literals
+
+    def _call(self, key: Key, step: Step, target: int) -> Step | int:
+        if not self._known.image.read(target, 2):
+            step.role, step.problem = Role.STOP, Problem(key.address, "a call leaves the image", outside=target)
+            return step
+        callee = self._known.walks.get(target)
+        if callee is None:
+            return target
+        if callee.is_fragment:
+            return self._inline(key, step, callee)
+        step.callee = target
+        if not callee.returns:
+            callee.waiting.append((self, key))
+            return step
+        preserved = callee.preserved if callee.settled else self.frames.callee_saved
+        if step.instruction is None:
+            if self.frames.balanced(step.after):
+                self._exit(step.after, preserved)
+            return step
+        step.after = self.frames.after_call(step.after, preserved)
+        return self._go_on(key, step) if self._may_pass(key, step.instruction) else step
+
+    def _inline(self, key: Key, step: Step, fragment: Walk) -> Step:
+        """A callee that unwinds its caller's frame is a part of that caller."""
+        context = key.context
+        if step.instruction is not None:
+            registers = list(step.after.registers)
+            registers[self.frames.link] = (
+                Value(Kind.LINK, key.address + step.instruction.size) if fragment.returns_by_link else None
+            )
+            step.after = State(tuple(registers), step.after.slots, step.after.switched)
+            context += (key.address + step.instruction.size,) if fragment.returns_by_link else ()
+        if len(context) > DEEPEST_INLINING:
+            return self._fail(key, step, "calls to code that unwinds its caller's frame nest too deeply")
+        step.role, step.targets = Role.JUMP, (self._reach(key, Key(context, fragment.entry), step.after),)
+        return step
+
+
+@dataclass
+class Body:
+    """A finished walk."""
+
+    walk: Walk
+    steps: dict[Key, Step]
+    problems: list[Problem]
+
+    def callees(self) -> set[int]:
+        return {step.callee for step in self.steps.values() if step.callee is not None}
+
+    def instructions(self) -> Iterator[tuple[int, int, int | None]]:
+        """Each one's address and size, and the frame's depth before it."""
+        for key, step in self.steps.items():
+            if step.instruction:
+                yield key.address, step.instruction.size, self.walk.frames.depth(self.walk.states[key])

@@ -1,0 +1,1 @@
+"""Lifting, lowering and linking for RV32 and RV64."""

@@ -1,0 +1,211 @@
+"""Lifts a RISC-V image to a program, from its entry."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from casehard.image.image import Image
+from casehard.isa.instruction import Flow, bits
+from casehard.isa.riscv.core import Core, declared_extensions
+from casehard.isa.riscv.registers import ARGUMENTS, CALLEE_SAVED, GP, NAMES, RA, SP, TEMPORARIES, TP, ZERO
+from casehard.model.errors import RefusalError
+from casehard.model.ranges import ADDRESS_SPACE, Range, without
+from casehard.rewriter.frames import Frames
+from casehard.rewriter.lifting.build import build_functions, build_handlers, find_reclaimable, handler_body
+from casehard.rewriter.lifting.discover import Discovery
+from casehard.rewriter.lifting.explore import Explorer
+from casehard.rewriter.lifting.obstacles import (
+    NULL_PAGE,
+    foreign_call,
+    in_whole_image,
+    one_for_each_address,
+    refusal_for,
+)
+from casehard.rewriter.liveness import Convention, compute_liveness
+from casehard.rewriter.program import RESET, Function, Program, Role, StackChange
+from casehard.rewriter.riscv.dialect import RiscV
+from casehard.rewriter.riscv.fetch import CONSTANT
+from casehard.rewriter.riscv.pointers import find_pairs
+from casehard.rewriter.riscv.switches import make_switches
+from casehard.rewriter.riscv.transfer import new_sp
+from casehard.rewriter.riscv.traps import Traps, ends_a_trap
+from casehard.rewriter.values import Kind, number_of
+
+_CONVENTION = Convention(ARGUMENTS, CALLEE_SAVED, link=1 << RA, always_live=1 << ZERO | 1 << SP | 1 << GP | 1 << TP)
+_EF_RISCV_RVE = 8
+
+
+@dataclass(kw_only=True)
+class RiscVProgram(Program):
+    core: Core  # what added code may use
+    frames: Frames
+    gp: int | None  # its one value, if the firmware never gives it another
+    trap_vectors: dict[int, int] = field(default_factory=dict)  # see Traps.handlers
+
+
+def _require_supported(image: Image) -> None:
+    if image.flags & _EF_RISCV_RVE or "e" in (declared_extensions(image.isa) or ()):
+        raise RefusalError(image.entry, "the image is for RV32E, which has too few registers", "build it for RV32I")
+    if any(max(segment.running.end, segment.loaded.end) > ADDRESS_SPACE for segment in image.segments):
+        raise RefusalError(image.entry, "the image reaches past 4 GB", "link it lower")
+    if not image.read(image.entry, 4):
+        raise RefusalError(image.entry, "the entry is not where the image is loaded", "link it to run in place")
+
+
+def _sets_other_gp(explorer: Explorer, gp: int) -> bool:
+    written = (step.instruction for body in explorer.bodies.values() for step in body.steps.values())
+    return any(found and found.writes >> GP & 1 and (found.name, found.imm) != (CONSTANT, gp) for found in written)
+
+
+def _explore(image: Image, dialect: RiscV) -> tuple[Explorer, Discovery, Traps]:
+    explorer = Explorer(image, dialect)
+    explorer.add(image.entry)
+    traps = Traps(explorer)
+    while traps.find(set()):
+        pass
+    discovery = Discovery(explorer, Range(image.entry, image.entry))
+    discovery.run()
+    while traps.find(discovery.mentioned):
+        discovery.roots.update(traps.handlers.values())
+        discovery.run()
+    return explorer, discovery, traps
+
+
+def _first_sp(frames: Frames, functions: dict[int, Function], entry: int) -> int:
+    """Start-up code sets it, in the first function or one that it hands over to."""
+    seen, pending = set[int](), [entry]
+    while pending:
+        seen.add(address := pending.pop(0))
+        for node in functions[address].nodes:
+            if node.stack_change is StackChange.SWITCH and (top := number_of(new_sp(frames, node), Kind.CONSTANT)):
+                return top
+            if node.callee is not None and node.callee not in seen:
+                pending.append(node.callee)
+    raise RefusalError(entry, "the start-up code sets sp to no constant", "give it one stack at a fixed address")
+
+
+def _in_function(program: RiscVProgram, function: Function) -> Iterator[RefusalError]:
+    for node in function.nodes:
+        is_mret = node.instruction is not None and node.instruction.name == "mret"
+        if is_mret and function.is_handler != (node.role is Role.RETURN):
+            reason = (
+                "a trap handler resumes somewhere else" if function.is_handler else "an mret goes to an unknown address"
+            )
+            yield RefusalError(node.address, f"{reason}, as in a context switch", "run on one stack, without a kernel")
+        if node.role in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) and node.instruction:
+            held = node.before.registers[node.register]
+            target = (number_of(held, Kind.CONSTANT) or 0) + (node.instruction.imm or 0) * (node.register != ZERO)
+            if held and held.kind is Kind.CONSTANT and target >= NULL_PAGE and not program.image.read(target, 2):
+                yield foreign_call(program.image, node.address, target)
+
+
+def _obstacles(program: RiscVProgram, traps: Traps, strays: set[int]) -> Iterator[RefusalError]:
+    yield from in_whole_image(program, code_bit=0)
+    yield from traps.refusals
+    if strays and not traps.is_written:
+        reason = "there is a trap handler, but the firmware never sets mtvec, so its use cannot be told"
+        yield RefusalError(min(strays), reason, "set mtvec in the start-up code")
+    if (table := program.image.section(".gcc_except_table")) and table.size:
+        yield RefusalError(
+            table.address, "the image can unwind its stack, as C++ exceptions do", "build it with -fno-exceptions"
+        )
+    for function in program.all_functions():
+        refusals = list(_in_function(program, function))
+        if refusals and not program.excuse(function, refusals[0]):
+            yield from refusals
+
+
+def _takes_temporaries(program: RiscVProgram) -> Iterator[RefusalError]:
+    """Labels that a computed jump reaches from a balanced frame count as functions, but follow no convention."""
+    if any(next(function.with_role(Role.INDIRECT_TAIL_CALL), None) for function in program.all_functions()):
+        for function in program.functions.values():
+            live = function.nodes[0].live_in & TEMPORARIES
+            is_label = function.address_taken and function.referenced and function.certain
+            if live and is_label and function.address in program.mentioned and _computes_with(function, live):
+                reason = f"a pointer leads to code that expects a value in {NAMES[bits(live)[0]]}"
+                yield RefusalError(function.address, reason, "use a switch statement in place of the computed goto")
+
+
+def _computes_with(function: Function, live: int) -> bool:
+    return any(
+        number_of(node.before.registers[number], Kind.ENTRY) == number
+        for node in function.nodes
+        if node.instruction and node.instruction.name != "ecall"
+        for number in bits(node.reads & live)
+    )
+
+
+def _fragments(explorer: Explorer, program: Program) -> dict[int, int]:
+    """Millicode and outlined code, which was copied into the functions that use it."""
+    starts, entries = set[int](), sorted(program.functions)
+    for body in explorer.bodies.values():
+        for key, step in body.steps.items():
+            jump = step.instruction if step.role is Role.JUMP and not key.context else None
+            if jump and jump.name == "jal":
+                target = step.targets[0].address
+                is_elsewhere = bisect_right(entries, key.address) != bisect_right(entries, target)
+                starts.update([target] * (jump.flow is Flow.CALL or is_elsewhere))
+    return {
+        start: _line_length(explorer, start) for start in starts - program.functions.keys() - program.handlers.keys()
+    }
+
+
+def _line_length(explorer: Explorer, start: int) -> int:
+    end, known = start, explorer.known
+    while (found := known.dialect.decode_at(known.image, end)) and end in explorer.code:
+        end += found.size
+        if found.flow in (Flow.JUMP, Flow.INDIRECT_JUMP):
+            break
+    return end - start
+
+
+def lift(image: Image, arch: str) -> RiscVProgram:
+    _require_supported(image)
+    core = Core.from_isa_string(int(arch[2:]), image.isa)
+    boundaries, candidates = find_pairs(image, core)
+    gp = min(candidates) if len(candidates) == 1 else None
+    explorer, discovery, traps = _explore(image, RiscV(image, core, boundaries, gp))
+    if gp is not None and _sets_other_gp(explorer, gp):
+        gp = None
+        explorer, discovery, traps = _explore(image, RiscV(image, core, boundaries, gp))
+
+    handler_bodies = {address: handler_body(explorer, address, ends_a_trap) for address in set(traps.handlers.values())}
+    called = {image.entry}.union(*(body.callees() for body in handler_bodies.values()))
+    trap_code = {entry for entry in explorer.bodies if traps.leads_to_handler(entry)} | handler_bodies.keys()
+    functions = build_functions(explorer, discovery, called, set(), left_out=trap_code | {image.entry})
+    program = RiscVProgram(
+        image,
+        Range(image.entry, image.entry),
+        _first_sp(explorer.known.dialect.frames, functions, image.entry),
+        {RESET: image.entry},
+        functions,
+        build_handlers(explorer.known, handler_bodies),
+        discovery.mentioned,
+        discovery.used_by_code,
+        calls_vectors=False,
+        core=Core.least(core.xlen, core.alignment == 2),
+        frames=explorer.known.dialect.frames,
+        gp=gp,
+        trap_vectors=traps.handlers,
+    )
+    bodies = [*(explorer.bodies[entry] for entry in functions), *handler_bodies.values()]
+    unexplained = discovery.unexplained()
+    problems = [*(problem for body in bodies for problem in body.problems), *unexplained.values()]
+    program.loose_ends = {*unexplained, *(problem.address for problem in problems)}
+    program.fragments = _fragments(explorer, program)
+    find_reclaimable(program, explorer, discovery)
+    # A core may start in code that comes before the entry, and that only jumps there.
+    starters = [f for f in functions.values() if not f.referenced and any(n.callee == image.entry for n in f.nodes)]
+    program.reclaimable = without(program.reclaimable, (span for function in starters for span in function.code))
+    strays = {entry for entry in trap_code if entry not in handler_bodies and discovery.follows_code(entry)}
+    refusals = [
+        *_obstacles(program, traps, strays),
+        *(refusal_for(image, problem, "RV32 or RV64") for problem in problems),
+    ]
+    compute_liveness(program, _CONVENTION)
+    program.obstacles = one_for_each_address([*refusals, *_takes_temporaries(program)])
+    if make_switches(program.all_functions()):
+        compute_liveness(program, _CONVENTION)
+    return program

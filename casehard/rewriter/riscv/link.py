@@ -1,0 +1,163 @@
+"""Pins old entries, packs functions and routines into flash, and produces the bytes to write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from casehard.isa.layout import Address, Data
+from casehard.isa.riscv.assembler import JUMP_REACH, TRAP, Block
+from casehard.isa.riscv.items import Branch, Item, Jump, Relative, Slots
+from casehard.model.errors import RefusalError
+from casehard.model.ranges import Range, common, covered, merged
+from casehard.rewriter.output import Layout, Placed
+from casehard.rewriter.program import RESET
+from casehard.rewriter.riscv.lift import RiscVProgram
+from casehard.rewriter.riscv.lower import Fragments, assembled, lower
+from casehard.rewriter.space import Space
+
+LABEL_SIZE = JUMP_SIZE = 4
+_WIDEST_ALIGNMENT = 256
+
+
+@dataclass
+class Pins:
+    space: Space
+    far: bool  # the code spans more than a `jal` reaches
+    functions: list[int] = field(default_factory=list)
+    looked_up: list[int] = field(default_factory=list)  # functions with no room for a pin
+    forced: dict[int, Hashable] = field(default_factory=dict)  # where the core itself goes, and what that leads to
+
+
+def is_far(program: RiscVProgram, spare: Sequence[Range]) -> bool:
+    """By a generous guess at the code's new size."""
+    code = merged(span for function in program.all_functions() for span in function.code)
+    nodes = (node for function in program.all_functions() for node in function.nodes)
+    growth = 8192 + sum(32 * node.edited + 4 * len(node.targets) + 1 for node in nodes)
+    reach = [*code, *(Range(span.start, min(span.end, span.start + growth)) for span in spare)]
+    return max(span.end for span in reach) - min(span.start for span in reach) + sum(s.size for s in code) >= JUMP_REACH
+
+
+def plan_pins(
+    program: RiscVProgram,
+    forced: Mapping[int, Hashable],
+    reclaim: bool,
+    labelled: bool,
+    far: bool,
+    pinning: bool = True,
+) -> Pins:
+    pins = Pins(Space(program.reclaimable if reclaim else ()), far, forced=dict(forced))
+    needed = Space(program.reclaimable)
+    for address in forced:
+        span = Range(address, address + JUMP_SIZE * (1 + (far and address == program.vectors[RESET])))
+        if not needed.claim(span):
+            raise RefusalError(
+                address, "the core starts here, and there is no room for a jump", "start with a longer function"
+            )
+        pins.space.claim(span)
+    main_run = next(span for span in program.image.loaded if program.image.entry in span)
+    for address, function in program.functions.items():
+        if function.address_taken:
+            wanted = Range(address - LABEL_SIZE * labelled, address + JUMP_SIZE)
+            fits = pinning and not far and covered(wanted, [main_run]) and pins.space.claim(wanted)
+            (pins.functions if fits else pins.looked_up).append(address)
+    return pins
+
+
+def _references(items: Sequence[Item]) -> Iterator[Hashable]:
+    for item in items:
+        if isinstance(item, Jump | Branch):
+            yield item.target
+        elif isinstance(item, Slots):
+            yield from item.targets
+        elif isinstance(item, Relative | Data):
+            value = item.target if isinstance(item, Relative) else item.value
+            yield from [value.name] if isinstance(value, Address) else []
+
+
+def _is_own(name: Hashable) -> bool:
+    """Handlers reach the routines with no register to spare, so the two always lie together."""
+    return isinstance(name, str) or (isinstance(name, tuple) and name[0] == "handler")
+
+
+class Linker:
+    """`routine` gives the items of an added block by its name, or None. Those that nothing refers to are left out."""
+
+    def __init__(self, program: RiscVProgram, pins: Pins, routine: Callable[[Hashable], list[Item] | None]) -> None:
+        self._program, self._pins, self._routine = program, pins, routine
+        fragments = Fragments(program, enabled=not pins.far)
+        listings: dict[Hashable, list[Item]] = {f.symbol: lower(program, f, fragments) for f in program.all_functions()}
+        listings |= {name: assembled(pieces, program) for name, pieces in fragments.pieces.items()}
+        wanted = [*pins.forced.values(), *(name for items in listings.values() for name in _references(items))]
+        while wanted:
+            if isinstance(name := wanted.pop(), str) and name not in listings and (items := routine(name)) is not None:
+                listings[name] = items
+                wanted += _references(items)
+        self._blocks = {name: self._block(name, items) for name, items in listings.items()}
+        self._starts: dict[Hashable, int] = {}
+        self._gaps: list[Range] = []
+
+    def _block(self, name: Hashable, items: list[Item]) -> Block:
+        if self._pins.far and _is_own(name):
+            items = [_reaching_functions(item) for item in items]
+        return Block(items, self._program.core, self._pins.far and not _is_own(name))
+
+    def renew(self, name: str) -> None:
+        """After a change to a routine that leaves its size alone."""
+        if name in self._blocks:
+            self._blocks[name] = self._block(name, self._routine(name) or [])
+
+    def place(self, spare: Sequence[Range]) -> None:
+        """A pinned function that still fits at its old address needs no jump. The rest go largest first."""
+        space, tail, short, far = self._pins.space, Space(spare), 0, self._pins.far
+        for address in self._pins.functions:
+            block = self._blocks["function", address]
+            rest = Range(address + JUMP_SIZE, address + block.size)
+            if address % block.alignment == 0 and (rest.size <= 0 or space.claim(rest)):
+                self._starts["function", address] = address
+        for name, block in sorted(
+            self._blocks.items(), key=lambda entry: (not (far and _is_own(entry[0])), -entry[1].size)
+        ):
+            if name not in self._starts:
+                start = None if far and _is_own(name) else space.best_fit(block.size, block.alignment)
+                if start is None and (start := tail.first_fit(block.size, block.alignment)) is None:
+                    short += block.size + block.alignment
+                self._starts[name] = start or 0
+        if short:
+            reason = f"the hardened code needs up to {short} more bytes of flash than are spare"
+            raise RefusalError(
+                spare[-1].end if spare else 0, reason, "name free flash with --spare-flash, or a larger --flash"
+            )
+        used = [Range(start, start + self._blocks[name].size) for name, start in self._starts.items()]
+        edges = [Range(span.end - 1, span.end) for span in self._program.image.loaded]
+        self._gaps = common(merged([*common(used, spare), *edges], _WIDEST_ALIGNMENT), spare)
+
+    def layout(self, aliases: Mapping[str, Hashable], label: bytes, reclaimed: Sequence[Range]) -> Layout:
+        symbols = dict(self._starts)
+        for name, block in self._blocks.items():
+            symbols |= {
+                inner: self._starts[name] + offset for inner, offset in block.labels.items() if isinstance(inner, str)
+            }
+        symbols |= {alias: symbols[name] for alias, name in aliases.items()}
+        layout = Layout(
+            TRAP, list(reclaimed), symbols, self._program.image.entry, gaps=self._gaps, code_bit=0, code_mark="$x"
+        )
+        for name, block in self._blocks.items():
+            start = self._starts[name]
+            layout.writes[start] = block.encode(start, symbols)
+            data = [Range(*offsets).shifted(start) for offsets in block.data_spans()]
+            layout.placed[name] = Placed(Range(start, start + block.size), data)
+        pinned = {address: ("function", address) for address in self._pins.functions}
+        layout.writes |= {address - LABEL_SIZE: label for address in pinned if label}
+        for address, name in (pinned | self._pins.forced).items():
+            if symbols[name] != address:
+                far = self._pins.far and address == self._program.vectors[RESET]
+                layout.writes[address] = code = Block([Jump(name)], self._program.core, far).encode(address, symbols)
+                layout.pins.append(Range(address, address + len(code)))
+        return layout
+
+
+def _reaching_functions(item: Item) -> Item:
+    if isinstance(item, Jump) and isinstance(item.target, tuple) and item.target[0] == "function":
+        return Jump(item.target, item.link, item.via, always_far=True)
+    return item

@@ -1,0 +1,83 @@
+"""The addresses that code forms: of functions, of data, and of its own labels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from casehard.image.image import Image
+from casehard.isa.instruction import Flow
+from casehard.isa.riscv.core import Core
+from casehard.isa.riscv.decode import decode
+from casehard.isa.riscv.registers import GP, SP, ZERO
+from casehard.rewriter.lifting.walk import Key, Step
+from casehard.rewriter.riscv.fetch import CONSTANT
+from casehard.rewriter.values import Kind, number_of
+
+_UPPER_HALF = re.compile(rb"(?=[\x17\x37\x97\xb7])")  # the low byte of lui and auipc
+_PAIR_REACH = 12  # instructions
+
+
+class Pairs(NamedTuple):
+    """What a look at all `lui` and `auipc` shows, before any function is known."""
+
+    addresses: list[int]  # within the image, sorted
+    global_pointers: set[int]
+
+
+def _completed(image: Image, core: Core, address: int, register: int) -> int | None:
+    for _ in range(_PAIR_REACH):
+        following = decode(image.read(address, 4), core)
+        if following is None or following.flow in (Flow.JUMP, Flow.INDIRECT_JUMP):
+            return None
+        if following.n == register and following.name == "addi":
+            return following.imm
+        if following.writes >> register & 1:
+            return None
+        address += following.size
+    return None
+
+
+def find_pairs(image: Image, core: Core) -> Pairs:
+    addresses, global_pointers = set[int](), set[int]()
+    for span in image.executable:
+        for match in _UPPER_HALF.finditer(image.read(span.start, span.size)):
+            address = span.start + match.start()
+            upper = decode(image.read(address, 4), core) if address % core.alignment == 0 else None
+            if upper is None or upper.d == ZERO:
+                continue
+            high = (upper.imm or 0) + address * (upper.name == "auipc") & (1 << core.xlen) - 1
+            if upper.d == GP or image.read(high, 1) or image.read(high - 2048, 1) or image.read(high + 2047, 1):
+                low = _completed(image, core, address + 4, upper.d)
+                (global_pointers if upper.d == GP else addresses).update(() if low is None else (high + low,))
+    return Pairs(sorted(addresses), global_pointers)
+
+
+def addresses_built(steps: dict[Key, Step], is_entry: Callable[[int], bool]) -> set[int]:
+    """Where paths meet between the halves of an address, any upper half may go with the lower one."""
+    found, uppers, lowers = set[int | None](), set[int](), set[int]()
+    for step in steps.values():
+        instruction = step.instruction
+        if instruction is None or instruction.d == SP:
+            continue
+        result = number_of(step.after.registers[instruction.d], Kind.CONSTANT) if instruction.d > ZERO else None
+        if instruction.name == "lui" or (instruction.name == CONSTANT and instruction.size == 4):
+            uppers.add(result or 0)
+        elif instruction.name in ("addi", CONSTANT) and result is not None:
+            found.add(result)
+        elif instruction.name == "addi" and instruction.n != SP:
+            lowers.add(instruction.imm or 0)
+    found.update(upper + lower for upper in uppers for lower in lowers if is_entry(upper + lower))
+    return {number for number in found if number is not None}
+
+
+def labels_among(image: Image, numbers: set[int], width: int, is_label: Callable[[int], bool]) -> Iterator[int]:
+    """The constants that are labels, and the labels in the tables that the others point to."""
+    for number in numbers:
+        if is_label(number):
+            yield number
+        table = image.initial_address(number)
+        while table % width == 0 and is_label(entry := image.number(table, width) or 0):
+            yield entry
+            table += width

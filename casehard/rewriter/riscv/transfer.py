@@ -1,0 +1,112 @@
+"""How one instruction changes what the lifter knows."""
+
+from __future__ import annotations
+
+from casehard.isa.instruction import NO_REGISTER, Access, Instruction, bits
+from casehard.isa.riscv.arithmetic import FOLDED, fold, moved_register, signed
+from casehard.isa.riscv.machine import MEPC, written_csr
+from casehard.isa.riscv.registers import CALLEE_SAVED, GP, RA, SP, ZERO
+from casehard.rewriter.frames import Frames
+from casehard.rewriter.program import Node, StackChange
+from casehard.rewriter.riscv.fetch import CONSTANT
+from casehard.rewriter.values import DYNAMIC, Kind, State, Value, near, number_of, on_stack, unproven
+
+TRAP_RETURN = 32  # mepc, as one more register
+
+
+def frames_for(xlen: int, gp: int | None) -> Frames:
+    fixed = {ZERO: 0} | ({} if gp is None else {GP: gp})
+    return Frames(
+        SP, RA, CALLEE_SAVED, (1 << xlen) - 1, {number: Value(Kind.CONSTANT, n) for number, n in fixed.items()}
+    )
+
+
+def entry_state(frames: Frames) -> State:
+    values = {SP: Value(Kind.STACK), **frames.fixed}
+    return State((*(values.get(number) or Value(Kind.ENTRY, number) for number in range(32)), None))
+
+
+def _sum_on_stack(frames: Frames, instruction: Instruction, registers: tuple[Value | None, ...]) -> Value | None:
+    """Large frames are made and reached with a constant in a register."""
+    orders = [(instruction.n, instruction.m), *[(instruction.m, instruction.n)] * (instruction.name == "add")]
+    for base, amount in ((registers[first], registers[second]) for first, second in orders):
+        if base and amount and (base.kind, amount.kind) == (Kind.STACK, Kind.CONSTANT):
+            distance = signed(amount.number, frames.mask.bit_length()) * (1 if instruction.name == "add" else -1)
+            return Value(Kind.STACK, base.number + distance, base.proven and amount.proven)
+    return None
+
+
+def _result(frames: Frames, instruction: Instruction, registers: tuple[Value | None, ...]) -> Value | None:
+    name = instruction.name
+    if name == CONSTANT:
+        return Value(Kind.CONSTANT, instruction.imm or 0)
+    if name not in FOLDED:
+        return None
+    if (source := moved_register(instruction)) is not None:
+        return registers[source]
+    if name == "addi":
+        return frames.moved(registers[instruction.n], instruction.imm or 0)
+    sources = [registers[number] for number in (instruction.n, instruction.m) if number != NO_REGISTER]
+    xlen = frames.mask.bit_length()
+    constant = fold(instruction, 0, xlen, lambda number: number_of(registers[number], Kind.CONSTANT))
+    if constant is not None:
+        return Value(Kind.CONSTANT, constant, all(value is not None and value.proven for value in sources))
+    if any(map(on_stack, sources)):
+        return (_sum_on_stack(frames, instruction, registers) if name in ("add", "sub") else None) or DYNAMIC
+    return near(*sources) if name in ("add", "sub", "andi") else None
+
+
+def new_sp(frames: Frames, node: Node) -> Value | None:
+    """What a node that switches stacks puts in sp."""
+    return _result(frames, node.instruction, node.before.registers) if node.instruction else None
+
+
+def _through_stack(frames: Frames, access: Access, state: State, registers: list[Value | None]) -> dict[int, Value]:
+    start, width = number_of(frames.address_of(access, state), Kind.STACK), frames.mask.bit_length() // 8
+    if start is None:
+        return state.slots
+    whole, register = access.size == width and not access.floating, access.registers[0]
+    if access.store:
+        slots = {at: value for at, value in state.slots.items() if not start - width < at < start + access.size}
+        if whole and (kept := unproven(state.registers[register])):
+            slots[start] = kept
+        return state.slots if slots == state.slots else slots
+    if whole and register != ZERO:
+        value = state.slots.get(start)
+        registers[register] = DYNAMIC if on_stack(value) else value  # it may have changed through its address
+    return state.slots
+
+
+def _new_stack(
+    frames: Frames, instruction: Instruction, state: State, value: Value | None
+) -> tuple[StackChange | None, Value]:
+    if value is not None and value.kind is Kind.STACK:
+        by_constant = instruction.name == "addi" and instruction.n == SP
+        return None if by_constant else StackChange.RESTORE, Value(Kind.STACK, value.number)
+    elsewhere = instruction.name.startswith("csr") or (value is not None and value.kind in (Kind.CONSTANT, Kind.NEAR))
+    if not elsewhere and (on_stack(value) or frames.return_slots(state)):
+        return StackChange.DYNAMIC, DYNAMIC
+    return StackChange.SWITCH, Value(Kind.STACK)
+
+
+def step(frames: Frames, instruction: Instruction, state: State) -> tuple[State, StackChange | None]:
+    access, written, sets_mepc = instruction.access, instruction.writes, written_csr(instruction) == MEPC
+    if not written and not sets_mepc and not (access and access.base == SP):
+        return state, None
+    registers, slots, change = list(state.registers), state.slots, None
+    for number in bits(written) if written & written - 1 else (written.bit_length() - 1,) * bool(written):
+        registers[number] = None
+    if sets_mepc:
+        registers[TRAP_RETURN] = state.registers[instruction.n] if instruction.name == "csrrw" else None
+    elif access is not None:
+        slots = _through_stack(frames, access, state, registers) if access.base == SP else slots
+    elif instruction.d > ZERO:
+        registers[instruction.d] = _result(frames, instruction, state.registers)
+    if written >> SP & 1:
+        change, sp = _new_stack(frames, instruction, state, registers[SP])
+        if change is StackChange.SWITCH:
+            registers, slots = frames.after_switch(state, registers), {}
+        elif sp.kind is Kind.STACK and slots and min(slots) < sp.number:
+            slots = {offset: value for offset, value in slots.items() if offset >= sp.number}
+        registers[SP] = sp
+    return State(tuple(registers), slots, state.switched or change is StackChange.SWITCH), change

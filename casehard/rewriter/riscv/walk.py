@@ -1,0 +1,165 @@
+"""The steps of a walk through RISC-V code."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, cast
+
+from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.riscv.registers import RA, SP, ZERO
+from casehard.model.ranges import Range
+from casehard.rewriter.lifting.walk import DEEPEST_INLINING, LONGEST_FUNCTION, Key, Step, Walk
+from casehard.rewriter.program import Role, Table
+from casehard.rewriter.riscv import transfer
+from casehard.rewriter.riscv.tables import find_lookup, read_targets
+from casehard.rewriter.values import NOWHERE, Kind, State, Value, number_of
+
+if TYPE_CHECKING:
+    from casehard.rewriter.riscv.dialect import RiscV
+
+_LOOK_BACK = 32
+_REFUSED = ("cm.", "sret", "mnret", "dret", "cbo.", "hlv", "hsv", "hfence", "hinval", "mop.")
+
+
+class RiscVWalk(Walk):
+    @property
+    def _dialect(self) -> RiscV:
+        return cast("RiscV", self._known.dialect)
+
+    def _execute(self, key: Key, state: State) -> Step | int:
+        instruction = self._dialect.decode_at(self._known.image, key.address)
+        if instruction is None or len(self.steps) > LONGEST_FUNCTION:
+            return self._cannot_go_on(key, state, instruction)
+        if instruction.name.startswith(_REFUSED):
+            extension = " of Zcmp or Zcmt" * instruction.name.startswith("cm.")
+            reason = f"the instruction {instruction.name}{extension} ({instruction.code.hex(' ')}) cannot be hardened"
+            return self._fail(key, Step(instruction, state), reason)
+        after, change = transfer.step(self.frames, instruction, state)
+        step = Step(instruction, after, stack_change=change)
+        if instruction.writes >> SP & 1 and (self.frames.depth(after) or 0) < 0:
+            return self._fail(key, step, "sp rises above its value at the function's entry", unbalanced=True)
+        return self._go_on(key, step) if instruction.flow is Flow.NEXT else self._flow(key, state, step, instruction)
+
+    def _flow(self, key: Key, state: State, step: Step, instruction: Instruction) -> Step | int:
+        flow, target = instruction.flow, key.address + (instruction.imm or 0)
+        if flow in (Flow.TRAP, Flow.SYSTEM_CALL) and not (any(instruction.code) and self._may_pass(key, instruction)):
+            step.role = Role.STOP
+            return step
+        if flow is Flow.JUMP:
+            return self._go_to(key, step, Role.JUMP, [target])
+        if flow is Flow.BRANCH:
+            self._go_to(key, step, Role.BRANCH, [target])
+        elif flow is Flow.CALL and instruction.d != RA:
+            return self._enter_fragment(key, step, instruction, target)
+        elif flow is Flow.CALL:
+            step.role = Role.CALL
+            return self._call(key, step, target) if target else self._call_by_pointer(key, step, instruction)
+        elif flow is Flow.INDIRECT_CALL:
+            return self._call_by_pointer(key, step, instruction)
+        elif flow is Flow.INDIRECT_JUMP:
+            return (
+                self._trap_return(key, state, step)
+                if instruction.name == "mret"
+                else self._jump(key, state, step, instruction)
+            )
+        return self._go_on(key, step)
+
+    def _call_by_pointer(self, key: Key, step: Step, call: Instruction) -> Step:
+        """A weak function that was not linked is called at address 0, on a path that never runs."""
+        if call.d != RA:
+            return self._fail(key, step, "an indirect call links another register than ra")
+        step.role, step.after = Role.INDIRECT_CALL, self.frames.after_call(step.after, self.frames.callee_saved)
+        return self._go_on(key, step) if self._may_pass(key, call) else step
+
+    def _enter_fragment(self, key: Key, step: Step, call: Instruction, target: int) -> Step:
+        """Millicode and outlined code are called with another link, and work in their caller's frame."""
+        back = key.address + call.size
+        if len(key.context) > DEEPEST_INLINING:
+            return self._fail(key, step, "calls to outlined code nest too deeply")
+        registers = list(step.after.registers)
+        registers[call.d] = Value(Kind.LINK, back)
+        step.role, step.after = Role.JUMP, State(tuple(registers), step.after.slots, step.after.switched)
+        step.targets = (self._reach(key, Key((*key.context, back), target), step.after),)
+        return step
+
+    def _trap_return(self, key: Key, state: State, step: Step) -> Step | int:
+        """An `mret` to an address of the firmware's choice starts a function, perhaps in a lower mode."""
+        target = number_of(state.registers[transfer.TRAP_RETURN], Kind.CONSTANT)
+        if target is not None:
+            if (called := self._call(key, Step(None, state), target)) == target:
+                return target
+            step.role, step.callee = Role.CALL, target
+            step.problem = called.problem if isinstance(called, Step) else None
+            return step
+        if state.switched:
+            return self._fail(key, step, "a trap handler switches stacks, as an RTOS does")
+        if self.frames.depth(state) != 0:
+            return self._fail(key, step, "an mret goes to an address that cannot be told, or with sp unbalanced")
+        step.role = Role.RETURN
+        return step
+
+    def _jump(self, key: Key, state: State, step: Step, jump: Instruction) -> Step:
+        frames, target = self.frames, None if jump.imm else state.registers[jump.n]
+        if frames.is_return_address(target):
+            self.returns_by_link = True
+            if frames.depth(state) != 0:
+                return self._fail(key, step, "sp is not back at its entry value on return", unbalanced=True)
+            step.role = Role.RETURN
+            self._exit(state)
+            return step
+        if target == NOWHERE:
+            step.role = Role.HALT
+            return step
+        if key.context and number_of(target, Kind.LINK) == key.context[-1]:
+            step.role = Role.JUMP
+            step.targets = (self._reach(key, Key(key.context[:-1], key.context[-1]), state),)
+            return step
+        if not jump.imm and (table := self._table(key, state, jump)):
+            step.table = table
+            return self._go_to(key, step, Role.COMPUTED, table.targets)
+        if self._known.labels.get(key.address):
+            return self._go_to(key, step, Role.COMPUTED, self._known.labels[key.address])
+        if frames.balanced(state) or (frames.may_leave(state) and number_of(target, Kind.CONSTANT)) or jump.n == ZERO:
+            step.role = Role.INDIRECT_TAIL_CALL
+            if frames.balanced(state):
+                self._exit(state, frames.callee_saved)
+            return step
+        if state.switched and frames.depth(state) == 0:
+            step.role = Role.LONG_JUMP
+            return step
+        return self._fail(key, step, "a jump that is no return, tail call or jump within the function")
+
+    def _path_to(self, key: Key) -> list[tuple[int, Instruction, State]]:
+        path: list[tuple[int, Instruction, State]] = []
+        while len(path) < _LOOK_BACK and key in self._came_from:
+            key = self._came_from[key]
+            if instruction := self.steps[key].instruction:
+                path.append((key.address, instruction, self.states[key]))
+        return path[::-1]
+
+    def _table(self, key: Key, state: State, jump: Instruction) -> Table | None:
+        image, lookup = self._known.image, find_lookup(self._path_to(key), key.address, jump.n)
+        if lookup is None or not image.read(lookup.table, lookup.width):
+            return None
+        is_label = partial(
+            self._dialect.is_label, self._known, self.entry, self._dialect.end_after(self._known, key.address)
+        )
+        targets, is_whole = read_targets(image, lookup, self._dialect.boundaries, is_label)
+        may_be_call = self.frames.balanced(state) and not lookup.origin
+        if not targets or (may_be_call and not (is_whole and all(map(is_label, targets[:1])))):
+            return None
+        # A case that cannot happen points behind the function.
+        cases = [target for target in targets if is_label(target) or (may_be_call and image.read(target, 2))]
+        if not cases:
+            return None
+        slots = (
+            [target if target in cases else cases[0] for target in targets] if len(cases) < len(targets) else targets
+        )
+        site = lookup.summed_at, lookup.offset_shift
+        return Table(
+            lookup.offset_register,
+            slots,
+            Range(lookup.table, lookup.table),
+            indexed_at=site,
+            may_hold_functions=may_be_call and not lookup.bound,
+        )

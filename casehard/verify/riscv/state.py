@@ -1,0 +1,109 @@
+"""The state of a RISC-V function: its frame, and what its checks have shown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+from casehard.isa.riscv.registers import RA, SP, ZERO
+from casehard.model.ranges import Range
+from casehard.verify.frames import ENTRY_SP, FrameState, Kind, Value, constant, number
+
+
+class Derived(NamedTuple):
+    """A register that holds (source >> shift) + addend."""
+
+    source: int
+    shift: int = 0
+    addend: int = 0
+    arithmetic: bool = False
+
+
+@dataclass(slots=True)
+class State(FrameState):
+    SP: ClassVar[int] = SP
+
+    writable: Sequence[Range] = ()  # the memory that stores may reach; the same in every state
+    checked: dict[int, Range] = field(default_factory=dict)  # the offsets from a register that lie in it
+    zeros: dict[int, int] = field(default_factory=dict)  # how many of a register's low bits are clear
+    # These last only along a straight line:
+    derived: dict[int, Derived] = field(default_factory=dict)
+    privileged: bool = False  # MPRV is off
+    trap_return: int | None = None  # the last instruction put this in mepc
+    table: tuple[int, Range] | None = None  # the last instruction left one of every four addresses in a register
+
+    @staticmethod
+    def at_entry(touched: int, link: Value | None, writable: Sequence[Range]) -> State:
+        registers: list[Value | None] = [None] * 32
+        registers[ZERO], registers[SP], registers[RA] = number(0), ENTRY_SP, link
+        return State(registers, touched, writable=writable)
+
+    def copy(self) -> State:
+        state = FrameState.copy(self)
+        state.writable, state.checked, state.zeros = self.writable, dict(self.checked), dict(self.zeros)
+        return state
+
+    def forget(self, register: int) -> None:
+        self.registers[register] = None
+        self.checked.pop(register, None)
+        self.zeros.pop(register, None)
+        if self.derived:
+            self.derived = {other: how for other, how in self.derived.items() if register not in (other, how.source)}
+
+    def _margins(self, register: int) -> Range | None:
+        """The offsets from the register that are known to lie in writable memory."""
+        value = self.registers[register]
+        if value is not None and value.kind is Kind.NUMBER:
+            for window in self.writable:
+                if value.low in window and value.high in window:
+                    return Range(window.start - value.low, window.end - value.high)
+        return self.checked.get(register)
+
+    def reaches_only_writable(self, register: int, offsets: Range) -> bool:
+        value = self.registers[register]
+        if value is not None and value.kind is Kind.NUMBER:
+            span = Range(value.low + offsets.start, value.high + offsets.end)
+            if any(allowed.covers(span) for allowed in self.writable):
+                return True
+        return register in self.checked and self.checked[register].covers(offsets)
+
+    def join(self, other: State) -> State:
+        state = FrameState.join(self, other)
+        state.writable = self.writable
+        state.zeros = {register: count for register, count in self.zeros.items() if other.zeros.get(register) == count}
+        for register in range(1, 32) if self.writable else ():
+            is_lost = state.registers[register] is None or register in self.checked or register in other.checked
+            if is_lost and (mine := self._margins(register)) and (theirs := other._margins(register)):
+                state.checked[register] = Range(max(mine.start, theirs.start), min(mine.end, theirs.end))
+        return state
+
+    def _narrow(self, register: int, least: int, most: int) -> bool:
+        value = self.registers[register]
+        if value is not None and value.kind is Kind.NUMBER:
+            least, most = max(value.low, least), min(value.high, most)
+        if least <= most and (value is None or value.kind in (Kind.NUMBER, Kind.STATUS)):
+            self.registers[register] = Value(Kind.NUMBER, least, most)
+        return least <= most
+
+    def assume_below(self, first: int, second: int, or_equal: bool, stack_start: int, mask: int) -> bool:
+        """Learns from first < second, or first <= second, unsigned. Returns whether that can be."""
+        lower, upper = self.registers[first], self.registers[second]
+        least, most = constant(lower), constant(upper)
+        if second == SP and least is not None and upper is not None:
+            self.touch(Value(upper.kind, upper.low + stack_start - least))
+        elif least is not None:
+            return self._narrow(second, least + (not or_equal), mask)
+        elif most is not None:
+            return self._narrow(first, 0, most - (not or_equal))
+        elif upper is not None and upper.kind is Kind.STACK and lower is not None and lower.kind is Kind.NUMBER:
+            self.registers[first] = Value(Kind.BELOW, lower.low, upper.low)
+        return True
+
+    def assume_zero(self, how: Derived, mask: int) -> bool:
+        """The source's upper bits are then known. Returns whether that can be."""
+        upper, limit = -how.addend, mask + 1 >> how.shift
+        if how.shift and ((-limit // 2 <= upper < limit // 2) if how.arithmetic else (0 <= upper < limit)):
+            start = upper << how.shift & mask
+            return self._narrow(how.source, start, start + (1 << how.shift) - 1)
+        return True

@@ -1,0 +1,106 @@
+"""What the memory map dictates to the trusted routines, and what the PMP and the store checks then let through."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from casehard.image.image import Image
+from casehard.isa.riscv import machine
+from casehard.isa.riscv.assembler import Block
+from casehard.isa.riscv.core import Core
+from casehard.model.manifest import Manifest, Routine
+from casehard.model.memory import MemoryMap
+from casehard.model.ranges import Range, covered, without
+from casehard.verify import rules
+from casehard.verify.evidence import Evidence
+from casehard.verify.own_map import from_bytes
+from casehard.verify.riscv import routines
+from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
+
+_KNOWN_CONFIG = machine.READ | machine.WRITE | machine.EXECUTE | machine.LOCKED
+
+
+def allowed_memory(memory: MemoryMap) -> list[Range]:
+    """The guard holds nothing, so under checks it may be written."""
+    secret = [span for span in (memory.shadow, memory.records) if span]
+    return without([*memory.ram, *memory.devices], [*memory.flash, *secret])
+
+
+def _required(evidence: Evidence, boot: Mapping[str, int], routine: Routine) -> dict[str, int]:
+    memory, nothing = evidence.manifest.memory, Range(-1, -1)
+    shadow, records = memory.shadow or nothing, memory.records or nothing
+    required = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
+    required |= {"records": records.start, "records_end": records.end}
+    required |= {name: boot.get(name, 0) for name in ("confined", "gp")}
+    if routine.name != "boot" or routine.parameters.get("shadow_end"):
+        required |= {"shadow_start": shadow.start, "shadow_end": shadow.end}
+    return required
+
+
+def _encode(xlen: int, routine: Routine, symbols: Symbols) -> bytes:
+    core = Core.least(xlen, bool(routine.parameters["compressed"]))
+    return Block(routines.routine(routine.name, routine.parameters, xlen), core).encode(routine.address, symbols)
+
+
+def check_trusted(evidence: Evidence, xlen: int) -> None:
+    image, manifest, width = evidence.image, evidence.manifest, xlen // 8
+    boot = next((routine.parameters for routine in manifest.routines if routine.name == "boot"), {})
+    check_layout(evidence, width, width * (routines.HEADER_WORDS + routines.RECORD_WORDS * bool(boot.get("dispatch"))))
+    require(evidence, manifest.vectors.start == image.entry, "the file's entry is another than the manifest's")
+    no_code = (*routines.TABLES, *routines.ALIASES)
+    compare_routines(evidence, no_code, partial(_required, evidence, boot), partial(_encode, xlen))
+
+
+def _entries(boot: Routine) -> list[machine.PmpEntry]:
+    with suppress(KeyError):  # a routine that lacks a parameter has its own finding
+        return routines.pmp_entries(boot.parameters)
+    return []
+
+
+def _windows(routine: Routine) -> list[Range]:
+    with suppress(KeyError):
+        return routines.windows(routine.parameters)
+    return []
+
+
+def check_pmp(evidence: Evidence, boot: Routine) -> None:
+    memory, entries = evidence.manifest.memory, _entries(boot)
+    evidence.writable = machine.granting(entries, machine.WRITE)
+    if any(config & ~_KNOWN_CONFIG != machine.TOP_OF_RANGE for _, config in entries):
+        evidence.report(rules.PMP_SETTINGS, boot.address, "an entry is not one that the verifier accepts")
+    for span in without(evidence.writable, allowed_memory(memory))[:1]:
+        evidence.report(rules.PMP_SETTINGS, boot.address, f"{span} is writable")
+    # A load that faults may be stepped over, and the routines' loads must not be.
+    needed = [*evidence.image.loaded, *(span for span in (memory.shadow, memory.records) if span)]
+    for span in without(needed, machine.granting(entries, machine.READ))[:1]:
+        evidence.report(rules.PMP_SETTINGS, boot.address, f"{span} cannot be read")
+    if memory.guard is None or any(map(memory.guard.overlaps, evidence.writable)):
+        evidence.report(rules.STACK_GUARD, boot.address, "the stack has no guard that the PMP closes")
+
+
+def check_windows(evidence: Evidence) -> None:
+    memory = evidence.manifest.memory
+    evidence.writable = allowed_memory(memory)
+    if memory.guard is None or not covered(Range(memory.guard.start, memory.stack.end), evidence.writable):
+        evidence.report(rules.STACK_GUARD, evidence.manifest.vectors.start, "the stack has no guard in ordinary RAM")
+    for routine in evidence.routines.values():
+        if routine.name.startswith(routines.STORE_CHECK):
+            for span in without(_windows(routine), evidence.writable)[:1]:
+                evidence.report(rules.UNCONFINED_STORE, routine.address, f"the check lets stores reach {span}")
+
+
+def own_map(image: Image, manifest: Manifest) -> MemoryMap:
+    """Flash is what the image loads, and RAM what the boot stub or the checks open in the banks that it uses."""
+    opened = [
+        span
+        for routine in manifest.routines
+        if routine.name.startswith(routines.STORE_CHECK)
+        for span in _windows(routine)
+    ]
+    for boot in (routine for routine in manifest.routines if routine.name == "boot"):
+        opened += machine.granting(_entries(boot), machine.WRITE)
+    memory = from_bytes(image, manifest.memory, opened)
+    return replace(memory, devices=tuple(machine.usual_devices([*memory.flash, *memory.ram])))

@@ -1,0 +1,249 @@
+"""The rules on control flow, for RISC-V."""
+
+from __future__ import annotations
+
+from casehard.isa.instruction import Flow, Instruction, bits
+from casehard.isa.riscv.core import Core
+from casehard.isa.riscv.decode import decode
+from casehard.isa.riscv.registers import GP, LINKS, RA, SP, T1, T2, ZERO
+from casehard.model.ranges import Range
+from casehard.verify import rules
+from casehard.verify.evidence import Evidence
+from casehard.verify.frames import ENTRY_SP, RETURN, Kind, constant, number, offset_of
+from casehard.verify.riscv.machine import Machine
+from casehard.verify.riscv.routines import STORE_CHECK, store_check_registers
+from casehard.verify.riscv.state import State
+from casehard.verify.walker import BaseWalker
+
+_EVERYTHING = 0xFFFF_FFFF & ~(1 << ZERO | 1 << SP)
+_LONGEST_LEAF = 64
+_LONGEST_MILLICODE = 256
+_MOST_CASES = 1 << 16
+_UNKNOWN = ("cm.", "sret", "mnret", "dret", "cbo.", "hlv", "hsv", "hfence", "hinval", "mop.")
+
+
+class Walker(BaseWalker[State, Machine]):
+    def __init__(self, evidence: Evidence, core: Core, confined: bool, gp: int) -> None:
+        """Unless `gp` is zero, the boot stub and the dispatcher set the register to it."""
+        super().__init__(evidence, Machine(evidence, core.xlen, confined))
+        self._open = () if confined else tuple(evidence.writable)
+        self._core, self._confined, self._gp = core, confined, number(gp) if gp else None
+
+    def _entry_state(self) -> State:
+        state = State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN, self._open)
+        state.registers[GP] = self._gp
+        return state
+
+    def _merge(self, address: int, state: State) -> None:
+        if state.privileged:
+            self._report(rules.PRIVILEGED_STORES, address, "control can arrive here with MPRV off")
+        super()._merge(address, state.copy())
+
+    def _fetch(self, address: int) -> Instruction | None:
+        found = decode(self._image.read(address, 4), self._core) if address % self._core.alignment == 0 else None
+        return None if found is None or found.name.startswith(_UNKNOWN) else found
+
+    def _follow(self, address: int, state: State) -> None:
+        """Millicode runs in line, so that its callers' states never meet in it."""
+        in_millicode = 0
+        while self._image.read(address, 2) != bytes(2):  # a trap that no handler may step over
+            if (instruction := self._fetch(address)) is None:
+                self._report(rules.UNKNOWN_CODE, address, "control reaches bytes that are no known instruction")
+                return
+            self._evidence.walked.add(address)
+            is_store = instruction.access is not None and instruction.access.store
+            if state.privileged and not is_store and instruction.name != "csrrw":
+                self._report(rules.PRIVILEGED_STORES, address, "only stores may run while MPRV is off")
+                state.privileged = False
+            following: int | None = address + instruction.size
+            if instruction.flow in (Flow.NEXT, Flow.SYSTEM_CALL, Flow.TRAP):
+                self._machine.execute(address, instruction, state)
+            elif self._enters_millicode(address, instruction) and not in_millicode:
+                state.forget(instruction.d)
+                state.registers[instruction.d], state.table, state.trap_return = (
+                    number(address + instruction.size),
+                    None,
+                    None,
+                )
+                following, in_millicode = address + (instruction.imm or 0), _LONGEST_MILLICODE
+            else:
+                following = self._transfer(address, instruction, state)
+            if following is None:
+                return
+            address, in_millicode = following, max(0, in_millicode - 1)
+            if address in self._states and not in_millicode:
+                self._merge(address, state)
+                return
+        if state.privileged:
+            self._report(rules.PRIVILEGED_STORES, address, "only stores may run while MPRV is off")
+
+    def _enters_millicode(self, address: int, jump: Instruction) -> bool:
+        is_routine = address + (jump.imm or 0) in self._evidence.routines
+        return jump.name == "jal" and jump.d not in (ZERO, RA, SP) and not is_routine
+
+    def _branch(self, address: int, branch: Instruction, state: State) -> int | None:
+        """A check that skips a jump to a violation goes straight on, and keeps what it has shown."""
+        target, after = address + (branch.imm or 0), address + branch.size
+        skipped = self._fetch(after)
+        if skipped and skipped.flow is Flow.JUMP and target == after + skipped.size:
+            routine = self._evidence.routines.get(after + (skipped.imm or 0))
+            if routine and routine.name.startswith("violation"):
+                return target if self._assume(branch, True, state, state) else None
+        if self._assume(branch, True, taken := state.copy(), state):
+            self._go(address, target, taken)
+        return after if self._assume(branch, False, state, state) else None
+
+    def _transfer(self, address: int, instruction: Instruction, state: State) -> int | None:
+        """Returns where the walk goes straight on, if it does."""
+        table, trap_return, state.table, state.trap_return = state.table, state.trap_return, None, None
+        target: int | None = address + (instruction.imm or 0)
+        if instruction.flow is Flow.BRANCH:
+            return self._branch(address, instruction, state)
+        if instruction.name == "mret":
+            self._trap_return(address, trap_return, state)
+            return None
+        if instruction.name == "jalr":
+            base = constant(state.registers[instruction.n])
+            target = None if base is None else base + (instruction.imm or 0) & self._machine.mask & ~1
+        if instruction.d != ZERO:
+            return address + instruction.size if self._link(address, instruction, target, state) else None
+        if target is not None:
+            self._go(address, target, state)
+        elif table and table[0] == instruction.n and table[1].size < 4 * _MOST_CASES:
+            self._switch(address, table[1].shifted(instruction.imm or 0), state)
+        elif state.registers[instruction.n] == RETURN or instruction.n in LINKS:
+            self._return(address, state, None if instruction.imm else instruction.n)
+        else:
+            self._report(rules.UNCHECKED_CALL, address, "an indirect jump with no label check")
+            self._return(address, state, RA)
+        return None
+
+    def _assume(self, branch: Instruction, taken: bool, state: State, before: State) -> bool:
+        """Returns whether the branch can go that way."""
+        mask = self._machine.mask
+        if branch.name in ("bltu", "bgeu"):
+            is_below = taken == (branch.name == "bltu")
+            first, second = (branch.n, branch.m) if is_below else (branch.m, branch.n)
+            return state.assume_below(first, second, not is_below, self._stack_start, mask)
+        if branch.m == ZERO and branch.name == ("beq" if taken else "bne") and branch.n in before.derived:
+            return state.assume_zero(before.derived[branch.n], mask)
+        return True
+
+    def _check_gp(self, address: int, state: State) -> None:
+        if self._gp is not None and state.registers[GP] != self._gp:
+            self._report(rules.UNCONFINED_STORE, address, "gp does not hold the value that stores through it rely on")
+
+    def _return(self, address: int, state: State, register: int | None) -> None:
+        self._check_gp(address, state)
+        self._leave(address, state, None if register is None else state.registers[register])
+
+    def _trap_return(self, address: int, target: int | None, state: State) -> None:
+        """Outside the dispatcher, an `mret` is a tail call that may lower the mode."""
+        if self._confined:
+            self._report(rules.MODE_CHANGE, address, "an mret outside the dispatcher may leave machine mode")
+        elif target is None:
+            self._report(rules.UNDISPATCHED_HANDLER, address, "a trap ends without the dispatcher's comparison")
+        else:
+            self._return(address, state, RA)
+            self.add(target)
+
+    def _switch(self, address: int, slots: Range, state: State) -> None:
+        for slot in range(slots.start & ~1, slots.end, 4):
+            jump = self._fetch(slot)
+            self._evidence.table_targets.add(slot)
+            if jump is not None and jump.flow is Flow.JUMP:
+                self._evidence.walked.add(slot)
+                self._evidence.table_targets.add(slot := slot + (jump.imm or 0))
+            self._go(address, slot, state)
+
+    def _go(self, source: int, target: int, state: State) -> None:
+        routine = self._evidence.routines.get(target)
+        name = routine.name if routine else ""
+        if name == "check":
+            self._return(source, state, RA)
+        elif name == "leave":
+            if not self._dispatched or state.registers[SP] != ENTRY_SP:
+                self._report(rules.UNDISPATCHED_HANDLER, source, "only a handler with its entry sp may end a trap")
+        elif name == "resume":
+            self._check_gp(source, state)
+        elif name.startswith("violation"):
+            return
+        elif target in self._hinted and target != self._machine.function and self._can_hand_over(state):
+            self._return(source, state, RA)
+            self.add(target)
+        else:
+            self._merge(target, state)
+
+    def _link(self, address: int, instruction: Instruction, target: int | None, state: State) -> bool:
+        routine = self._evidence.routines.get(-1 if target is None else target)
+        name, link, site = routine.name if routine else "", instruction.d, address + instruction.size
+        if name.startswith(STORE_CHECK) and routine and self._evidence.is_intact(routine):
+            self._check_store(address, store_check_registers(name), link, state)
+        elif name == "restart" and link == T2:
+            state.restart()
+            self._clobber(state, 1 << 5 | 1 << T1 | 1 << T2 | 3 << 28)
+        elif link == RA or target is None:
+            self._call(address, site, link, None if name == "check" else target, name == "check", state)
+        elif link == SP:
+            self._report(rules.UNTRUSTED_SP, address, "sp gets a value that is not proven to lie in this frame")
+        else:  # millicode, which runs as a part of this function
+            state.forget(link)
+            state.registers[link] = number(site)
+            self._merge(target, state)
+            return False
+        return True
+
+    def _check_store(self, address: int, registers: list[int], link: int, state: State) -> None:
+        first, last = (state.derived.get(register) for register in registers[:2])
+        if link != registers[2]:
+            self._report(rules.UNPROTECTED_RETURN, address, "the routine goes back through another register")
+        self._clobber(state, 1 << registers[2] | 1 << registers[3])
+        if not first or not last or first.source != last.source or first.shift or last.shift:
+            return
+        if first.source not in registers[2:] and 0 <= last.addend - first.addend < 1 << 16:
+            state.checked[first.source] = Range(first.addend, last.addend + 1)
+
+    def _clobber(self, state: State, registers: int) -> None:
+        for register in bits(registers):
+            state.forget(register)
+
+    def _call(self, address: int, site: int, link: int, target: int | None, is_checked: bool, state: State) -> None:
+        self._machine.check_slack(address, state, self._machine.slack_at_call)
+        self._check_gp(address, state)
+        self._evidence.return_sites.add(site)
+        clobbered = _EVERYTHING
+        if target is not None:
+            self.add(target)
+            clobbered = self._clobbered_by(target) | 1 << link
+        elif not is_checked:
+            self._report(rules.UNCHECKED_CALL, address, "an indirect call with no label check")
+        if site in self._evidence.resume_sites:
+            clobbered = _EVERYTHING
+            self._resume(address, site, state)
+        sp, state.derived = state.registers[SP], {}
+        state.registers = [
+            None if clobbered >> register & 1 else value for register, value in enumerate(state.registers)
+        ]
+        state.checked, state.zeros = {}, {}
+        state.registers[GP] = self._gp
+        if (offset := offset_of(sp, Kind.STACK)) is not None:
+            state.forget_shadow_below(offset)
+
+    def _clobbered_by(self, entry: int) -> int:
+        """A short function that calls nothing keeps the registers that it never writes."""
+        if entry not in self._clobbers:
+            written, seen, pending = 0, set[int](), [entry]
+            while pending and written != _EVERYTHING:
+                seen.add(address := pending.pop())
+                found = None if address in self._evidence.routines else self._fetch(address)
+                if found is None or len(seen) > _LONGEST_LEAF:
+                    written = _EVERYTHING
+                elif found.flow in (Flow.NEXT, Flow.JUMP, Flow.BRANCH):
+                    written |= found.writes & _EVERYTHING
+                    followers = [address + found.size] * (found.flow is not Flow.JUMP)
+                    followers += [address + (found.imm or 0)] * (found.flow is not Flow.NEXT)
+                    pending += [follower for follower in followers if follower not in seen]
+                elif (found.name, found.d, found.n, found.imm) != ("jalr", ZERO, RA, 0) or written >> RA & 1:
+                    written = _EVERYTHING
+            self._clobbers[entry] = _EVERYTHING if written >> RA & 1 else written
+        return self._clobbers[entry]
