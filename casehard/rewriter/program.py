@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import ClassVar
 
 from casehard.image.image import Image
 from casehard.isa.instruction import NO_REGISTER, Instruction
@@ -168,6 +169,8 @@ class Function:
 
 @dataclass
 class Program:
+    jump_listing: ClassVar[str] = "b {}"
+
     image: Image
     vector_table: Range  # where the core starts: empty if that is in code
     initial_sp: int
@@ -188,7 +191,7 @@ class Program:
     def excuse(self, function: Function, refusal: RefusalError) -> bool:
         """An unused library function must not stand in the way. Returns whether this was one."""
         if not function.referenced:
-            function.disable(Patch("b violation_call"))
+            function.disable(Patch(self.jump_listing.format("violation_call")))
             note = f"nothing refers to the function at {function.address:#010x}, and calling it is now a violation"
             self.notes.append(f"{note}: {refusal.reason}")
         return not function.referenced

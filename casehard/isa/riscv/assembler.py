@@ -12,7 +12,6 @@ from casehard.isa.riscv.encode import encode
 from casehard.isa.riscv.items import Align, Branch, Item, Jump, Relative, Slots
 from casehard.isa.riscv.registers import NAMES, RA, ZERO
 
-TRAP = bytes(2)  # illegal on every core
 JUMP_REACH = 1 << 20
 _OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
 _NOP, _SHORT_NOP = bytes.fromhex("13000000"), bytes.fromhex("0100")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from casehard.isa.instruction import Instruction
 from casehard.isa.layout import Address, Data, Label, word
 from casehard.isa.riscv.arithmetic import signed, split
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.encode import encode
+from casehard.isa.riscv.machine import TRAP
 from casehard.isa.riscv.registers import NUMBERS, RA, T2, ZERO
 
 
@@ -121,6 +122,8 @@ def parse(listing: str, core: Core) -> list[Item]:
             return Data(word(int(rest, 0)))
         if mnemonic == ".asciz":
             return Data(rest.strip('"').encode().decode("unicode_escape").encode() + b"\0")
+        if mnemonic == ".trap":
+            return replace(encode("unimp", core), code=TRAP * (core.alignment // 2))
         if mnemonic == ".balign":
             return Align(int(rest))
         if mnemonic == "jal":

@@ -21,7 +21,10 @@ _HARMLESS = (
     range(0x320, 0x340),  # what the counters count
     range(MEPC, 0x345),  # mepc, which the dispatcher compares; mcause, mtval and mip
     range(0xB00, 0xBA0),  # the counters
+    range(0xC00, 0x1000),  # read-only, so a write only traps
 )
+
+TRAP = b"\xff\xff"  # starts no instruction on any core, and no handler may step over it
 
 READ, WRITE, EXECUTE, TOP_OF_RANGE, LOCKED = 1, 2, 4, 8, 0x80
 MOST_PMP_ENTRIES = 16

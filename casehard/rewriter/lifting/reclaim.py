@@ -70,7 +70,8 @@ def settle_doubts(
         if run is None or function.address not in run:
             run, between = runs[bisect_right(runs, function.address, key=lambda run: run.start) - 1], None
         is_read = any(address in read for span in function.code for address in range(span.start, span.end, 2))
-        follows = between is not None and function.address in framed and function.address not in mentioned
+        is_named = any(other.address in mentioned for other in (*(between or ()), function))
+        follows = between is not None and function.address in framed and not is_named
         if function.certain or (follows and not is_read):
             for sure in (*(between or ()), function):
                 sure.certain = True
@@ -86,7 +87,10 @@ def _read_as_data(known: Knowledge, functions: Sequence[Function]) -> Iterator[R
     for function in functions:
         for node in function.nodes:
             access = node.instruction.access if node.instruction and node.literal is None else None
-            start = number_of(known.dialect.frames.address_of(access, node.before), Kind.CONSTANT) if access else None
+            where = known.dialect.frames.address_of(access, node.before) if access else None
+            start = number_of(where, Kind.CONSTANT)
+            if start is None and not known.dialect.code_bit:  # nothing else tells a pointer to data from one to code
+                start = number_of(where, Kind.NEAR)
             if access and start is not None:
                 yield Range(start & ~1, start + access.size + 1 & ~1)
 

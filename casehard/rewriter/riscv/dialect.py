@@ -28,8 +28,8 @@ class RiscV(Dialect):
     nops = (0x0001, 0x0013)
     padding = (0x0000, *nops, 0xFFFF)
 
-    def __init__(self, image: Image, core: Core, boundaries: list[int], gp: int | None) -> None:
-        self._image, self.core, self.boundaries = image, core, boundaries
+    def __init__(self, core: Core, boundaries: list[int], gp: int | None) -> None:
+        self.core, self.boundaries = core, boundaries
         self.frames = transfer.frames_for(core.xlen, gp)
         self.entry_state = transfer.entry_state(self.frames)
         self._decoded: dict[int, Instruction | None] = {}
@@ -85,7 +85,7 @@ class RiscV(Dialect):
             instruction = step.instruction
             if instruction is None or key.address < body.walk.entry or moved_register(instruction) is not None:
                 continue
-            if not any(instruction.code) and key.address - body.walk.entry < _LONGEST_PROLOGUE:
+            if not any(instruction.code) and (step.next or key.address - body.walk.entry < _LONGEST_PROLOGUE):
                 return True
             access, registers = instruction.access, body.walk.states[key].registers
             used = 1 << access.base if access and access.store else instruction.reads * (instruction.name != "ecall")
@@ -94,7 +94,7 @@ class RiscV(Dialect):
         return False
 
     def addresses_built(self, steps: dict[Key, Step]) -> set[int]:
-        return pointers.addresses_built(steps, lambda address: self.decode_at(self._image, address) is not None)
+        return pointers.addresses_built(steps)
 
     def end_after(self, known: Knowledge, address: int) -> int:
         return min((entry for entry in known.entries if entry > address), default=address + _FUNCTION_REACH)
@@ -114,7 +114,7 @@ class RiscV(Dialect):
         if not sites:
             return {}
         is_label = partial(self.is_label, known, walk.entry, self.end_after(known, max(sites)))
-        built = pointers.addresses_built(steps, lambda address: False)
+        built = pointers.addresses_built(steps)
         in_tables = set(pointers.labels_among(known.image, built, self.core.xlen // 8, is_label)) - built
         # The next function may not be known yet, so a constant that lies far on is taken for something else.
         furthest = max(max(sites) + _LABEL_REACH * (not in_tables), *in_tables, *(key.address for key in steps))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from casehard.image.image import Image
 from casehard.isa.instruction import Flow, bits
@@ -27,7 +28,7 @@ from casehard.rewriter.liveness import Convention, compute_liveness
 from casehard.rewriter.program import RESET, Function, Program, Role, StackChange
 from casehard.rewriter.riscv.dialect import RiscV
 from casehard.rewriter.riscv.fetch import CONSTANT
-from casehard.rewriter.riscv.pointers import find_pairs
+from casehard.rewriter.riscv.pointers import addresses_maybe_built, find_pairs
 from casehard.rewriter.riscv.switches import make_switches
 from casehard.rewriter.riscv.transfer import new_sp
 from casehard.rewriter.riscv.traps import Traps, ends_a_trap
@@ -39,6 +40,8 @@ _EF_RISCV_RVE = 8
 
 @dataclass(kw_only=True)
 class RiscVProgram(Program):
+    jump_listing: ClassVar[str] = "j {}"
+
     core: Core  # what added code may use
     frames: Frames
     gp: int | None  # its one value, if the firmware never gives it another
@@ -70,6 +73,7 @@ def _explore(image: Image, dialect: RiscV) -> tuple[Explorer, Discovery, Traps]:
     while traps.find(discovery.mentioned):
         discovery.roots.update(traps.handlers.values())
         discovery.run()
+    discovery.unaligned.update(*(addresses_maybe_built(body.steps) for body in explorer.bodies.values()))
     return explorer, discovery, traps
 
 
@@ -166,10 +170,10 @@ def lift(image: Image, arch: str) -> RiscVProgram:
     core = Core.from_isa_string(int(arch[2:]), image.isa)
     boundaries, candidates = find_pairs(image, core)
     gp = min(candidates) if len(candidates) == 1 else None
-    explorer, discovery, traps = _explore(image, RiscV(image, core, boundaries, gp))
+    explorer, discovery, traps = _explore(image, RiscV(core, boundaries, gp))
     if gp is not None and _sets_other_gp(explorer, gp):
         gp = None
-        explorer, discovery, traps = _explore(image, RiscV(image, core, boundaries, gp))
+        explorer, discovery, traps = _explore(image, RiscV(core, boundaries, gp))
 
     handler_bodies = {address: handler_body(explorer, address, ends_a_trap) for address in set(traps.handlers.values())}
     called = {image.entry}.union(*(body.callees() for body in handler_bodies.values()))

@@ -6,8 +6,9 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from casehard.isa.layout import Address, Data
-from casehard.isa.riscv.assembler import JUMP_REACH, TRAP, Block
+from casehard.isa.riscv.assembler import JUMP_REACH, Block
 from casehard.isa.riscv.items import Branch, Item, Jump, Relative, Slots
+from casehard.isa.riscv.machine import TRAP
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range, common, covered, merged
 from casehard.rewriter.output import Layout, Placed

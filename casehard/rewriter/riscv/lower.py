@@ -15,7 +15,7 @@ from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
 from casehard.rewriter.riscv.lift import RiscVProgram
 
 HALT = "stay:\nj stay"
-_STOP = "unimp"
+_STOP = ".trap"
 _SEMIHOST = "slli.wide zero, zero, 31\nebreak.wide\nsrai.wide zero, zero, 7"
 _AUIPC_REACH = (1 << 31) - (1 << 26)  # leaves room for the code to move
 
@@ -93,7 +93,7 @@ class _Lowering:
         ]
         pieces: list[Piece] = list(self._function.preamble)
         for node, following in zip(order, [*order[1:], None], strict=True):
-            pieces += [Label(node), *self._patched(node, following)]
+            pieces += [Label(node), *(() if node in self._elsewhere else self._patched(node, following))]
             target = (
                 self._calls[node][1]
                 if node in self._calls
@@ -229,12 +229,8 @@ class _Lowering:
 
 def _could_go_on(node: Node) -> bool:
     instruction = node.instruction
-    steps_over = node.role is Role.STOP and instruction is not None and any(instruction.code)
-    return steps_over or (
-        node.role in (Role.CALL, Role.INDIRECT_CALL)
-        and instruction is not None
-        and instruction.flow is not Flow.INDIRECT_JUMP
-    )
+    stops = node.role in (Role.STOP, Role.CALL, Role.INDIRECT_CALL)
+    return stops and instruction is not None and instruction.flow is not Flow.INDIRECT_JUMP
 
 
 def lower(program: RiscVProgram, function: Function, fragments: Fragments) -> list[Item]:

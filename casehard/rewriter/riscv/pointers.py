@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from casehard.image.image import Image
-from casehard.isa.instruction import Flow
+from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.registers import GP, SP, ZERO
@@ -54,22 +54,23 @@ def find_pairs(image: Image, core: Core) -> Pairs:
     return Pairs(sorted(addresses), global_pointers)
 
 
-def addresses_built(steps: dict[Key, Step], is_entry: Callable[[int], bool]) -> set[int]:
-    """Where paths meet between the halves of an address, any upper half may go with the lower one."""
-    found, uppers, lowers = set[int | None](), set[int](), set[int]()
+def _results(steps: dict[Key, Step], *names: str) -> Iterator[tuple[Instruction, int | None]]:
     for step in steps.values():
-        instruction = step.instruction
-        if instruction is None or instruction.d == SP:
-            continue
-        result = number_of(step.after.registers[instruction.d], Kind.CONSTANT) if instruction.d > ZERO else None
-        if instruction.name == "lui" or (instruction.name == CONSTANT and instruction.size == 4):
-            uppers.add(result or 0)
-        elif instruction.name in ("addi", CONSTANT) and result is not None:
-            found.add(result)
-        elif instruction.name == "addi" and instruction.n != SP:
-            lowers.add(instruction.imm or 0)
-    found.update(upper + lower for upper in uppers for lower in lowers if is_entry(upper + lower))
-    return {number for number in found if number is not None}
+        if (instruction := step.instruction) and instruction.name in names and instruction.d not in (ZERO, SP):
+            yield instruction, number_of(step.after.registers[instruction.d], Kind.CONSTANT)
+
+
+def addresses_built(steps: dict[Key, Step]) -> set[int]:
+    """A `lui` or `auipc` by itself is only half an address."""
+    found = _results(steps, "addi", CONSTANT)
+    return {value for made, value in found if value is not None and (made.name == "addi" or made.size > 4)}
+
+
+def addresses_maybe_built(steps: dict[Key, Step]) -> set[int]:
+    """Where paths meet between the halves of an address, any upper half may go with the lower one."""
+    uppers = {value for _, value in _results(steps, "lui", CONSTANT) if value is not None}
+    lowers = {added.imm or 0 for added, value in _results(steps, "addi") if value is None and added.n != SP}
+    return {upper + lower for upper in uppers for lower in lowers}
 
 
 def labels_among(image: Image, numbers: set[int], width: int, is_label: Callable[[int], bool]) -> Iterator[int]:

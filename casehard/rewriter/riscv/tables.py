@@ -46,20 +46,29 @@ class _Trace:
     def of(self, register: int) -> _Index | Lookup:
         return self.values.setdefault(register, _Index(object()))
 
+    def _index(self, register: int) -> _Index:
+        """What one table gave may index another."""
+        value = self.of(register)
+        return value if isinstance(value, _Index) else _Index(value)
+
     def _sum(self, address: int, instruction: Instruction, state: State) -> Lookup | None:
         scale = int(instruction.name[2]) if instruction.name.startswith("sh") else 0
         for base, other in [(instruction.m, instruction.n), *[(instruction.n, instruction.m)] * (not scale)]:
             constant, value = number_of(state.registers[base], Kind.CONSTANT), self.of(other)
             if constant is not None and isinstance(value, Lookup) and value.width and not scale:
                 return replace(value, origin=value.origin + constant)
-            if constant is not None and isinstance(value, _Index) and value.shift + scale in (2, 3):
-                return Lookup(constant, _Index(value.identity, value.shift + scale), address, other, value.shift)
+            index = self._index(other)
+            if constant is not None and index.shift + scale in (2, 3):
+                return Lookup(constant, _Index(index.identity, index.shift + scale), address, other, index.shift)
         return None
 
-    def _load(self, instruction: Instruction, size: int) -> _Index | Lookup:
+    def _load(self, instruction: Instruction, size: int, state: State) -> _Index | Lookup:
         base, offset = self.of(instruction.n), instruction.imm or 0
         if isinstance(base, Lookup) and not base.width and size == 1 << base.index.shift:
             return replace(base, table=base.table + offset, width=size)
+        near = number_of(state.registers[instruction.n], Kind.NEAR)
+        if near is not None and size >= 4:  # the entry's address was worked out before a loop
+            return Lookup(near + offset, _Index(object()), 0, 0, 0, size)
         return self.loaded.setdefault((base, offset), _Index(object()))  # unoptimised code loads the index twice
 
     def _result(self, address: int, instruction: Instruction, state: State) -> _Index | Lookup | None:
@@ -69,8 +78,9 @@ class _Trace:
         if (name, amount) == ("addiw", 0) or (name, instruction.m) == ("add.uw", 0):
             return self.of(instruction.n)
         if instruction.access:
-            return self._load(instruction, instruction.access.size)
-        if name in ("slli", "slli.uw", "slliw", "srli", "srai") and isinstance(value := self.of(instruction.n), _Index):
+            return self._load(instruction, instruction.access.size, state)
+        if name in ("slli", "slli.uw", "slliw", "srli", "srai"):
+            value = self._index(instruction.n)
             shift = value.shift + (amount if name.startswith("sll") else -amount)
             return _Index(value.identity, shift) if shift >= 0 else None
         return self._sum(address, instruction, state) if name == "add" or name[:6] in ("sh2add", "sh3add") else None
@@ -78,8 +88,8 @@ class _Trace:
     def _compare(self, instruction: Instruction, state: State, taken: bool) -> None:
         first, second = (number_of(state.registers[number], Kind.CONSTANT) for number in (instruction.n, instruction.m))
         is_below = taken == (instruction.name == "bltu")
-        limit, value = (second, self.of(instruction.n)) if is_below else (first, self.of(instruction.m))
-        if limit is not None and isinstance(value, _Index) and not value.shift:
+        limit, value = (second, self._index(instruction.n)) if is_below else (first, self._index(instruction.m))
+        if limit is not None and not value.shift:
             self.bounds[value.identity] = limit + (not is_below)
 
     def run(self, address: int, instruction: Instruction, state: State, follower: int) -> None:

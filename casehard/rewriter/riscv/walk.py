@@ -42,7 +42,9 @@ class RiscVWalk(Walk):
 
     def _flow(self, key: Key, state: State, step: Step, instruction: Instruction) -> Step | int:
         flow, target = instruction.flow, key.address + (instruction.imm or 0)
-        if flow in (Flow.TRAP, Flow.SYSTEM_CALL) and not (any(instruction.code) and self._may_pass(key, instruction)):
+        if flow in (Flow.TRAP, Flow.SYSTEM_CALL) and (
+            self._is_padding(key, instruction) or not self._may_pass(key, instruction)
+        ):
             step.role = Role.STOP
             return step
         if flow is Flow.JUMP:
@@ -63,6 +65,11 @@ class RiscVWalk(Walk):
                 else self._jump(key, state, step, instruction)
             )
         return self._go_on(key, step)
+
+    def _is_padding(self, key: Key, trap: Instruction) -> bool:
+        """A handler may step over `unimp`, but zeros also fill the room behind a call that never returns."""
+        follower = key.address + trap.size
+        return not any(trap.code) and (follower in self._known.entries or not self._known.image.number(follower, 2))
 
     def _call_by_pointer(self, key: Key, step: Step, call: Instruction) -> Step:
         """A weak function that was not linked is called at address 0, on a path that never runs."""

@@ -27,6 +27,7 @@ class State(FrameState):
     writable: Sequence[Range] = ()  # the memory that stores may reach; the same in every state
     checked: dict[int, Range] = field(default_factory=dict)  # the offsets from a register that lie in it
     zeros: dict[int, int] = field(default_factory=dict)  # how many of a register's low bits are clear
+    ranges: dict[int, Value] = field(default_factory=dict)  # of registers that are known as something else too
     # These last only along a straight line:
     derived: dict[int, Derived] = field(default_factory=dict)
     privileged: bool = False  # MPRV is off
@@ -42,27 +43,33 @@ class State(FrameState):
     def copy(self) -> State:
         state = FrameState.copy(self)
         state.writable, state.checked, state.zeros = self.writable, dict(self.checked), dict(self.zeros)
+        state.ranges = dict(self.ranges)
         return state
 
     def forget(self, register: int) -> None:
         self.registers[register] = None
         self.checked.pop(register, None)
         self.zeros.pop(register, None)
+        self.ranges.pop(register, None)
         if self.derived:
             self.derived = {other: how for other, how in self.derived.items() if register not in (other, how.source)}
 
+    def _range(self, register: int) -> Value | None:
+        value = self.registers[register]
+        return value if value is not None and value.kind is Kind.NUMBER else self.ranges.get(register)
+
     def _margins(self, register: int) -> Range | None:
         """The offsets from the register that are known to lie in writable memory."""
-        value = self.registers[register]
-        if value is not None and value.kind is Kind.NUMBER:
+        value = self._range(register)
+        if value is not None:
             for window in self.writable:
                 if value.low in window and value.high in window:
                     return Range(window.start - value.low, window.end - value.high)
         return self.checked.get(register)
 
     def reaches_only_writable(self, register: int, offsets: Range) -> bool:
-        value = self.registers[register]
-        if value is not None and value.kind is Kind.NUMBER:
+        value = self._range(register)
+        if value is not None:
             span = Range(value.low + offsets.start, value.high + offsets.end)
             if any(allowed.covers(span) for allowed in self.writable):
                 return True
@@ -73,17 +80,21 @@ class State(FrameState):
         state.writable = self.writable
         state.zeros = {register: count for register, count in self.zeros.items() if other.zeros.get(register) == count}
         for register in range(1, 32) if self.writable else ():
-            is_lost = state.registers[register] is None or register in self.checked or register in other.checked
+            is_lost = (
+                constant(state.registers[register]) is None or register in self.checked or register in other.checked
+            )
             if is_lost and (mine := self._margins(register)) and (theirs := other._margins(register)):
                 state.checked[register] = Range(max(mine.start, theirs.start), min(mine.end, theirs.end))
         return state
 
     def _narrow(self, register: int, least: int, most: int) -> bool:
         value = self.registers[register]
-        if value is not None and value.kind is Kind.NUMBER:
-            least, most = max(value.low, least), min(value.high, most)
+        if known := self._range(register):
+            least, most = max(known.low, least), min(known.high, most)
         if least <= most and (value is None or value.kind in (Kind.NUMBER, Kind.STATUS)):
             self.registers[register] = Value(Kind.NUMBER, least, most)
+        elif least <= most and register != SP:
+            self.ranges[register] = Value(Kind.NUMBER, least, most)
         return least <= most
 
     def assume_below(self, first: int, second: int, or_equal: bool, stack_start: int, mask: int) -> bool:
@@ -96,8 +107,8 @@ class State(FrameState):
             return self._narrow(second, least + (not or_equal), mask)
         elif most is not None:
             return self._narrow(first, 0, most - (not or_equal))
-        elif upper is not None and upper.kind is Kind.STACK and lower is not None and lower.kind is Kind.NUMBER:
-            self.registers[first] = Value(Kind.BELOW, lower.low, upper.low)
+        elif upper is not None and upper.kind is Kind.STACK and (known := self._range(first)):
+            self.registers[first] = Value(Kind.BELOW, known.low, upper.low)
         return True
 
     def assume_zero(self, how: Derived, mask: int) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from casehard.isa.instruction import Flow, Instruction, bits
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
+from casehard.isa.riscv.machine import TRAP
 from casehard.isa.riscv.registers import GP, LINKS, RA, SP, T1, T2, ZERO
 from casehard.model.ranges import Range
 from casehard.verify import rules
@@ -46,7 +47,7 @@ class Walker(BaseWalker[State, Machine]):
     def _follow(self, address: int, state: State) -> None:
         """Millicode runs in line, so that its callers' states never meet in it."""
         in_millicode = 0
-        while self._image.read(address, 2) != bytes(2):  # a trap that no handler may step over
+        while self._image.read(address, 2) != TRAP:
             if (instruction := self._fetch(address)) is None:
                 self._report(rules.UNKNOWN_CODE, address, "control reaches bytes that are no known instruction")
                 return
@@ -181,6 +182,7 @@ class Walker(BaseWalker[State, Machine]):
             self._check_store(address, store_check_registers(name), link, state)
         elif name == "restart" and link == T2:
             state.restart()
+            state.checked, state.ranges, state.derived = {}, {}, {}
             self._clobber(state, 1 << 5 | 1 << T1 | 1 << T2 | 3 << 28)
         elif link == RA or target is None:
             self._call(address, site, link, None if name == "check" else target, name == "check", state)
@@ -224,7 +226,7 @@ class Walker(BaseWalker[State, Machine]):
         state.registers = [
             None if clobbered >> register & 1 else value for register, value in enumerate(state.registers)
         ]
-        state.checked, state.zeros = {}, {}
+        state.checked, state.zeros, state.ranges = {}, {}, {}
         state.registers[GP] = self._gp
         if (offset := offset_of(sp, Kind.STACK)) is not None:
             state.forget_shadow_below(offset)

@@ -14,7 +14,7 @@ from string import Template
 from casehard.isa.riscv.arithmetic import signed
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.items import Align, Item, Slots, parse
-from casehard.isa.riscv.machine import MOST_PMP_ENTRIES, MPP, MPRV, PmpEntry
+from casehard.isa.riscv.machine import MOST_PMP_ENTRIES, MPP, MPRV, TRAP, PmpEntry
 from casehard.isa.riscv.registers import A0, A1, GP, NAMES, NUMBERS, SP, T0, ZERO
 from casehard.model.ranges import Range
 
@@ -32,8 +32,8 @@ Parameters = Mapping[str, int]
 
 
 def label_bytes(label: int) -> bytes:
-    """The zeros trap, and the check compares the rest."""
-    return bytes(2) + label.to_bytes(2, "little")
+    """The first half traps, and the check compares the rest."""
+    return TRAP + label.to_bytes(2, "little")
 
 
 def handler_preamble(xlen: int) -> str:

@@ -35,8 +35,9 @@ resumed_at:
     and t2, t2, t0
     beqz t2, refuse
     lx t0, 0(sp)
-    lhu t0, 0(t0)
-    beqz t0, refuse             # but not over the zeros that end a path
+    lh t0, 0(t0)
+    addi t2, t0, 1
+    beqz t2, refuse             # but not over the ones that end a path
     andi t0, t0, 3
     sltiu t0, t0, 3
     slli t0, t0, 1
