@@ -22,7 +22,7 @@ bench: toolchains
 	$(BIN)/python -m corpus.bench
 
 sweep: toolchains
-	$(BIN)/python -m corpus.sweep
+	$(BIN)/python -m corpus.sweep $(SWEEP)
 
 sample: toolchains
 	$(BIN)/python -m corpus.build casehard/demo/sample.elf

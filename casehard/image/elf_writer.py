@@ -2,8 +2,20 @@
 
 from __future__ import annotations
 
-from casehard.image.elf_layout import ELF32, ELF64, EM_ARM, EM_RISCV, ET_EXEC, MAGIC, PT_LOAD, ElfClass
-from casehard.image.image import SHF_ALLOC, SHN_ABS, SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB, Image, Section, Segment, Symbol
+from casehard.image.elf_layout import ELF32, ELF64, EM_ARM, EM_RISCV, ET_EXEC, MAGIC, PT_LOAD, PT_TLS, ElfClass
+from casehard.image.image import (
+    PF_R,
+    SHF_ALLOC,
+    SHF_TLS,
+    SHN_ABS,
+    SHT_NOBITS,
+    SHT_STRTAB,
+    SHT_SYMTAB,
+    Image,
+    Section,
+    Segment,
+    Symbol,
+)
 
 _RISCV_LAYOUTS: dict[str | None, ElfClass] = {"rv32": ELF32, "rv64": ELF64}
 _LITTLE_ENDIAN = _VERSION = 1
@@ -26,10 +38,10 @@ def _symbol_entry(layout: ElfClass, name: int, symbol: Symbol, section: int) -> 
     return layout.symbol.pack(name, *(extent + kind if layout.bits == 32 else kind + extent))
 
 
-def _program_header(layout: ElfClass, segment: Segment, offset: int) -> bytes:
+def _program_header(layout: ElfClass, segment: Segment, offset: int, kind: int = PT_LOAD) -> bytes:
     extent = offset, segment.run_address, segment.load_address, len(segment.data), segment.memory_size
     fields = (*extent, segment.flags) if layout.bits == 32 else (segment.flags, *extent)
-    return layout.segment.pack(PT_LOAD, *fields, layout.bits // 8)
+    return layout.segment.pack(kind, *fields, layout.bits // 8)
 
 
 def _symbol_table(image: Image, layout: ElfClass, numbers: dict[str, int], strings: _Strings) -> tuple[bytes, int]:
@@ -42,10 +54,22 @@ def _symbol_table(image: Image, layout: ElfClass, numbers: dict[str, int], strin
     return bytes(layout.symbol.size) + b"".join(entries), 1 + sum(symbol.binding == 0 for symbol in symbols)
 
 
+def _thread_local(image: Image) -> list[tuple[Segment, Section]]:
+    """objcopy takes the load address of `.tdata` from this header alone. Comes with its first section."""
+    sections = sorted((s for s in image.sections if s.flags & SHF_TLS and s.size), key=lambda section: section.address)
+    if not sections or (start := sections[0].load_address) is None:
+        return []
+    loaded = max(section.span.end for section in sections if section.load_address is not None) - sections[0].address
+    size = sections[-1].span.end - sections[0].address
+    return [(Segment(start, sections[0].address, image.read(start, loaded), size, PF_R), sections[0])]
+
+
 def write_elf(image: Image) -> bytes:
     layout, machine = _RISCV_LAYOUTS.get(image.arch, ELF32), EM_RISCV if image.arch in _RISCV_LAYOUTS else EM_ARM
     alignment = layout.bits // 8
-    file = bytearray(layout.header.size + layout.segment.size * len(image.segments))
+    thread_local = _thread_local(image)
+    count = len(image.segments) + len(thread_local)
+    file = bytearray(layout.header.size + layout.segment.size * count)
 
     def append(data: bytes, phase: int = 0) -> int:
         file.extend(bytes((phase - len(file)) % alignment))
@@ -53,8 +77,6 @@ def write_elf(image: Image) -> bytes:
         return len(file) - len(data)
 
     offsets = [append(segment.data, segment.run_address) for segment in image.segments]
-    loads = b"".join(_program_header(layout, *placed) for placed in zip(image.segments, offsets, strict=True))
-    file[layout.header.size : layout.header.size + len(loads)] = loads
 
     def place(section: Section) -> int:
         if not section.flags & SHF_ALLOC and section.type != SHT_NOBITS:
@@ -65,6 +87,10 @@ def write_elf(image: Image) -> bytes:
             if section.load_address is not None and section.load_address in segment.loaded:
                 return offset + section.load_address - segment.load_address
         return len(file)
+
+    table = b"".join(_program_header(layout, *placed) for placed in zip(image.segments, offsets, strict=True))
+    table += b"".join(_program_header(layout, segment, place(first), PT_TLS) for segment, first in thread_local)
+    file[layout.header.size : layout.header.size + len(table)] = table
 
     numbers = {section.name: number for number, section in enumerate(image.sections, 1) if section.name}
     names, strings = _Strings(), _Strings()
@@ -85,7 +111,7 @@ def write_elf(image: Image) -> bytes:
     counts = (
         layout.header.size,
         layout.segment.size,
-        len(image.segments),
+        count,
         layout.section.size,
         len(headers),
         len(headers) - 1,

@@ -14,6 +14,7 @@ from casehard.rewriter.program import Program
 
 _LARGE_STACK = 8192
 _MOST_OF_A_HEAP = 4  # a quarter
+_ROUND, _EDGE = 256, 4096
 _FINEST = 32  # the least that a protection unit is taken to tell apart
 
 
@@ -38,6 +39,13 @@ def stack_and_guard(target: Target) -> tuple[Range, Range]:
     return Range(end, target.stack.end), Range(end - size, end)
 
 
+def _is_named(program: Program, span: Range) -> bool:
+    """In a large image some word of data lies in any range by chance, but seldom a round one or one near an end."""
+    inside = (number for number in program.mentioned if number in span)
+    middle = Range(span.start + _EDGE, span.end - _EDGE)
+    return any(number in program.used_by_code or number % _ROUND == 0 or number not in middle for number in inside)
+
+
 def _rooms(program: Program, options: Options, target: Target, taken: Range) -> list[Range]:
     """Free RAM, best first: unused RAM above the stack, the heap's room below it, then other unused RAM."""
     if options.spare_ram:
@@ -50,8 +58,8 @@ def _rooms(program: Program, options: Options, target: Target, taken: Range) -> 
     reserved = [section.span for section in program.image.sections if section.flags & SHF_ALLOC]
     above = without((span for span in free if span.start == taken.end), reserved)
     # Code that names only the two ends of the RAM above the stack takes no more than a heap would.
-    unused = [span for span in above if not any(span.start < number < span.end - 4 for number in program.mentioned)]
-    others = [span for span in without(free, reserved) if not any(number in span for number in program.mentioned)]
+    unused = [span for span in above if not _is_named(program, Range(span.start + 1, span.end - 4))]
+    others = [span for span in without(free, reserved) if not _is_named(program, span)]
     return [*reversed(unused), *below, *others]
 
 

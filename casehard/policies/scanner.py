@@ -10,7 +10,7 @@ from casehard.isa.instruction import Flow
 from casehard.isa.thumb.system import PROTECTION_UNITS
 from casehard.model.assessment import Level
 from casehard.model.findings import Rule
-from casehard.model.options import CORTEX_M
+from casehard.model.options import CORTEX_M, RISC_V
 from casehard.policies import patterns, rules
 from casehard.policies.fingerprints import Draft, Identities, draft, essence, without_numbers
 from casehard.policies.policy import Policy
@@ -23,6 +23,10 @@ _SUSPEND_THE_MPU = ("cpsid f", "cpsid if", "msr faultmask")
 
 
 def _code_of(subject: Subject) -> Code:
+    if subject.arch in RISC_V:
+        from casehard.survey.riscv import risc_v_code
+
+        return risc_v_code(subject)
     if subject.arch not in CORTEX_M:
         return swept_code(subject)
     from casehard.survey.thumb import cortex_m_code
@@ -86,7 +90,8 @@ class Scanner:
 
     def _privileged_instructions(self) -> Iterator[Draft]:
         for site in self._with_trait(summary.PRIVILEGED):
-            yield self._at(rules.PRIVILEGED_INSTRUCTION, site, "this instruction needs privilege")
+            if site.address not in self._code.guarded:
+                yield self._at(rules.PRIVILEGED_INSTRUCTION, site, "this instruction needs privilege")
 
     def _privileged_writes(self) -> Iterator[Draft]:
         for site in self._with_trait(summary.CHANGES_MODE):
@@ -120,7 +125,7 @@ class Scanner:
             return
         pointed_to = self._code.pointed_to
         if pointed_to is None:
-            yield from self._cannot_tell(rule, "calls into trusted code through pointers", self._subject.lift_failure)
+            yield from self._cannot_tell(rule, "calls into trusted code through pointers", "the code was only swept")
         for site in self._untrusted:
             is_pin = site.address in (pointed_to or ()) and functions.at(site.address) is None
             for target in filter(self._is_internal, () if is_pin else self._direct_targets(site)):

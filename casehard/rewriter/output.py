@@ -68,7 +68,8 @@ def _segments(image: Image, layout: Layout) -> list[Segment]:
             start, end = max(address, loaded.start), min(address + len(code), loaded.end)
             if start < end:
                 data[start - loaded.start : end - loaded.start] = code[start - address : end - address]
-        changed.append(replace(segment, data=bytes(data)))
+        # A loader would clear the flash at the load address that `strip` gives an empty segment.
+        changed.append(replace(segment, data=bytes(data), load_address=loaded.start if data else segment.run_address))
     return sorted(changed, key=lambda segment: segment.run_address)
 
 

@@ -90,6 +90,12 @@ def _far_call(first: Site, second: Site) -> int | None:
     return first.address + (upper & ~0xFFF) + (jump >> 20) if upper >> 7 & 31 == jump >> 15 & 31 else None
 
 
+def note_far_calls(code: Code) -> None:
+    for site in code.sites.values():
+        if (earlier := code.sites.get(site.address - 4)) and (target := _far_call(earlier, site)) is not None:
+            code.far_calls[site.address] = target
+
+
 def _function_starts(code: Code) -> Iterator[int]:
     """What follows a return, past any padding."""
     after_return = False
@@ -112,8 +118,6 @@ def swept_code(subject: Subject) -> Code:
         reached, text = Code(), {at for span in common(strings, spans) for at in range(span.start - 3, span.end + 4)}
         follow(subject, [subject.image.entry & ~1, *_function_starts(code)], reached, ())
         code.sites |= {address: site for address, site in reached.sites.items() if address in text}
-    for site in code.sites.values():
-        if (earlier := code.sites.get(site.address - 4)) and (target := _far_call(earlier, site)) is not None:
-            code.far_calls[site.address] = target
-    code.assumptions.append(f"all that decodes is code, bar strings and what symbols call data: {subject.lift_failure}")
+    note_far_calls(code)
+    code.assumptions.append("all that decodes is code, bar strings and what symbols call data")
     return code

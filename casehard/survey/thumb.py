@@ -13,21 +13,19 @@ from casehard.model.ranges import Range, common, without
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.values import Kind, number_of
-from casehard.survey.code import Code, site_at
+from casehard.survey.code import Code
 from casehard.survey.functions import from_symbols
 from casehard.survey.subject import Subject
 from casehard.survey.sweep import declared_code, follow, sweep, swept_code
+from casehard.survey.verified import verified_code
 from casehard.verify import rules
 
 _NULL_PAGE = 0x100  # an optional hook that was not linked is null
-_HIDE_CODE = (rules.UNKNOWN_CODE.id, rules.ALTERED_ROUTINE.id, rules.MEMORY_MAP.id)
 
 
 def _verified_code(subject: Subject) -> Code:
-    derivation, code = subject.derivation, Code()
-    code.sites = {address: site for address in sorted(derivation.walked) if (site := site_at(subject, address))}
-    code.fixed_stores, code.pointed_to = dict(derivation.stray_stores), set(derivation.reach.entries)
-    code.gaps = {finding.address: finding.message for finding in derivation.findings if finding.rule in _HIDE_CODE}
+    derivation, code = subject.derivation, verified_code(subject)
+    code.fixed_stores = dict(derivation.stray_stores)
     unconfined = {finding.address for finding in derivation.findings if finding.rule == rules.UNCONFINED_STORE.id}
     code.unproven_stores = unconfined - code.fixed_stores.keys()
     faulted = {finding.address for finding in derivation.findings}

@@ -78,8 +78,10 @@ class _Lowering:
             comes_back = bool(line) and line[-1].role is Role.JUMP
             if not line or comes_back != bool(jump.writes) or (comes_back and len(self._predecessors[head]) > 1):
                 continue
-            self._elsewhere.update(line)
             pieces = [piece for node in line for piece in self._patched(node)]
+            if comes_back and any(isinstance(piece, str) and ":" in piece for piece in pieces):
+                continue  # where paths meet in it, the verifier could not tell its callers apart
+            self._elsewhere.update(line)
             if comes_back and line[-1].instruction:
                 self._calls[jump] = self._fragments.name_for([*pieces, line[-1].instruction]), line[-1].targets[0]
             else:

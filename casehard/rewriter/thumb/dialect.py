@@ -7,6 +7,7 @@ from casehard.isa.instruction import Flow, Instruction, bits
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import CALLEE_SAVED, FLAGS, IP, LR, PC, SP, flags_tested
+from casehard.isa.thumb.summary import THUMB
 from casehard.rewriter.lifting.dialect import Dialect
 from casehard.rewriter.lifting.repair import is_function
 from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Tag, Walk
@@ -63,7 +64,9 @@ class Thumb(Dialect):
     def starts_function(self, known: Knowledge, address: int) -> bool:
         for _ in range(_LONGEST_LEAF_PATH):
             instruction = decode(known.image.read(address, 4))
-            if instruction is None or is_function(known, address) or saves_link(instruction):
+            if instruction is None:  # data, unless it is an instruction that only audits know
+                return THUMB.summarize(known.image.read(address, 4)) is None
+            if is_function(known, address) or saves_link(instruction):
                 return True
             if instruction.flow is Flow.INDIRECT_JUMP:
                 return instruction.name == "bx" and instruction.m == LR
