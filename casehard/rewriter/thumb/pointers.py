@@ -10,6 +10,7 @@ from casehard.isa.thumb.registers import LR, PC, SP
 from casehard.rewriter.lifting.repair import literal_halfwords
 from casehard.rewriter.lifting.walk import Key, Knowledge, Step, Walk
 from casehard.rewriter.program import Role
+from casehard.rewriter.thumb.narrow_idioms import bounded_tables
 from casehard.rewriter.values import Kind, number_of
 
 _FUNCTION_REACH, _LABEL_REACH = 1 << 17, 1 << 10
@@ -103,11 +104,18 @@ def find_labels(known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[in
         first = decode(image.read(address, 4))
         return first is not None and not (number & 1 and saves_link(first))
 
+    bounded = bounded_tables(walk, steps, sites.items())
+    rows = {key: [image.number(at) or 0 for at in range(span.start, span.end, 4)] for key, span in bounded.items()}
+    exact = {key.address: sorted({row & ~1 for row in rows[key]}) for key in rows if all(map(is_label, rows[key]))}
+    if news := {address: labels for address, labels in exact.items() if address not in known.labels}:
+        return news
+    sites = {key: jump for key, jump in sites.items() if known.labels.get(key.address) != exact.get(key.address, ())}
+    ends = {span.start: span.end for span in bounded.values()}
     sources = [source for key, jump in sites.items() for source in _sources(walk, key, jump.m)]
     numbers, tables = set[int](), set[int]()
-    for start in _table_starts(steps, sources):
+    for start in _table_starts(steps, sources) if sites else ():
         table = image.initial_address(start)
-        while table % 4 == 0 and is_label(entry := image.number(table) or 0):
+        while table % 4 == 0 and table != ends.get(start) and is_label(entry := image.number(table) or 0):
             numbers.add(entry)
             tables.add(start)
             table += 4

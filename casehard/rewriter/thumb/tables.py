@@ -15,6 +15,7 @@ from casehard.rewriter.program import Table
 from casehard.rewriter.values import Kind, State, number_of
 
 MOST_CASES = 4096
+_NARROW_NOP = b"\xc0\x46"
 Earlier = Sequence[tuple[int, Instruction]]  # the instructions that lead to a jump, nearest first
 
 
@@ -80,6 +81,7 @@ def _absorbing(table: Table | None, earlier: Earlier) -> Table | None:
 
 def _add_pc_table(image: Image, site: int, jump: Instruction, earlier: Earlier) -> Table | None:
     """add rN, pc; ldrb rN, [rN, #4]; lsls rN, #1; add pc, rN. Halfword tables double the index first."""
+    earlier = [(address, instruction) for address, instruction in earlier if instruction.code != _NARROW_NOP]
     register, steps = jump.m, [instruction for _, instruction in earlier[:4]]
     if len(steps) < 3 or not all(step.writes >> register & 1 for step in steps[:3]):
         return None
@@ -95,6 +97,22 @@ def _add_pc_table(image: Image, site: int, jump: Instruction, earlier: Earlier) 
     count = bound_of(index, earlier[len(used) :], used[-1][0])
     start = earlier[2][0] + 4 + (load.imm or 0)
     return _absorbing(_table(image, index, start, width, count, lambda entry: site + 4 + 2 * entry), used)
+
+
+def _distant_add_pc_table(image: Image, site: int, jump: Instruction, earlier: Earlier, state: State) -> Table | None:
+    """ldrb rN, [rTABLE, rN]; lsls rN, #1; add pc, rN, where a literal pool lies before the table."""
+    register, steps = jump.m, [instruction for _, instruction in earlier[:3]]
+    if len(steps) < 3 or (steps[0].name, steps[0].imm, steps[0].d, steps[0].m) != ("lsl", 1, register, register):
+        return None
+    load, doubling = steps[1].access, steps[2]
+    if load is None or steps[1].name not in ("ldrb", "ldrh") or (load.index, *load.registers) != (register, register):
+        return None
+    start = number_of(state.registers[load.base], Kind.CONSTANT)
+    if start is None or (load.size == 2 and (doubling.name, doubling.imm, doubling.d) != ("lsl", 1, register)):
+        return None
+    index, used = doubling.m if load.size == 2 else register, earlier[: 1 + load.size]
+    count = bound_of(index, earlier[len(used) :], used[-1][0])
+    return _absorbing(_table(image, index, start, load.size, count, lambda entry: site + 4 + 2 * entry), used)
 
 
 def _branch_table(image: Image, site: int, jump: Instruction, earlier: Earlier, before: State | None) -> Table | None:
@@ -147,7 +165,7 @@ def find_table(
         count = bound_of(access.index, earlier, site)
         return _table(image, access.index, start, 4, count, lambda entry: entry - 1 if entry & 1 else None)
     if jump.name == "add":
-        return _add_pc_table(image, site, jump, earlier)
+        return _add_pc_table(image, site, jump, earlier) or _distant_add_pc_table(image, site, jump, earlier, state)
     if jump.name == "bx":
         return _relative_table(image, site, jump, earlier, previous)
     return _branch_table(image, site, jump, earlier, previous) if jump.name == "mov" else None

@@ -13,9 +13,13 @@ from casehard.model.ranges import Range
 from casehard.rewriter.lifting.walk import LONGEST_FUNCTION, Key, Step, Tag, Walk
 from casehard.rewriter.program import Role
 from casehard.rewriter.thumb import transfer
+from casehard.rewriter.thumb.narrow_idioms import ignores_link, reloaded
 from casehard.rewriter.thumb.predication import split_block
 from casehard.rewriter.thumb.tables import find_table, helper_table
 from casehard.rewriter.values import NOWHERE, Kind, State, number_of
+
+_LOOK_BACK, _LONG_LOOK_BACK = 12, 48  # clang schedules much between a comparison and its `add pc`
+_NEAR = 1024  # compilers estimate distances, so a far jump may be well within the reach of `b`
 
 
 class ThumbWalk(Walk):
@@ -36,6 +40,8 @@ class ThumbWalk(Walk):
         if literal and len(value or b"") < literal.size:
             return self._fail(key, Step(instruction, state), "a literal lies outside the image")
         after, change = transfer.step(instruction, key.address, state, value)
+        if instruction.name == "ldm":
+            after = reloaded(self._known.image, self.entry, instruction, after)
         step = Step(instruction, after, literal=literal, stack_change=change)
         if instruction.writes >> SP & 1 and (transfer.depth(after) or 0) < 0:
             return self._fail(key, step, "sp rises above its value at the function's entry", unbalanced=True)
@@ -48,6 +54,12 @@ class ThumbWalk(Walk):
             if source and source.n == PC and source.d == access.base:  # adr, then ldrd over its result
                 start = number_of(state.registers[access.base], Kind.CONSTANT)
         return None if start is None else Range(start, start + access.size).shifted(access.offset)
+
+    def _is_far_jump(self, key: Key, state: State, target: int) -> bool:
+        """A large Thumb-1 function saves lr, and then uses `bl` where `b` does not reach."""
+        image = self._known.image
+        may_be = image.arch == "armv6m" or (image.arch is None and bool(self.frames.return_slots(state)))
+        return may_be and abs(target - key.address) > _NEAR and ignores_link(image, target)
 
     def _flow(self, key: Key, state: State, step: Step, instruction: Instruction) -> Step | int:
         flow, target = instruction.flow, key.address + (instruction.imm or 0)
@@ -66,6 +78,8 @@ class ThumbWalk(Walk):
             if table := helper_table(self._known.image, key.address, target, self.earlier(key)):
                 step.table = table
                 return self._go_to(key, step, Role.SWITCH, table.targets)
+            if self._is_far_jump(key, state, target):
+                return self._go_to(key, step, Role.JUMP, [target])
             step.role = Role.CALL
             return self._call(key, step, target)
         elif flow is Flow.INDIRECT_CALL:
@@ -112,7 +126,8 @@ class ThumbWalk(Walk):
             step.targets = (self._reach(key, Key(key.context[:-1], key.context[-1]), step.after),)
             return step
         previous = self.states[self._came_from[key]] if key in self._came_from else None
-        if table := find_table(self._known.image, key.address, jump, state, self.earlier(key), previous):
+        most = _LONG_LOOK_BACK if jump.name == "add" else _LOOK_BACK
+        if table := find_table(self._known.image, key.address, jump, state, self.earlier(key, most), previous):
             step.table = table
             return self._go_to(key, step, Role.SWITCH, table.targets)
         if jump.flow is Flow.TABLE or jump.name == "add":
