@@ -8,6 +8,8 @@ sw a2, 8(a0)              addi t6, t6, -RAM >> 20
                           jal  t4, check_store
                       1:  sw   a1, 4(a0)
                           sw   a2, 8(a0)
+
+In an inner loop the window's bounds are put in two registers beforehand, and the first three lines become two branches.
 """
 
 from __future__ import annotations
@@ -24,13 +26,16 @@ from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, align_down, covered
 from casehard.rewriter.frames import Frames
+from casehard.rewriter.loops import quiet_loops
 from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
+from casehard.rewriter.riscv.patches import dead_registers
 from casehard.rewriter.values import Kind
 from casehard.verify.riscv.routines import STORE_CHECK
 
 _NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
 _LOOK_AHEAD = 48
 _LUI_STEP = 4096
+_SCRATCH = 4  # the registers that a check needs
 
 
 def stores(function: Function) -> Iterator[tuple[Node, Instruction, Access]]:
@@ -65,6 +70,12 @@ def refuse_closed(
         raise RefusalError(node.address, reason, "list that memory with --ram or --device")
 
 
+def _needs_copy(node: Node, access: Access) -> bool:
+    """The verifier knows the base as something else, and would learn nothing from a check of it."""
+    held = node.before.registers[access.base]
+    return access.base == SP or (held is not None and held.proven and held.kind is not Kind.ENTRY)
+
+
 @cache
 def _aligned_block(bases: Range, wanted: Range, xlen: int) -> tuple[str, int, int] | None:
     """A shift and an addend that give zero for a block of those bases which holds all that are wanted."""
@@ -84,35 +95,43 @@ class StoreChecks:
     fast: Range  # the window that most stores go to
     used: Range  # the part of it that the firmware was linked for
 
-    def _fast_path(self, base: str, offsets: Range, scratch: str) -> list[str]:
-        bases = Range(self.fast.start - min(0, offsets.start), self.fast.end - max(0, offsets.end - 1))
-        if block := _aligned_block(bases, self.used, self.frames.mask.bit_length()):
+    def _bases(self, offsets: Range) -> Range:
+        return Range(self.fast.start - min(0, offsets.start), self.fast.end - max(0, offsets.end - 1))
+
+    def _bounds(self, offsets: Range) -> Range:
+        """Giving up the last few bases of a large window saves an instruction."""
+        bases = self._bases(offsets)
+        return Range(bases.start, align_down(bases.end, _LUI_STEP if bases.size > 16 * _LUI_STEP else 1))
+
+    def _fast_path(self, base: str, offsets: Range, scratch: str, hoisted: tuple[int, ...]) -> list[str]:
+        if hoisted:
+            return [f"bltu {base}, {NAMES[hoisted[0]]}, exact", f"bltu {base}, {NAMES[hoisted[1]]}, allowed", "exact:"]
+        if block := _aligned_block(self._bases(offsets), self.used, self.frames.mask.bit_length()):
             name, shift, addend = block
             return [
                 f"{name} {scratch}, {base}, {shift}",
                 f"addi {scratch}, {scratch}, {addend}",
                 f"beqz {scratch}, allowed",
             ]
-        step = _LUI_STEP if bases.size > 16 * _LUI_STEP and not bases.start % _LUI_STEP else 1
-        lowest = [f"li {scratch}, {bases.start}", f"bltu {base}, {scratch}, exact"]
-        return [*lowest, f"li {scratch}, {align_down(bases.end, step)}", f"bltu {base}, {scratch}, allowed", "exact:"]
+        bounds = self._bounds(offsets)
+        lowest = [f"li {scratch}, {bounds.start}", f"bltu {base}, {scratch}, exact"]
+        return [*lowest, f"li {scratch}, {bounds.end}", f"bltu {base}, {scratch}, allowed", "exact:"]
 
-    def _check(self, base: str, offsets: Range, names: tuple[str, ...]) -> list[str]:
+    def _check(self, base: str, offsets: Range, names: tuple[str, ...], hoisted: tuple[int, ...] = ()) -> list[str]:
         first, last, link, _ = names
         exact = [f"addi {first}, {base}, {offsets.start}", f"addi {last}, {base}, {min(offsets.end - 1, 2047)}"]
         exact += [f"addi {last}, {last}, {offsets.end - 2048}"] * (offsets.end > 2048)
         return [
-            *self._fast_path(base, offsets, first),
+            *self._fast_path(base, offsets, first, hoisted),
             *exact,
             f"jal {link}, {STORE_CHECK}{'_'.join(names)}",
             "allowed:",
         ]
 
-    def _in_place(self, base: int, offsets: Range, scratch: Scratch) -> str:
-        return "\n".join(self._check(NAMES[base], offsets, scratch.names))
+    def _in_place(self, base: int, offsets: Range, hoisted: tuple[int, ...], scratch: Scratch) -> str:
+        return "\n".join(self._check(NAMES[base], offsets, scratch.names, hoisted))
 
     def _through_copy(self, instruction: Instruction, access: Access, scratch: Scratch) -> str:
-        """The verifier knows the base as something else, and would learn nothing from a check of it."""
         copy, value = scratch.names[4], (FLOAT_NAMES if access.floating else NAMES)[access.registers[0]]
         if access.registers[0] == SP and not access.floating and scratch.sp_shift:
             raise RefusalError(
@@ -151,9 +170,24 @@ class StoreChecks:
                 span = Range(min(span.start, other.offset), max(span.end, other.offset + other.size))
         return span
 
+    def _hoist_bounds(self, function: Function, predecessors: dict[Node, list[Node]]) -> dict[Node, tuple[int, ...]]:
+        """Returns, for the nodes of inner loops, the two registers that hold the lowest and highest base."""
+        hoisted = dict[Node, tuple[int, ...]]()
+        for loop in list(quiet_loops(function, predecessors)):
+            checked = [(node, access) for node in loop.body if (access := self._needs_check(node))]
+            spans = [self._span_from(node, access, predecessors) for node, access in checked]
+            free = dead_registers(loop.busy, many=True)
+            if spans and len(free) >= _SCRATCH + 2 and not any(_needs_copy(*store) for store in checked):
+                low, high = free[_SCRATCH : _SCRATCH + 2]
+                bounds = self._bounds(Range(min(span.start for span in spans), max(span.end for span in spans)))
+                loop.hoist(Patch(f"li {NAMES[low]}, {bounds.start}\nli {NAMES[high]}, {bounds.end}"))
+                hoisted |= dict.fromkeys(loop.body, (low, high))
+        return hoisted
+
     def harden(self, function: Function) -> int:
         """Returns the number of checks. What one has shown holds until its base changes, a call, or paths meet."""
         predecessors, shown, count = function.predecessors(), dict[Node, dict[int, Range]](), 0
+        hoisted = self._hoist_bounds(function, predecessors)
         for node in function.nodes:
             sources = predecessors[node] if node is not function.nodes[0] else []
             known = dict(shown.get(sources[0], {})) if len(sources) == 1 else {}
@@ -163,14 +197,15 @@ class StoreChecks:
                 and instruction
                 and not known.get(access.base, Range(0, 0)).covers(Range(access.offset, access.offset + access.size))
             ):
-                held, keep = node.before.registers[access.base], sum(1 << register for register in known) | node.reads
-                if access.base == SP or (held is not None and held.proven and held.kind is not Kind.ENTRY):
+                bounds = hoisted.get(node, ())
+                keep = sum(1 << register for register in {*known, *bounds}) | node.reads
+                if _needs_copy(node, access):
                     if access.store:
                         node.replace(Patch(partial(self._through_copy, instruction, access), scratch=5, keep=keep))
                 else:
                     known[access.base] = self._span_from(node, access, predecessors)
                     node.insert_before(
-                        Patch(partial(self._in_place, access.base, known[access.base]), scratch=4, keep=keep)
+                        Patch(partial(self._in_place, access.base, known[access.base], bounds), _SCRATCH, keep=keep)
                     )
                 count += 1
             # Another pass's patch may spill a register, and the verifier then forgets what was shown of it.
