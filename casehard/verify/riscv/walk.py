@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from casehard.isa.instruction import Flow, Instruction, bits
+from casehard.isa.riscv.arithmetic import fold
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.machine import TRAP
@@ -61,11 +62,8 @@ class Walker(BaseWalker[State, Machine]):
                 self._machine.execute(address, instruction, state)
             elif self._enters_millicode(address, instruction) and not in_millicode:
                 state.forget(instruction.d)
-                state.registers[instruction.d], state.table, state.trap_return = (
-                    number(address + instruction.size),
-                    None,
-                    None,
-                )
+                state.registers[instruction.d] = number(address + instruction.size)
+                state.table = state.trap_return = None
                 following, in_millicode = address + (instruction.imm or 0), _LONGEST_MILLICODE
             else:
                 following = self._transfer(address, instruction, state)
@@ -82,14 +80,23 @@ class Walker(BaseWalker[State, Machine]):
         is_routine = address + (jump.imm or 0) in self._evidence.routines
         return jump.name == "jal" and jump.d not in (ZERO, RA, SP) and not is_routine
 
+    def _lone_jump(self, start: int, end: int) -> int:
+        """Where these bytes lead if they hold one jump, near or far, and nothing else. Otherwise -1."""
+        first = self._fetch(start) if 0 < end - start <= 8 else None
+        if first and first.flow is Flow.JUMP and start + first.size == end:
+            return start + (first.imm or 0)
+        jump = self._fetch(start + 4) if first and first.name == "auipc" and first.d != ZERO else None
+        if first and jump and jump.name == "jalr" and jump.n == first.d and start + 4 + jump.size == end:
+            base = fold(first, start, self._core.xlen, lambda _: None)
+            return -1 if base is None else base + (jump.imm or 0) & self._machine.mask
+        return -1
+
     def _branch(self, address: int, branch: Instruction, state: State) -> int | None:
         """A check that skips a jump to a violation goes straight on, and keeps what it has shown."""
         target, after = address + (branch.imm or 0), address + branch.size
-        skipped = self._fetch(after)
-        if skipped and skipped.flow is Flow.JUMP and target == after + skipped.size:
-            routine = self._evidence.routines.get(after + (skipped.imm or 0))
-            if routine and routine.name.startswith("violation"):
-                return target if self._assume(branch, True, state, state) else None
+        routine = self._evidence.routines.get(self._lone_jump(after, target))
+        if routine and routine.name.startswith("violation"):
+            return target if self._assume(branch, True, state, state) else None
         if self._assume(branch, True, taken := state.copy(), state):
             self._go(address, target, taken)
         return after if self._assume(branch, False, state, state) else None
