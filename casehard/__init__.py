@@ -1,4 +1,4 @@
-"""Hardens Cortex-M firmware without its source, verifies the result, and audits ARM and RISC-V images."""
+"""Hardens Cortex-M and RISC-V firmware without its source, verifies the result, and audits images."""
 
 from casehard.api import check, diff, gadgets, harden, init, inspect, load_policy, verify
 from casehard.gadgets.selection import GadgetFilter

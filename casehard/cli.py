@@ -95,7 +95,7 @@ def _run(pipeline: Callable[[Progress], R], style: str | None, report: Path | No
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="casehard")
 def main() -> None:
-    """Harden Cortex-M firmware without its source, verify the result, and audit ARM and RISC-V images.
+    """Harden Cortex-M and RISC-V firmware without its source, verify the result, and audit images.
 
     Exit status: 0 fine; 1 a property, budget or policy is not met; 2 bad usage or unreadable input;
     3 cannot be hardened safely.

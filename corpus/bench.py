@@ -21,6 +21,7 @@ from corpus.stopwatch import measure
 _TIME_LIMITS = {"idioms": 4, "script": 30}  # seconds
 _MEMORY_LIMIT = 1024  # MB
 _REACHABLE_LIMIT = 0.02  # of the gadgets in the original CoreMark
+_COSTED = (("m3", "mpu"), ("m3", "checks"), ("m0", "checks"), ("rv32", "pmp"), ("rv32", "checks"))
 _REPEATS = 3
 _MOST_SHOWN = 10
 
@@ -30,14 +31,14 @@ def _gadget_columns(before: GadgetCounts, after: GadgetCounts) -> str:
     return f"{counts}{after.unconfined_store:19}{after.return_site:14}{after.reachable + after.return_site:16}"
 
 
-def _cost(output: Path) -> list[str]:
+def _cost(output: Path, board: str, isolation: str) -> list[str]:
     gadgets = "gadgets before  reachable after  share  unconfined stores  return sites  Kage's measure"
-    print(f"program    code bytes  instructions    flash  {gadgets}")
+    print(f"{board}, {isolation}\nprogram    code bytes  instructions    flash  {gadgets}")
     ratios, missed = [], []
     for program in ("coremark", "codec", "script"):
-        original = build(program)
-        result = casehard.harden(original, output, options_for("m3"))
-        before, after = run(original, "m3"), run(output, "m3")
+        original = build(program, board)
+        result = casehard.harden(original, output, options_for(board, isolation=isolation))
+        before, after = run(original, board), run(output, board)
         if after.output != before.output or not after.instructions or not before.instructions:
             sys.exit(f"{program} does not run the same after hardening")
         ratios.append(after.instructions / before.instructions)
@@ -53,12 +54,11 @@ def _cost(output: Path) -> list[str]:
     return missed
 
 
-def _discovery() -> None:
-    programs = [("codec", "m3"), *((program, board) for program in ("idioms", "coremark") for board in ("m3", "stm32"))]
+def _discovery(family: str, programs: list[tuple[str, str]]) -> None:
     builds = [("gcc", "-O2"), ("gcc", "-O0"), ("clang", "-Oz")]
     scores = [recall_and_precision(build(*program, *how)) for program in programs for how in builds]
     recalls, precisions = zip(*scores, strict=True)
-    print(f"functions, worst of {len(scores)} images: recall {min(recalls):.3f}, precision {min(precisions):.3f}\n")
+    print(f"{family}, worst of {len(scores)} images: recall {min(recalls):.3f}, precision {min(precisions):.3f}\n")
 
 
 def _speed(output: Path) -> list[str]:
@@ -101,8 +101,12 @@ def main() -> int:
     compileall.compile_dir(casehard.__path__[0], quiet=1)  # as installing does
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "hardened.elf")
-        missed = [*_speed(output), *_cost(output)]
-    _discovery()
+        missed = _speed(output)
+        for board, isolation in _COSTED:
+            missed += _cost(output, board, isolation)
+    both_libraries = [(program, board) for program in ("idioms", "coremark") for board in ("m3", "stm32")]
+    _discovery("Cortex-M functions", [("codec", "m3"), *both_libraries])
+    _discovery("RV32 functions", [(program, "rv32") for program in ("codec", "riscv_idioms", "coremark")])
     missed += [*_audit_speed(), *_audit_coverage()]
     for limit in missed:
         print(f"MISSED: {limit}", file=sys.stderr)

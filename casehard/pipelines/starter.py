@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from casehard.model.memory import MemoryMap
-from casehard.model.options import Options, isolation_for
+from casehard.model.options import RISC_V, Options, isolation_for
 from casehard.model.ranges import Range
 from casehard.pipelines.common import PathLike, Progress, open_subject
 from casehard.pipelines.hardening import try_passes
@@ -58,12 +58,15 @@ def _target(subject: Subject, options: Options, memory: MemoryMap | None, stack:
     if options.entry is not None:
         lines.append(_line("entry", f"{options.entry:#x}"))
     ram, origin = (options.ram, "") if options.ram or not memory else (memory.ram, "inferred: ")
+    peripherals = _ranges("devices", options.devices, "what the firmware may write besides RAM", "0x10000000:64K")
+    devices = [peripherals] * (subject.arch in RISC_V)
     return [
         *lines,
         _ranges("flash", options.flash, "the part's flash, from its data sheet", f"{start:#x}:1M"),
         _ranges("ram", ram, f"{origin}all of the part's RAM, and no mirror of it", "0x20000000:128K"),
         _ranges("spare-flash", options.spare_flash, "for the added code; by default, behind the image", "0x80000:64K"),
         _ranges("spare-ram", options.spare_ram, "for the shadow stack; by default, beside the stack", "0x10000000:16K"),
+        *devices,
         _line("stack", stack or 4096, f"{'inferred: ' * (stack != options.stack)}the most that it needs", bool(stack)),
     ]
 
