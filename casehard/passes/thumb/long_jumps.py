@@ -41,6 +41,12 @@ def arm_sites(function: Function, calls: list[Node], shadow: Shadow, sites: list
         node.insert_before(_token_patch(0, shadow, offset))
 
 
+def return_through_link(function: Function) -> None:
+    """With no shadow, a longjmp is one more unprotected return. ARMv6-M's would look like an unchecked call."""
+    for jump in function.with_role(Role.LONG_JUMP):
+        jump.replace(Patch("\n".join([*add_constant("lr", NAMES[jump.register], 0), "bx lr"])))
+
+
 def redirect_long_jumps(function: Function, core: Core) -> None:
     """The new sp waits in ip until the routine `resume` has checked it."""
     jumps = list(function.with_role(Role.LONG_JUMP))

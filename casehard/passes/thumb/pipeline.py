@@ -62,6 +62,8 @@ class _Patcher:
                 self._limit_stack(function, memory)
             if memory.shadow:
                 self._shadow_stack(function, memory)
+            elif self._core.narrow:
+                long_jumps.return_through_link(function)
             if self._checks_calls:
                 dispatched = function.is_handler and bool(memory.shadow)
                 self.counts["checked_calls"] += cfi.check_calls(function, dispatched, self._core)

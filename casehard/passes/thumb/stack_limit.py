@@ -76,4 +76,4 @@ def check_stack_limit(function: Function, limit: int, core: Core) -> None:
 
 def check_on_entry(handler: Function, limit: int) -> None:
     """In place of the dispatcher's check. It pushes nothing, and the frame holds ip."""
-    handler.preamble += ["mov ip, r0", f"ldr r0, ={limit}", "cmp sp, r0", "mov r0, ip", "blo violation_stack"]
+    handler.preamble += ["mov ip, r0", f"ldr r0, ={limit}", "cmp sp, r0", "blo violation_stack", "mov r0, ip"]

@@ -73,11 +73,15 @@ def branch_table(switch: Node, label_of: LabelOf) -> list[Item]:
 def search_tree(jump: Node, label_of: LabelOf) -> list[Item]:
     """As `jumps.search_tree`, with each old address as a literal."""
     live, pointer = jump.live_out | 1 << jump.register, NAMES[jump.register]
-    if live & FLAGS:
-        raise RefusalError(jump.address, "flags are live across a computed jump", "use a switch statement here")
     free = [number for number in dead_registers(live) if number in LOW]
     work = NAMES[(free or [number for number in spillable(jump.before, 1 << jump.register) if number in LOW])[0]]
-    items = [] if free else parse(f"push {{{work}}}")
+    first, last = ([], []) if free else ([f"push {{{work}}}"], [f"pop {{{work}}}"])
+    if live & FLAGS:
+        others = [NAMES[number] for number in dead_registers(live | 1 << LR) if NAMES[number] != work]
+        if not others:
+            raise RefusalError(jump.address, "flags are live across a computed jump", "use a switch statement here")
+        first, last = [f"mrs {others[0]}, apsr", *first], [f"msr apsr_nzcvq, {others[0]}", *last]
+    items = parse("\n".join(first))
 
     def search(targets: Sequence[tuple[int, Node]]) -> None:
         if len(targets) > 1:
@@ -89,8 +93,8 @@ def search_tree(jump: Node, label_of: LabelOf) -> list[Item]:
             return
         for address, target in targets:  # with the Thumb bit or without
             items.extend(parse(f"ldr {work}, ={-address}\nadd {work}, {work}, {pointer}\nlsrs {work}, {work}, #1"))
-            if not free:
-                items.extend([Jump(BAD_JUMP, NE), *parse(f"pop {{{work}}}"), Jump(label_of(target))])
+            if last:
+                items.extend([Jump(BAD_JUMP, NE), *parse("\n".join(last)), Jump(label_of(target))])
                 return
             items.append(Jump(label_of(target), EQ))
         items.append(Jump(BAD_JUMP))

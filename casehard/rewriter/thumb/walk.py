@@ -61,6 +61,10 @@ class ThumbWalk(Walk):
         may_be = image.arch == "armv6m" or (image.arch is None and bool(self.frames.return_slots(state)))
         return may_be and abs(target - key.address) > _NEAR and ignores_link(image, target)
 
+    def _is_in_a_frame(self, address: int) -> bool:
+        key, walks = Key((), address), self._known.walks.values()
+        return any(walk.settled and key in walk.states and self.frames.return_slots(walk.states[key]) for walk in walks)
+
     def _flow(self, key: Key, state: State, step: Step, instruction: Instruction) -> Step | int:
         flow, target = instruction.flow, key.address + (instruction.imm or 0)
         if instruction.name in ("bxns", "blxns", "sg"):
@@ -79,6 +83,8 @@ class ThumbWalk(Walk):
                 step.table = table
                 return self._go_to(key, step, Role.SWITCH, table.targets)
             if self._is_far_jump(key, state, target):
+                if not self.frames.return_slots(state) and self._is_in_a_frame(target):  # dead code, taken for a function
+                    return self._fail(key, step, "a jump into the middle of another function")
                 return self._go_to(key, step, Role.JUMP, [target])
             step.role = Role.CALL
             return self._call(key, step, target)
