@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import ClassVar, NamedTuple, Self
 
 WORD = 0xFFFF_FFFF
-_UNBOUNDED = 1 << 20
+UNBOUNDED = 1 << 20  # as a slack
 _NEVER_CLEARED = -(1 << 40)  # stands for two tokens at once, which no single store clears
 
 
@@ -69,10 +69,11 @@ class FrameState:
     anchor_at_most: int = 0  # as an offset from the entry sp
     anchor_touched: int = 0
     anchor_recorded: bool = False  # its shadow holds the entry sp
+    restarted: bool = False  # the stack was given up, and with it whatever this function interrupted
 
     def copy(self) -> Self:
         anchor = self.anchor_at_most, self.anchor_touched, self.anchor_recorded
-        return type(self)(list(self.registers), self.touched, dict(self.shadow), self.armed, *anchor)
+        return type(self)(list(self.registers), self.touched, dict(self.shadow), self.armed, *anchor, self.restarted)
 
     def slack(self, address: Value | None) -> int:
         """How far into the guard a stack address may be."""
@@ -94,7 +95,7 @@ class FrameState:
         """Makes the present sp the anchor."""
         self.registers = [None if value and value.kind is Kind.ANCHOR else value for value in self.registers]
         self.registers[self.SP] = Value(Kind.ANCHOR)
-        self.anchor_at_most, self.anchor_touched, self.anchor_recorded = at_most, min(touched, _UNBOUNDED), recorded
+        self.anchor_at_most, self.anchor_touched, self.anchor_recorded = at_most, min(touched, UNBOUNDED), recorded
         self.forget_shadow_below(at_most)
 
     def _anchored(self) -> Self:
@@ -102,7 +103,7 @@ class FrameState:
         if sp is not None and sp.kind is Kind.STACK:
             state.drop_anchor(sp.low, self.slack(sp), self.shadow.get(sp.low) == ENTRY_SP)
         elif sp is not None and sp.low:
-            state.drop_anchor(self.anchor_at_most + sp.low, _UNBOUNDED, recorded=False)
+            state.drop_anchor(self.anchor_at_most + sp.low, UNBOUNDED, recorded=False)
         return state
 
     def join(self, other: Self) -> Self:
@@ -118,10 +119,11 @@ class FrameState:
             max(first.anchor_at_most, second.anchor_at_most),
             max(first.anchor_touched, second.anchor_touched),
             first.anchor_recorded and second.anchor_recorded,
+            first.restarted or second.restarted,
         )
 
     def restart(self) -> None:
         """sp is somewhere in the stack, and nothing above it belongs to this function."""
         self.registers = [value if value and value.kind is Kind.NUMBER else None for value in self.registers]
         self.registers[self.SP], self.shadow, self.touched, self.armed = ENTRY_SP, {}, 0, None
-        self.anchor_at_most, self.anchor_touched, self.anchor_recorded = 0, 0, False
+        self.anchor_at_most, self.anchor_touched, self.anchor_recorded, self.restarted = 0, 0, False, True

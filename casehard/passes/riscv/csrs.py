@@ -26,8 +26,10 @@ _USE_CHECKS = "choose --isolation checks"
 _VIRTUAL = {MTVEC: routines.MTVEC_WORD, MSCRATCH: routines.MSCRATCH_WORD}
 
 
-def _operand(instruction: Instruction, into: str) -> str:
-    return f"li {into}, {instruction.imm}" if instruction.name.endswith("i") else f"mv {into}, {NAMES[instruction.n]}"
+def _operand(instruction: Instruction, into: str, scratch: Scratch) -> str:
+    if instruction.name.endswith("i"):
+        return f"li {into}, {instruction.imm}"
+    return f"addi {into}, {NAMES[instruction.n]}, {scratch.sp_shift * (instruction.n == SP)}"
 
 
 def _status(instruction: Instruction, is_read: bool, scratch: Scratch) -> str:
@@ -40,7 +42,11 @@ def _status(instruction: Instruction, is_read: bool, scratch: Scratch) -> str:
     ):
         lines = [f"{instruction.name} {result}, mstatus, {operand}"]
     else:
-        lines = [_operand(instruction, value), f"li {spare}, {FREE_STATUS_BITS}", f"and {value}, {value}, {spare}"]
+        lines = [
+            _operand(instruction, value, scratch),
+            f"li {spare}, {FREE_STATUS_BITS}",
+            f"and {value}, {value}, {spare}",
+        ]
         lines += [f"li {spare}, {MPRV}", f"or {value}, {value}, {spare}"] * (operation == "w")
         lines.append(f"csrr{operation} {result}, mstatus, {value}")
     return "\n".join(lines + [f"li {spare}, {MPRV | MPP}", f"xor {result}, {result}, {spare}"] * is_read)
@@ -57,7 +63,7 @@ def _virtual(instruction: Instruction, address: int, confined: bool, scratch: Sc
             "c": [f"xori {new}, {new}, -1", f"and {new}, {new}, {old}"],
         }
         lines += [
-            _operand(instruction, new),
+            _operand(instruction, new, scratch),
             *change[instruction.name[4]],
             *privileged(f"sx {new}, 0({where})", status, confined),
         ]
@@ -75,7 +81,8 @@ def _refuse_others(node: Node, instruction: Instruction, csr: int, confined: boo
         else number_of(node.before.registers[instruction.n], Kind.CONSTANT)
     )
     if csr in machine.ONLY_CLEARED and (value == 0 or instruction.name[4] == "c"):
-        node.replace(Patch(f"csrrw {NAMES[instruction.d]}, {csr}, zero") if instruction.name[4] == "w" else Patch(""))
+        if instruction.name[4] != "c":
+            node.replace(Patch(f"csrr{instruction.name[4]} {NAMES[instruction.d]}, {csr}, zero"))
     elif not machine.is_harmless(csr):
         name = CSR_NAMES.get(csr, f"the vendor's CSR {csr:#x}")
         reason = (

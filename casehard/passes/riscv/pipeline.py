@@ -73,7 +73,9 @@ class _Patcher:
     def _shadow_stack(self, function: Function) -> dict[Node, int]:
         long_jumps.redirect_long_jumps(function)
         calls = [node for node in function.with_role(Role.CALL) if node.callee in self._setjmp]
-        stack_pointer.protect_stack_pointer(function, self._shadow, bool(calls), any_tokens=bool(self._setjmp))
+        stack_pointer.protect_stack_pointer(
+            function, self._shadow, bool(calls), any_tokens=bool(self._setjmp), has_traps=bool(self._program.handlers)
+        )
         shadowed = {} if function.is_handler else self._shadow.protect_returns(function)
         self.counts["shadowed_functions"] += bool(shadowed)
         if calls:

@@ -31,9 +31,8 @@ class Guard:
     def _touched(self, node: Node) -> int | None:
         """The depth of an aligned store to the stack."""
         access = node.instruction.access if node.instruction and self.faults else None
-        where = (
-            self.frames.address_of(access, node.before) if access and access.store and not access.exclusive else None
-        )
+        is_plain = access and access.store and not (access.exclusive or access.floating)
+        where = self.frames.address_of(access, node.before) if access and is_plain else None
         is_certain = access and where and where.kind is Kind.STACK and where.proven and access.base == self.frames.sp
         fits = access and where and where.number % access.size == 0 and 8 * access.size <= self.frames.mask.bit_length()
         return -where.number if where and is_certain and fits else None

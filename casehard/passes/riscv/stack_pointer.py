@@ -77,13 +77,13 @@ class _Frame:
         return "\n".join([*self._within(node, instruction, new, bound), *top])
 
 
-def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool) -> None:
+def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool, has_traps: bool) -> None:
     stack, value = frame.shadow.memory.stack, new_sp(frame.shadow.frames, node)
     hint = value.number if value is not None and value.kind in (Kind.CONSTANT, Kind.NEAR) else None
     if hint is None or not stack.start < hint <= stack.end:
         where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {stack}"
         raise RefusalError(node.address, f"the firmware switches sp to {where}", _ONE_STACK)
-    if has_tokens:
+    if has_tokens or (has_traps and not node.live_out & _RESTART_USES):  # a handler may start the firmware again
         if node.live_out & _RESTART_USES:
             raise RefusalError(node.address, "temporary registers are live where sp is set", "set sp first")
         node.replace(Patch(f"{new_sp_into(node, instruction, NAMES[T1])}\njal {NAMES[T2]}, restart"))
@@ -113,7 +113,9 @@ def _by_constant(amount: int, scratch: Scratch) -> str:
     return "\n".join(add_constant("sp", "sp", amount, "".join(scratch.names)))
 
 
-def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, any_tokens: bool) -> None:
+def protect_stack_pointer(
+    function: Function, shadow: Shadow, has_token: bool, any_tokens: bool, has_traps: bool
+) -> None:
     frames, width = shadow.frames, shadow.width
     dynamic = [node for node in function.nodes if frames.depth(node.before) is None]
     lowest = min((slot for node in dynamic for slot in frames.return_slots(node.before)), default=0)
@@ -123,7 +125,7 @@ def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, a
             continue
         before, after = frames.depth(node.before), frames.depth(node.after)
         if node.stack_change is StackChange.SWITCH:
-            _switch_stack(node, node.instruction, frame, any_tokens)
+            _switch_stack(node, node.instruction, frame, any_tokens, has_traps)
         elif after is None:
             new_sp_into(node, node.instruction, "t1")
             node.replace(Patch(partial(frame.resize, node, node.instruction), scratch=3, moves_sp=True))

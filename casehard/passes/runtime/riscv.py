@@ -36,7 +36,7 @@ class Runtime:
         gp = program.gp if program.gp and plan.writable and not plan.pmp else 0
         self._mode = {"confined": int(bool(plan.pmp)), "gp": gp}
         self._stack = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
-        self._add("violation", stack_top=memory.stack.end, action=number, **self._mode)
+        self._add("violation", stack_top=memory.stack.end, action=number, shadow_end=0, **self._mode)
         for cause in routines.CAUSES:
             self._add(f"violation_{cause}")
 
@@ -101,14 +101,15 @@ class Runtime:
     def add_boot(self, sites: Sequence[Site]) -> None:
         memory, entries = self._plan.memory, self._plan.pmp
         records, shadow = memory.records or Range(0, 0), memory.shadow or Range(0, 0)
-        whole = {"shadow_start": shadow.start, "shadow_end": shadow.end}
-        self._add("restart", **self._mode, **self._stack, **whole)
+        wiped = {"shadow_start": shadow.start, "shadow_end": shadow.end} if sites else {"shadow_end": 0}
+        self._parameters["violation"] |= wiped
+        self._add("restart", **self._mode, **self._stack, **wiped, records=records.start)
         self._add("resume", **self._mode, **self._stack, shadow_start=shadow.start, records=records.start)
         self._add_table(
             "resume_table", [*((Address(site.label), site.token_offset, site.token) for site in sites), [0]]
         )
         settings = {f"{key}{n}": value for n, entry in enumerate(entries) for key, value in entry._asdict().items()}
-        settings |= {"entries": len(entries), **(whole if sites else dict.fromkeys(whole, 0))}
+        settings |= {"entries": len(entries), **wiped}
         dispatch = self._add_dispatcher(records)
         self._add(
             "boot", **self._mode, stack_top=memory.stack.end, records=records.start, dispatch=dispatch, **settings

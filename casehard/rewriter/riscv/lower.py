@@ -152,7 +152,7 @@ class _Lowering:
             return []
         if role is Role.CALL and instruction.name == "mret":
             via = NAMES[patches.dead_registers(node.live_in | 1 << RA, many=True)[0]]
-            return [f"jal ra, start\n{HALT}\nstart:\nla {via}, function_{node.callee:x}\ncsrw mepc, {via}\nmret"]
+            return [f"jal ra, start\n{HALT}\nstart:\nla {via}, function_{node.callee:x}\ncsrw mepc, {via}\nmret\n.trap"]
         if role is Role.CALL:
             return [Jump(("function", node.callee), RA)]
         if role is Role.BRANCH:

@@ -11,11 +11,10 @@ from casehard.model.ranges import Range
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frame_rules import FrameRules
-from casehard.verify.frames import RETURN, Kind, Value, constant, number, plus
+from casehard.verify.frames import RETURN, UNBOUNDED, Kind, Value, constant, number, plus
 from casehard.verify.riscv.routines import MSCRATCH_WORD, MTVEC_WORD
 from casehard.verify.riscv.state import Derived, State
 
-_UNBOUNDED = 1 << 30
 _CONFINING = Value(Kind.STATUS, FREE_STATUS_BITS | MPRV, MPRV)  # the bits that may be set, and those that are
 
 
@@ -23,7 +22,8 @@ class Machine(FrameRules):
     def __init__(self, evidence: Evidence, xlen: int, confined: bool) -> None:
         """`confined` says that the PMP checks each store that is made with MPRV set."""
         memory = evidence.manifest.memory
-        super().__init__(evidence, (machine.guard_budget(memory.guard.size if memory.guard else 0), _UNBOUNDED))
+        most = min(UNBOUNDED - 1, memory.stack.start)  # any deeper, and sp could wrap around
+        super().__init__(evidence, (machine.guard_budget(memory.guard.size if memory.guard else 0), most))
         self.WORD_SIZE, self._xlen, self.mask, self._confined = xlen // 8, xlen, (1 << xlen) - 1, confined
         words = (MTVEC_WORD, MSCRATCH_WORD) if memory.records else ()
         self._virtual_csrs = [memory.records.start + word * self.WORD_SIZE for word in words if memory.records]
@@ -119,10 +119,11 @@ class Machine(FrameRules):
         if is_plain and constant(where) in self._virtual_csrs:
             return
         if not is_privileged:
-            # It faults in the guard, which no handler may step over. A misaligned one could trap before that.
+            # It faults in the guard, which no handler may step over. A misaligned or floating-point one
+            # could trap before that.
             certain = (
                 where is not None
-                and not access.exclusive
+                and not (access.exclusive or access.floating)
                 and where.low % access.size == 0
                 and access.size <= self.WORD_SIZE
             )

@@ -13,7 +13,7 @@ from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.core import Core
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import MemoryMap
-from casehard.model.ranges import Range, covered, without
+from casehard.model.ranges import ADDRESS_SPACE, Range, covered, without
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.own_map import from_bytes
@@ -35,7 +35,7 @@ def _required(evidence: Evidence, boot: Mapping[str, int], routine: Routine) -> 
     required = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
     required |= {"records": records.start, "records_end": records.end}
     required |= {name: boot.get(name, 0) for name in ("confined", "gp")}
-    if routine.name != "boot" or routine.parameters.get("shadow_end"):
+    if routine.name == "resume" or routine.parameters.get("shadow_end"):
         required |= {"shadow_start": shadow.start, "shadow_end": shadow.end}
     return required
 
@@ -50,6 +50,7 @@ def check_trusted(evidence: Evidence, xlen: int) -> None:
     boot = next((routine.parameters for routine in manifest.routines if routine.name == "boot"), {})
     check_layout(evidence, width, width * (routines.HEADER_WORDS + routines.RECORD_WORDS * bool(boot.get("dispatch"))))
     require(evidence, manifest.vectors.start == image.entry, "the file's entry is another than the manifest's")
+    require(evidence, boot.get("gp", 0) < ADDRESS_SPACE, "gp lies beyond 32-bit addresses")
     no_code = (*routines.TABLES, *routines.ALIASES)
     compare_routines(evidence, no_code, partial(_required, evidence, boot), partial(_encode, xlen))
 
@@ -88,6 +89,7 @@ def check_windows(evidence: Evidence) -> None:
         evidence.report(rules.STACK_GUARD, evidence.manifest.vectors.start, "the stack has no guard in ordinary RAM")
     for routine in evidence.routines.values():
         if routine.name.startswith(routines.STORE_CHECK):
+            require(evidence, all(span.start < span.end for span in _windows(routine)), "a window runs backwards")
             for span in without(_windows(routine), evidence.writable)[:1]:
                 evidence.report(rules.UNCONFINED_STORE, routine.address, f"the check lets stores reach {span}")
 

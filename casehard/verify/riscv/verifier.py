@@ -73,6 +73,14 @@ def _add_handlers(evidence: Evidence, walker: Walker, xlen: int) -> set[int]:
     return starts
 
 
+def _require_wipes(evidence: Evidence) -> None:
+    """Whatever runs the firmware afresh from the top of the stack must first end the old frames' tokens."""
+    for routine in evidence.routines.values() if evidence.resume_sites else ():
+        calls_hook = routine.name == "violation" and routine.parameters.get("action") == routines.HOOK
+        if (calls_hook or routine.name in ("boot", "restart")) and not routine.parameters.get("shadow_end"):
+            evidence.report(rules.SETJMP_TOKEN, routine.address, "the stack is given up, but its tokens are not")
+
+
 def verify(image: Image, manifest: Manifest) -> Derivation:
     xlen, evidence = int(manifest.arch[2:]), Evidence(image, manifest)
     core, entry = Core.from_isa_string(xlen, image.isa), manifest.vectors.start
@@ -84,8 +92,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
     confined = bool(settings.get("confined"))
     if boot is None:
         evidence.report(rules.UNDISPATCHED_HANDLER, entry, "the entry does not lead to the boot stub")
-    elif evidence.resume_sites and not settings.get("shadow_end"):
-        evidence.report(rules.SETJMP_TOKEN, boot.address, "tokens from before a reset are not wiped")
+    _require_wipes(evidence)
     if boot and confined:
         check_pmp(evidence, boot)
     elif manifest.isolation == PMP:

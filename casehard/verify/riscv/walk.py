@@ -151,6 +151,8 @@ class Walker(BaseWalker[State, Machine]):
             self._report(rules.MODE_CHANGE, address, "an mret outside the dispatcher may leave machine mode")
         elif target is None:
             self._report(rules.UNDISPATCHED_HANDLER, address, "a trap ends without the dispatcher's comparison")
+        elif self._image.read(address + 4, 2) != TRAP:
+            self._report(rules.UNKNOWN_CODE, address, "in a lower mode this traps, and a handler could step over it")
         else:
             self._return(address, state, RA)
             self.add(target)
@@ -170,7 +172,7 @@ class Walker(BaseWalker[State, Machine]):
         if name == "check":
             self._return(source, state, RA)
         elif name == "leave":
-            if not self._dispatched or state.registers[SP] != ENTRY_SP:
+            if not self._dispatched or state.restarted or state.registers[SP] != ENTRY_SP:
                 self._report(rules.UNDISPATCHED_HANDLER, source, "only a handler with its entry sp may end a trap")
         elif name == "resume":
             self._check_gp(source, state)

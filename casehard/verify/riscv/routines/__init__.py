@@ -88,6 +88,9 @@ class _Listings:
     def _set_gp(self) -> str:
         return f"li gp, {self._values['gp']}" if self._values["gp"] else ""
 
+    def _wipe(self) -> str:
+        return self._fill("wipe_shadow") if self._values["shadow_end"] else ""
+
     def _window(self) -> dict[str, str]:
         return {"open": self._if_confined("csrrw t0, mstatus, zero"), "close": self._if_confined("csrw mstatus, t0")}
 
@@ -113,7 +116,7 @@ class _Listings:
             set_gp=self._set_gp(),
             trap_entry=("trap", "enter", "vectors")[min(values["dispatch"], 2)],
             set_mode="addi t1, t1, 1" * (values["dispatch"] >= 2),
-            wipe=self._fill("wipe_shadow") if values["shadow_end"] else "",
+            wipe=self._wipe(),
             set_pmp=set_pmp,
         )
 
@@ -169,7 +172,7 @@ class _Listings:
         return self._fill("resume", distance=distance, misaligned=self._width - 1, **self._window())
 
     def restart(self) -> str:
-        return self._fill("restart", wipe=self._fill("wipe_shadow"), **self._window())
+        return self._fill("restart", wipe=self._wipe(), **self._window())
 
     def violation(self) -> str:
         action = self._values["action"]
@@ -179,7 +182,9 @@ class _Listings:
             return self._fill("violation", action=self._fill("action_semihost", exit_status=words, causes=causes))
         if action == HOOK:
             more = {"no_pmp": CAUSES.index("pmp") + 1, "confined": MPRV * bool(self._values["confined"])}
-            return self._fill("violation", action=self._fill("action_hook", set_gp=self._set_gp(), **more))
+            return self._fill(
+                "violation", action=self._fill("action_hook", set_gp=self._set_gp(), wipe=self._wipe(), **more)
+            )
         return self._fill("violation", action={HALT: ""}[action])
 
     def check_store(self, name: str) -> str:

@@ -16,6 +16,7 @@
     bne t1, t2, missing
     $wipe
     $set_pmp
-    tail firmware_reset
+    call firmware_reset
+    j violation_call
 missing:
     j violation_pmp

@@ -1,4 +1,4 @@
-# Gives up the whole stack for a new sp in t1, and goes back to t2. No setjmp token may outlive its frame.
+# Gives up the whole stack for a new sp in t1, and goes back to t2. No token or record may outlive its frame.
     andi t1, t1, -$width
     li t3, $stack_start
     bltu t1, t3, violation_stack
@@ -6,6 +6,9 @@
     bltu t3, t1, violation_stack
     $open
     $wipe
+    li t3, $records
+    addi t4, t3, $header
+    sx t4, 0(t3)
     mv sp, t1
     $close
     jr t2
