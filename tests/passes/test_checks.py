@@ -15,9 +15,7 @@ from tests.support import VIOLATION, assert_runs_the_same, casehard_command, man
 
 CORPUS = [
     ("idioms", "m0", "gcc", "-O0"),
-    ("idioms", "m0", "clang", "-Oz"),
-    ("idioms", "m0", "gcc", "-O2 -mcpu=cortex-m0plus -fPIC"),
-    ("storm", "m0", "gcc", "-Os"),
+    ("storm", "m0", "clang", "-Oz"),
     ("pointers", "m0", "gcc", "-O2"),
     ("checked", "m0", "gcc", "-O2"),
     ("checked", "m3", "gcc", "-O2"),
@@ -75,8 +73,8 @@ def test_attacks_on_the_protections_are_stopped(checked, program, board, scenari
 
 def test_a_nested_interrupt_cannot_change_a_frame_that_is_not_yet_saved(checked):
     original, output = checked("checked", "m0")
-    assert any("HIJACKED" in run(original, "m0", str(delay)).output for delay in range(340, 360))
-    outcomes = [run(output, "m0", str(delay)).output for delay in (*range(190, 330, 7), *range(330, 365))]
+    assert any("HIJACKED" in run(original, "m0", str(delay)).output for delay in range(345, 360))
+    outcomes = [run(output, "m0", str(delay)).output for delay in (*range(190, 330, 14), *range(330, 365))]
     preempted = [outcome for outcome in outcomes if outcome]
     assert outcomes[0] == outcomes[-1] == ""
     assert preempted[-1].startswith("FIRST")

@@ -83,6 +83,8 @@ class Runtime:
             self._add("filter")
         self._add_table("boot_table", [*(number for write in writes for number in write), 0, 0])
         shadow = memory.shadow if wipe else None
+        if shadow and self._action == routines.HOOK:
+            self._add("violation", **self._parameters["violation"], shadow_start=shadow.start, shadow_end=shadow.end)
         self._add(
             "boot",
             generation=mpu.generation(arch),

@@ -83,7 +83,7 @@ class ThumbWalk(Walk):
                 step.table = table
                 return self._go_to(key, step, Role.SWITCH, table.targets)
             if self._is_far_jump(key, state, target):
-                if not self.frames.return_slots(state) and self._is_in_a_frame(target):  # dead code, taken for a function
+                if not self.frames.return_slots(state) and self._is_in_a_frame(target):  # a guess at dead code
                     return self._fail(key, step, "a jump into the middle of another function")
                 return self._go_to(key, step, Role.JUMP, [target])
             step.role = Role.CALL

@@ -120,8 +120,7 @@ def check_boot(evidence: Evidence, boot: Routine | None) -> None:
             evidence.report(rule, row, f"the boot stub does not set {address:#010x} to {value:#x}")
     for address, (_, row) in others.items():
         evidence.report(rules.ALTERED_ROUTINE, row, f"the boot stub writes to {address:#010x}")
-    if evidence.resume_sites and not boot.parameters.get("shadow_end"):
-        evidence.report(rules.SETJMP_TOKEN, boot.address, "tokens from before a reset are not wiped")
+    require_wipes(evidence, routines.HOOK)
     if checks:  # the guard then holds nothing but what overflows the stack
         check_windows(evidence, _allowed(memory, []), boot.address)
     else:

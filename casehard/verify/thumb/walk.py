@@ -144,7 +144,7 @@ class Walker(BaseWalker[State, Machine]):
             state.registers[SP] = plus(state.registers[SP], 8)
             self._leave(source, state, state.registers[LR])
         elif name == "leave":
-            if not self._dispatched or state.registers[SP] != ENTRY_SP:
+            if not self._dispatched or state.restarted or state.registers[SP] != ENTRY_SP:
                 self._report(
                     rules.UNDISPATCHED_HANDLER, source, "only a handler with its entry sp may end an exception"
                 )

@@ -100,11 +100,12 @@ def _filter() -> str:
 
 
 def _violation(values: Parameters, core: Core) -> str:
+    wipe = f"movs r4, r0\n{_fill('wipe_shadow', values)}movs r0, r4\n" if values.get("shadow_end") else ""
     actions = {
         HALT: "",
         RESET: _fill("action_reset", values),
         SEMIHOST: _fill(_variant("action_semihost", core), values, causes="\\n\\0".join(CAUSES) + "\\n"),
-        HOOK: "bl violation_hook",
+        HOOK: f"{wipe}bl violation_hook",
     }
     return _fill("violation", values, action=actions[values["action"]])
 
