@@ -13,8 +13,9 @@ from casehard.model.options import CHECKS
 from casehard.model.ranges import Range, without
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
-from casehard.verify.thumb.routines import RECORDS_HEADER
+from casehard.verify.thumb.routines import HOOK, RECORDS_HEADER
 from casehard.verify.thumb.windows import check_windows
+from casehard.verify.trusted import require_wipes
 
 
 @dataclass
@@ -120,7 +121,7 @@ def check_boot(evidence: Evidence, boot: Routine | None) -> None:
             evidence.report(rule, row, f"the boot stub does not set {address:#010x} to {value:#x}")
     for address, (_, row) in others.items():
         evidence.report(rules.ALTERED_ROUTINE, row, f"the boot stub writes to {address:#010x}")
-    require_wipes(evidence, routines.HOOK)
+    require_wipes(evidence, HOOK)
     if checks:  # the guard then holds nothing but what overflows the stack
         check_windows(evidence, _allowed(memory, []), boot.address)
     else:
