@@ -75,3 +75,11 @@ def compare_routines(
         if routine.name not in no_code:
             evidence.routines[routine.address] = routine
             _compare(evidence, routine, required(routine), partial(encode, routine, symbols))
+
+
+def require_wipes(evidence: Evidence, hook_action: int) -> None:
+    """Whatever runs the firmware afresh from the top of the stack must first end the old frames' tokens."""
+    for routine in evidence.routines.values() if evidence.resume_sites else ():
+        calls_hook = routine.name == "violation" and routine.parameters.get("action") == hook_action
+        if (calls_hook or routine.name in ("boot", "restart")) and not routine.parameters.get("shadow_end"):
+            evidence.report(rules.SETJMP_TOKEN, routine.address, "the stack is given up, but its tokens are not")

@@ -61,6 +61,41 @@ int main(void) {
     return 0;
 }
 
+#elif defined CASE_restart
+void _start(void);
+
+HANDLER static void restart(void) {
+    _start();
+}
+
+/* The count lies in a CSR, since the start-up code clears the variables. */
+int main(void) {
+    word round = CSR_READ(mscratch);
+    printf("restart %d %d\n", (int)round, work(round));
+    CSR_WRITE(mscratch, round + 1);
+    CSR_WRITE(mtvec, restart);
+    if (round < 20) ecall(0, 0, 0);
+    return 0;
+}
+
+#elif defined CASE_csrs
+static volatile word saved_sp;
+
+TRAP_ENTRY(trap_entry, serve, "csrw mscratch, sp");
+void serve(struct frame *frame) {
+    saved_sp = CSR_READ(mscratch) - (word)(frame + 1);
+    CSR_WRITE(mepc, CSR_READ(mepc) + 4);
+}
+
+int main(void) {
+    word delegated = work(1);
+    __asm volatile("csrrc %0, medeleg, %0" : "+r"(delegated));
+    CSR_WRITE(mtvec, trap_entry);
+    ecall(0, 0, 0);
+    printf("csrs %d %d\n", (int)delegated, (int)saved_sp);
+    return 0;
+}
+
 #elif defined CASE_switch
 static word trap_stack[256] __attribute__((aligned(16)));
 

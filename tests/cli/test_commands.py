@@ -127,9 +127,9 @@ def test_a_hardened_image_is_refused(hardened, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("board", "name"), [("qemu_arm", "A32"), ("qemu_arm64", "linked AArch64"), ("qemu-riscv64", "RISC-V")]
+    ("board", "name"), [("qemu_arm", "A32"), ("qemu_arm64", "linked AArch64"), ("qemu-riscv64", "position-independent")]
 )
-def test_other_architectures_are_refused_by_name(board, name, tmp_path):
+def test_what_can_only_be_audited_is_refused_by_name(board, name, tmp_path):
     image = f"/usr/lib/u-boot/{board}/uboot.elf"
     done = casehard_command("harden", image, "-o", tmp_path / "out.elf")
     assert (done.exit_code, list(tmp_path.iterdir())) == (3, [])

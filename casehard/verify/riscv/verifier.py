@@ -16,6 +16,7 @@ from casehard.verify.evidence import Evidence
 from casehard.verify.riscv import routines
 from casehard.verify.riscv.trusted import check_pmp, check_trusted, check_windows
 from casehard.verify.riscv.walk import Walker
+from casehard.verify.trusted import require_wipes
 from casehard.verify.verdicts import Derivation, Reach, judge
 
 _ALIGNMENT_GAP = 64  # between two segments; a programmer fills it with one byte value, which is no label
@@ -73,14 +74,6 @@ def _add_handlers(evidence: Evidence, walker: Walker, xlen: int) -> set[int]:
     return starts
 
 
-def _require_wipes(evidence: Evidence) -> None:
-    """Whatever runs the firmware afresh from the top of the stack must first end the old frames' tokens."""
-    for routine in evidence.routines.values() if evidence.resume_sites else ():
-        calls_hook = routine.name == "violation" and routine.parameters.get("action") == routines.HOOK
-        if (calls_hook or routine.name in ("boot", "restart")) and not routine.parameters.get("shadow_end"):
-            evidence.report(rules.SETJMP_TOKEN, routine.address, "the stack is given up, but its tokens are not")
-
-
 def verify(image: Image, manifest: Manifest) -> Derivation:
     xlen, evidence = int(manifest.arch[2:]), Evidence(image, manifest)
     core, entry = Core.from_isa_string(xlen, image.isa), manifest.vectors.start
@@ -92,7 +85,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
     confined = bool(settings.get("confined"))
     if boot is None:
         evidence.report(rules.UNDISPATCHED_HANDLER, entry, "the entry does not lead to the boot stub")
-    _require_wipes(evidence)
+    require_wipes(evidence, routines.HOOK)
     if boot and confined:
         check_pmp(evidence, boot)
     elif manifest.isolation == PMP:
