@@ -17,6 +17,7 @@ SIEGE = {
     "skip-interrupted": "context", "abandoned-handler": "context", "saved-mepc": "context", "saved-mprv": "store",
     "saved-mpp": "store", "saved-mtvec": "trap",
 }  # fmt: skip
+MACHINE_MODE_ALONE = "u=false,s=false,h=false"
 BUILDS = [
     ("rv32", "gcc", "-O2", "pmp"),
     ("rv32", "gcc", "-O2", "checks"),
@@ -74,6 +75,13 @@ def test_the_image_does_not_run_without_its_pmp(hardened, how):
     original, output = hardened("victim", *how[:3], isolation="pmp")
     assert run(original, how[0], cpu="pmp=false").status == 0
     after = run(output, how[0], cpu="pmp=false")
+    assert (after.status, after.output) == (VIOLATION, "casehard: violation: pmp\n")
+
+
+def test_the_image_does_not_run_without_user_mode(hardened):
+    original, output = hardened("victim", "rv32", isolation="pmp")
+    assert run(original, "rv32", cpu=MACHINE_MODE_ALONE).status == 0
+    after = run(output, "rv32", cpu=MACHINE_MODE_ALONE)
     assert (after.status, after.output) == (VIOLATION, "casehard: violation: pmp\n")
 
 

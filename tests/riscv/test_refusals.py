@@ -48,8 +48,6 @@ def test_a_vendor_instruction_is_refused_with_its_address_and_bytes(isolation, t
 @pytest.mark.parametrize(("name", "code"), [("cm.push", "42b8"), ("cm.popret", "42be"), ("cm.mvsa01", "26ac")])
 def test_zcmp_is_refused_by_name(name, code, tmp_path):
     image, address = vendor_instruction()
-    if name == "cm.push":  # it belongs in the prologue
-        address = main_of(image).value
     with_zcmp = patched(image, tmp_path / "zcmp.elf", {address: bytes.fromhex(code + "0100")})
     message = refusal_of(with_zcmp, tmp_path)
     assert all(part in message for part in (f"{address:#010x}", name, "Zcmp"))

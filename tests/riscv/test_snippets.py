@@ -4,6 +4,7 @@ import pytest
 
 from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.items import parse
+from casehard.isa.riscv.machine import EXECUTE, LOCKED, READ, TOP_OF_RANGE, WRITE
 from casehard.model.ranges import Range
 from casehard.verify.riscv.routines import handler_preamble
 from tests.riscv.support import Subject
@@ -85,3 +86,10 @@ def test_a_hook_must_first_end_the_tokens(hardened):
 @pytest.mark.parametrize("program", ["riscv_own-restart", "riscv_own-csrs"])
 def test_restarts_and_rare_csr_instructions_run_the_same(hardened, program, isolation):
     assert_runs_the_same(*hardened(program, "rv32", isolation=isolation), "rv32")
+
+
+@pytest.mark.parametrize("flipped", [EXECUTE, LOCKED])
+def test_ram_may_not_run(hardened, flipped):
+    subject, ram = Subject(hardened("riscv_idioms", "rv32", isolation="pmp")[1]), LOCKED | TOP_OF_RANGE | READ | WRITE
+    name = next(name for name, value in subject.routines["boot"].parameters.items() if value == ram)
+    assert subject.rules(*subject.rebuilt("boot", **{name: ram ^ flipped})) == {"executable-ram"}

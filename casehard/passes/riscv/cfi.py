@@ -27,6 +27,13 @@ def unused_labels(image: Image, window: Range) -> Iterator[int]:
     return (label for label in labels if label.to_bytes(2, "little") not in used)
 
 
+def stop_null_calls(function: Function) -> None:
+    """The linker leaves a call to address 0 where a weak function is missing."""
+    for node in function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL):
+        if node.register == ZERO:
+            node.replace(Patch("j violation_call"))
+
+
 def check_calls(function: Function, frames: Frames) -> int:
     """Returns the number of calls."""
     calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))

@@ -69,6 +69,8 @@ class _Patcher:
             self.counts["hardened_stores"] += confined
         if self._checks_calls:
             self.counts["checked_calls"] += cfi.check_calls(function, program.frames)
+        else:
+            cfi.stop_null_calls(function)
 
     def _shadow_stack(self, function: Function) -> dict[Node, int]:
         long_jumps.redirect_long_jumps(function)

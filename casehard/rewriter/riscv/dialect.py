@@ -60,7 +60,8 @@ class RiscV(Dialect):
     def starts_function(self, known: Knowledge, address: int) -> bool:
         for _ in range(_LONGEST_LEAF_PATH):
             instruction = self.decode_at(known.image, address)
-            if instruction is None:  # no data lies among the code, so this may be a vendor's instruction
+            # No data lies among the code, so the walk must go on and refuse this.
+            if instruction is None or instruction.name.startswith("cm."):
                 return False
             if is_function(known, address) or self.saves_link(instruction):
                 return True

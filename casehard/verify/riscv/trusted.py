@@ -13,7 +13,7 @@ from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.core import Core
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import MemoryMap
-from casehard.model.ranges import ADDRESS_SPACE, Range, covered, without
+from casehard.model.ranges import ADDRESS_SPACE, Range, common, covered, without
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.own_map import from_bytes
@@ -74,6 +74,10 @@ def check_pmp(evidence: Evidence, boot: Routine) -> None:
         evidence.report(rules.PMP_SETTINGS, boot.address, "an entry is not one that the verifier accepts")
     for span in without(evidence.writable, allowed_memory(memory))[:1]:
         evidence.report(rules.PMP_SETTINGS, boot.address, f"{span} is writable")
+    # Only a locked entry binds the fetches of machine mode.
+    unlocked = without(common(evidence.writable, memory.ram), machine.granting(entries, machine.LOCKED))
+    for span in [*common(evidence.writable, machine.granting(entries, machine.EXECUTE)), *unlocked][:1]:
+        evidence.report(rules.EXECUTABLE_RAM, boot.address, f"{span} is writable, and code can run there")
     # A load that faults may be stepped over, and the routines' loads must not be.
     needed = [*evidence.image.loaded, *(span for span in (memory.shadow, memory.records) if span)]
     for span in without(needed, machine.granting(entries, machine.READ))[:1]:
