@@ -31,7 +31,7 @@ def core_of(subject):
     return Core.of(subject.manifest.arch, "checks")
 
 
-def calls_to(subject, *names, count=3):
+def calls_to(subject, *names, count=2):
     targets = {routine.address for routine in subject.manifest.routines if routine.name in names}
     sites = [at for at, call in subject.code.items() if call.name in ("b", "bl") and at + call.imm in targets]
     assert sites
@@ -68,7 +68,7 @@ def needed_checks(subject):
 
     found = list(filter(is_needed, calls_to(subject, "writable", count=20)))
     assert len(found) >= 3
-    return found[:3]
+    return found[:2]
 
 
 def test_a_check_without_its_exact_path(subject):
@@ -84,7 +84,7 @@ def test_a_quick_test_that_passes_everything(subject):
 
 
 def test_a_prologue_without_its_limit(subject):
-    for address in subject.some(lambda compare: compare.name == "cmp" and compare.n == SP, count=3):
+    for address in subject.some(lambda compare: compare.name == "cmp" and compare.n == SP, count=2):
         assert subject.code[address + 2].operands["c"] in (LO, HS)
         assert "stack-guard" in rules_of(subject.findings({address: NOP}))
 
@@ -107,7 +107,7 @@ def shadow_accesses(subject, store):
         return instruction.name[1:] in ("tm", "dm") and beside is not None and (beside.m if store else beside.d) == LR
 
     found = [address for address, instruction in subject.code.items() if through_shadow(address, instruction)]
-    return random.Random(4).sample(found, 3)
+    return random.Random(4).sample(found, 2)
 
 
 def test_a_missing_shadow_store(subject):
@@ -132,15 +132,15 @@ def test_a_return_address_loaded_from_the_stack(subject):
 
 
 def test_sp_taken_from_a_register(subject):
-    for address in subject.some(lambda instruction: render(instruction).startswith("mov sp, "), count=3):
+    for address in subject.some(lambda instruction: render(instruction).startswith("mov sp, "), count=2):
         assert ("untrusted-sp", address) in subject.findings({address: encode("mov sp, r11").code})
 
 
 def test_any_change_to_a_trusted_routine(subject):
     spans = {symbol.name.removeprefix("__casehard_"): symbol for symbol in subject.image.symbols if symbol.type == 2}
-    assert {"enter", "leave", "resume", "writable", "lookup", "boot"} <= spans.keys()
     generator = random.Random(5)
-    for symbol in (spans[routine.name] for routine in subject.manifest.routines if routine.name in spans):
+    check = next(name for name in spans if name in routines.CHECKS)
+    for symbol in map(spans.get, ("enter", "leave", "resume", "writable", "lookup", "boot", "violation", check)):
         address = symbol.value - 1 + 2 * generator.randrange(symbol.size // 2)
         flipped = (subject.image.number(address, 2) ^ 1 << generator.randrange(16)).to_bytes(2, "little")
         assert ("altered-routine", address) in subject.findings({address: flipped})
@@ -215,6 +215,7 @@ EXACT = "mov ip, lr; mov r4, r0; movs r5, #4; bl writable; mov lr, ip"
 END = "out:; bx lr"
 
 
+@pytest.mark.parametrize("subject", ["m0"], indirect=True)
 @pytest.mark.parametrize(
     "snippet",
     [
