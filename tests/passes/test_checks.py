@@ -115,16 +115,33 @@ def test_a_larger_core_s_code_is_refused_for_armv6m(tmp_path):
         casehard.harden(image, tmp_path / "out.elf", casehard.Options(arch="armv6m"))
 
 
-def test_armv8m_baseline_keeps_its_own_instructions(hardened):
-    original, output = hardened("victim", "m33", "gcc", "-O2 -mcpu=cortex-m23")
+def compiled(folder, text, cpu, flash, ram, ram_size):
+    source, original = folder / "small.c", folder / "small.elf"
+    source.write_text(text)
+    layout = (
+        f"-Wl,--defsym=__flash={flash},--defsym=__flash_size=256K,--defsym=__ram={ram},--defsym=__ram_size={ram_size}"
+    )
+    flags = [f"-mcpu={cpu}", "-O2", "-w", "--specs=picolibc.specs", "--oslib=semihost"]
+    tool("gcc", *flags, "-Wl,-z,noexecstack,--no-warn-rwx-segments", layout, source, "-o", original)
+    return original
+
+
+def test_armv8m_baseline_keeps_its_own_instructions(tmp_path):
+    text = """#include <stdio.h>
+        #include <stdlib.h>
+        static int cell = 700, *volatile pointer = &cell;
+        int main(void) { printf("%d\\n", __atomic_add_fetch(pointer, 7, __ATOMIC_SEQ_CST) / *pointer); exit(0); }"""
+    board, output = BOARDS["m33"], tmp_path / "out.elf"
+    original = compiled(tmp_path, text, "cortex-m23", board.flash, board.ram, "64K")
+    casehard.harden(original, output, casehard.Options(stack=2048, on_violation="semihost"))
+    assert (manifest_of(output).arch, manifest_of(output).isolation) == ("armv6m", "checks")
+    assert all(name in tool("objdump", "-d", output) for name in ("sdiv", "stlex", "cbz"))
     assert_runs_the_same(original, output, "m33")
 
 
 def test_an_image_runs_on_a_real_cortex_m0(tmp_path):
     """The other boards run ARMv6-M code on a Cortex-M3, which would forgive a wide or unaligned access."""
-    source, original, output = tmp_path / "small.c", tmp_path / "small.elf", tmp_path / "out.elf"
-    source.write_text(
-        """#include <setjmp.h>
+    text = """#include <setjmp.h>
         #include <stdio.h>
         #include <stdlib.h>
         static jmp_buf back;
@@ -142,10 +159,7 @@ def test_an_image_runs_on_a_real_cortex_m0(tmp_path):
             **(volatile unsigned *volatile *)&back[0] = 0;
             exit(0);
         }"""
-    )
-    layout = "-Wl,--defsym=__flash=0,--defsym=__flash_size=256K,--defsym=__ram=0x20000000,--defsym=__ram_size=16K"
-    flags = ["-mcpu=cortex-m0", "-O2", "--specs=picolibc.specs", "--oslib=semihost", "-Wl,--no-warn-rwx-segments"]
-    tool("gcc", *flags, "-w", "-Wl,-z,noexecstack", layout, source, "-o", original)
+    original, output = compiled(tmp_path, text, "cortex-m0", 0, 0x2000_0000, "16K"), tmp_path / "out.elf"
     casehard.harden(original, output, casehard.Options(stack=2048, on_violation="semihost"))
 
     def on_microbit(image):

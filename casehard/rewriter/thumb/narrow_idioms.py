@@ -70,9 +70,10 @@ def _table(walk: Walk, key: Key, register: int, entered: Counter[Key]) -> Range 
     address, adder = earlier[at]
     if adder.name not in ("ldr", "add") or adder.m == NO_REGISTER or (adder is not load and adder.name != "add"):
         return None
-    state = walk.states.get(Key(key.context, address))
-    for base, index in ((adder.n, adder.m), (adder.m, adder.n)) if state else ():
-        start, shift = number_of(state and state.registers[base], Kind.CONSTANT), _last_write(earlier, index, at + 1)
+    if (state := walk.states.get(Key(key.context, address))) is None:
+        return None
+    for base, index in ((adder.n, adder.m), (adder.m, adder.n)):
+        start, shift = number_of(state.registers[base], Kind.CONSTANT), _last_write(earlier, index, at + 1)
         if start is not None and shift is not None and (earlier[shift][1].name, earlier[shift][1].imm) == ("lsl", 2):
             count = bound_of(earlier[shift][1].m, earlier[shift + 1 :], earlier[shift][0])
             return Range(start, start + 4 * count) if count else None
