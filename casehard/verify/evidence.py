@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from casehard.image.image import Image
@@ -20,8 +21,10 @@ class Evidence:
     routines: dict[int, Routine] = field(default_factory=dict)
     writable: list[Range] = field(default_factory=list)
     resume_sites: dict[int, tuple[int, int]] = field(default_factory=dict)  # to the token's offset and value
-    tokens: dict[int, tuple[int, int, frozenset[int]]] = field(default_factory=dict)  # function, slot, return slots
-    resumed: set[int] = field(default_factory=set)
+    tokens: dict[int, tuple[int, frozenset[int]]] = field(default_factory=dict)  # to its slot and the return slots
+    # Code that is jumped to is walked as a part of each function that leads there.
+    armed_by: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # by token
+    resumed_by: defaultdict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # by site
     table_targets: set[int] = field(default_factory=set)
     return_sites: set[int] = field(default_factory=set)
     walked: set[int] = field(default_factory=set)
@@ -61,9 +64,11 @@ class Evidence:
                 self.report(rules.SETJMP_TOKEN, row, "a setjmp site has two rows")
 
     def report_unused_resume_rows(self) -> None:
-        for row, (site, _, _) in self._resume_rows():
-            if site & ~1 not in self.resumed:
+        for row, (site, _, token) in self._resume_rows():
+            if not self.resumed_by[site & ~1]:
                 self.report(rules.SETJMP_TOKEN, row, "the row names no call")
+            elif self.armed_by[token] != self.resumed_by[site & ~1]:
+                self.report(rules.SETJMP_TOKEN, row, "one token stands for two different frames")
 
     def report(self, rule: Rule, address: int, message: str) -> None:
         self.broken.setdefault((address, rule), message)

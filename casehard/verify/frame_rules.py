@@ -61,8 +61,9 @@ class FrameRules:
             state.armed = None
         elif token is not None and self._is_token(token):
             returns = frozenset(offset for offset, held in state.shadow.items() if held == RETURN and offset > slot.low)
-            owner = self._evidence.tokens.setdefault(token, (self.function, slot.low, returns))
-            if owner != (self.function, slot.low, returns) or state.armed not in (None, slot.low):
+            owner = self._evidence.tokens.setdefault(token, (slot.low, returns))
+            self._evidence.armed_by[token].add(self.function)
+            if owner != (slot.low, returns) or state.armed not in (None, slot.low):
                 self._report(rules.SETJMP_TOKEN, address, "one token stands for two different frames")
             state.armed = slot.low
         elif token != 0 and value not in (RETURN, ENTRY_SP):

@@ -75,9 +75,9 @@ class BaseWalker(Generic[S, M]):
         """A longjmp may arrive here whenever the token is live, so only what the token vouches for is kept."""
         offset, token = self._evidence.resume_sites[site]
         sp, owner = offset_of(state.registers[state.SP], Kind.STACK), self._evidence.tokens.get(token)
-        self._evidence.resumed.add(site)
-        if sp is None or owner is None or owner[:2] != (self._machine.function, sp + offset) or state.armed != owner[1]:
+        self._evidence.resumed_by[site].add(self._machine.function)
+        if sp is None or owner is None or owner[0] != sp + offset or state.armed != owner[0]:
             self._report(rules.SETJMP_TOKEN, address, "the setjmp site does not match its row in the table")
             return
-        state.shadow = {slot: RETURN for slot in owner[2] if state.shadow.get(slot) == RETURN}
+        state.shadow = {slot: RETURN for slot in owner[1] if state.shadow.get(slot) == RETURN}
         state.touched = sp + self._machine.slack_at_call

@@ -68,8 +68,8 @@ class Runtime:
         if memory.shadow:
             stack = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
             self._add("restart", **stack, shadow_start=memory.shadow.start, shadow_end=memory.shadow.end)
-        limit = {"stack_start": memory.stack.start} if self._core.checks else {}
-        self._add("resume", stack_top=memory.stack.end, shadow_distance=memory.shadow_distance & WORD, **limit)
+        bounds = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
+        self._add("resume", **bounds, shadow_distance=memory.shadow_distance & WORD)
         rows = ((Address(site.label, 1), site.token_offset, site.token) for site in sites)
         self._add_table("resume_table", [*(entry for row in rows for entry in row), 0])
 

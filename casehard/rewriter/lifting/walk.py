@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 DEEPEST_INLINING = 2
 _LOOK_BACK = 12
-LONGEST_FUNCTION = 100_000  # instructions
+LONGEST_FUNCTION = 250_000  # instructions
 
 
 class Tag(IntEnum):
@@ -170,7 +170,11 @@ class Walk:
 
     def _cannot_go_on(self, key: Key, state: State, instruction: Instruction | None) -> Step:
         code = self._known.image.read(key.address, 4)
-        reason = "the function is too long" if instruction else f"unknown instruction {code.hex(' ')}"
+        reason = (
+            f"the function has more than {LONGEST_FUNCTION:,} instructions"
+            if instruction
+            else f"unknown instruction {code.hex(' ')}"
+        )
         source = key if code else self._came_from.get(key, key)
         return Step(
             None, state, Role.STOP, problem=Problem(source.address, reason, outside=None if code else key.address)

@@ -127,7 +127,7 @@ def _listing(name: str, values: Parameters, core: Core) -> str:
     if name == "leave":
         return _fill(_variant(name, core), values, after_hard_fault="b refuse" * bool(values.get("final_faults")))
     if name == "resume":  # the guard has no shadow to wipe
-        first = f"ldr r1, ={values['stack_start']}\ncmp sp, r1\nblo violation_stack\n" if core.checks else ""
+        first = f"ldr r1, ={values['stack_start']}\ncmp sp, r1\nblo violation_stack\n"
         return first + _fill(_variant(name, core), values)
     if name == ("writable" if core.checks else "filter"):
         return _writable(values) if core.checks else _filter()
