@@ -121,9 +121,12 @@ def test_added_code_goes_to_the_spare_flash_that_is_named(hardened):
     assert_runs_the_same(original, output, "stm32")
 
 
-def test_calls_reach_spare_flash_beyond_a_conditional_branch(hardened):
-    original, output = hardened("idioms", "m3", "clang", "-Oz", spare_flash=[Range(0x18_0000, 0x20_0000)])
-    assert_runs_the_same(original, output, "m3")
+@pytest.mark.parametrize(
+    ("board", "isolation"), [("m3", "mpu"), ("m3", "checks"), ("m0", "checks"), ("rv32", "checks")]
+)
+def test_calls_reach_spare_flash_beyond_a_conditional_branch(hardened, board, isolation):
+    far = Range(0x18_0000, 0x20_0000).shifted(BOARDS[board].flash)
+    assert_runs_the_same(*hardened("idioms", board, "clang", "-Oz", spare_flash=[far], isolation=isolation), board)
 
 
 def test_coremark_stays_within_its_budget(hardened):

@@ -59,7 +59,8 @@ def _writable(values: Parameters) -> str:
     tests = (
         _fill("writable", {"start": span.start, "end": span.end}) for span in (*windows(values), *CHECKED_REGISTERS)
     )
-    return "\n".join(["adds r5, r5, r4", "bhs violation_store", *tests, "b violation_store"])
+    no_wrap = ["adds r5, r5, r4", "blo unwrapped", "b violation_store", "unwrapped:"]  # only `b` reaches far flash
+    return "\n".join([*no_wrap, *tests, "b violation_store"])
 
 
 def _boot(values: Parameters, core: Core) -> str:
@@ -127,7 +128,7 @@ def _listing(name: str, values: Parameters, core: Core) -> str:
     if name == "leave":
         return _fill(_variant(name, core), values, after_hard_fault="b refuse" * bool(values.get("final_faults")))
     if name == "resume":  # the guard has no shadow to wipe
-        first = f"ldr r1, ={values['stack_start']}\ncmp sp, r1\nblo violation_stack\n"
+        first = f"ldr r1, ={values['stack_start']}\ncmp sp, r1\nblo refuse\n"
         return first + _fill(_variant(name, core), values)
     if name == ("writable" if core.checks else "filter"):
         return _writable(values) if core.checks else _filter()
