@@ -1,10 +1,12 @@
 """Short functions to accept and to reject. `bad:` marks the instruction that the finding must name."""
 
+from itertools import count, takewhile
+
 import pytest
 
 from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.items import parse
-from casehard.isa.riscv.machine import EXECUTE, LOCKED, READ, TOP_OF_RANGE, WRITE
+from casehard.isa.riscv.machine import EXECUTE, LOCKED, READ, TOP_OF_RANGE, TRAP, WRITE
 from casehard.model.ranges import Range
 from casehard.verify.riscv.routines import handler_preamble
 from tests.riscv.support import Subject
@@ -93,3 +95,14 @@ def test_ram_may_not_run(hardened, flipped):
     subject, ram = Subject(hardened("riscv_idioms", "rv32", isolation="pmp")[1]), LOCKED | TOP_OF_RANGE | READ | WRITE
     name = next(name for name, value in subject.routines["boot"].parameters.items() if value == ram)
     assert subject.rules(*subject.rebuilt("boot", **{name: ram ^ flipped})) == {"executable-ram"}
+
+
+def test_a_token_may_not_be_armed_by_a_function_that_lacks_its_site(hardened):
+    subject = Subject(hardened("siege", "rv32", isolation="pmp")[1])
+    functions, table = subject.manifest.functions, subject.routines["resume_table"].address
+    sites = takewhile(bool, map(subject.image.number, count(table, 12)))
+    # The shortest way from an entry to a call of setjmp, which arms the token.
+    ways = (Range(span.start, subject.before(site)) for site in sites for span in functions if site in span)
+    way, host = min(ways, key=lambda span: span.size), max(functions, key=lambda span: span.size)
+    findings = subject.verify({host.start: subject.image.read(way.start, way.size) + TRAP}).findings
+    assert any("two different frames" in found.message and found.address not in host for found in findings)
