@@ -19,6 +19,10 @@ class Site:
     token: int
 
 
+def no_long_jump(node: Node) -> RefusalError:
+    return RefusalError(node.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi")
+
+
 def _saves_context(function: Function, frames: Frames) -> bool:
     """`setjmp` is whatever stores both its return address and its caller's sp through a pointer."""
     saved = [

@@ -55,6 +55,14 @@ class Evidence:
             address += 4 * width
         return rows
 
+    def looked_up_entries(self, lookup: Routine | None) -> set[int]:
+        """Where the routine that searches the lookup table may lead."""
+        if lookup is None:
+            return set()
+        if not lookup.parameters.get("enforced"):
+            self.report(rules.UNCHECKED_CALL, lookup.address, "a call goes ahead although its target has no label")
+        return {new & ~1 for _, (_, new) in self.table_rows("lookup_table", 2, lookup.parameters.get("count", 0))}
+
     def _resume_rows(self) -> list[tuple[int, list[int]]]:
         return self.table_rows("resume_table", 3) if self.routine("resume") else []
 

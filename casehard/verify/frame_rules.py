@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frames import ENTRY_SP, RETURN, FrameState, Kind, Value, constant
@@ -9,7 +11,7 @@ from casehard.verify.frames import ENTRY_SP, RETURN, FrameState, Kind, Value, co
 _NO_GUARD = 1 << 30
 
 
-class FrameRules:
+class FrameRules(ABC):
     WORD_SIZE = 4
     RED_ZONE = 0  # the bytes below sp whose shadow no handler writes
 
@@ -23,9 +25,9 @@ class FrameRules:
         self.function = 0
         self.spilled_at: int | None = None  # where this function last put its return address on the stack
 
+    @abstractmethod
     def _is_token(self, value: int) -> bool:
         """A token can be neither a return address nor a stack address."""
-        raise NotImplementedError
 
     def _shadow_slot(self, where: Value, state: FrameState) -> Value | None:
         """The slot of this frame whose shadow lies at `where`."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from heapq import heappop, heappush
 from typing import Generic, TypeVar
 
@@ -14,7 +15,7 @@ S = TypeVar("S", bound=FrameState)
 M = TypeVar("M", bound=FrameRules)
 
 
-class BaseWalker(Generic[S, M]):
+class BaseWalker(ABC, Generic[S, M]):
     def __init__(self, evidence: Evidence, machine: M) -> None:
         self._evidence, self._image, self._report = evidence, evidence.image, evidence.report
         self._machine = machine
@@ -51,11 +52,11 @@ class BaseWalker(Generic[S, M]):
             self._states[address] = joined
             heappush(self._pending, address)
 
-    def _entry_state(self) -> S:
-        raise NotImplementedError
+    @abstractmethod
+    def _entry_state(self) -> S: ...
 
-    def _follow(self, address: int, state: S) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _follow(self, address: int, state: S) -> None: ...
 
     def _leave(self, address: int, state: S, target: Value | None) -> None:
         """The function returns, or hands its return address to another."""

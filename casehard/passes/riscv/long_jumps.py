@@ -5,8 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from casehard.isa.riscv.registers import NAMES, SP, T1
-from casehard.model.errors import RefusalError
-from casehard.passes.long_jumps import Site, token_places
+from casehard.passes.long_jumps import Site, no_long_jump, token_places
 from casehard.passes.riscv.shadow_stack import Shadow
 from casehard.passes.riscv.stack_pointer import new_sp_into
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
@@ -44,9 +43,7 @@ def redirect_long_jumps(function: Function) -> None:
             if node.stack_change is StackChange.SWITCH and node.instruction and not node.live_out >> T1 & 1:
                 node.replace(Patch(new_sp_into(node, node.instruction, NAMES[T1])))
             elif (node.reads | node.writes) & (1 << SP | 1 << T1) or node.role in (Role.CALL, Role.INDIRECT_CALL):
-                raise RefusalError(
-                    node.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi"
-                )
+                raise no_long_jump(node)
             else:
                 pending.append(node)
     for node in between:
@@ -54,7 +51,5 @@ def redirect_long_jumps(function: Function) -> None:
         node.live_in |= 1 << T1
     for jump in jumps:
         if jump.register == T1 or (jump.instruction and jump.instruction.imm):
-            raise RefusalError(
-                jump.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi"
-            )
+            raise no_long_jump(jump)
         jump.replace(Patch(f"mv ra, {NAMES[jump.register]}\nj resume"))

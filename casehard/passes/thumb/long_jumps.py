@@ -7,8 +7,7 @@ from functools import partial
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import IP, NAMES, SP
 from casehard.isa.thumb.sequences import add_constant
-from casehard.model.errors import RefusalError
-from casehard.passes.long_jumps import Site, token_places
+from casehard.passes.long_jumps import Site, no_long_jump, token_places
 from casehard.passes.thumb.shadow_stack import Shadow
 from casehard.passes.thumb.stack_pointer import new_sp_in_ip
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
@@ -68,9 +67,7 @@ def redirect_long_jumps(function: Function, core: Core) -> None:
                 or node.writes >> IP & 1
                 or node.role in (Role.CALL, Role.INDIRECT_CALL)
             ):
-                raise RefusalError(
-                    node.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi"
-                )
+                raise no_long_jump(node)
             else:
                 pending.append(node)
     for node in between:
@@ -78,8 +75,6 @@ def redirect_long_jumps(function: Function, core: Core) -> None:
         node.live_in |= 1 << IP
     for jump in jumps:
         if jump.register == IP:
-            raise RefusalError(
-                jump.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi"
-            )
+            raise no_long_jump(jump)
         go = "ldr r1, =resume+1\nbx r1" if core.narrow else "b resume"
         jump.replace(Patch("\n".join([*add_constant("lr", NAMES[jump.register], 0), go])))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -71,7 +72,7 @@ class Knowledge:
     to_wake: list[tuple[Walk, Key]] = field(default_factory=list)
 
 
-class Walk:
+class Walk(ABC):
     """Control does not pass the calls and traps in `dead_ends`. Jumps to functions in `inlined` are no tail calls."""
 
     def __init__(
@@ -164,9 +165,9 @@ class Walk:
             return self._call(key, Step(None, state, Role.TAIL_CALL), key.address)
         return self._execute(key, state)
 
+    @abstractmethod
     def _execute(self, key: Key, state: State) -> Step | int:
         """The step at `key`, or the address of a callee that must be walked first."""
-        raise NotImplementedError
 
     def _cannot_go_on(self, key: Key, state: State, instruction: Instruction | None) -> Step:
         code = self._known.image.read(key.address, 4)

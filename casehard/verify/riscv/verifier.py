@@ -49,12 +49,7 @@ def _labelled_entries(evidence: Evidence, check: Routine) -> set[int]:
 
 def _pointer_targets(evidence: Evidence) -> set[int]:
     check = evidence.routine("check")
-    if check is None:
-        return set()
-    if not check.parameters.get("enforced"):
-        evidence.report(rules.UNCHECKED_CALL, check.address, "a call goes ahead although its target has no label")
-    rows = evidence.table_rows("lookup_table", 2, check.parameters.get("count", 0))
-    return _labelled_entries(evidence, check) | {new & ~1 for _, (_, new) in rows}
+    return evidence.looked_up_entries(check) | _labelled_entries(evidence, check) if check else set()
 
 
 def _add_handlers(evidence: Evidence, walker: Walker, xlen: int) -> set[int]:

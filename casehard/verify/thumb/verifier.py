@@ -127,16 +127,6 @@ def _labelled_entries(evidence: Evidence) -> set[int]:
     return entries
 
 
-def _looked_up_entries(evidence: Evidence) -> set[int]:
-    lookup = evidence.routine("lookup")
-    if lookup is None:
-        return set()
-    if not lookup.parameters.get("enforced"):
-        evidence.report(rules.UNCHECKED_CALL, lookup.address, "a call goes ahead although its target has no label")
-    rows = evidence.table_rows("lookup_table", 2, lookup.parameters.get("count", 0))
-    return {new & ~1 for _, (_, new) in rows}
-
-
 def verify(image: Image, manifest: Manifest) -> Derivation:
     evidence = Evidence(image, manifest)
     check_memory_map(evidence)
@@ -149,7 +139,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
 
     walker = Walker(evidence)
     handlers = _add_vectors(evidence, walker)
-    entries = _labelled_entries(evidence) | _looked_up_entries(evidence)
+    entries = _labelled_entries(evidence) | evidence.looked_up_entries(evidence.routine("lookup"))
     aliases = {routine.address for routine in manifest.routines if routine.name in routines.ALIASES}
     # The hinted functions matter where calls are not checked, and could go to any of them.
     hinted = {span.start for span in manifest.functions} - handlers
