@@ -59,7 +59,7 @@ class Core:
         """The most that the core may have, which can be more than the compiler used."""
         declared = declared_extensions(isa)
         if declared is not None and "zca" not in declared:
-            return cls(xlen, _UNCOMPRESSED)
+            return cls(xlen, _UNCOMPRESSED | declared & {"xecr"})
         everything = _UNCOMPRESSED | _COMPRESSED
         if declared is None or {"zcd", "zcmp"} <= declared:  # in doubt, a hidden return is the worse error
             return cls(xlen, everything | {"zcmp"})

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from casehard.isa.instruction import bits
+from casehard.isa.riscv import ecr
 from casehard.isa.riscv.registers import CSR_NAMES, CSR_NUMBERS, FLOAT_NAMES, NAMES, RA, SAVED
 
 ROUNDING = {0: "rne", 1: "rtz", 2: "rdn", 3: "rup", 4: "rmm", 7: "dyn"}
@@ -120,6 +121,7 @@ CODECS = {
     "saved": Codec(SAVED.__getitem__, *_REGISTER),
     "float": Codec(int, *_FLOAT),
     "popular_float": Codec(lambda raw: raw + 8, *_FLOAT),
+    "ecr": Codec(int, *_named(ecr.NAMES.__getitem__, range(16))),
     "csr": Codec(int, lambda csr: CSR_NAMES.get(csr) or hex(csr), _parse_csr, int),
     "list": Codec(_pushed, *_named(_register_list, filter(None, map(_pushed, range(16))))),
     "ordering": Codec(int, ORDERINGS.__getitem__, ORDERINGS.index),

@@ -6,7 +6,8 @@ field x through a codec of `operands`, `<x+y:codec>` puts field y in front of it
 operand that the encoding implies. The first line that matches wins.
 
 Integer destinations are d and h, and integer sources n and m. The floating-point destination is f,
-and the sources are s, t and u. A compressed instruction is written as the one that it expands to.
+and the sources are s, t and u; for the mask registers, they are e and g. A compressed instruction is
+written as the one that it expands to.
 """
 
 from __future__ import annotations
@@ -145,6 +146,12 @@ iiiiiiiiiiii nnnnn 011 ddddd 0000011 | ld <d>, <i>(<n>)
 iiiiiii mmmmm nnnnn 011 iiiii 0100011 | sd <m>, <i>(<n>)
 [zba rv64]
 000010 iiiiii nnnnn 001 ddddd 0011011 | slli.uw <d>, <n>, <i:shift>
+[xecr rv32]
+iiiiiiiiiiiiiiiiiiii 0eeee 0101011 | ecr.lui <e:ecr>, <i:upper>
+iiiiiiiiiiii 0gggg 000 0eeee 0001011 | ecr.addi <e:ecr>, <g:ecr>, <i>
+iiiiiiiiiiii nnnnn 010 0eeee 0001011 | ecr.lw <e:ecr>, <i>(<n>)
+iiiiiii 0gggg nnnnn 110 iiiii 0001011 | ecr.sw <g:ecr>, <i>(<n>)
+000000000000 00000 111 00000 0001011 | ecr.enter
 [zicbom]
 000000000000 nnnnn 010 00000 0001111 | cbo.inval (<n>)
 000000000001 nnnnn 010 00000 0001111 | cbo.clean (<n>)
