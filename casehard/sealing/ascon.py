@@ -8,9 +8,12 @@ TAG_SIZE = 8
 
 class Ascon:
     def __init__(self, key: bytes, tag_size: int = TAG_SIZE) -> None:
-        from Crypto.Cipher.Ascon import new
+        from Crypto.Cipher.Ascon import AsconCipher, new
 
-        self._start = lambda nonce, associated: new(key, nonce=nonce, mac_len=tag_size).update(associated)
+        def start(nonce: bytes, associated: bytes) -> AsconCipher:
+            return new(key, nonce=nonce, mac_len=tag_size).update(associated)
+
+        self._start = start
 
     def encrypt(self, nonce: bytes, associated: bytes, plaintext: bytes) -> tuple[bytes, bytes]:
         """The ciphertext and the tag."""

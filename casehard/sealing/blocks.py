@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from struct import Struct
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ class Sealer:
         self._key = key
         self._cipher = Ascon(key.derive("seal key", size=KEY_SIZE))
         secret = key.derive("seal nonce", size=8)
-        self._nonce = lambda stored, address: _NONCE.pack(stored, address, secret)
+        self._nonce: Callable[[int, int], bytes] = lambda stored, address: _NONCE.pack(stored, address, secret)
 
     def _cell(self, address: int, fresh: bytes, data: bytes, valid: int, executable: bool) -> bytes:
         stored = int.from_bytes(fresh, "little") & ~_NO_EXECUTE | (0 if executable else _NO_EXECUTE)
