@@ -46,9 +46,8 @@ class Translation:
         while self.length < most:
             try:
                 operation = fetcher.fetch(self._pc, self._mask)
-            except (TrapError, ViolationError):  # it counts only if the run gets this far
-                self._hand_over()
-                return
+            except (TrapError, ViolationError):  # the interpreter fetches it again, if the run gets this far
+                break
             self.end = self._pc + operation.size
             if not self._translate(operation):
                 return
