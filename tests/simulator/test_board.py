@@ -165,3 +165,23 @@ def test_an_image_for_another_machine_is_refused():
         Machine(bare_image("low", "raw", {0x2000_0000: assemble("ecall")}), console=len)
     with pytest.raises(InputError, match="only rv32"):
         Machine(replace(bare_image("wide", "raw", {START: assemble("ecall")}), arch="rv64"), console=len)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second", "result"),
+    [
+        ("div", 5, 0, -1),
+        ("div", -(2**31), -1, -(2**31)),
+        ("divu", 5, 0, -1),
+        ("rem", -5, 0, -5),
+        ("rem", -(2**31), -1, 0),
+        ("remu", -5, 0, -5),
+        ("mulh", -2, 3, -1),
+        ("mulhsu", -2, -1, -2),
+        ("mulhu", -1, -1, -2),
+        ("sra", -8, 33, -4),
+    ],
+)
+def test_the_corners_of_arithmetic(name, first, second, result):
+    made = finished(f"li gp, {first}; li tp, {second}; {name} t3, gp, tp; {EXIT}")
+    assert values(made, "t3") == [result % 2**32]
