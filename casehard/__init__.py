@@ -1,6 +1,6 @@
 """Hardens Cortex-M and RISC-V firmware without its source, verifies the result, and audits images."""
 
-from casehard.api import check, diff, gadgets, harden, init, inspect, load_policy, verify
+from casehard.api import check, diff, gadgets, harden, init, inspect, load_policy, run, verify
 from casehard.gadgets.selection import GadgetFilter
 from casehard.model.errors import CasehardError, InputError, RefusalError
 from casehard.model.findings import Property, Status
@@ -8,13 +8,23 @@ from casehard.model.options import Options
 from casehard.model.ranges import Range
 from casehard.model.version import VERSION
 from casehard.policies.policy import Policy
-from casehard.reports.results import Check, Difference, GadgetCensus, Hardening, Inspection, PolicyError, Verification
+from casehard.reports.results import (
+    Check,
+    Difference,
+    Execution,
+    GadgetCensus,
+    Hardening,
+    Inspection,
+    PolicyError,
+    Verification,
+)
 
 __version__ = VERSION
 __all__ = [
     "CasehardError",
     "Check",
     "Difference",
+    "Execution",
     "GadgetCensus",
     "GadgetFilter",
     "Hardening",
@@ -35,5 +45,6 @@ __all__ = [
     "init",
     "inspect",
     "load_policy",
+    "run",
     "verify",
 ]

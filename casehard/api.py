@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from casehard.gadgets.selection import GadgetFilter
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import Options
 from casehard.pipelines.common import PathLike, Progress, collecting_rarely, open_subject, silent
 from casehard.policies.policy import Policy
-from casehard.reports.results import Check, Difference, GadgetCensus, Hardening, Inspection, Verification
+from casehard.reports.results import Check, Difference, Execution, GadgetCensus, Hardening, Inspection, Verification
 
 PolicyLike = Policy | PathLike
+DEFAULT_STEPS = 1_000_000_000
 
 
 def load_policy(policy: PolicyLike) -> Policy:
@@ -72,7 +73,7 @@ def harden(
 def verify(
     image: PathLike, options: Options | None = None, *, policy: PolicyLike | None = None, progress: Progress = silent
 ) -> Verification:
-    """Derives the five properties from an image's bytes, and requires what the policy does or the manifest claims."""
+    """Derives the properties from an image's bytes, and requires what the policy does or the manifest claims."""
     from casehard.pipelines.verification import verification
 
     options, policy = _settings(options, policy)
@@ -123,3 +124,19 @@ def diff(old: PathLike, new: PathLike, *, policy: PolicyLike = "audit", progress
     from casehard.pipelines import comparison
 
     return comparison.diff(old, new, load_policy(policy), progress)
+
+
+def run(
+    image: PathLike,
+    options: Options | None = None,
+    *,
+    policy: PolicyLike | None = None,
+    arguments: Sequence[str] = (),
+    steps: int = DEFAULT_STEPS,
+    console: Callable[[bytes], object] = lambda _: None,
+    stdin: Callable[[int], bytes] | None = None,
+) -> Execution:
+    """Runs a plain, masked or sealed RV32 image on the model of the core. `console` gets what it prints."""
+    from casehard.pipelines.execution import execute, machine_for
+
+    return execute(machine_for(image, _settings(options, policy)[0], " ".join(arguments), console, stdin), steps)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -82,9 +83,10 @@ def _emit(result: Result, style: str, report: Path | None) -> None:
 
 
 def _run(pipeline: Callable[[Progress], R], style: str | None, report: Path | None, *used: Path | str | None) -> R:
-    """`used` are the files that the report must not replace."""
+    """`used` are the files that the report must not replace, beside the key."""
     with _errors_as_exits():
         if report:
+            used = (*used, *flags.key_files(click.get_current_context().params))
             files.check_destination(report, *(Path(path) for path in used if path))
         with _progress() as progress:
             result = pipeline(progress)
@@ -226,6 +228,35 @@ def diff(old: Path, new: Path, policy: str | None, style: str | None, report: Pa
         return api.diff(old, new, policy=flags.gate_policy(policy or "audit", **given), progress=progress)
 
     _run(pipeline, style, report, old, new, policy)
+
+
+def _print_at_once(text: bytes) -> None:
+    sys.stdout.buffer.write(text)
+    sys.stdout.buffer.flush()
+
+
+@main.command()
+@click.option("--steps", type=int, default=api.DEFAULT_STEPS, show_default=True, help="The most instructions to run.")
+@flags.together(
+    flags.image, click.argument("arguments", metavar="[ARGUMENT]...", nargs=-1), flags.policy(), flags.reading
+)
+def run(image: Path, arguments: tuple[str, ...], steps: int, **given: Any) -> None:
+    """Run an RV32 IMAGE, plain or masked, on a model of a core with the ECR extension.
+
+    The firmware gets the ARGUMENTs by semihosting. Exit status: the firmware's; 86 on a violation; 124 at the limit.
+    """
+    with _errors_as_exits():
+        result = api.run(
+            image,
+            **flags.settings(**given),
+            arguments=arguments,
+            steps=steps,
+            console=_print_at_once,
+            stdin=lambda size: os.read(0, size),
+        )
+    place = "" if result.ending == "exit" else f"{result.ending} at {result.address:#010x}: "
+    _complain(f"{place}{result.reason}, after {result.instructions} instructions")
+    sys.exit(result.status)
 
 
 @main.command()

@@ -13,7 +13,7 @@ from casehard import api
 from casehard.gadgets.selection import GadgetFilter, parse_bad_bytes
 from casehard.model.errors import InputError
 from casehard.model.gadgets import Ability, Ending, Reason
-from casehard.model.options import ARCHITECTURES, ISOLATIONS, PASSES, Options
+from casehard.model.options import ALL_PASSES, ARCHITECTURES, ISOLATIONS, SPLIT_20, VARIANTS, Options
 from casehard.model.ranges import parse_range, parse_size
 from casehard.policies.policy import BUILT_IN, Policy
 from casehard.reports.rendering import FORMATS
@@ -65,6 +65,7 @@ reading = together(
     click.option("--arch", type=click.Choice(ARCHITECTURES), help="The architecture, where the image does not say."),
     click.option("--base", metavar="ADDRESS", help="Where a raw image is loaded."),
     click.option("--entry", metavar="ADDRESS", help="Where an image that is not ELF starts."),
+    click.option("--key", type=FILE, metavar="FILE", help="The device's secret, for masked images."),
 )
 target = together(
     reading,
@@ -77,7 +78,9 @@ hardening = together(
     _ranges("--spare-flash", help_text="Flash that is free for the added code."),
     _ranges("--spare-ram", help_text="RAM that is free for the shadow stack."),
     click.option("--stack", metavar="SIZE", help="The most stack that the firmware needs."),
-    _choices("--pass", "passes", [*PASSES, "none"], "Repeatable. Default: all three."),
+    _choices("--pass", "passes", [*ALL_PASSES, "none"], "Repeatable. Default: the first three."),
+    click.option("--masking", type=click.Choice(VARIANTS), help=f"The variant of masking. Default: {SPLIT_20}."),
+    click.option("--seal/--no-seal", default=None, help="Also encrypt and authenticate a masked image."),
     click.option("--isolation", type=click.Choice(ISOLATIONS), help="How stores are confined."),
     click.option("--on-violation", metavar="halt|reset|semihost|SYMBOL|ADDRESS", help="Default: halt."),
     click.option(
@@ -132,7 +135,7 @@ def gate_policy(name: str, **flags: Any) -> Policy:
     """Flags may only say what the policy leaves open."""
     loaded, given = api.load_policy(name), given_options(flags)
     for key, value in given.items():
-        if getattr(loaded.options, key) not in (None, value):
+        if key != "key" and getattr(loaded.options, key) not in (None, value):
             raise InputError(f"--{key} contradicts target.{key} in {name}, and no option may weaken a policy")
     if "arch" in given and loaded.options.arch is None:
         loaded = replace(loaded, fallback_arch=given.pop("arch"))
@@ -145,3 +148,8 @@ def gadget_filter(flags: dict[str, Any]) -> GadgetFilter:
     given["ranges"] = tuple(map(parse_range, given["ranges"]))
     given["bad_bytes"] = parse_bad_bytes(",".join(given["bad_bytes"]))
     return GadgetFilter(**given)
+
+
+def key_files(flags: dict[str, Any]) -> list[Path]:
+    named = (flags.get("key"), api.load_policy(flags["policy"]).options.key if flags.get("policy") else None)
+    return [Path(path) for path in named if path]

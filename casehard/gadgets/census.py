@@ -53,16 +53,20 @@ def _reason(address: int, reach: Reach) -> Reason:
     return Reason.RETURN_SITE if address in reach.return_sites else Reason.NO_WAY_IN
 
 
-def find_gadgets(subject: Subject, depth: int, described: bool = True) -> Iterator[Gadget]:
-    """In order of address. Unless `described`, they have no text and no function, which saves most of the time."""
+def find_gadgets(subject: Subject, depth: int, described: bool = True, with_key: bool = False) -> Iterator[Gadget]:
+    """In order of address. Unless `described`, they have no text and no function, which saves most of the time.
+
+    `with_key` is for an attacker who knows the masks of a masked image.
+    """
     if not 1 <= depth <= MOST_DEPTH:
         raise InputError(f"the depth must be from 1 to {MOST_DEPTH}, not {depth}")
-    reach, protected = subject.derivation.reach, subject.derivation.all_hold
+    reach, confined = subject.derivation.reach, subject.derivation.all_hold
+    protected = confined or (subject.derivation.is_masked and not with_key)
     functions = subject.functions if described else None
     for stretch in subject.stretches:
         for offset, run in scan(stretch, depth, reach.checks):
             address, code, traits = stretch.start + offset, stretch.data[offset : run.end], run.traits | run.last.traits
-            # One open way to choose a target makes every gadget reachable, so conditional properties earn nothing.
+            # One open way to choose a target makes every gadget reachable, so the five earn nothing alone.
             reason = _reason(address, reach) if protected else Reason.UNPROTECTED
             reachable = not protected or reason.reachable
             # Where all hold, each path from a reachable start was verified: its stores are confined, its return fixed.
@@ -76,7 +80,7 @@ def find_gadgets(subject: Subject, depth: int, described: bool = True) -> Iterat
                 reason,
                 reachable,
                 return_site=reason is Reason.RETURN_SITE,
-                unconfined_store=not protected and bool(traits & summary.STORES),
+                unconfined_store=reachable and not confined and bool(traits & summary.STORES),
                 stitchable=(reachable and run.last.distance is not None) if protected else _chooses_target(run),
             )
 
@@ -106,3 +110,8 @@ def count(gadgets: Iterable[Gadget]) -> GadgetCounts:
     for _ in tally.through(gadgets):
         pass
     return tally.counts
+
+
+def counts_with_key(subject: Subject, depth: int) -> GadgetCounts | None:
+    """What is left of a masked image to an attacker who has its key."""
+    return count(find_gadgets(subject, depth, described=False, with_key=True)) if subject.key else None

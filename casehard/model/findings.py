@@ -14,6 +14,12 @@ class Property(StrEnum):
     RETURN_INTEGRITY = "return-integrity"
     CONTEXT_INTEGRITY = "context-integrity"
     WRITE_XOR_EXECUTE = "write-xor-execute"
+    MASKED_FLOW = "masked-flow"
+    SEALED_MEMORY = "sealed-memory"
+
+
+OF_MASKING = (Property.MASKED_FLOW, Property.SEALED_MEMORY)
+THE_FIVE = tuple(name for name in Property if name not in OF_MASKING)  # which each rest on the others
 
 
 class Status(StrEnum):

@@ -9,7 +9,7 @@ from typing import Any
 from casehard.model.errors import InputError
 from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
-from casehard.model.options import CORTEX_M, ISOLATIONS, RISC_V
+from casehard.model.options import CORTEX_M, ISOLATIONS, RISC_V, VARIANTS
 from casehard.model.ranges import ADDRESS_SPACE, Range
 
 VERSION = 1
@@ -27,6 +27,13 @@ class Routine:
 
 
 @dataclass(frozen=True)
+class Masking:
+    variant: str
+    sealed: bool
+    key: str  # its public identifier
+
+
+@dataclass(frozen=True)
 class Manifest:
     arch: str
     isolation: str
@@ -37,6 +44,7 @@ class Manifest:
     functions: tuple[Range, ...]
     pins: tuple[int, ...]  # the old entries that function pointers still lead to
     routines: tuple[Routine, ...]
+    masking: Masking | None = None
 
     def to_bytes(self) -> bytes:
         memory = self.memory
@@ -57,6 +65,7 @@ class Manifest:
             "functions": self.functions,
             "pins": self.pins,
             "routines": [vars(routine) for routine in self.routines],
+            **({"masking": vars(self.masking)} if self.masking else {}),
         }
         return json.dumps(document, separators=(",", ":"), default=lambda span: [span.start, span.end]).encode()
 
@@ -89,6 +98,12 @@ def _routine(entry: Any) -> Routine:
     return Routine(str(entry["name"]), _number(entry["address"]), parameters)
 
 
+def _masking(entry: Any, arch: str) -> Masking:
+    if arch != "rv32" or entry["variant"] not in VARIANTS or type(entry["sealed"]) is not bool:
+        raise ValueError("unknown masking")
+    return Masking(entry["variant"], entry["sealed"], str(entry["key"]))
+
+
 def _read(document: Any) -> Manifest:
     if document["arch"] not in (*CORTEX_M, *RISC_V) or document["isolation"] not in ISOLATIONS:
         raise ValueError(f"unknown architecture {document['arch']!r} or isolation {document['isolation']!r}")
@@ -106,4 +121,5 @@ def _read(document: Any) -> Manifest:
         functions=tuple(map(_range, document["functions"])),
         pins=tuple(map(_number, document["pins"])),
         routines=tuple(map(_routine, document["routines"])),
+        masking=_masking(document["masking"], document["arch"]) if "masking" in document else None,
     )

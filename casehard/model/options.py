@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,10 @@ from casehard.model.errors import InputError
 from casehard.model.ranges import ADDRESS_SPACE, Range
 
 STORE_HARDENING, SHADOW_STACK, CFI = "store-hardening", "shadow-stack", "cfi"
-PASSES = (STORE_HARDENING, SHADOW_STACK, CFI)
+PASSES = (STORE_HARDENING, SHADOW_STACK, CFI)  # the default
+MASKING = "instruction-masking"
+ALL_PASSES = (*PASSES, MASKING)
+WHOLE_CHUNKS, SPLIT, SPLIT_20 = VARIANTS = ("cfi", "cfi-split", "cfi-split20")
 CORTEX_M = ("armv6m", "armv7m", "armv7em", "armv8m")
 RISC_V = ("rv32", "rv64")
 ARCHITECTURES = (*CORTEX_M, "arm", "aarch64", *RISC_V)
@@ -37,10 +41,15 @@ class Options:
     base: int | None = None
     entry: int | None = None
     devices: Sequence[Range] = ()
+    masking: str | None = None
+    seal: bool = False
+    key: str | os.PathLike[str] | None = None  # the file
 
     def __post_init__(self) -> None:
         for name in self.passes:
-            _require_choice("pass", name, PASSES)
+            _require_choice("pass", name, ALL_PASSES)
+        if self.masking is not None:
+            _require_choice("masking", self.masking, VARIANTS)
         if self.isolation is not None:
             _require_choice("isolation", self.isolation, ISOLATIONS)
         if self.arch is not None:

@@ -9,7 +9,16 @@ from casehard.image.image import SHT_PROGBITS, Image, Section
 from casehard.model import manifest
 from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
-from casehard.model.options import CFI, PASSES, SHADOW_STACK, STORE_HARDENING, Options, isolation_for
+from casehard.model.options import (
+    ALL_PASSES,
+    CFI,
+    MASKING,
+    PASSES,
+    SHADOW_STACK,
+    STORE_HARDENING,
+    Options,
+    isolation_for,
+)
 from casehard.model.ranges import merged
 from casehard.passes.target import Target
 from casehard.rewriter.output import Layout
@@ -32,7 +41,9 @@ class Rewritten:
     counts: dict[str, int]
 
 
-def _claims(passes: Sequence[str]) -> dict[Property, Status]:
+def _claims(passes: Sequence[str], sealed: bool) -> dict[Property, Status]:
+    if MASKING in passes:
+        return {Property.MASKED_FLOW: Status.CONDITIONAL} | ({Property.SEALED_MEMORY: Status.HOLDS} if sealed else {})
     status = Status.HOLDS if set(passes) == set(PASSES) else Status.CONDITIONAL
     return {name: status for name in Property if any(name in _GIVES[applied] for applied in passes)}
 
@@ -42,6 +53,7 @@ class Hints:
     memory: MemoryMap
     pins: Sequence[int]
     routines: tuple[manifest.Routine, ...]
+    masking: manifest.Masking | None = None
 
 
 def reported_counts(program: Program, options: Options, counts: Mapping[str, int], labels: int) -> dict[str, int]:
@@ -53,10 +65,19 @@ def reported_counts(program: Program, options: Options, counts: Mapping[str, int
 def with_manifest(program: Program, image: Image, layout: Layout, options: Options, arch: str, hints: Hints) -> Image:
     memory = replace(hints.memory, flash=hints.memory.flash or tuple(merged(image.loaded, bridge=4096)))
     functions = tuple(sorted(placed.span for name, placed in layout.placed.items() if isinstance(name, tuple)))
-    passes = tuple(name for name in PASSES if name in options.passes)
+    passes = tuple(name for name in ALL_PASSES if name in options.passes)
     isolation, vectors = isolation_for(arch, options), program.vector_table
     note = manifest.Manifest(
-        arch, isolation, passes, _claims(passes), memory, vectors, functions, tuple(hints.pins), hints.routines
+        arch,
+        isolation,
+        passes,
+        _claims(passes, options.seal),
+        memory,
+        vectors,
+        functions,
+        tuple(hints.pins),
+        hints.routines,
+        hints.masking,
     ).to_bytes()
     return replace(
         image, sections=(*image.sections, Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note))

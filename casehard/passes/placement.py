@@ -12,6 +12,7 @@ from casehard.model.ranges import Range, align_down, align_up, without
 from casehard.passes.target import Target, is_heap
 from casehard.rewriter.program import Program
 
+LUI_STEP = 4096
 _LARGE_STACK = 8192
 _MOST_OF_A_HEAP = 4  # a quarter
 _ROUND, _EDGE = 256, 4096

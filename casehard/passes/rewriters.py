@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-from casehard.model.options import RISC_V, Options
+from casehard.model.options import MASKING, RISC_V, Options
 from casehard.passes.outcome import ExtraPass, Rewritten
 from casehard.rewriter.program import Program
+from casehard.sealing.keys import Key, new_key
+
+if TYPE_CHECKING:
+    from casehard.rewriter.riscv.lift import RiscVProgram
 
 
-def rewrite(program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = ()) -> Rewritten:
+def rewrite(
+    program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = (), key: Key | None = None
+) -> Rewritten:
+    """Masking without a key takes one that is thrown away, which shows what would be refused."""
+    if MASKING in options.passes:
+        from casehard.passes.masking import pipeline as masking
+
+        return masking.rewrite(cast("RiscVProgram", program), options, key or new_key())
     if arch in RISC_V:
         from casehard.passes.riscv import pipeline as riscv
-        from casehard.rewriter.riscv.lift import RiscVProgram
 
-        return riscv.rewrite(cast(RiscVProgram, program), options, arch, extra)
+        return riscv.rewrite(cast("RiscVProgram", program), options, arch, extra)
     from casehard.passes.thumb import pipeline as thumb
 
     return thumb.rewrite(program, options, arch, extra)

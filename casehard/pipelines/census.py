@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 
-from casehard.gadgets.census import Tally, find_gadgets
+from casehard.gadgets.census import Tally, counts_with_key, find_gadgets
 from casehard.gadgets.selection import GadgetFilter, folded, listed, select
 from casehard.model.assessment import Assessment
 from casehard.model.options import Options
@@ -16,9 +16,12 @@ from casehard.survey.subject import Subject
 
 
 def _why_unprotected(subject: Subject) -> list[str]:
-    if subject.manifest is None or subject.derivation.all_hold:
+    derivation = subject.derivation
+    if derivation.is_masked:
+        return [condition for verdict in derivation.verdicts for condition in verdict.conditions]
+    if subject.manifest is None or derivation.all_hold or (subject.masking and not subject.key):
         return []
-    first = subject.derivation.findings[0]
+    first = derivation.findings[1 if subject.masking else 0]
     return [f"the protections can be bypassed: at {first.address:#010x}, {first.message} ({first.rule})"]
 
 
@@ -55,4 +58,5 @@ def census(
         assessment.assumptions,
         gadgets,
         assessment,
+        counts_with_key(subject, depth),
     )

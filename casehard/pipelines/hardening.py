@@ -6,7 +6,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from casehard.gadgets.census import count, find_gadgets
+from casehard.gadgets.census import count, counts_with_key, find_gadgets
 from casehard.gadgets.selection import listed
 from casehard.image import files
 from casehard.image.elf_reader import read_elf
@@ -15,12 +15,13 @@ from casehard.model import manifest
 from casehard.model.assessment import Level
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.gadgets import DEFAULT_DEPTH
-from casehard.model.options import HARDENED, PASSES, Options
+from casehard.model.options import ALL_PASSES, HARDENED, MASKING, Options
 from casehard.model.ranges import ADDRESS_SPACE
 from casehard.passes.outcome import Rewritten
 from casehard.passes.rewriters import rewrite
 from casehard.pipelines import gate
 from casehard.pipelines.common import PathLike, Progress, open_subject
+from casehard.pipelines.masking import DeviceKey, require_consistent
 from casehard.pipelines.verification import verification
 from casehard.policies import rules as policy_rules
 from casehard.policies.evaluation import assess, described
@@ -56,6 +57,7 @@ def _require_hardenable(subject: Subject) -> None:
     for span in (*options.flash, *options.ram, *options.spare_flash, *options.spare_ram, *options.devices):
         if span.end > ADDRESS_SPACE:
             raise InputError(f"the range {span} reaches past 32-bit addresses")
+    require_consistent(subject)
 
 
 def _summary(program: Program, function: Function) -> FunctionSummary:
@@ -140,16 +142,20 @@ def harden(
         files.check_destination(Path(output), *map(Path, policy.files))
         _require_names(policy)
     _require_hardenable(source)
+    if options.key is not None:
+        files.check_destination(Path(output), Path(options.key))
+    device = DeviceKey(options, Path(output)) if MASKING in options.passes else None
+    key = device.key if device else None
     progress("lifting")
     program = lift(source.image, source.arch)
     if program.obstacles:
         raise program.obstacles[0]
     progress("rewriting")
-    rewritten = rewrite(program, options, source.arch)
+    rewritten = rewrite(program, options, source.arch, key=key)
     data = write_elf(rewritten.image)
 
     progress("verifying")
-    result = Subject(read_elf(data, Path(output).name), options, trusts_manifest=True)
+    result = Subject(read_elf(data, Path(output).name), options, trusts_manifest=True, key=key)
     verified = _verified(result, name, bool(options.passes))
 
     progress("counting gadgets")
@@ -172,7 +178,7 @@ def harden(
         image=os.fspath(image),
         output=name,
         arch=source.arch,
-        passes=tuple(applied for applied in PASSES if applied in options.passes),
+        passes=tuple(applied for applied in ALL_PASSES if applied in options.passes),
         counts=rewritten.counts,
         flash_before=sum(span.size for span in source.image.loaded),
         flash_after=sum(span.size for span in result.image.loaded),
@@ -181,11 +187,14 @@ def harden(
         verification=verified,
         check=check,
         assumptions=assumptions,
-        notes=(*notes, *program.notes),
+        notes=(*notes, *program.notes, *(device.notes() if device else ())),
         assessment=replace(assessment, summary_before=before, assumptions=assumptions),
+        gadgets_with_key=counts_with_key(result, depth),
     )
     if check and not check.passed:
         raise PolicyError(hardening)
+    if device:
+        device.keep()
     files.write_atomically(Path(output), data)
     return hardening
 

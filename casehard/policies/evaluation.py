@@ -20,7 +20,7 @@ from casehard.survey import mitigations
 from casehard.survey.regions import regions, writable_code
 from casehard.survey.subject import Subject
 from casehard.verify import rules as verifier_rules
-from casehard.verify.verdicts import relevant_findings
+from casehard.verify.verdicts import Derivation, needed_for, relevant_findings
 
 _WANTS = {
     mitigations.CANARY: rules.MISSING_CANARY,
@@ -37,8 +37,14 @@ def from_verifier(findings: Iterable[Finding]) -> Iterator[Draft]:
 
 
 def verifier_rules_for(required: Mapping[Property, Status]) -> list[Rule]:
-    needed = set(Property) if Status.HOLDS in required.values() else set(required)
+    needed = needed_for(required)
     return [rule for rule in verifier_rules.RULES if needed.intersection(rule.breaks)]
+
+
+def _only_conditional(derivation: Derivation, policy: Policy) -> Iterator[Draft]:
+    if derivation.is_masked and policy.required.get(Property.MASKED_FLOW) is Status.HOLDS:
+        message = "masked-flow must hold, and is conditional on masks that stay secret"
+        yield draft(rules.NOT_ANALYSED, Level.ERROR, None, message, Property.MASKED_FLOW)
 
 
 def _writable_code(subject: Subject, level: Level) -> Iterator[Draft]:
@@ -120,9 +126,14 @@ def described(
 
 def assess(subject: Subject, name: str, policy: Policy, list_gadgets: bool = False) -> Assessment:
     identities = Identities(subject)
-    gadgets = listed(find_gadgets(subject, policy.depth)) if list_gadgets else ()
-    counts = count(gadgets or find_gadgets(subject, policy.depth, described=False))
-    drafts = list(from_verifier(relevant_findings(subject.derivation, policy.required) if policy.required else ()))
+    # A budget counts on secret masks only where the policy accepts that condition.
+    with_key = Property.MASKED_FLOW not in policy.required
+    gadgets = listed(find_gadgets(subject, policy.depth, with_key=with_key)) if list_gadgets else ()
+    counts = count(gadgets or find_gadgets(subject, policy.depth, described=False, with_key=with_key))
+    derivation = subject.derivation.answering(policy.required, subject.image.loaded[0].start)
+    findings = relevant_findings(derivation, policy.required) if policy.required else ()
+    keyless = (finding for finding in derivation.findings if finding.rule == verifier_rules.NO_KEY.id)
+    drafts = [*from_verifier(dict.fromkeys((*findings, *keyless))), *_only_conditional(derivation, policy)]
     drafts += [*_over_budget(counts, policy), *_over_limit(subject, policy)]
     if level := policy.levels.get(rules.WRITABLE_CODE.id):
         drafts += _writable_code(subject, level)
@@ -140,7 +151,7 @@ def assess(subject: Subject, name: str, policy: Policy, list_gadgets: bool = Fal
     return replace(
         assessment,
         properties=tuple(
-            replace(verdict, claimed=policy.required.get(verdict.name)) for verdict in assessment.properties
+            replace(verdict, claimed=policy.required.get(verdict.name)) for verdict in derivation.verdicts
         ),
         rules=_applied_rules(policy, scans),
         summary=counts,

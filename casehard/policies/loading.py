@@ -110,9 +110,12 @@ def _read(name: str, folder: Path | None) -> tuple[Path | None, schema.Document]
         raise InputError(f"{name!r} is neither a built-in policy nor a file{hint(name, BUILT_IN)}")
     data = files.read_bytes(path)
     try:
-        return path, _document(_decode(data))
+        document = _document(_decode(data))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+    if document.target and document.target.key:
+        document.target.key = str(path.parent / document.target.key)
+    return path, document
 
 
 def _chain(name: str, is_path: bool) -> tuple[list[Path], list[schema.Document]]:

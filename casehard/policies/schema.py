@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 from casehard.model.errors import InputError
 from casehard.model.findings import Property
 from casehard.model.gadgets import MOST_DEPTH
-from casehard.model.options import ARCHITECTURES, ISOLATIONS, PASSES
+from casehard.model.options import ALL_PASSES, ARCHITECTURES, ISOLATIONS, VARIANTS
 from casehard.model.ranges import Range, parse_range, parse_size
 from casehard.model.spelling import hint
 from casehard.policies import patterns, rules
@@ -93,7 +93,8 @@ Text = Annotated[str, *_checked(_text, {"type": "string", "pattern": "\\S"})]
 Entry = Annotated[str | int, *_checked(_entry, _NUMBER_OR_TEXT)]
 Pattern = Annotated[str, Field(max_length=200), AfterValidator(patterns.validate)]
 Architecture = Annotated[str, *_one_of(ARCHITECTURES)]
-Pass = Annotated[str, *_one_of(PASSES)]
+Pass = Annotated[str, *_one_of(ALL_PASSES)]
+Variant = Annotated[str, *_one_of(VARIANTS)]
 Isolation = Annotated[str, *_one_of(ISOLATIONS)]
 _PROPERTIES, _LEVELLED = [str(name) for name in Property], [rule.id for rule in rules.WITH_LEVELS]
 PropertyName = Annotated[str, *_one_of(_PROPERTIES)]
@@ -127,15 +128,18 @@ class TargetTable(Table):
     spare_flash: list[Span] = _key("Flash that is free for the added code.")
     spare_ram: list[Span] = _key("RAM that is free for the shadow stack.")
     stack: Size = _key("The most stack that the firmware needs.")
+    key: Text = _key("The file with the device's key for masked images, relative to this one.")
 
 
 class HardenTable(Table):
     """How `harden` rewrites the image. `check` does not use these."""
 
-    passes: list[Pass] = _key("The passes; all three by default.")
+    passes: list[Pass] = _key("The passes; by default all but instruction-masking.")
     isolation: Isolation = _key("How stores are confined.")
     on_violation: Text = _key("halt, reset, semihost, or a function's name or address.")
     reclaim: bool = _key("Whether old code is overwritten.")
+    masking: Variant = _key("The variant of instruction masking.")
+    seal: bool = _key("Whether a masked image is encrypted and authenticated.")
 
 
 class TrustedTable(Table):

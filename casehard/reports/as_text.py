@@ -37,6 +37,10 @@ def _counts(console: Console, **columns: GadgetCounts) -> None:
     table(console, ["Gadgets", *columns], rows, numbers=True)
 
 
+def _sides(title: str, counts: GadgetCounts, with_key: GadgetCounts | None) -> dict[str, GadgetCounts]:
+    return {"without the key": counts, "with the key": with_key} if with_key else {title: counts}
+
+
 def _properties(console: Console, verdicts: Sequence[Verdict], unasked: str = "not claimed") -> None:
     rows = ((v.name, Text(v.status, _COLOURS[v.status]), "" if v.claimed else unasked) for v in verdicts)
     table(console, ["Property", "Status", ""], rows)
@@ -118,7 +122,7 @@ def _hardening(console: Console, result: Hardening) -> None:
     line(console, f"flash: {result.flash_before} -> {result.flash_after} bytes ({growth / result.flash_before:+.1%})")
     if result.passes:
         _properties(console, result.verification.properties)
-    _counts(console, before=result.gadgets_before, after=result.gadgets_after)
+    _counts(console, before=result.gadgets_before, **_sides("after", result.gadgets_after, result.gadgets_with_key))
     if result.check:
         _policy_findings(console, result.check.images[0])
         _waivers(console, result.check.waivers)
@@ -157,7 +161,8 @@ def _census(console: Console, result: GadgetCensus) -> None:
     console.file.writelines(f"{_gadget_line(gadget)}\n" for gadget in result.gadgets)
     console.print()
     line(console, headline(result), "bold")
-    _counts(console, count=result.summary, **({"selected": result.selected} if result.selected else {}))
+    selected = {"selected": result.selected} if result.selected else {}
+    _counts(console, **_sides("count", result.summary, result.with_key), **selected)
     reasons = {gadget.reason for gadget in result.gadgets}
     for title, reachable in (("Reachable", True), ("Not reachable", False)):
         titled(console, title, (f"{r:11} {r.sentence}" for r in Reason if r in reasons and r.reachable == reachable))

@@ -70,6 +70,7 @@ class GadgetCensus:
     assumptions: tuple[str, ...]
     gadgets: tuple[Gadget, ...]
     assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
+    with_key: GadgetCounts | None = None  # for a masked image; `summary` is for an attacker without the key
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ class Hardening:
     assumptions: tuple[str, ...]
     notes: tuple[str, ...]
     assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
+    gadgets_with_key: GadgetCounts | None = None
 
 
 class PolicyError(CasehardError):
@@ -149,6 +151,17 @@ class Difference:
     changed: bool
     images: tuple[ImageDifference, ...]
     assessments: tuple[Assessment, ...] = field(metadata=NOT_STORED, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """One run on the model of the core. `status` is the firmware's, 86 on a violation, or 124 at the limit."""
+
+    status: int
+    ending: str  # "exit", "violation" or "limit"
+    instructions: int
+    address: int
+    reason: str
 
 
 @dataclass(frozen=True)

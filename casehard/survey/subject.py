@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_right
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from casehard.image import files
 from casehard.image.image import Image
+from casehard.isa.riscv import ecr
 from casehard.model import manifest
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.findings import Finding
+from casehard.model.manifest import Masking
 from casehard.model.options import CORTEX_M, HARDENED, Options
 from casehard.model.ranges import Range, merged
+from casehard.sealing.images import is_sealed
+from casehard.sealing.keys import Key, read_key
 from casehard.survey.architecture import Stretch, architecture, executable_memory
 from casehard.survey.functions import FunctionIndex, Owner, from_symbols, unnamed
 from casehard.verify import rules, verifiers
@@ -28,8 +34,8 @@ _MOSTLY_UNNAMED = 4  # symbols cover less than a quarter of the code
 class Subject:
     """`trusts_manifest` takes flash and RAM from the manifest where the options give none."""
 
-    def __init__(self, image: Image, options: Options, trusts_manifest: bool = False) -> None:
-        self.image, self.options, self._trusts_manifest = image, options, trusts_manifest
+    def __init__(self, image: Image, options: Options, trusts_manifest: bool = False, key: Key | None = None) -> None:
+        self.image, self.options, self._trusts_manifest, self._key = image, options, trusts_manifest, key
         self.arch, self.assumptions = architecture(image, options.arch)
         self.lift_failure = f"{'position-independent code' if self.arch in HARDENED else self.arch} cannot be lifted"
 
@@ -58,26 +64,54 @@ class Subject:
             raise InputError(f"the manifest is for {found.arch}, and the image for {self.arch}")
         return found
 
+    @property
+    def masking(self) -> Masking | None:
+        return self.manifest.masking if self.manifest else None
+
+    @cached_property
+    def key(self) -> Key | None:
+        """Of a masked image, where the options name one."""
+        if self.masking is None or self._key or self.options.key is None:
+            return self._key
+        key = read_key(Path(self.options.key))
+        if key.identifier != self.masking.key:
+            raise InputError(f"{self.image.name} was masked with another key than {os.fspath(self.options.key)}")
+        return key
+
+    def require_key(self) -> None:
+        if self.masking and self.key is None:
+            raise InputError(f"{self.image.name} is masked; give its key with --key FILE")
+
     @cached_property
     def derivation(self) -> Derivation:
         if self.manifest is None:
             rule, start = rules.NO_MANIFEST, self.image.loaded[0].start
             finding = Finding(rule.id, start, "", (), "the image has no manifest", rule.remedy, rule.breaks)
             return Derivation(judge([finding], {}), (finding,))
-        memory = self.manifest.memory if self._trusts_manifest else verifiers.own_map(self.image, self.manifest)
+        memory = self.manifest.memory if self._takes_map else verifiers.own_map(self.image, self.manifest)
         flash = merged(self.options.flash) or memory.flash
         ram = merged([*(self.options.ram or memory.ram), *self.options.spare_ram])
         memory = replace(
             memory, flash=tuple(flash), ram=tuple(ram), devices=tuple(merged(self.options.devices) or memory.devices)
         )
-        return verifiers.verify(self.image, replace(self.manifest, memory=memory))
+        hinted = replace(self.manifest, memory=memory)
+        return (
+            verifiers.verify_masked(self.image, hinted, self.key)
+            if self.masking
+            else verifiers.verify(self.image, hinted)
+        )
+
+    @property
+    def _takes_map(self) -> bool:
+        """Masked code shows no map of its own, and no protection rests on one."""
+        return self._trusts_manifest or self.masking is not None
 
     @property
     def map_assumptions(self) -> list[str]:
         memory = self.derivation.memory
         if memory is None:
             return []
-        otherwise = "the manifest" if self._trusts_manifest else "the image's bytes"
+        otherwise = "the manifest" if self._takes_map else "the image's bytes"
         flash, ram = ("as given" if given else f"from {otherwise}" for given in (self.options.flash, self.options.ram))
         return [
             f"flash is {', '.join(map(str, memory.flash))} ({flash}), and cannot be written",
@@ -99,7 +133,11 @@ class Subject:
 
     @cached_property
     def _executable(self) -> tuple[list[Stretch], list[str]]:
-        return executable_memory(self.image, self.arch)
+        if self.masking and self.key is None:
+            stored = [] if is_sealed(self.image) else executable_memory(replace(self.image, isa=ecr.ISA), self.arch)[0]
+            return stored, []
+        unmasked = self.derivation.unmasked if self.masking else None
+        return (executable_memory(unmasked, self.arch)[0], []) if unmasked else executable_memory(self.image, self.arch)
 
     @property
     def stretches(self) -> list[Stretch]:
@@ -136,6 +174,8 @@ class Subject:
 
     @property
     def not_analysed(self) -> list[str]:
+        if self.masking and self.key is None:
+            return ["the masked code: without --key, only the stored bytes can be scanned, and no sealed ones"]
         if self.has_symbols or self.manifest or self.program:
             return []
         return [f"functions: the file has {'few' if self._named else 'no'} symbols, and {self.lift_failure}"]

@@ -6,7 +6,9 @@ from casehard.survey.code import Code, site_at
 from casehard.survey.subject import Subject
 from casehard.verify import rules
 
-_HIDE_CODE = (rules.UNKNOWN_CODE.id, rules.ALTERED_ROUTINE.id, rules.MEMORY_MAP.id)
+_HIDE_CODE = {
+    rule.id for rule in (rules.UNKNOWN_CODE, rules.ALTERED_ROUTINE, rules.MEMORY_MAP, rules.NO_KEY, rules.WRONG_MASK)
+}
 
 
 def verified_code(subject: Subject) -> Code:

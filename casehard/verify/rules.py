@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from casehard.model.findings import Property, Rule
+from casehard.model.findings import OF_MASKING, THE_FIVE, Property, Rule
 
-_ALL = tuple(Property)
+_ALL = THE_FIVE
+_MASKS = (Property.MASKED_FLOW,)
+_SEALS = (Property.SEALED_MEMORY,)
 _STORES = (Property.STORE_CONFINEMENT, Property.WRITE_XOR_EXECUTE)
 _CALLS = (Property.FORWARD_CFI,)
 _RETURNS = (Property.RETURN_INTEGRITY,)
@@ -147,6 +149,76 @@ MODE_CHANGE = Rule(
     "stores or traps behave. The protections cover privileged code on one stack.",
     "keep the firmware privileged and on the main stack",
     _CONTEXT + _RETURNS,
+)
+NOT_MASKED = Rule(
+    "not-masked",
+    "The image is not masked",
+    "A property of masking is required, and the image has no manifest that names a masking.",
+    "harden with --pass instruction-masking",
+    OF_MASKING,
+)
+ONLY_MASKED = Rule(
+    "only-masked",
+    "A masked image has no other protection",
+    "Masking combines with no other pass, so none of their five properties can be derived.",
+    "require masked-flow instead, or harden with the default passes",
+    _ALL,
+)
+NO_KEY = Rule(
+    "no-key",
+    "Masked code cannot be read without its key",
+    "Nothing can be said about the code of a masked image, or its gadgets, until it is unmasked.",
+    "give the key with --key, or as target.key in the policy",
+    OF_MASKING,
+)
+WRONG_MASK = Rule(
+    "wrong-mask",
+    "An edge arrives without its target's mask",
+    "A branch, a call or a row of a table brings a mask that is not known, or under which its target is garbage.",
+    _AGAIN,
+    _MASKS,
+)
+RETURN_MASK = Rule(
+    "return-mask",
+    "A return mask may be lost",
+    "A return is not proven to pair the caller's address with the caller's mask, or a mask is stored astray.",
+    _AGAIN,
+    _MASKS,
+)
+TRAP_MASK = Rule(
+    "trap-mask",
+    "A trap may lose the masks",
+    "mtvec and emt do not belong together, or a handler does not save and restore the mask registers.",
+    _AGAIN,
+    _MASKS,
+)
+SHARED_MASK = Rule(
+    "shared-mask",
+    "Two instructions have the same mask",
+    "An edge to one could be turned to the other, and its code would run. A mask of zero hides nothing.",
+    _AGAIN,
+    _MASKS,
+)
+NOT_SEALED = Rule(
+    "not-sealed",
+    "The image is not sealed",
+    "Its code and data can be read and changed, and injected code can run.",
+    "harden with --seal",
+    _SEALS,
+)
+BROKEN_SEAL = Rule(
+    "broken-seal",
+    "A seal does not hold",
+    "A block was changed or moved, or code lies in a block that may not run. The core halts when it is used.",
+    _AGAIN,
+    OF_MASKING,
+)
+EXECUTABLE_DATA = Rule(
+    "executable-data",
+    "A block of data may run",
+    "A block lacks the no-execute bit, and no edge leads to code in it.",
+    _AGAIN,
+    _SEALS,
 )
 
 RULES = tuple(rule for rule in list(globals().values()) if isinstance(rule, Rule))

@@ -6,6 +6,7 @@ from casehard.image.image import Image
 from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
 from casehard.model.options import RISC_V
+from casehard.sealing.keys import Key
 from casehard.verify.verdicts import Derivation
 
 
@@ -17,6 +18,12 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
     from casehard.verify.thumb import verifier as thumb
 
     return thumb.verify(image, manifest)
+
+
+def verify_masked(image: Image, manifest: Manifest, key: Key | None) -> Derivation:
+    from casehard.verify.masked import verifier as masked
+
+    return masked.verify(image, manifest, key) if key else masked.without_key(image, manifest)
 
 
 def own_map(image: Image, manifest: Manifest) -> MemoryMap:

@@ -13,7 +13,7 @@ from casehard.isa.riscv.items import Align, Branch, Item, Jump, Relative, Slots
 from casehard.isa.riscv.registers import NAMES, RA, ZERO
 
 JUMP_REACH = 1 << 20
-_OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
+OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bgeu", "bgeu": "bltu"}
 _NOP, _SHORT_NOP = bytes.fromhex("13000000"), bytes.fromhex("0100")
 
 
@@ -106,7 +106,7 @@ class Block:
         if size <= 4:
             return self._line(f"{item.name} {operands}, .{distance:+}", size)
         head = 2 if self._is_short(item) else 4
-        skip = self._line(f"{_OPPOSITE[item.name]} {operands}, .+{size}", head)
+        skip = self._line(f"{OPPOSITE[item.name]} {operands}, .+{size}", head)
         return skip + self._jump(ZERO, item.via, distance - head, size - head)
 
     def _encode_item(self, item: Item, here: int, size: int, locate: Callable[[Hashable], int]) -> bytes:

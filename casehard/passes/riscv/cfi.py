@@ -34,17 +34,16 @@ def stop_null_calls(function: Function) -> None:
             node.replace(Patch("j violation_call"))
 
 
-def check_calls(function: Function, frames: Frames) -> int:
+def check_calls(function: Function, frames: Frames, routine: str = "check") -> int:
     """Returns the number of calls."""
     calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
     for node in calls:
         offset = node.instruction.imm or 0 if node.instruction and node.register != ZERO else 0
         lines = add_constant("t1", NAMES[node.register], offset)
         if node.role is Role.INDIRECT_CALL:
-            lines.append("jal ra, check")
+            lines.append(f"jal ra, {routine}")
         else:
-            lines += (
-                ["j check"] if frames.balanced(node.before) and not function.is_handler else ["jal ra, check", HALT]
-            )
+            comes_back = frames.balanced(node.before) and not function.is_handler
+            lines += [f"j {routine}"] if comes_back else [f"jal ra, {routine}", HALT]
         node.replace(Patch("\n".join(lines)))
     return len(calls)

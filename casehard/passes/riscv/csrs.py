@@ -52,7 +52,7 @@ def _status(instruction: Instruction, is_read: bool, scratch: Scratch) -> str:
     return "\n".join(lines + [f"li {spare}, {MPRV | MPP}", f"xor {result}, {result}, {spare}"] * is_read)
 
 
-def _virtual(instruction: Instruction, address: int, confined: bool, scratch: Scratch) -> str:
+def virtual_csr(instruction: Instruction, address: int, confined: bool, scratch: Scratch) -> str:
     """The dispatcher has the real register, and the firmware's value lies with the records."""
     where, old, new, status = scratch.names
     lines = [f"li {where}, {address}", f"lx {old}, 0({where})"]
@@ -105,7 +105,7 @@ def settle_csrs(function: Function, records: Range, width: int, confined: bool) 
             )
         if csr in _VIRTUAL:
             node.replace(
-                Patch(partial(_virtual, instruction, records.start + width * _VIRTUAL[csr], confined), scratch=4)
+                Patch(partial(virtual_csr, instruction, records.start + width * _VIRTUAL[csr], confined), scratch=4)
             )
         elif csr == MSTATUS and confined:
             node.replace(Patch(partial(_status, instruction, bool(node.live_out & node.writes)), scratch=2))

@@ -11,13 +11,12 @@ from casehard.model.errors import InputError, RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import PMP, SHADOW_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, align_down, align_up, common, merged, without
-from casehard.passes.placement import Placement, placement_assumptions, placements, stack_and_guard
+from casehard.passes.placement import LUI_STEP, Placement, placement_assumptions, placements, stack_and_guard
 from casehard.passes.target import Target
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.verify.riscv.routines import HEADER_WORDS, RECORD_WORDS
 
 _GRAIN = 32
-_LUI_STEP = 4096
 _LARGE_STACK = 8192
 
 
@@ -37,9 +36,9 @@ def _records_size(program: RiscVProgram, stack: Range) -> int:
 
 def _placement(program: RiscVProgram, options: Options, target: Target, stack: Range, guard: Range | None) -> Placement:
     size = _records_size(program, stack)
-    return placements(
-        program, options, target, stack, guard, size, lambda _: _LUI_STEP, SHADOW_STACK in options.passes
-    )[0]
+    return placements(program, options, target, stack, guard, size, lambda _: LUI_STEP, SHADOW_STACK in options.passes)[
+        0
+    ]
 
 
 def _pmp_entries(flash: list[Range], ram: list[Range], writable: list[Range]) -> list[PmpEntry]:

@@ -25,6 +25,7 @@ from casehard.isa.riscv.registers import FLOAT_NAMES, NAMES, SP
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, align_down, covered
+from casehard.passes.placement import LUI_STEP
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.loops import quiet_loops
 from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
@@ -34,7 +35,6 @@ from casehard.verify.riscv.routines import STORE_CHECK
 
 _NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
 _LOOK_AHEAD = 48
-_LUI_STEP = 4096
 _SCRATCH = 4  # the registers that a check needs
 
 
@@ -101,7 +101,7 @@ class StoreChecks:
     def _bounds(self, offsets: Range) -> Range:
         """Giving up the last few bases of a large window saves an instruction."""
         bases = self._bases(offsets)
-        return Range(bases.start, align_down(bases.end, _LUI_STEP if bases.size > 16 * _LUI_STEP else 1))
+        return Range(bases.start, align_down(bases.end, LUI_STEP if bases.size > 16 * LUI_STEP else 1))
 
     def _fast_path(self, base: str, offsets: Range, scratch: str, hoisted: tuple[int, ...]) -> list[str]:
         if hoisted:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from casehard.image.image import Image
 from casehard.isa.layout import Address, Data
 from casehard.isa.riscv.assembler import JUMP_REACH, Block
 from casehard.isa.riscv.items import Branch, Item, Jump, Relative, Slots
@@ -81,6 +82,38 @@ def _is_own(name: Hashable) -> bool:
     return isinstance(name, str) or (isinstance(name, tuple) and name[0] == "handler")
 
 
+def pack(
+    blocks: Mapping[Hashable, Block],
+    fixed: Mapping[Hashable, int],
+    holes: Space,
+    spare: Sequence[Range],
+    together: Collection[Hashable] = (),
+) -> dict[Hashable, int]:
+    """Each block's start. They go largest first, into the holes and then spare flash, where `together` always go."""
+    starts, tail, short = dict(fixed), Space(spare), 0
+    for name, block in sorted(blocks.items(), key=lambda entry: (entry[0] not in together, -entry[1].size)):
+        if name not in starts:
+            start = None if name in together else holes.best_fit(block.size, block.alignment)
+            if start is None and (start := tail.first_fit(block.size, block.alignment)) is None:
+                short += block.size + block.alignment
+            starts[name] = start or 0
+    if short:
+        reason = f"the hardened code needs up to {short} more bytes of flash than are spare"
+        raise RefusalError(
+            spare[-1].end if spare else 0, reason, "name free flash with --spare-flash, or a larger --flash"
+        )
+    return starts
+
+
+def padding_between(
+    blocks: Mapping[Hashable, Block], starts: Mapping[Hashable, int], image: Image, spare: Sequence[Range]
+) -> list[Range]:
+    """The spare flash that the blocks take, with what their alignment leaves between them."""
+    used = [Range(start, start + blocks[name].size) for name, start in starts.items()]
+    edges = [Range(span.end - 1, span.end) for span in image.loaded]
+    return common(merged([*common(used, spare), *edges], _WIDEST_ALIGNMENT), spare)
+
+
 class Linker:
     """`routine` gives the items of an added block by its name, or None. Those that nothing refers to are left out."""
 
@@ -109,29 +142,16 @@ class Linker:
             self._blocks[name] = self._block(name, self._routine(name) or [])
 
     def place(self, spare: Sequence[Range]) -> None:
-        """A pinned function that still fits at its old address needs no jump. The rest go largest first."""
-        space, tail, short, far = self._pins.space, Space(spare), 0, self._pins.far
+        """A pinned function that still fits at its old address needs no jump."""
+        space = self._pins.space
         for address in self._pins.functions:
             block = self._blocks["function", address]
             rest = Range(address + JUMP_SIZE, address + block.size)
             if address % block.alignment == 0 and (rest.size <= 0 or space.claim(rest)):
                 self._starts["function", address] = address
-        for name, block in sorted(
-            self._blocks.items(), key=lambda entry: (not (far and _is_own(entry[0])), -entry[1].size)
-        ):
-            if name not in self._starts:
-                start = None if far and _is_own(name) else space.best_fit(block.size, block.alignment)
-                if start is None and (start := tail.first_fit(block.size, block.alignment)) is None:
-                    short += block.size + block.alignment
-                self._starts[name] = start or 0
-        if short:
-            reason = f"the hardened code needs up to {short} more bytes of flash than are spare"
-            raise RefusalError(
-                spare[-1].end if spare else 0, reason, "name free flash with --spare-flash, or a larger --flash"
-            )
-        used = [Range(start, start + self._blocks[name].size) for name, start in self._starts.items()]
-        edges = [Range(span.end - 1, span.end) for span in self._program.image.loaded]
-        self._gaps = common(merged([*common(used, spare), *edges], _WIDEST_ALIGNMENT), spare)
+        together = {name for name in self._blocks if self._pins.far and _is_own(name)}
+        self._starts = pack(self._blocks, self._starts, space, spare, together)
+        self._gaps = padding_between(self._blocks, self._starts, self._program.image, spare)
 
     def layout(self, aliases: Mapping[str, Hashable], label: bytes, reclaimed: Sequence[Range]) -> Layout:
         symbols = dict(self._starts)

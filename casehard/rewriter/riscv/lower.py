@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.layout import Label
@@ -20,6 +20,7 @@ _SEMIHOST = "slli.wide zero, zero, 31\nebreak.wide\nsrai.wide zero, zero, 7"
 _AUIPC_REACH = (1 << 31) - (1 << 26)  # leaves room for the code to move
 
 Piece = Item | str  # a listing is parsed last, so that equal pieces of two functions compare equal
+Switch = Callable[[Node, Callable[[Node], Hashable]], list[Item]]
 
 
 class Fragments:
@@ -43,8 +44,8 @@ def assembled(pieces: Iterable[Piece], program: RiscVProgram) -> list[Item]:
 
 
 class _Lowering:
-    def __init__(self, program: RiscVProgram, function: Function, fragments: Fragments) -> None:
-        self._program, self._function, self._fragments = program, function, fragments
+    def __init__(self, program: RiscVProgram, function: Function, fragments: Fragments, switch: Switch | None) -> None:
+        self._program, self._function, self._fragments, self._switch = program, function, fragments, switch
         self._predecessors = function.predecessors()
         self._trees: dict[object, tuple[Hashable, list[Item]]] = {}
         self._elsewhere: set[Node] = set()  # in a fragment, or fused with the node before
@@ -167,6 +168,8 @@ class _Lowering:
             ]
         if role is Role.JUMP:
             return [Jump(self._calls[node][0], instruction.d)] if node in self._calls else []
+        if role is Role.SWITCH and self._switch:
+            return list(self._switch(node, self._slot_label))
         if role is Role.SWITCH:
             return list(jumps.switch(node, self._predecessors, self._slot_label, core))
         if role is Role.COMPUTED:
@@ -235,5 +238,6 @@ def _could_go_on(node: Node) -> bool:
     return stops and instruction is not None and instruction.flow is not Flow.INDIRECT_JUMP
 
 
-def lower(program: RiscVProgram, function: Function, fragments: Fragments) -> list[Item]:
-    return assembled(_Lowering(program, function, fragments).pieces(), program)
+def lower(program: RiscVProgram, function: Function, fragments: Fragments, switch: Switch | None = None) -> list[Item]:
+    """`switch` writes table jumps in another way."""
+    return assembled(_Lowering(program, function, fragments, switch).pieces(), program)

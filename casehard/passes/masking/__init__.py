@@ -1,0 +1,1 @@
+"""Instruction masking for RV32, after CONFIDAENT."""

@@ -1,0 +1,37 @@
+"""What masked code holds beside the assembler's own items: the places that a mask goes to."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+from casehard.isa.layout import Address, Data, word
+from casehard.isa.riscv.items import Item
+
+
+@dataclass(frozen=True, slots=True)
+class MaskWord:
+    """A word of data that holds the mask of the instruction at `target`."""
+
+    target: Hashable
+
+
+@dataclass(frozen=True, slots=True)
+class MaskLoad:
+    """The `ecr.lui`, or the `ecr.addi` behind it, that puts the mask of `target` in emb."""
+
+    target: Hashable
+    upper: bool
+
+
+Source = Item | MaskWord
+Masked = Source | MaskLoad
+
+
+def rows_with_masks(targets: Iterable[Hashable]) -> list[Source]:
+    return [item for target in targets for item in (Data(Address(target)), MaskWord(target))]
+
+
+def count_word(rows: int) -> Data:
+    """Stands before each table, and tells the verifier where it ends."""
+    return Data(word(rows))

@@ -1,0 +1,191 @@
+"""Masks a lifted RV32 program, and links the result."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from casehard.isa.instruction import EncodingError, Instruction
+from casehard.isa.layout import Address, Data
+from casehard.isa.riscv import ecr
+from casehard.isa.riscv.core import Core
+from casehard.isa.riscv.decode import decode, form_of
+from casehard.isa.riscv.encode import render, try_encode
+from casehard.isa.riscv.items import Align, Branch, Jump, Relative
+from casehard.isa.riscv.machine import TRAP
+from casehard.isa.riscv.registers import T1
+from casehard.model.errors import RefusalError
+from casehard.model.manifest import Masking
+from casehard.model.memory import MemoryMap
+from casehard.model.options import SPLIT_20, WHOLE_CHUNKS, Options
+from casehard.model.ranges import Range, merged, without
+from casehard.passes.long_jumps import setjmp_functions
+from casehard.passes.masking import runtime
+from casehard.passes.masking.chunks import Scheme, in_chunks
+from casehard.passes.masking.items import MaskWord, Source
+from casehard.passes.masking.masks import Unmasked, mask_blocks
+from casehard.passes.masking.returns import ReturnMasks
+from casehard.passes.masking.seal import sealed
+from casehard.passes.masking.transfers import Transfers, table_jump, with_rows
+from casehard.passes.masking.traps import settle_traps
+from casehard.passes.outcome import Hints, Rewritten, common_assumptions, with_manifest
+from casehard.passes.placement import LUI_STEP, placement_assumptions, placements
+from casehard.passes.target import infer_target
+from casehard.rewriter.output import Layout, Placed, build_image
+from casehard.rewriter.program import Function, Role
+from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
+from casehard.rewriter.riscv.lift import RiscVProgram
+from casehard.rewriter.riscv.link import pack, padding_between
+from casehard.rewriter.riscv.lower import Fragments, lower
+from casehard.rewriter.space import Space
+from casehard.rewriter.stack_depth import estimate_stack
+from casehard.sealing.keys import Key
+
+_RECORDS_SIZE = 16  # for the firmware's mtvec
+_NEEDS_ECR = (
+    "the image needs a core with the ECR extension, which nobody sells: it runs under `casehard run`, "
+    "and on no stock core or emulator"
+)
+
+
+def _expand(function: Function, original: Core) -> None:
+    """A mask covers a whole word."""
+    for node in function.nodes:
+        found = node.instruction
+        if found is None or found.name in (CONSTANT, SEMIHOST, "jal"):
+            continue
+        wide = decode(found.code, ecr.CORE) if found.size == 4 else try_encode(render(found, original), ecr.CORE)
+        if wide is None:
+            form = form_of(found.code, original)
+            reason = f"the masked core has no {found.name}, of the extension {form.extension if form else 'at hand'}"
+            raise RefusalError(node.address, reason, "build it for RV32IM or RV32IMAC")
+        node.instruction = wide
+
+
+class _Patcher:
+    def __init__(self, program: RiscVProgram, memory: MemoryMap, mtvec: int) -> None:
+        self._program, self._mtvec = program, mtvec
+        self._original = Core.from_isa_string(32, program.image.isa)
+        self._returns = ReturnMasks(program, memory.shadow_distance)
+        self._transfers = Transfers(program.frames, memory.stack, setjmp_functions(program, program.frames))
+        self.started: set[int] = set()
+        self.counts: Counter[str] = Counter()
+
+    def patch(self, function: Function) -> None:
+        try:
+            _expand(function, self._original)
+            self.started |= settle_traps(function, self._mtvec)
+            self.counts["indirect_calls"] += self._transfers.redirect(function)
+            self.counts["saved_return_masks"] += not function.is_handler and self._returns.keep(function)
+        except RefusalError as refusal:
+            if not self._program.excuse(function, refusal):
+                raise
+            function.preamble.clear()
+
+
+def _references(items: Sequence[Source]) -> Iterator[Hashable]:
+    for item in items:
+        if isinstance(item, Jump | Branch):
+            yield item.target
+        elif isinstance(item, Relative) and isinstance(item.target, Address):
+            yield item.target.name
+        elif isinstance(item, Data) and isinstance(item.value, Address):
+            yield item.value.name
+
+
+def _alias(symbol: tuple[str, int]) -> str:
+    """How a listing names a function."""
+    return f"{symbol[0]}_{symbol[1]:x}"
+
+
+def _listings(program: RiscVProgram, mtvec: int, entries: set[int]) -> dict[Hashable, list[Source]]:
+    """Of the functions and routines that an edge can lead to."""
+    fragments, functions = Fragments(program, enabled=False), program.all_functions()
+    listings: dict[Hashable, list[Source]] = {
+        function.symbol: with_rows(
+            [item for item in lower(program, function, fragments, table_jump) if not isinstance(item, Align)]
+        )
+        for function in functions
+    }
+    owners = {n.return_label: f.symbol for f in functions for n in f.with_role(Role.CALL) if n.return_label}
+    added = runtime.routines(program, mtvec, entries) | {"resume_table": runtime.resume_table(list(owners))}
+    # Only t0 and t1 are free in the trap entry.
+    added[runtime.TRAP_ENTRY] = [replace(i, via=T1) if isinstance(i, Branch) else i for i in added[runtime.TRAP_ENTRY]]
+    listings |= dict[Hashable, list[Source]](added.items())
+    aliases = dict[Hashable, Hashable]([*owners.items(), *((_alias(f.symbol), f.symbol) for f in functions)])
+    wanted, reached = list[Hashable]([runtime.START]), set[Hashable]()
+    while wanted:
+        name = aliases.get(wanted[-1], wanted.pop())
+        if name in listings and name not in reached:
+            reached.add(name)
+            wanted += _references(listings[name])
+    return {name: items for name, items in listings.items() if name in reached}
+
+
+def _block(name: Hashable, items: list[Source], has_header: bool, scheme: Scheme) -> Unmasked:
+    if not any(isinstance(item, Instruction | Jump) for item in items):
+        return Unmasked(items, scheme)
+    return Unmasked([*[MaskWord(name)] * has_header, *in_chunks(items, name, scheme)], scheme)
+
+
+def _layout(
+    program: RiscVProgram, blocks: Mapping[Hashable, Unmasked], spare: Sequence[Range], key: Key, scheme: Scheme
+) -> Layout:
+    entry, space = program.image.entry, Space(program.reclaimable)
+    if entry % 4 or not space.claim(Range(entry, entry + blocks[runtime.START].block.size)):
+        reason = "the core starts here, and there is no aligned room to load a mask and jump"
+        raise RefusalError(entry, reason, "start with a longer function, at a multiple of four")
+    sized = {name: unmasked.block for name, unmasked in blocks.items()}
+    starts = pack(sized, {runtime.START: entry}, space, spare)
+    symbols: dict[Hashable, int] = {}
+    for name, block in sized.items():
+        named = (inner for inner in block.labels if isinstance(inner, str) or inner == name)
+        symbols |= {inner: starts[name] + block.labels[inner] for inner in named}
+    symbols |= {_alias(name): symbols[name] for name in sized if isinstance(name, tuple)}
+    gaps = padding_between(sized, starts, program.image, spare)
+    layout = Layout(TRAP, list(program.reclaimable), symbols, entry, gaps=gaps, code_bit=0, code_mark="$x")
+    layout.writes = mask_blocks({starts[name]: blocks[name] for name in blocks}, symbols, entry, key, scheme)
+    for name, block in sized.items():
+        data = [Range(*offsets).shifted(starts[name]) for offsets in block.data_spans()]
+        layout.placed[name] = Placed(Range(symbols[name], starts[name] + block.size), data)
+    return layout
+
+
+def _left_plain(program: RiscVProgram) -> list[str]:
+    left = without(merged(span for function in program.all_functions() for span in function.code), program.reclaimable)
+    size = sum(span.size for span in left)
+    return [f"{size} bytes from {left[0].start:#010x} on may be code or data, and are not masked"] if left else []
+
+
+def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
+    target = infer_target(program, options, estimate_stack(program, program.frames.depth, 0), set())
+    shadow, records, block = placements(
+        program, options, target, target.stack, None, _RECORDS_SIZE, lambda _: LUI_STEP
+    )[0]
+    memory = MemoryMap(tuple(target.flash), tuple(target.ram), target.stack, None, shadow, records)
+    mtvec, variant = records.start if records else 0, options.masking or SPLIT_20
+    program.core, patcher = ecr.CORE, _Patcher(program, memory, mtvec)
+    for function in program.all_functions():
+        patcher.patch(function)
+    entries = {address for address, function in program.functions.items() if function.address_taken}
+    headed = {runtime.TRAP_ENTRY, *(("function", address) for address in entries | patcher.started)}
+    listings = _listings(program, mtvec, entries)
+    for far in (False, True):
+        scheme = Scheme(splits=variant != WHOLE_CHUNKS, bits=20 if variant == SPLIT_20 else 32, far=far)
+        blocks = {name: _block(name, items, name in headed, scheme) for name, items in listings.items()}
+        try:
+            layout = _layout(program, blocks, target.spare_flash, key, scheme)
+            break
+        except EncodingError:  # a `jal` falls short; the long form reaches all of RV32's addresses
+            if far:
+                raise
+    hints = Hints(memory, (), (), Masking(variant, options.seal, key.identifier))
+    image = with_manifest(program, build_image(program, layout), layout, options, "rv32", hints)
+    chunks = sum(1 for unmasked in blocks.values() for _ in unmasked.chunks())
+    counts = {"functions": len(program.functions.keys() | program.handlers.keys()), "chunks": chunks, **patcher.counts}
+    assumptions = common_assumptions(target, list(placement_assumptions(options, target, target.stack, block)), options)
+    program.notes += [_NEEDS_ECR, *_left_plain(program)]
+    return Rewritten(
+        sealed(image, layout, target, key) if options.seal else image, target.stack.size, assumptions, counts
+    )

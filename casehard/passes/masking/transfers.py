@@ -1,0 +1,95 @@
+"""Gives each transfer whose target is known only at run time a way to its target's mask.
+
+jalr a5      →    mv  t1, a5
+                  jal call_entry
+
+jr a5        →    slli   a4, index, 3         a table jump; each row has an address and a mask
+                  auipc  a5, 0
+                  add    a5, a5, a4
+                  ecr.lw emb, 28(a5)
+                  lw     a5, 24(a5)
+                  jr     a5
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+from casehard.isa.riscv import ecr
+from casehard.isa.riscv.items import Item, Slots, parse
+from casehard.isa.riscv.registers import NAMES, RA, ZERO
+from casehard.model.errors import RefusalError
+from casehard.model.ranges import Range
+from casehard.passes.long_jumps import no_long_jump
+from casehard.passes.masking.items import Source, count_word, rows_with_masks
+from casehard.passes.riscv import cfi
+from casehard.rewriter.frames import Frames
+from casehard.rewriter.program import Function, Node, Patch, Role, StackChange
+from casehard.rewriter.riscv.patches import dead_registers
+from casehard.rewriter.riscv.transfer import new_sp
+from casehard.rewriter.values import Kind
+
+CALL_ENTRY, RESUME = "call_entry", "resume"
+_ROWS = 24  # from the auipc of a table jump to its first row
+
+
+def table_jump(node: Node, label_of: Callable[[Node], Hashable]) -> list[Item]:
+    shift, index = node.table.indexed_at[1] if node.table else 0, NAMES[node.register]
+    base, offset = (NAMES[number] for number in dead_registers(node.live_out | 1 << node.register)[:2])
+    lines = [f"slli {offset}, {index}, {3 - shift}", f"auipc {base}, 0", f"add {base}, {base}, {offset}"]
+    lines += [f"ecr.lw emb, {_ROWS + 4}({base})", f"lw {base}, {_ROWS}({base})", f"jr {base}"]
+    return [*parse("\n".join(lines), ecr.CORE), Slots(tuple(map(label_of, node.targets)))]
+
+
+def with_rows(items: list[Item]) -> list[Source]:
+    """A slot has no room for a mask, so each becomes a row."""
+    return [
+        part
+        for item in items
+        for part in (
+            [count_word(len(item.targets)), *rows_with_masks(item.targets)] if isinstance(item, Slots) else [item]
+        )
+    ]
+
+
+def _before_long_jumps(function: Function) -> set[Node]:
+    pending = list(function.with_role(Role.LONG_JUMP))
+    predecessors, found = function.predecessors() if pending else {}, set(pending)
+    while pending:
+        for node in (node for node in predecessors[pending.pop()] if node not in found):
+            found.add(node)
+            pending += [node] * (node.stack_change is not StackChange.SWITCH)
+    return found
+
+
+@dataclass
+class Transfers:
+    frames: Frames
+    stack: Range
+    setjmp: set[int]
+    _sites: Iterator[int] = field(default_factory=count)
+
+    def _require_one_stack(self, function: Function) -> None:
+        """Only that stack has a shadow."""
+        excused = _before_long_jumps(function) if self.setjmp else set()
+        for node in function.nodes:
+            if node.stack_change is StackChange.SWITCH and node not in excused:
+                value = new_sp(self.frames, node)
+                top = value.number if value and value.kind in (Kind.CONSTANT, Kind.NEAR) else None
+                if top is None or not self.stack.start < top <= self.stack.end:
+                    reason = "the firmware switches to another stack, which has no room for return masks"
+                    raise RefusalError(node.address, reason, "keep the firmware on one stack")
+
+    def redirect(self, function: Function) -> int:
+        """Returns the number of indirect calls."""
+        self._require_one_stack(function)
+        for node in function.nodes:
+            if node.role is Role.LONG_JUMP:
+                if node.register == ZERO or (node.instruction and node.instruction.imm):
+                    raise no_long_jump(node)
+                node.replace(Patch(f"mv ra, {NAMES[node.register]}\n" * (node.register != RA) + f"j {RESUME}"))
+            elif node.role is Role.CALL and node.callee in self.setjmp and node.next:
+                node.return_label = f"resume_site_{next(self._sites)}"
+        return cfi.check_calls(function, self.frames, CALL_ENTRY)

@@ -1,0 +1,1 @@
+"""The verifier for masked and sealed RV32 images."""
