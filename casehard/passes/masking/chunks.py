@@ -17,9 +17,8 @@ from casehard.isa.layout import Address, Data, Label
 from casehard.isa.riscv import ecr
 from casehard.isa.riscv.assembler import OPPOSITE
 from casehard.isa.riscv.items import Branch, Jump, Relative
-from casehard.isa.riscv.machine import TRAP
-from casehard.isa.riscv.registers import ZERO
-from casehard.passes.masking.items import Masked, MaskLoad, MaskWord, Source
+from casehard.passes.masking.items import Masked, MaskLoad, MaskWord, Source, ends_chunk, targets_in
+from casehard.passes.masking.tails import with_tails_copied
 
 _BRANCH_REACH = 1024  # in words
 
@@ -33,12 +32,6 @@ class Scheme:
     @property
     def load_size(self) -> int:
         return 1 if self.bits == 20 else 2
-
-
-def ends_chunk(item: Masked) -> bool:
-    if isinstance(item, Instruction):
-        return item.flow in (Flow.JUMP, Flow.INDIRECT_JUMP) or item.code == TRAP * 2
-    return isinstance(item, Jump) and item.link == ZERO
 
 
 def _spoils_emb(item: Source) -> bool:
@@ -80,7 +73,7 @@ class _Cutter:
     def __init__(self, items: Sequence[Source], scheme: Scheme) -> None:
         self._items, self._scheme = items, scheme
         self._local = {item.name for item in items if isinstance(item, Label)}
-        self._targets = {item.target for item in items if isinstance(item, Jump | Branch | MaskWord)}
+        self._targets = set(targets_in(items))
         self.out: list[Masked] = []
         self._held: Hashable = None  # whose mask emb holds
         self._length = 0  # of the chunk so far; 0 where control does not fall through
@@ -182,6 +175,8 @@ def _over_a_jump(branch: Branch) -> list[Source]:
 
 def in_chunks(items: Sequence[Source], symbol: Hashable, scheme: Scheme) -> list[Masked]:
     """The result starts with a label for `symbol`."""
+    if scheme.splits:
+        items = with_tails_copied(_one_name_for_each_place(items, symbol))[1:]
     while True:
         items = _one_name_for_each_place(items, symbol)
         cutter = _Cutter(items, scheme)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
+from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.layout import Address, Data, word
-from casehard.isa.riscv.items import Item
+from casehard.isa.riscv.items import Branch, Item, Jump
+from casehard.isa.riscv.machine import TRAP
+from casehard.isa.riscv.registers import ZERO
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +29,16 @@ class MaskLoad:
 
 Source = Item | MaskWord
 Masked = Source | MaskLoad
+
+
+def ends_chunk(item: Masked) -> bool:
+    if isinstance(item, Instruction):
+        return item.flow in (Flow.JUMP, Flow.INDIRECT_JUMP) or item.code == TRAP * 2
+    return isinstance(item, Jump) and item.link == ZERO
+
+
+def targets_in(items: Iterable[Masked]) -> Iterator[Hashable]:
+    return (item.target for item in items if isinstance(item, Jump | Branch | MaskWord))
 
 
 def rows_with_masks(targets: Iterable[Hashable]) -> list[Source]:

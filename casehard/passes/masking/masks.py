@@ -14,8 +14,8 @@ from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.encode import encode
 from casehard.isa.riscv.items import Item
 from casehard.model.errors import RefusalError
-from casehard.passes.masking.chunks import Scheme, ends_chunk
-from casehard.passes.masking.items import Masked, MaskLoad, MaskWord
+from casehard.passes.masking.chunks import Scheme
+from casehard.passes.masking.items import Masked, MaskLoad, MaskWord, ends_chunk
 from casehard.sealing.keys import Key
 
 _FEWEST_ONES = 6  # the permutation keeps their number, and few would leave the code nearly plain

@@ -38,10 +38,12 @@ from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import pack, padding_between
 from casehard.rewriter.riscv.lower import Fragments, lower
+from casehard.rewriter.riscv.traps import VECTORED
 from casehard.rewriter.space import Space
 from casehard.rewriter.stack_depth import estimate_stack
 from casehard.sealing.keys import Key
 
+_MOST_NAMED = 5
 _RECORDS_SIZE = 16  # for the firmware's mtvec
 _NEEDS_ECR = (
     "the image needs a core with the ECR extension, which nobody sells: it runs under `casehard run`, "
@@ -154,8 +156,9 @@ def _layout(
 
 def _left_plain(program: RiscVProgram) -> list[str]:
     left = without(merged(span for function in program.all_functions() for span in function.code), program.reclaimable)
-    size = sum(span.size for span in left)
-    return [f"{size} bytes from {left[0].start:#010x} on may be code or data, and are not masked"] if left else []
+    places = ", ".join(map(str, left[:_MOST_NAMED])) + ", and more" * (len(left) > _MOST_NAMED)
+    note = f"{sum(span.size for span in left)} bytes may be code or data, so their plain copy stays: {places}"
+    return [f"{note}; function symbols would settle that, and --seal hides them"] * bool(left)
 
 
 def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
@@ -165,6 +168,8 @@ def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
     )[0]
     memory = MemoryMap(tuple(target.flash), tuple(target.ram), target.stack, None, shadow, records)
     mtvec, variant = records.start if records else 0, options.masking or SPLIT_20
+    slots = (Range(slot, slot + 4).shifted(-VECTORED) for slot in program.trap_vectors if slot & VECTORED)
+    program.reclaimable = merged([*program.reclaimable, *slots])  # the trap entry takes the vector table's place
     program.core, patcher = ecr.CORE, _Patcher(program, memory, mtvec)
     for function in program.all_functions():
         patcher.patch(function)
@@ -185,7 +190,7 @@ def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
     chunks = sum(1 for unmasked in blocks.values() for _ in unmasked.chunks())
     counts = {"functions": len(program.functions.keys() | program.handlers.keys()), "chunks": chunks, **patcher.counts}
     assumptions = common_assumptions(target, list(placement_assumptions(options, target, target.stack, block)), options)
-    program.notes += [_NEEDS_ECR, *_left_plain(program)]
+    program.notes += [_NEEDS_ECR, *([] if options.seal else _left_plain(program))]
     return Rewritten(
         sealed(image, layout, target, key) if options.seal else image, target.stack.size, assumptions, counts
     )

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from casehard.model.ranges import Range, common, merged, without
 from casehard.rewriter.lifting.walk import Knowledge
-from casehard.rewriter.program import Function
+from casehard.rewriter.program import Function, Role
 from casehard.rewriter.values import Kind, number_of
 
 _WIDEST_ALIGNMENT = 64
@@ -26,10 +26,27 @@ def _is_padding(known: Knowledge, gap: Range, mentioned: set[int]) -> bool:
     return aligns and not any(address in mentioned for address in range(gap.start, gap.end))
 
 
-def _joined(known: Knowledge, spans: list[Range], mentioned: set[int]) -> list[Range]:
-    spans = merged(spans)
-    gaps = (Range(first.end, second.start) for first, second in pairwise(spans))
-    return merged([*spans, *(gap for gap in gaps if _is_padding(known, gap, mentioned))])
+def _dead_ends(known: Knowledge, functions: Sequence[Function]) -> set[int]:
+    """Behind the calls that never return. Thumb compilers put literals there, and those for RISC-V only code."""
+    calls = (node for function in functions for node in function.with_role(Role.CALL) if node.next is None)
+    return set() if known.dialect.code_bit else {n.address + n.instruction.size for n in calls if n.instruction}
+
+
+def _is_dead_code(known: Knowledge, gap: Range, mentioned: set[int]) -> bool:
+    address = gap.start
+    while address < gap.end and (found := known.dialect.decode_at(known.image, address)):
+        if not mentioned.isdisjoint(range(address, address + found.size)):
+            return False
+        address += found.size
+    return address == gap.end
+
+
+def _joined(known: Knowledge, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
+    """Their bytes, with the padding and dead code in between."""
+    spans, dead_ends = merged(_bytes_of(functions)), _dead_ends(known, functions)
+    gaps = [Range(first.end, second.start) for first, second in pairwise(spans)]
+    dead = (gap for gap in gaps if gap.start in dead_ends and _is_dead_code(known, gap, mentioned))
+    return merged([*spans, *dead, *(gap for gap in gaps if _is_padding(known, gap, mentioned))])
 
 
 def _bytes_of(functions: Sequence[Function]) -> list[Range]:
@@ -62,7 +79,7 @@ def settle_doubts(
     or when it has a frame and follows one directly. `pointers` are taken for addresses of data.
     """
     _spread_by_calls(functions, framed)
-    runs = _joined(known, _bytes_of(functions), mentioned)
+    runs = _joined(known, functions, mentioned)
     read = pointers | {span.start for span in _read_as_data(known, functions)}
     between: list[Function] | None = None
     run = None
@@ -108,8 +125,8 @@ def _escaping_pools(functions: Sequence[Function], mentioned: set[int]) -> Itera
 
 
 def reclaimable(known: Knowledge, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
-    sure = _bytes_of([function for function in functions if function.certain])
-    doubted = without(_bytes_of([function for function in functions if not function.certain]), sure)
+    sure = [function for function in functions if function.certain]
+    doubted = without(_bytes_of([function for function in functions if not function.certain]), _bytes_of(sure))
     kept = [*_read_as_data(known, functions), *doubted, *_escaping_pools(functions, mentioned)]
     free = without(_joined(known, sure, mentioned), kept)
     in_sections = merged(
