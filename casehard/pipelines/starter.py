@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
-from casehard.model.options import RISC_V, Options, isolation_for
+from casehard.model.options import MASKING, RISC_V, SPLIT_20, Options, isolation_for
 from casehard.model.ranges import Range
 from casehard.pipelines.common import PathLike, Progress, open_subject
 from casehard.pipelines.hardening import try_passes
@@ -57,6 +59,8 @@ def _target(subject: Subject, options: Options, memory: MemoryMap | None, stack:
         lines.append(_line("base", f"{start:#x}", "where the file is loaded"))
     if options.entry is not None:
         lines.append(_line("entry", f"{options.entry:#x}"))
+    if MASKING in options.passes or subject.masking:
+        lines.append(_line("key", os.fspath(options.key or "device.key"), "the device's secret, relative to this file"))
     ram, origin = (options.ram, "") if options.ram or not memory else (memory.ram, "inferred: ")
     peripherals = _ranges("devices", options.devices, "what the firmware may write besides RAM", "0x10000000:64K")
     devices = [peripherals] * (subject.arch in RISC_V)
@@ -72,6 +76,9 @@ def _target(subject: Subject, options: Options, memory: MemoryMap | None, stack:
 
 
 def _passes(options: Options, arch: str) -> list[str]:
+    if MASKING in options.passes:
+        variant = _line("masking", options.masking or SPLIT_20)
+        return ["[harden]", _line("passes", [MASKING]), variant, _line("seal", options.seal)]
     return [
         "[harden]",
         _line("passes", list(options.passes)),
@@ -98,7 +105,7 @@ def starter(image: PathLike, options: Options, progress: Progress) -> str:
         lines += [
             f"# It cannot be hardened: at {r.address:#x}, {printable(r.reason)}; {r.remedy}." for r in refusals[:5]
         ]
-    lines += ["version = 1", *_requirements(claims, any(status == "holds" for _, status in claims)), ""]
+    lines += ["version = 1", *_requirements(claims, (Property.FORWARD_CFI, Status.HOLDS) in claims), ""]
     stack = rewritten.stack if rewritten and options.passes else options.stack
     lines += _target(subject, options, hardened.memory if hardened else None, stack)
     return "\n".join([*lines, *(["", *_passes(options, subject.arch)] if rewritten else []), _GATE])
