@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test bench sweep sample toolchains
+.PHONY: demo test bench bench-masking sweep sample toolchains
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -20,6 +20,9 @@ test: toolchains
 
 bench: toolchains
 	$(BIN)/python -m corpus.bench
+
+bench-masking: toolchains
+	$(BIN)/python -m corpus.masking
 
 sweep: toolchains
 	$(BIN)/python -m corpus.sweep $(SWEEP)
