@@ -25,7 +25,7 @@ from casehard.sealing.keys import SECRET_SIZE, Key, read_key, write_key
 from casehard.simulator.core import Machine, Snapshot
 from casehard.verify.evidence import Evidence
 from casehard.verify.masked.code import MaskedCode
-from casehard.verify.masked.verifier import _walk_all
+from casehard.verify.masked.verifier import walk_all
 from casehard.verify.masked.walk import Found
 from corpus.boards import BOARDS, Run
 from corpus.build import build
@@ -69,7 +69,7 @@ def masked_code(path: Path, key_file: Path) -> MaskedCode:
     hints = manifest.Manifest.from_bytes(section.data if section else b"")
     evidence = Evidence(unseal_image(image, Sealer(key)).image if is_sealed(image) else image, hints)
     found = Found(evidence, MaskedCode(evidence))
-    _walk_all(found, image.entry, key.reset_mask)
+    walk_all(found, image.entry, key.reset_mask)
     return found.code
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import secrets
 import stat
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from casehard.image.elf_layout import MAGIC
@@ -15,6 +16,7 @@ from casehard.image.records import record_format
 from casehard.image.s_record import read_s_records
 from casehard.model.errors import InputError
 
+KEY_MAGIC = "casehard-key"
 LARGEST_FILE = 512 << 20
 _OTHER_FORMATS = (".hex", ".ihex", ".bin", ".srec", ".s19", ".mot", ".uf2", ".dfu")
 _NEVER_RAW = (".hex", ".ihex", ".srec", ".s19", ".s28", ".s37", ".mot", ".elf", ".axf")
@@ -65,12 +67,20 @@ def load(path: Path, *, raw_base: int | None = None) -> Image:
     return parse(read_bytes(path), str(path), raw_base=raw_base)
 
 
+def _is_key(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return KEY_MAGIC.encode() in file.read(64).replace(b"\0", b"").lower()[: len(KEY_MAGIC) + 8]
+    return False
+
+
 def check_destination(path: Path, *inputs: Path) -> None:
     """Fails before any long work if `path` cannot take an output."""
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: {path.parent} is not a folder")
     if path.exists() and not path.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
+    if _is_key(path):
+        raise InputError(f"cannot write {path}: it is a device's key")
     for other in inputs:
         if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
             raise InputError(f"cannot write {path}: it would replace {other}")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from casehard.image import files
 from casehard.model.assessment import Assessment, PolicyFinding
+from casehard.model.findings import OF_MASKING, Status
 from casehard.model.gadgets import Gadget
 from casehard.pipelines.common import PathLike, Progress
 from casehard.pipelines.gate import assess_one
@@ -33,6 +34,7 @@ def _facts(image: Assessment) -> dict[str, str | int]:
         "arch": image.arch,
         "flash": image.flash,
     }
+    facts |= dict.fromkeys(OF_MASKING if image.properties else (), Status.FAILS)
     facts |= {verdict.name: verdict.status for verdict in image.properties}
     facts |= {mitigation.name: mitigation.presence for mitigation in image.mitigations}
     facts |= {f"gadgets {name}": number for name, number in (vars(image.summary) if image.summary else {}).items()}

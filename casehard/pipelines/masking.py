@@ -18,7 +18,7 @@ _STOPS = ("halt", "semihost")
 def require_consistent(subject: Subject) -> None:
     options = subject.options
     if MASKING not in options.passes:
-        for flag, given in (("--masking", options.masking), ("--seal", options.seal)):
+        for flag, given in (("--masking", options.masking), ("--seal", options.seal), ("--key", options.key)):
             if given:
                 raise InputError(f"{flag} needs --pass {MASKING}")
         return

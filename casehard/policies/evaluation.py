@@ -16,6 +16,7 @@ from casehard.policies import rules
 from casehard.policies.fingerprints import Draft, Identities, draft, finish, without_numbers
 from casehard.policies.policy import Policy
 from casehard.policies.scanner import Scanner
+from casehard.sealing.images import is_sealed
 from casehard.survey import mitigations
 from casehard.survey.regions import regions, writable_code
 from casehard.survey.subject import Subject
@@ -78,6 +79,8 @@ def _over_limit(subject: Subject, policy: Policy) -> Iterator[Draft]:
         yield draft(
             rules.NOT_ANALYSED, Level.ERROR, None, "growth cannot be told from a file that is not ELF", "growth"
         )
+    if "flash" in policy.growth and is_sealed(image):
+        yield draft(rules.NOT_ANALYSED, Level.ERROR, None, "growth cannot be told from a sealed image", "growth")
     taken_and_whole = {
         "flash": (added, sum(span.size for span in image.loaded) - added),
         "ram": (sum(span.size for span in memory.protected), sum(span.size for span in memory.ram))
@@ -132,8 +135,9 @@ def assess(subject: Subject, name: str, policy: Policy, list_gadgets: bool = Fal
     counts = count(gadgets or find_gadgets(subject, policy.depth, described=False, with_key=with_key))
     derivation = subject.derivation.answering(policy.required, subject.image.loaded[0].start)
     findings = relevant_findings(derivation, policy.required) if policy.required else ()
-    keyless = (finding for finding in derivation.findings if finding.rule == verifier_rules.NO_KEY.id)
-    drafts = [*from_verifier(dict.fromkeys((*findings, *keyless))), *_only_conditional(derivation, policy)]
+    # Code that cannot be unmasked would meet every budget.
+    hidden = relevant_findings(derivation, {Property.MASKED_FLOW: Status.CONDITIONAL}) if subject.masking else ()
+    drafts = [*from_verifier(dict.fromkeys((*findings, *hidden))), *_only_conditional(derivation, policy)]
     drafts += [*_over_budget(counts, policy), *_over_limit(subject, policy)]
     if level := policy.levels.get(rules.WRITABLE_CODE.id):
         drafts += _writable_code(subject, level)

@@ -52,9 +52,13 @@ class Fetcher:
         self.masked = masked
         self.alignment = 4 if masked else 2
 
+    def misaligned(self, target: int) -> Exception:
+        """No masked code lies there, so it is no matter for the firmware's handler."""
+        return ViolationError("a misaligned jump") if self.masked else TrapError(Cause.MISALIGNED_JUMP, target)
+
     def fetch(self, pc: int, mask: int) -> Operation:
         if pc % self.alignment:
-            raise TrapError(Cause.MISALIGNED_JUMP, pc)
+            raise self.misaligned(pc)
         if self.masked:
             operation = _decode(self._stored(pc, 4) ^ mask, 4, True)
             if operation is None:
@@ -72,7 +76,7 @@ class Fetcher:
         """Whether the `ebreak` at `pc` stands between the two shifts, masked as one run with it."""
         try:
             before, after = (self._stored(at, 2) | self._stored(at + 2, 2) << 16 for at in (pc - 4, pc + 4))
-        except (TrapError, ViolationError):
+        except TrapError:
             return False
         mask = mask if self.masked else 0
         return ecr.next_mask(before ^ _BEFORE_SEMIHOSTING) == mask and after ^ ecr.next_mask(mask) == _AFTER_SEMIHOSTING

@@ -83,7 +83,7 @@ class Interpreter:
     def _misaligned_jump(self, operation: Operation) -> None:
         """No other jump is handed over."""
         target = self._address(operation) & -2 if operation.name == "jalr" else self._state.pc + operation.imm & WORD
-        raise TrapError(Cause.MISALIGNED_JUMP, target)
+        raise self._fetcher.misaligned(target)
 
     def _atomic(self, operation: Operation) -> None:
         state, name, address = self._state, operation.name, self._address(operation)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 from casehard.isa.instruction import Flow, Instruction
-from casehard.isa.layout import Address, Data, word
+from casehard.isa.layout import Address, Data
 from casehard.isa.riscv.items import Branch, Item, Jump
 from casehard.isa.riscv.machine import TRAP
 from casehard.isa.riscv.registers import ZERO
@@ -43,8 +43,3 @@ def targets_in(items: Iterable[Masked]) -> Iterator[Hashable]:
 
 def rows_with_masks(targets: Iterable[Hashable]) -> list[Source]:
     return [item for target in targets for item in (Data(Address(target)), MaskWord(target))]
-
-
-def count_word(rows: int) -> Data:
-    """Stands before each table, and tells the verifier where it ends."""
-    return Data(word(rows))

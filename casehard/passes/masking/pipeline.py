@@ -28,12 +28,12 @@ from casehard.passes.masking.masks import Unmasked, mask_blocks
 from casehard.passes.masking.returns import ReturnMasks
 from casehard.passes.masking.seal import sealed
 from casehard.passes.masking.transfers import Transfers, table_jump, with_rows
-from casehard.passes.masking.traps import settle_traps
+from casehard.passes.masking.traps import Traps
 from casehard.passes.outcome import Hints, Rewritten, common_assumptions, with_manifest
 from casehard.passes.placement import LUI_STEP, placement_assumptions, placements
 from casehard.passes.target import infer_target
 from casehard.rewriter.output import Layout, Placed, build_image
-from casehard.rewriter.program import Function, Role
+from casehard.rewriter.program import Function
 from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import pack, padding_between
@@ -67,17 +67,17 @@ def _expand(function: Function, original: Core) -> None:
 
 class _Patcher:
     def __init__(self, program: RiscVProgram, memory: MemoryMap, mtvec: int) -> None:
-        self._program, self._mtvec = program, mtvec
+        self._program, setjmp = program, setjmp_functions(program, program.frames)
         self._original = Core.from_isa_string(32, program.image.isa)
         self._returns = ReturnMasks(program, memory.shadow_distance)
-        self._transfers = Transfers(program.frames, memory.stack, setjmp_functions(program, program.frames))
-        self.started: set[int] = set()
+        self._transfers = Transfers(program.frames, memory.stack, setjmp, not setjmp.isdisjoint(program.mentioned))
+        self.traps = Traps(program.frames, mtvec, memory.shadow_distance)
         self.counts: Counter[str] = Counter()
 
     def patch(self, function: Function) -> None:
         try:
             _expand(function, self._original)
-            self.started |= settle_traps(function, self._mtvec)
+            self.traps.settle(function)
             self.counts["indirect_calls"] += self._transfers.redirect(function)
             self.counts["saved_return_masks"] += not function.is_handler and self._returns.keep(function)
         except RefusalError as refusal:
@@ -101,7 +101,7 @@ def _alias(symbol: tuple[str, int]) -> str:
     return f"{symbol[0]}_{symbol[1]:x}"
 
 
-def _listings(program: RiscVProgram, mtvec: int, entries: set[int]) -> dict[Hashable, list[Source]]:
+def _listings(program: RiscVProgram, traps: Traps, entries: set[int]) -> dict[Hashable, list[Source]]:
     """Of the functions and routines that an edge can lead to."""
     fragments, functions = Fragments(program, enabled=False), program.all_functions()
     listings: dict[Hashable, list[Source]] = {
@@ -110,8 +110,8 @@ def _listings(program: RiscVProgram, mtvec: int, entries: set[int]) -> dict[Hash
         )
         for function in functions
     }
-    owners = {n.return_label: f.symbol for f in functions for n in f.with_role(Role.CALL) if n.return_label}
-    added = runtime.routines(program, mtvec, entries) | {"resume_table": runtime.resume_table(list(owners))}
+    owners = {n.return_label: f.symbol for f in functions for n in f.nodes if n.return_label}
+    added = runtime.routines(program, traps, entries, list(owners))
     # Only t0 and t1 are free in the trap entry.
     added[runtime.TRAP_ENTRY] = [replace(i, via=T1) if isinstance(i, Branch) else i for i in added[runtime.TRAP_ENTRY]]
     listings |= dict[Hashable, list[Source]](added.items())
@@ -174,8 +174,8 @@ def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
     for function in program.all_functions():
         patcher.patch(function)
     entries = {address for address, function in program.functions.items() if function.address_taken}
-    headed = {runtime.TRAP_ENTRY, *(("function", address) for address in entries | patcher.started)}
-    listings = _listings(program, mtvec, entries)
+    headed = {runtime.TRAP_ENTRY, *(("function", address) for address in entries | patcher.traps.started)}
+    listings = _listings(program, patcher.traps, entries)
     for far in (False, True):
         scheme = Scheme(splits=variant != WHOLE_CHUNKS, bits=20 if variant == SPLIT_20 else 32, far=far)
         blocks = {name: _block(name, items, name in headed, scheme) for name, items in listings.items()}

@@ -7,9 +7,9 @@ from collections.abc import Collection, Hashable, Sequence
 from casehard.isa.layout import Address, Data, Label, word
 from casehard.isa.riscv import ecr
 from casehard.isa.riscv.items import parse
-from casehard.passes.masking.items import Source, count_word, rows_with_masks
+from casehard.passes.masking.items import Source, rows_with_masks
 from casehard.passes.masking.transfers import CALL_ENTRY, RESUME
-from casehard.passes.masking.traps import trap_entry
+from casehard.passes.masking.traps import Traps
 from casehard.rewriter.riscv.lift import RiscVProgram
 
 START, TRAP_ENTRY = "start", "trap_entry"
@@ -26,64 +26,42 @@ _BOOT = """
 """
 # t1 holds a pointer to an old entry. The function's mask stands before its new one.
 _ENTER_FUNCTION = "lw t1, 4(t2)\necr.lw emb, -4(t1)\njr t1"
-_CALL_ENTRY = f"""
-    {{bucket}}
-    la t3, entry_table
-    add t2, t2, t3
-    lw t3, 0(t2)
-    bne t3, t1, probe
-    {_ENTER_FUNCTION}
-probe:
-    beqz t3, unknown
-    addi t2, t2, {_ROW}
-    lw t3, 0(t2)
-    bne t3, t1, probe
-    {_ENTER_FUNCTION}
-unknown:
-    .trap
-"""
-_RESUME = f"""
-    la t2, resume_table
-probe:
-    lw t3, 0(t2)
-    beq t3, ra, found
-    addi t2, t2, {_ROW}
-    bnez t3, probe
-    .trap
-found:
-    ecr.lw emb, 4(t2)
-    lw ra, 0(t2)
-    jr ra
-"""
+_RESUME = "ecr.lw emb, 4(t2)\nlw ra, 0(t2)\njr ra"
 
 
-def _entry_rows(entries: Collection[int], bucket_mask: int) -> list[Source]:
-    """A hash table with linear probing, which ends in an empty row instead of wrapping round."""
-    rows, free = dict[int, int](), 0
-    for address in sorted(entries, key=lambda address: (address & bucket_mask, address)):
-        row = max(free, (address & bucket_mask) // _ROW)
-        rows[row], free = address, row + 1
-    total, items = max(free, bucket_mask // _ROW) + 1, list[Source]()
-    for old in map(rows.get, range(total)):
-        items += [Data(word(old or 0)), Data(word(0) if old is None else Address(("function", old)))]
-    return [count_word(total), Label("entry_table"), *items]
+def _search(key: str, rows: int, found: str) -> str:
+    """Tries the row at t2 and those behind it. With no loop, the code itself says which rows it can reach."""
+    more = f"addi t2, t2, {_ROW}\nlw t3, 0(t2)\nbeq t3, {key}, found\n" * (rows - 1)
+    return f"lw t3, 0(t2)\nbne t3, {key}, more\n{found}\nmore:\n{more}.trap\n" + f"found:\n{found}" * (rows > 1)
 
 
-def routines(program: RiscVProgram, mtvec: int, entries: Collection[int]) -> dict[str, list[Source]]:
-    bucket_mask = _ROW * (1 << len(entries).bit_length()) - _ROW
-    bucket = f"andi t2, t1, {bucket_mask}" if bucket_mask < 2048 else f"li t2, {bucket_mask}\nand t2, t2, t1"
+def _entry_lookup(entries: Collection[int]) -> tuple[str, list[Source]]:
+    """A hash table with linear probing, which runs on at its end instead of wrapping round."""
+    buckets = 2 * len(entries) | 1
+    rows, free, probes = dict[int, int](), 0, 1
+    for bucket, address in sorted((address % buckets, address) for address in entries):
+        row = max(free, bucket)
+        rows[row], free, probes = address, row + 1, max(probes, row - bucket + 1)
+    table = list[Source]()
+    for old in map(rows.get, range(buckets + probes - 1)):
+        table += [Data(word(old or 0)), Data(word(0) if old is None else Address(("function", old)))]
+    first_row = f"li t2, {buckets}\nremu t2, t1, t2\nslli t2, t2, 3\nla t3, entry_table\nadd t2, t2, t3\n"
+    return first_row + _search("t1", probes, _ENTER_FUNCTION), table
+
+
+def routines(
+    program: RiscVProgram, traps: Traps, entries: Collection[int], sites: Sequence[Hashable]
+) -> dict[str, list[Source]]:
+    lookup, entry_table = _entry_lookup(entries)
     listings = {
         START: "j boot",
-        "boot": _BOOT.format(mtvec=mtvec, entry=program.image.entry),
-        TRAP_ENTRY: trap_entry(program.trap_vectors, mtvec),
-        CALL_ENTRY: _CALL_ENTRY.format(bucket=bucket),
-        RESUME: _RESUME,
+        "boot": _BOOT.format(mtvec=traps.mtvec, entry=program.image.entry),
+        TRAP_ENTRY: traps.entry(program.trap_vectors),
+        CALL_ENTRY: lookup,
+        RESUME: f"la t2, resume_table\n{_search('ra', len(sites), _RESUME)}" if sites else ".trap",
         "violation_call": ".trap",
         "violation_jump": ".trap",
     }
-    found: dict[str, list[Source]] = {name: list(parse(text, ecr.CORE)) for name, text in listings.items()}
-    return found | {"entry_table": _entry_rows(entries, bucket_mask)}
-
-
-def resume_table(sites: Sequence[Hashable]) -> list[Source]:
-    return [count_word(len(sites)), Label("resume_table"), *rows_with_masks(sites), Data(word(0))]
+    tables = {"entry_table": entry_table, "resume_table": rows_with_masks(sites)}
+    code: dict[str, list[Source]] = {name: list(parse(text, ecr.CORE)) for name, text in listings.items()}
+    return code | {name: [Label(name), *rows] for name, rows in tables.items()}

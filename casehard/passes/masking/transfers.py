@@ -3,11 +3,13 @@
 jalr a5      →    mv  t1, a5
                   jal call_entry
 
-jr a5        →    slli   a4, index, 3         a table jump; each row has an address and a mask
+jr a5        →    li     a5, ROWS             a table jump; each row has an address and a mask
+                  remu   a4, index, a5
+                  slli   a4, a4, 3
                   auipc  a5, 0
                   add    a5, a5, a4
-                  ecr.lw emb, 28(a5)
-                  lw     a5, 24(a5)
+                  ecr.lw emb, 24(a5)
+                  lw     a5, 20(a5)
                   jr     a5
 """
 
@@ -23,7 +25,7 @@ from casehard.isa.riscv.registers import NAMES, RA, ZERO
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
 from casehard.passes.long_jumps import no_long_jump
-from casehard.passes.masking.items import Source, count_word, rows_with_masks
+from casehard.passes.masking.items import Source, rows_with_masks
 from casehard.passes.riscv import cfi
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Patch, Role, StackChange
@@ -32,26 +34,22 @@ from casehard.rewriter.riscv.transfer import new_sp
 from casehard.rewriter.values import Kind
 
 CALL_ENTRY, RESUME = "call_entry", "resume"
-_ROWS = 24  # from the auipc of a table jump to its first row
+_ROWS = 20  # from the auipc of a table jump to its first row
 
 
 def table_jump(node: Node, label_of: Callable[[Node], Hashable]) -> list[Item]:
     shift, index = node.table.indexed_at[1] if node.table else 0, NAMES[node.register]
     base, offset = (NAMES[number] for number in dead_registers(node.live_out | 1 << node.register)[:2])
-    lines = [f"slli {offset}, {index}, {3 - shift}", f"auipc {base}, 0", f"add {base}, {base}, {offset}"]
+    lines = [f"srli {offset}, {index}, {shift}"] * bool(shift)
+    lines += [f"li {base}, {len(node.targets)}", f"remu {offset}, {offset if shift else index}, {base}"]
+    lines += [f"slli {offset}, {offset}, 3", f"auipc {base}, 0", f"add {base}, {base}, {offset}"]
     lines += [f"ecr.lw emb, {_ROWS + 4}({base})", f"lw {base}, {_ROWS}({base})", f"jr {base}"]
     return [*parse("\n".join(lines), ecr.CORE), Slots(tuple(map(label_of, node.targets)))]
 
 
 def with_rows(items: list[Item]) -> list[Source]:
     """A slot has no room for a mask, so each becomes a row."""
-    return [
-        part
-        for item in items
-        for part in (
-            [count_word(len(item.targets)), *rows_with_masks(item.targets)] if isinstance(item, Slots) else [item]
-        )
-    ]
+    return [part for item in items for part in (rows_with_masks(item.targets) if isinstance(item, Slots) else [item])]
 
 
 def _before_long_jumps(function: Function) -> set[Node]:
@@ -69,6 +67,7 @@ class Transfers:
     frames: Frames
     stack: Range
     setjmp: set[int]
+    by_pointer: bool  # any indirect call may be one of setjmp
     _sites: Iterator[int] = field(default_factory=count)
 
     def _require_one_stack(self, function: Function) -> None:
@@ -79,7 +78,7 @@ class Transfers:
                 value = new_sp(self.frames, node)
                 top = value.number if value and value.kind in (Kind.CONSTANT, Kind.NEAR) else None
                 if top is None or not self.stack.start < top <= self.stack.end:
-                    reason = "the firmware switches to another stack, which has no room for return masks"
+                    reason = "the firmware switches to another stack, or makes a longjmp that no setjmp function serves"
                     raise RefusalError(node.address, reason, "keep the firmware on one stack")
 
     def redirect(self, function: Function) -> int:
@@ -90,6 +89,6 @@ class Transfers:
                 if node.register == ZERO or (node.instruction and node.instruction.imm):
                     raise no_long_jump(node)
                 node.replace(Patch(f"mv ra, {NAMES[node.register]}\n" * (node.register != RA) + f"j {RESUME}"))
-            elif node.role is Role.CALL and node.callee in self.setjmp and node.next:
+            elif node.next and (node.callee in self.setjmp or (node.role is Role.INDIRECT_CALL and self.by_pointer)):
                 node.return_label = f"resume_site_{next(self._sites)}"
         return cfi.check_calls(function, self.frames, CALL_ENTRY)

@@ -6,29 +6,23 @@ The firmware's own mtvec lies in RAM. A vector table's slots have no room to loa
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
-from casehard.isa.instruction import Instruction
-from casehard.isa.riscv.machine import MEPC, MTVEC
+from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.riscv.items import add_constant
+from casehard.isa.riscv.machine import MEPC, MSTATUS, MTVEC, written_csr
 from casehard.isa.riscv.registers import NAMES, RA
+from casehard.model.errors import RefusalError
 from casehard.passes.riscv.csrs import virtual_csr
+from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.riscv.lower import HALT
 from casehard.rewriter.riscv.patches import dead_registers
 from casehard.verify.masked import listings
 
-
-def trap_entry(vectors: Mapping[int, int], mtvec: int) -> str:
-    """`vectors` has each handler by the value of mtvec, plus four times the interrupt where that is vectored."""
-    if not vectors:
-        return ".trap"
-    lines = [listings.ENTER, f"li t0, {mtvec}", "lw t0, 0(t0)"]
-    if any(key & 1 for key in vectors):
-        lines += ["andi t1, t0, 1", "beqz t1, search", "csrr t1, mcause", "bge t1, zero, search"]
-        lines += ["slli t1, t1, 2", "add t0, t0, t1", "search:"]
-    for key, handler in sorted(vectors.items()):
-        lines += [f"li t1, {key}", f"beq t0, t1, handler_{handler:x}"]
-    return "\n".join([*lines, ".trap"])
+_ROOM = 48
+_CALLS = (Role.CALL, Role.INDIRECT_CALL, Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)
 
 
 def _rounded_up(instruction: Instruction, scratch: Scratch) -> str:
@@ -37,28 +31,61 @@ def _rounded_up(instruction: Instruction, scratch: Scratch) -> str:
     return f"addi {value}, {source}, 2\nandi {value}, {value}, -4\ncsrrw {NAMES[instruction.d]}, mepc, {value}"
 
 
-def _start_function(node: Node) -> Patch:
+def _start_function(node: Node, for_good: bool) -> Patch:
     via = NAMES[dead_registers(node.live_in | 1 << RA, many=True)[0]]
-    lines = [f"jal ra, start\n{HALT}\nstart:", f"la {via}, function_{node.callee:x}", f"csrw mepc, {via}"]
-    return Patch("\n".join([*lines, f"ecr.lw eme, -4({via})", "ecr.addi emb, eme, 0", "mret"]))
+    lines = [f"jal ra, start\n{HALT}\nstart:"] * for_good
+    lines += [f"la {via}, function_{node.callee:x}", f"csrw mepc, {via}", f"ecr.lw eme, -4({via})"]
+    return Patch("\n".join([*lines, "ecr.addi emb, eme, 0", "mret"]))
 
 
-def settle_traps(function: Function, mtvec: int) -> set[int]:
-    """Returns the functions that an `mret` starts."""
-    started = set()
-    if function.is_handler:
-        function.preamble.append(listings.RELOAD)
-    for node in function.nodes:
-        if (instruction := node.instruction) is None:
-            continue
-        csr = instruction.operands["c"] if instruction.name.startswith("csrr") else None
-        if function.is_handler and node.role is Role.RETURN:
-            node.replace(Patch(listings.LEAVE if instruction.name == "mret" else ".trap"))
-        elif instruction.name == "mret" and node.callee is not None:
-            started.add(node.callee)
-            node.replace(_start_function(node))
-        elif csr == MTVEC:
-            node.replace(Patch(partial(virtual_csr, instruction, mtvec, False), scratch=4))
-        elif csr == MEPC and instruction.name == "csrrw":
-            node.replace(Patch(partial(_rounded_up, instruction), scratch=1))
-    return started
+def _may_nest(node: Node) -> bool:
+    """Whether a callee or another trap may use the shadow below sp from here on."""
+    found = node.instruction
+    changes_status = found is not None and written_csr(found) == MSTATUS
+    return changes_status or node.role in _CALLS or (found is not None and found.flow in (Flow.SYSTEM_CALL, Flow.TRAP))
+
+
+@dataclass
+class Traps:
+    frames: Frames
+    mtvec: int  # where the firmware's lies
+    distance: int  # from the stack to its shadow
+    started: set[int] = field(default_factory=set)  # the functions that an `mret` starts
+
+    def entry(self, vectors: Mapping[int, int]) -> str:
+        """`vectors` has each handler by the value of mtvec, plus four times the interrupt where that is vectored."""
+        if not vectors:
+            return ".trap"
+        lines = [listings.enter(self.distance), f"li t0, {self.mtvec}", "lw t0, 0(t0)"]
+        if any(key & 1 for key in vectors):
+            lines += ["andi t1, t0, 1", "beqz t1, search", "csrr t1, mcause", "bge t1, zero, search"]
+            lines += ["slli t1, t1, 2", "add t0, t0, t1", "search:"]
+        for key, handler in sorted(vectors.items()):
+            lines += [f"li t1, {key}", f"beq t0, t1, handler_{handler:x}"]
+        return "\n".join([*lines, ".trap"])
+
+    def _dispatch(self, handler: Function) -> None:
+        """A frame that is too small to cover the saved masks gets more room."""
+        depths = (self.frames.depth(node.before) for node in handler.nodes if _may_nest(node))
+        room = _ROOM * any(depth is not None and depth < listings.FRAME for depth in depths)
+        handler.preamble += [listings.reload(self.distance), *add_constant("sp", "sp", -room)]
+        for node in handler.with_role(Role.RETURN):
+            if node.instruction is None or node.instruction.name != "mret":
+                reason = "a trap handler goes on without an mret, as one that probes for a CSR does"
+                raise RefusalError(node.address, reason, "step over the instruction in a handler of its own")
+            node.replace(Patch("\n".join([*add_constant("sp", "sp", room), listings.leave(self.distance)])))
+
+    def settle(self, function: Function) -> None:
+        if function.is_handler:
+            self._dispatch(function)
+        for node in function.nodes:
+            if (instruction := node.instruction) is None:
+                continue
+            csr = instruction.operands["c"] if instruction.name.startswith("csrr") else None
+            if instruction.name == "mret" and node.callee is not None:
+                self.started.add(node.callee)
+                node.replace(_start_function(node, function.is_handler or node.role is Role.CALL))
+            elif csr == MTVEC:
+                node.replace(Patch(partial(virtual_csr, instruction, self.mtvec, False), scratch=4))
+            elif csr == MEPC and instruction.name == "csrrw":
+                node.replace(Patch(partial(_rounded_up, instruction), scratch=1))

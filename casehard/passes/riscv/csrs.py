@@ -94,7 +94,7 @@ def _refuse_others(node: Node, instruction: Instruction, csr: int, confined: boo
 def settle_csrs(function: Function, records: Range, width: int, confined: bool) -> None:
     for node in function.nodes:
         instruction = node.instruction
-        if instruction is not None and instruction.name == "mret" and node.role is Role.CALL and confined:
+        if instruction is not None and instruction.name == "mret" and node.callee is not None and confined:
             raise RefusalError(node.address, "the firmware enters a lower mode", _USE_CHECKS)
         if instruction is None or not instruction.name.startswith("csrr"):
             continue

@@ -135,6 +135,7 @@ class RiscV(Dialect):
         if instruction := step.instruction:
             is_trap_return = instruction.name == "mret" and step.role is Role.RETURN
             node.reads, node.writes = _ALL_REGISTERS if is_trap_return else instruction.reads, instruction.writes
+            node.reads |= (step.role is Role.TAIL_CALL) << self.frames.link
             if step.role in (Role.COMPUTED, Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL, Role.LONG_JUMP):
                 node.register = max(ZERO, instruction.n)
             node.table = step.table

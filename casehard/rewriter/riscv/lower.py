@@ -121,7 +121,7 @@ class _Lowering:
         return self._function.is_handler or not self._program.frames.balanced(node.before)
 
     def _label(self, node: Node) -> Hashable:
-        if node.role is Role.TAIL_CALL and not node.edited and not self._for_good(node):
+        if node.role is Role.TAIL_CALL and not (node.instruction or node.edited or self._for_good(node)):
             return "function", node.callee
         return self._tails.get(node, node)
 
@@ -144,6 +144,10 @@ class _Lowering:
 
     def _own(self, node: Node, following: Node | None) -> list[Piece]:
         role, instruction, core = node.role, node.instruction, self._program.core
+        if instruction and instruction.name == "mret" and node.callee is not None:
+            via = NAMES[patches.dead_registers(node.live_in | 1 << RA, many=True)[0]]
+            link = f"jal ra, start\n{HALT}\nstart:\n" * self._for_good(node)
+            return [f"{link}la {via}, function_{node.callee:x}\ncsrw mepc, {via}\nmret\n.trap"]
         if role is Role.TAIL_CALL:
             for_good = self._for_good(node)
             return [Jump(("function", node.callee), RA * for_good, self._via(node)), HALT * for_good]
@@ -151,9 +155,6 @@ class _Lowering:
             return [HALT]
         if instruction is None:
             return []
-        if role is Role.CALL and instruction.name == "mret":
-            via = NAMES[patches.dead_registers(node.live_in | 1 << RA, many=True)[0]]
-            return [f"jal ra, start\n{HALT}\nstart:\nla {via}, function_{node.callee:x}\ncsrw mepc, {via}\nmret\n.trap"]
         if role is Role.CALL:
             return [Jump(("function", node.callee), RA)]
         if role is Role.BRANCH:

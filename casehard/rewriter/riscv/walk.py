@@ -95,8 +95,10 @@ class RiscVWalk(Walk):
         if target is not None:
             if (called := self._call(key, Step(None, state), target)) == target:
                 return target
-            step.role, step.callee = Role.CALL, target
+            step.role, step.callee = Role.TAIL_CALL if self.frames.balanced(state) else Role.CALL, target
             step.problem = called.problem if isinstance(called, Step) else None
+            if isinstance(called, Step) and called.role is Role.JUMP:
+                return self._fail(key, step, "an mret goes on in the middle of a function that has a frame")
             return step
         if state.switched:
             return self._fail(key, step, "a trap handler switches stacks, as an RTOS does")

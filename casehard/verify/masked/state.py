@@ -15,6 +15,7 @@ from casehard.isa.riscv.registers import RA, SP, ZERO
 
 WORD = 0xFFFF_FFFF
 ROW = 8
+_MOST_ROWS = 1 << 17
 # The mask registers, and two CSRs, count as further registers.
 EMB, EMR, EME, EMT = (32 + number for number in (ecr.EMB, ecr.EMR, ecr.EME, ecr.EMT))
 CSRS = {MEPC: 48, MTVEC: 49}
@@ -24,7 +25,9 @@ class Kind(Enum):
     CONSTANT = auto()
     HERE = auto()  # a constant from `auipc`
     PLACE = auto()  # that, and the `addi` that completes it
-    ROW = auto()  # either, plus an index
+    INDEX = auto()  # less than `rows`
+    OFFSET = auto()  # that, times the size of a row
+    ROW = auto()  # one of `rows` rows from this number on
     STACK = auto()  # the entry sp, plus this number
     LINK = auto()  # the function's return address
     RETURN_MASK = auto()  # and the mask that goes with it
@@ -34,6 +37,7 @@ class Kind(Enum):
 class Value(NamedTuple):
     kind: Kind
     number: int = 0
+    rows: int = 1
 
 
 _EXACT = (Kind.CONSTANT, Kind.HERE, Kind.PLACE)
@@ -48,8 +52,11 @@ def _joined(mine: Value, theirs: Value | None) -> Value | None:
     """A pointer that steps through a table stays a row of it."""
     if theirs is None or mine == theirs:
         return theirs
-    is_one_table = {mine.kind, theirs.kind} == {Kind.PLACE, Kind.ROW} and mine.number == theirs.number
-    return Value(Kind.ROW, mine.number) if is_one_table else None
+    if not {mine.kind, theirs.kind} <= {Kind.PLACE, Kind.ROW} or (mine.number - theirs.number) % ROW:
+        return None
+    start = min(mine.number, theirs.number)
+    rows = max((value.number - start) // ROW + value.rows for value in (mine, theirs))
+    return Value(Kind.ROW, start, rows) if rows <= _MOST_ROWS else None
 
 
 @dataclass
@@ -94,19 +101,22 @@ class State:
             step = signed(amount.number, 32) if amount and amount.kind is Kind.CONSTANT else None
             if base and base.kind is Kind.STACK and step is not None:
                 return Value(Kind.STACK, base.number + (-step if name == "sub" else step))
-            if base and base.kind is Kind.HERE and name == "addi":
-                return Value(Kind.PLACE, base.number + (step or 0) & WORD)
-            if (
-                base
-                and base.kind in (Kind.HERE, Kind.PLACE, Kind.ROW)
-                and (name == "add" or (name, step) == ("addi", ROW))
-            ):
-                return Value(Kind.ROW, base.number)
+            if base and base.kind in (Kind.HERE, Kind.PLACE, Kind.ROW) and name == "addi":
+                return Value(
+                    Kind.ROW if base.kind is Kind.ROW else Kind.PLACE, base.number + (step or 0) & WORD, base.rows
+                )
+            if base and amount and base.kind in (Kind.HERE, Kind.PLACE) and (name, amount.kind) == ("add", Kind.OFFSET):
+                return Value(Kind.ROW, base.number, amount.rows)
         return None
 
     def _result(self, instruction: Instruction, address: int) -> Value | None:
         if instruction.name in ("add", "addi", "sub") and (total := self._sum(instruction)):
             return total
+        if instruction.name == "remu" and 0 < (rows := self.number(instruction.m) or 0) <= _MOST_ROWS:
+            return Value(Kind.INDEX, rows=rows)
+        index = self.registers.get(instruction.n)
+        if instruction.name == "slli" and index and index.kind is Kind.INDEX and 1 << (instruction.imm or 0) == ROW:
+            return Value(Kind.OFFSET, rows=index.rows)
         if (source := moved_register(instruction)) is not None:
             return self.registers.get(source)
         folded = fold(instruction, address, 32, self.number)

@@ -23,6 +23,7 @@ from casehard.verify.verdicts import Derivation, Reach
 _ASSUMED = (
     "the core has the ECR extension and this key, starts at {entry:#010x}, and takes every trap through mtvec",
     "functions give back sp and the saved registers, and the firmware's own stores leave the return masks alone",
+    "a trap handler resumes at mepc or one instruction later",
 )
 _STAYS_SECRET = "no mask leaks through a load of the firmware"
 _FLASH_UNREAD = "nobody reads the image, from which the masks can be worked out"
@@ -52,7 +53,7 @@ def _check_map(evidence: Evidence) -> None:
         evidence.report(rules.RETURN_MASK, evidence.image.entry, "the return masks have no RAM of their own")
 
 
-def _walk_all(found: Found, entry: int, reset_mask: int) -> None:
+def walk_all(found: Found, entry: int, reset_mask: int) -> None:
     if found.code.arrive(entry, entry, reset_mask):
         Walk(found, entry, State.at_entry(), is_boot=True).run()
         if not found.trap_entries:
@@ -94,7 +95,7 @@ def verify(image: Image, manifest: Manifest, key: Key) -> Derivation:
     evidence = Evidence(opened.image if opened else image, manifest)
     found = Found(evidence, MaskedCode(evidence))
     _check_map(evidence)
-    _walk_all(found, image.entry, key.reset_mask)
+    walk_all(found, image.entry, key.reset_mask)
     found.code.report_shared_masks()
     if opened:
         _check_seals(evidence, opened, found.code)

@@ -11,6 +11,7 @@ from casehard.isa.riscv import ecr
 from casehard.isa.riscv.items import parse
 from casehard.isa.riscv.machine import MEPC, MTVEC, written_csr
 from casehard.isa.riscv.registers import CALLEE_SAVED, GP, RA, SP, TP, ZERO
+from casehard.model.ranges import Range
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.masked import listings
@@ -28,7 +29,6 @@ from casehard.verify.masked.state import (
     WORD,
     Kind,
     State,
-    Value,
     constant,
 )
 
@@ -52,7 +52,7 @@ class Found:
     lookups: set[int] = field(default_factory=set)  # the routines that find them
     resumed: dict[int, int] = field(default_factory=dict)  # where longjmp may go, and from where
     trap_entries: set[int] = field(default_factory=set)
-    tables_read: set[int] = field(default_factory=set)
+    tables_read: set[Range] = field(default_factory=set)
     leaves: dict[int, int | None] = field(default_factory=dict)  # see Walk._written_by_leaf
 
 
@@ -62,7 +62,9 @@ class Walk:
     def __init__(self, found: Found, entry: int, state: State, is_boot: bool = False, probes: bool = False) -> None:
         self._found, self._code, self._evidence, self._image = found, found.code, found.evidence, found.evidence.image
         self._is_boot, self._probes = is_boot, probes
-        self._slot = found.evidence.manifest.memory.shadow_distance + _MASK_SLOT
+        self._distance = distance = found.evidence.manifest.memory.shadow_distance
+        self._slot, self._leave = distance + _MASK_SLOT, listings.leave(distance)
+        self._trap_frame = range(distance - listings.FRAME, distance + _MASK_SLOT, 4)
         self._states, self._pending = {entry: state}, {entry: None}
         self.written: int | None = 0  # the registers, unless it calls or saves a mask
 
@@ -95,7 +97,7 @@ class Walk:
     def _run_from(self, start: int) -> None:
         address, state = start, self._states[start].copy()
         while instruction := decoded(word := self._code.word_at(address)):
-            if word == _words(listings.LEAVE)[0] and self._matches(address, listings.LEAVE):
+            if word == _words(self._leave)[0] and self._matches(address, self._leave):
                 self._leave_trap(address, state)
                 return
             if instruction.name in ("ecr.lw", "lw") and self._through_table(start, address, instruction, state):
@@ -126,6 +128,8 @@ class Walk:
         mask, is_call = state.number(EMB), instruction.d > ZERO
         if instruction.name == "jalr" and state.registers.get(EMB) == RETURN_MASK and not is_call:
             self._require_way_back(address, state, instruction.n if not instruction.imm else ZERO)
+        elif instruction.name == "jalr" and state.registers.get(instruction.n) == LINK:
+            self._evidence.report(rules.RETURN_MASK, address, "emb may not hold the caller's mask at this return")
         elif base is None or mask is None or instruction.imm is None or instruction.d > RA:
             self._evidence.report(rules.WRONG_MASK, address, "this transfer's target, or the mask in emb, is not known")
         elif is_call:
@@ -154,6 +158,7 @@ class Walk:
                 rules.TRAP_MASK, source, "mepc, or its mask in eme and emb, is not known at this mret"
             )
         elif self._code.arrive(source, entry, mask):
+            self._require_way_back(source, state, RA if state.registers.get(EMR) == RETURN_MASK else ZERO)
             self._found.pending.append(entry)
 
     def _written_by_leaf(self, entry: int) -> int | None:
@@ -178,7 +183,9 @@ class Walk:
         elif shares_slot:
             del state.slots[self._slot]
         state.registers = {number: value for number, value in state.registers.items() if kept >> number & 1}
-        state.slots = {at: value for at, value in state.slots.items() if at == self._slot or sp is None or at >= sp}
+        if sp is not None:
+            on_stack = ((at - self._distance * (at in self._trap_frame), at) for at in state.slots)
+            state.slots = {at: state.slots[at] for offset, at in on_stack if at == self._slot or offset >= sp}
 
     def _note_trap_entry(self, address: int, state: State) -> None:
         vector, mask = state.number(CSRS[MTVEC]), state.number(EMT)
@@ -191,10 +198,9 @@ class Walk:
         ((entry, state),) = self._states.items()
         if decoded(self._code.word_at(entry)):  # firmware without handlers stops at once
             self._pending.clear()
-            if self._matches(entry, listings.ENTER):
-                state.set(SP, Value(Kind.STACK, -listings.FRAME))
-                state.slots = {offset - listings.FRAME: TRAP_FRAME for offset in listings.KEPT}
-                last = entry + 4 * len(_words(listings.ENTER)) - 4
+            if self._matches(entry, enter := listings.enter(self._distance)):
+                state.slots = dict.fromkeys(self._trap_frame, TRAP_FRAME)
+                last = entry + 4 * len(_words(enter)) - 4
                 self._go(last, last + 4, ecr.next_mask(self._code.masks.get(last, 0)), state)
             else:
                 self._evidence.report(rules.TRAP_MASK, entry, "the trap entry does not save the mask registers")
@@ -202,18 +208,17 @@ class Walk:
 
     def _leave_trap(self, address: int, state: State) -> None:
         self.written = None
-        is_whole = all(state.slots.get(offset - listings.FRAME) == TRAP_FRAME for offset in listings.KEPT)
-        if not is_whole or state.on_stack(SP) != -listings.FRAME:
+        is_whole = all(state.slots.get(offset) == TRAP_FRAME for offset in self._trap_frame)
+        if not is_whole or state.on_stack(SP) != 0:
             self._evidence.report(
                 rules.TRAP_MASK, address, "the masks are restored from what may not be the trap's frame"
             )
 
-    def _rows(self, address: int, table: int) -> list[tuple[int, int]]:
-        count = self._image.number(table - 4 & WORD)
-        if count is None or len(self._image.read(table, ROW * count)) < ROW * count:
+    def _rows(self, address: int, table: Range) -> list[tuple[int, int]]:
+        if len(self._image.read(table.start, table.size)) < table.size:
             self._evidence.report(rules.WRONG_MASK, address, "the table of this jump runs past the image")
             return []
-        rows = range(table, table + ROW * count, ROW)
+        rows = range(table.start, table.end, ROW)
         return [(self._image.number(row) or 0, self._image.number(row + 4) or 0) for row in rows]
 
     def _through_table(self, start: int, address: int, first: Instruction, state: State) -> bool:
@@ -227,7 +232,7 @@ class Walk:
         of_mask, of_target = (first, second) if first.name == "ecr.lw" else (second, first)
         if (of_mask.name, of_mask.operands.get("e"), of_target.name, of_target.d) != ("ecr.lw", ecr.EMB, "lw", jump.n):
             return False
-        table = row.number + (first.imm or 0) - 4 & WORD
+        table = Range(0, ROW * row.rows).shifted(row.number + (first.imm or 0) - 4 & WORD)
         if first is of_target and (of_mask.n, of_mask.imm) == (jump.n, -4) and jump.n > SP:
             self._take(address, 3)
             self._to_entries(start, address, table, state)
@@ -243,7 +248,7 @@ class Walk:
             return False
         return True
 
-    def _to_entries(self, start: int, address: int, table: int, state: State) -> None:
+    def _to_entries(self, start: int, address: int, table: Range, state: State) -> None:
         self.written = None
         self._found.lookups.add(start)
         self._require_way_back(address, state, RA if state.registers.get(EMR) == RETURN_MASK else ZERO)
@@ -254,7 +259,7 @@ class Walk:
                     self._found.entries.add(entry)
                     self._found.pending.append(entry)
 
-    def _to_rows(self, address: int, table: int, state: State, resumes: bool) -> None:
+    def _to_rows(self, address: int, table: Range, state: State, resumes: bool) -> None:
         self.written = None if resumes or self.written is None else WORD
         for target, mask in dict.fromkeys(self._rows(address, table)):
             if resumes and self._code.arrive(address, target, mask):
