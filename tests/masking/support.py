@@ -22,6 +22,13 @@ MASKING = ("--pass", "instruction-masking")
 MEMORY = ("--flash", "0x80000000:2M", "--ram", "0x80200000:2M", "--stack", "32K")
 LOOP = "li a0, 0; li a1, {}; 1: addi a0, a0, 3; xori a0, a0, 5; addi a1, a1, -1; bnez a1, 1b; li a0, 7; ret"
 NOP = "addi zero, zero, 0"
+WITH_FRAME = "addi sp, sp, -16; sw ra, 12(sp); {}; lw ra, 12(sp); addi sp, sp, 16; ret"
+# `started` returns to the caller of `starter`, and the status is 7.
+MRET_TO_A_FUNCTION = {
+    "main": WITH_FRAME.format("li a0, 1; call starter; addi a0, a0, 4"),
+    "starter": "li t0, 0x1800; csrs mstatus, t0; la t0, started; csrw mepc, t0; mret",
+    "started": "addi a0, a0, 2; ret",
+}
 
 
 def program(output, arch="rv32", **bodies):

@@ -28,6 +28,12 @@ def test_an_attack_on_the_plain_image_is_a_violation_on_the_masked_one(victim, s
     assert (after.status, after.output) == (VIOLATION, "STARTED\n")
 
 
+def test_a_return_to_a_misaligned_address_is_a_violation(masked):
+    """Only compressed firmware has such addresses."""
+    victim = masked("victim", "rv32", "gcc", VICTIM[3])
+    assert run_on_model(victim.path, victim.key, "interrupt-frame", STEPS).status == VIOLATION
+
+
 def test_patched_code_takes_nothing_over(victim):
     """The store hits whatever has moved to the function's old address, which may never run."""
     assert run_on_model(victim.original, argument="patch-code", steps=STEPS).status == HIJACKED

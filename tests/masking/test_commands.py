@@ -1,10 +1,14 @@
 """The other commands, on masked images."""
 
+import subprocess
+
 import pytest
 
+from casehard.model import manifest
+from corpus.boards import BOARDS
 from corpus.build import build
 from tests.masking.support import program
-from tests.support import VIOLATION, as_json, casehard_command
+from tests.support import VIOLATION, as_json, casehard_command, manifest_of
 
 MASKED_FLOW, SEALED_MEMORY = '[require]\nmasked-flow = "conditional"\n', '[require]\nsealed-memory = "holds"\n'
 NO_GADGETS = "[gadgets]\nreachable = 0\n"
@@ -55,6 +59,7 @@ def test_gadgets_are_counted_for_an_attacker_with_and_without_the_key(request, i
         ("sealed", True, '[forbid]\ninstructions = ["xori"]', {"forbidden-instruction"}),
         ("sealed", False, '[forbid]\ninstructions = ["xori"]', {"no-key", "not-analysed"}),
         ("masked", True, "[growth]\nflash = 16", {"growth-limit"}),
+        ("sealed", True, "[growth]\nflash = 16", {"not-analysed"}),
     ],
 )
 def test_check_judges_masked_images(tiny, tiny_sealed, tmp_path, image, has_key, text, rules):
@@ -62,6 +67,15 @@ def test_check_judges_masked_images(tiny, tiny_sealed, tmp_path, image, has_key,
     (policy := tmp_path / "policy.toml").write_text(f"version = 1\n{text}")
     report = as_json("check", path, "--policy", policy, *["--key", tiny.key] * has_key, status=int(bool(rules)))
     assert {finding["rule"] for finding in report["images"][0]["findings"] if finding["level"] == "error"} == rules
+
+
+def test_a_masked_manifest_on_a_plain_image_meets_no_gadget_budget(tiny, tmp_path):
+    (copied := tmp_path / "manifest").write_bytes(manifest_of(tiny.path).to_bytes())
+    forged, section = tmp_path / "forged.elf", f"{manifest.SECTION}={copied}"
+    subprocess.run([BOARDS["rv32"].tool("objcopy"), "--add-section", section, tiny.original, forged], check=True)
+    (policy := tmp_path / "policy.toml").write_text(f"version = 1\n{NO_GADGETS}")
+    (image,) = as_json("check", forged, "--policy", policy, "--key", tiny.key, status=1)["images"]
+    assert "wrong-mask" in {finding["rule"] for finding in image["findings"] if finding["level"] == "error"}
 
 
 def test_inspect_knows_a_masked_image_without_its_key(tiny, tiny_sealed):
@@ -83,6 +97,7 @@ def test_diff_shows_the_properties_that_masking_and_sealing_bring(tiny, tiny_sea
         return {change["what"]: (change["old"], change["new"]) for change in image["changes"]}
 
     assert changes(tiny.path, tiny.path) == {}
+    assert changes(tiny.original, tiny.path)["masked-flow"] == ("fails", "conditional")
     assert changes(tiny.path, tiny_sealed.path)["sealed-memory"] == ("fails", "holds")
 
 

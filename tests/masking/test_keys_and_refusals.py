@@ -62,6 +62,17 @@ def test_no_key_is_made_for_an_image_that_misses_the_policy(tiny, tmp_path):
     assert (done.exit_code, contents(tmp_path).keys()) == (1, {"policy.toml"})
 
 
+def test_a_limit_on_growth_holds_back_a_sealed_image(tiny, tmp_path):
+    (policy := tmp_path / "policy.toml").write_text("version = 1\n[growth]\nflash = 16")
+    done = harden(tiny.original, tmp_path, *MASKING, *MEMORY, "--seal", "--key", tiny.key, "--policy", policy)
+    assert (done.exit_code, contents(tmp_path).keys()) == (1, {"policy.toml"})
+
+
+def test_a_key_without_the_pass_is_bad_usage(tiny, tmp_path):
+    assert_ends(harden(tiny.original, tmp_path, *MEMORY, "--key", tmp_path / "k"), 2, "--key needs --pass")
+    assert contents(tmp_path) == {}
+
+
 @pytest.mark.parametrize("damage", [lambda _: "", lambda text: text[:50], lambda text: text.replace("a", "b", 3)])
 def test_harden_leaves_a_damaged_key_as_it_is(tiny, tmp_path, damage):
     (key := tmp_path / "k").write_text(damage(tiny.key.read_text()))
@@ -93,6 +104,15 @@ def test_harden_writes_nothing_over_the_key(tiny, tmp_path, option, exists):
         shutil.copy(tiny.key, key)
     before = contents(tmp_path)
     assert_ends(harden(tiny.original, tmp_path, *MASKING, *MEMORY, "--key", key, option, key), 2, "key.elf")
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("option", ["-o", "--report"])
+def test_harden_writes_nothing_over_a_key_that_it_was_not_given(tiny, tmp_path, option):
+    other = seeded_key(tmp_path, 1).rename(tmp_path / "other.elf")
+    before = contents(tmp_path)
+    done = harden(tiny.original, tmp_path, *MASKING, *MEMORY, "--key", tiny.key, option, other)
+    assert_ends(done, 2, "it is a device's key")
     assert contents(tmp_path) == before
 
 
@@ -152,6 +172,13 @@ def test_another_instruction_set_is_refused(tmp_path, program, board, said):
 def test_an_instruction_of_zbb_is_refused_by_name(tmp_path):
     image = program(tmp_path / "in.elf", main=".option arch, +zbb\nclz a0, a0; ret")
     assert_ends(harden(image, tmp_path, *MASKING, *MEMORY, "--key", tmp_path / "k"), 3, "clz")
+    assert contents(tmp_path).keys() == {"in.elf"}
+
+
+def test_a_handler_that_leaves_by_ret_is_refused(tmp_path):
+    probe = "la t0, 1f; csrrw t1, mtvec, t0; csrr t2, 0x7c0; addi a0, a0, 1; 1: csrw mtvec, t1; ret"
+    image = program(tmp_path / "in.elf", main=probe)
+    assert_ends(harden(image, tmp_path, *MASKING, *MEMORY, "--key", tmp_path / "k"), 3, "without an mret")
     assert contents(tmp_path).keys() == {"in.elf"}
 
 

@@ -15,6 +15,7 @@ from tests.support import manifest_of, patched
 
 IN_IMMEDIATE = 1 << 24
 BRANCH = r"b(eq|ne|lt|ge)"
+TABLE_JUMP = (r"addi \w+, zero", "remu", "slli", "auipc", "add ", "ecr.lw emb, 24", "lw ", "jalr zero")
 
 
 def test_unchanged_copies_pass(small, small_sealed, tiny):
@@ -43,16 +44,46 @@ def test_a_branch_to_another_target(small):
         assert "wrong-mask" in small.rules(small.flipped(address, 1 << 9))  # by four bytes
 
 
+def table_jump(subject):
+    """Where one starts, and its rows."""
+    (address,) = subject.find(*TABLE_JUMP, count=1)
+    first, count = address + 4 * len(TABLE_JUMP), int(subject.text[address].split()[-1], 0)
+    return address, range(first, first + 8 * count, 8)
+
+
 @pytest.mark.parametrize(("offset", "bits"), [(0, 4), (4, IN_IMMEDIATE)], ids=["address", "mask"])
-def test_a_wrong_row_of_a_jump_table(small, offset, bits):
-    (address,) = small.find("auipc", "add ", "ecr.lw emb, 28", "lw ", "jalr zero", count=1)
-    for row in (address + 24, address + 32):
+def test_a_wrong_first_or_last_row_of_a_jump_table(small, offset, bits):
+    _, rows = table_jump(small)
+    for row in (rows[0], rows[-1]):
         assert small.code.masks[small.image.number(row)] == small.image.number(row + 4)
         assert "wrong-mask" in small.rules(small.flipped(row + offset, bits))
 
 
-def test_a_wrong_row_for_longjmp(small):
-    assert "wrong-mask" in small.rules(small.flipped(small.routine("resume_table").start + 4, IN_IMMEDIATE))
+def test_a_table_jump_with_another_stride(small):
+    shift = table_jump(small)[0] + 8
+    assert small.text[shift].endswith(", 0x3")
+    assert "wrong-mask" in small.rules(small.instead(shift, small.text[shift].removesuffix("3") + "2"))
+
+
+def test_a_table_jump_that_reaches_beyond_its_rows(small):
+    address, rows = table_jump(small)
+    load = small.text[address].rpartition(" ")[0]
+    for count in (len(rows) + 1, 0, -1):  # a remainder by zero bounds nothing
+        assert "wrong-mask" in small.rules(small.instead(address, f"{load} {count}"))
+
+
+def test_a_wrong_mask_in_the_first_or_last_row_for_longjmp(two_setjmps):
+    subject, table = two_setjmps, two_setjmps.routine("resume_table")
+    assert table.size > 8
+    for row in (table.start, table.end - 8):
+        assert subject.code.masks[subject.image.number(row)] == subject.image.number(row + 4)
+        assert "wrong-mask" in subject.rules(subject.flipped(row + 4, IN_IMMEDIATE))
+
+
+def test_a_last_row_of_the_entry_table_that_leads_to_a_wrong_mask(small):
+    last, entry = small.routine("entry_table").end - 8, small.routine("call_entry").start
+    assert small.image.number(entry) != small.code.masks[entry + 4]
+    assert "wrong-mask" in small.rules({last + 4: (entry + 4).to_bytes(4, "little")})
 
 
 def test_a_wrong_mask_before_a_function(small):
@@ -80,6 +111,12 @@ def test_a_return_mask_that_is_not_saved_or_not_loaded(small, what):
         assert small.rules(small.instead(address, NOP)) & {"wrong-mask", "return-mask"}
 
 
+@pytest.mark.parametrize("what", ["ecr.sw emr", "ecr.lw emb, -4.a", "ecr.addi emb, emr"])
+def test_a_lost_return_mask_is_a_finding_of_return_mask(small, what):
+    (address,) = small.find(what, count=1)
+    assert "return-mask" in small.rules(small.instead(address, NOP))
+
+
 def test_a_return_mask_in_another_slot(tiny):
     (address,) = tiny.find("ecr.sw emr")
     assert "return-mask" in tiny.rules(tiny.flipped(address, 1 << 9))
@@ -98,21 +135,22 @@ def test_return_masks_on_top_of_the_stack(tiny, tmp_path):
     assert "return-mask" in failed_rules(mutant, tiny.key)
 
 
-@pytest.mark.parametrize("what", ["ecr.sw eme", "ecr.sw emb", "ecr.sw emr", "sw t0, 24"])
+@pytest.mark.parametrize("what", ["ecr.sw eme", "ecr.sw emb", "ecr.sw emr", "sw t1, 24"])
 def test_a_trap_entry_that_saves_less(small, what):
     (address,) = small.find(what, within=small.routine("trap_entry"))
     assert "trap-mask" in small.rules(small.instead(address, NOP))
 
 
-@pytest.mark.parametrize("step", [0, 1, 2, 5], ids=["eme", "emb", "emr", "sp"])
+@pytest.mark.parametrize("step", [0, 1, 3, 7], ids=["emb", "emr", "mepc", "eme"])
 def test_a_trap_exit_that_restores_less(small, step):
-    (address,) = small.find("ecr.lw eme", "ecr.lw emb", "ecr.lw emr")
+    (address,) = small.find("ecr.lw emb", "ecr.lw emr", "csrrs", "lw t2", "sub", "andi", "add ", "ecr.lw eme")
     assert "trap-mask" in small.rules(small.instead(address + 4 * step, NOP))
 
 
-def test_a_handler_that_overwrites_a_saved_mask(small):
-    (address,) = small.find("lui t0", within=small.routine("trap_entry"))
-    assert "trap-mask" in small.rules(small.instead(address, "sw zero, 8(sp)"))
+@pytest.mark.parametrize("text", ["sw zero, 8(t0)", "addi sp, sp, -16"], ids=["overwritten", "sp moved"])
+def test_a_handler_that_loses_the_saved_masks(small, text):
+    (address,) = small.find("lw t1, 20.t0", "lw t0, 16.t0")
+    assert "trap-mask" in small.rules(small.instead(address, text))
 
 
 @pytest.mark.parametrize("what", ["ecr.lw emt", "csrrw t0, mtvec"])

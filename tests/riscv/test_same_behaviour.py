@@ -2,9 +2,12 @@
 
 import pytest
 
+import casehard
 from casehard.image.files import load
 from casehard.model.ranges import Range
 from corpus.boards import BOARDS, run
+from corpus.measure import options_for
+from tests.masking.support import MRET_TO_A_FUNCTION, program
 from tests.riscv.support import Subject
 from tests.support import assert_runs_the_same
 
@@ -36,9 +39,9 @@ def test_each_pass_alone_runs_the_same(hardened, passes):
     assert_runs_the_same(*hardened("riscv_idioms", "rv32", passes=passes), "rv32")
 
 
-@pytest.mark.parametrize("program", ["riscv_own-pmp", "riscv_own-user"])
-def test_under_checks_the_firmware_may_use_the_pmp_and_user_mode(hardened, program):
-    assert_runs_the_same(*hardened(program, "rv32", isolation="checks"), "rv32")
+@pytest.mark.parametrize("source", ["riscv_own-pmp", "riscv_own-user"])
+def test_under_checks_the_firmware_may_use_the_pmp_and_user_mode(hardened, source):
+    assert_runs_the_same(*hardened(source, "rv32", isolation="checks"), "rv32")
 
 
 def test_a_hook_changes_nothing_until_a_violation(hardened):
@@ -85,3 +88,10 @@ def test_coremark_stays_within_its_budget(hardened):
 
 def test_a_call_to_a_missing_weak_function_needs_no_cfi(hardened):
     assert_runs_the_same(*hardened("victim", "rv32", passes=("shadow-stack",)), "rv32")
+
+
+@pytest.mark.parametrize("passes", [(), ("cfi",)], ids=str)
+def test_a_function_that_an_mret_starts_may_return(tmp_path, passes):
+    original, output = program(tmp_path / "in.elf", **MRET_TO_A_FUNCTION), tmp_path / "out.elf"
+    casehard.harden(original, output, options_for("rv32im", passes=passes))
+    assert [run(image, "rv32im", seconds=5).status for image in (original, output)] == [7, 7]

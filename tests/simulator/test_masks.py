@@ -111,14 +111,19 @@ def test_a_trap_keeps_the_masks_for_resuming_and_for_skipping():
         ("lw a5, 4(zero)", 5, 4),
         ("ecr.lw emb, -4(zero)", 5, 2**32 - 4),
         ("ecr.sw emb, 4(zero)", 7, 4),
-        ("jal a5, .+6", 0, START + 26),
-        ("beq zero, zero, .+6", 0, START + 26),
-        ("jalr a5, 2(t0)", 0, HANDLER + 2),
     ],
 )
 def test_ordinary_traps(line, cause, value):
     made = finished(f"{SET_HANDLER}; {line}", handler=RECORD)
     assert values(made, "a0 a1 a2 a5 emr") == [cause, START + 20, value, 0, 0]
+
+
+@pytest.mark.parametrize("line", ["jal a5, .+6", "beq zero, zero, .+6", "jalr a5, 2(t0)"])
+def test_a_misaligned_jump_halts_the_core_before_it_links(line):
+    made = machine(f"{SET_HANDLER}; {line}", handler=RECORD)
+    outcome = made.run(100)
+    assert (outcome.ending, outcome.address, outcome.reason) == ("violation", START + 20, "a misaligned jump")
+    assert values(made, "a5 emr") == [0, 0]
 
 
 @pytest.mark.parametrize("line", [".word 0", ".word 0x00010001", "ecr.enter", "sret", "sfence.vma zero, zero"])

@@ -84,6 +84,13 @@ def test_semihosting_checks_seals():
     assert ("seal" in made.run(100).reason, made.printed) == (True, b"")
 
 
+def test_a_broken_seal_behind_a_semihosting_call_is_a_violation():
+    made = machine(f"li a0, 0; li a1, 0; {SEMIHOST}", sealed=True)
+    made.write_cell(START + 16, bytes(32))
+    outcome = made.run(100)
+    assert (outcome.ending, "seal" in outcome.reason) == ("violation", True)
+
+
 def test_data_does_not_run_even_with_the_right_mask():
     start, more = f"{set_mask('emb', OTHER_MASK)}; li t0, {DATA}; jalr zero, 0(t0)", {DATA: assemble(EXIT, OTHER_MASK)}
     finished(start, more=more)
