@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from corpus import kernels
 from corpus.boards import BOARDS, MIB, Board
 from corpus.recipes import CACHE, FIRMWARE, sources_of
 
@@ -17,11 +18,11 @@ _VENDOR = FIRMWARE / "vendor"
 
 
 @cache
-def _stamp() -> str:
-    inputs = [
-        *(FIRMWARE.parent / name for name in ("boards.py", "build.py", "recipes.py")),
-        *sorted(FIRMWARE.rglob("*.*")),
-    ]
+def _stamp(with_kernels: bool = False) -> str:
+    """Names the cache's folder. A change to the kernels' files rebuilds only the programs that use them."""
+    modules = ["boards.py", "build.py", "recipes.py", *(["kernels.py"] if with_kernels else [])]
+    firmware = [path for path in sorted(FIRMWARE.rglob("*.*")) if with_kernels or kernels.FOLDER not in path.parents]
+    inputs = [*(FIRMWARE.parent / name for name in modules), *firmware]
     return hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:8]
 
 
@@ -83,7 +84,7 @@ def _link_options(board: Board) -> list[str]:
 
 
 def _build_in(folder: Path, program: str, board: Board, compiler: str, flags: str) -> None:
-    sources, extra = sources_of(program, folder)
+    sources, extra = kernels.sources_of(program, board) if kernels.has(program) else sources_of(program, folder)
     sources += [FIRMWARE / "count.c", *([_VENDOR / "startup.S", _VENDOR / "platform.c"] if board.newlib else [])]
     options = ["-w", f"-I{FIRMWARE}", "-ffunction-sections", "-fdata-sections", *_defines(board), *extra]
     options += flags.split()
@@ -107,7 +108,7 @@ def _build_in(folder: Path, program: str, board: Board, compiler: str, flags: st
 
 def build(program: str, board: str = "m3", compiler: str = "gcc", flags: str = "-O2") -> Path:
     """Returns the stripped ELF file. Its twin with symbols, for ground truth, is full.elf beside it."""
-    folder = CACHE / _stamp() / f"{program}-{board}-{compiler}{flags.replace(' ', '')}"
+    folder = CACHE / _stamp(kernels.has(program)) / f"{program}-{board}-{compiler}{flags.replace(' ', '')}"
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

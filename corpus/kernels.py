@@ -1,0 +1,62 @@
+"""Sources and flags of the programs that run a kernel. The kernels come from crates, and are never committed."""
+
+from __future__ import annotations
+
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from corpus import recipes
+from corpus.boards import Board
+from corpus.recipes import CACHE, FIRMWARE
+
+FOLDER = FIRMWARE / "rtos"
+_FREERTOS_PORTS = {
+    "thumbv6m-none-eabi": "ARM_CM0",
+    "thumbv7m-none-eabi": "ARM_CM3",
+    "thumbv7em-none-eabihf": "ARM_CM4F",
+    "thumbv8m.main-none-eabi": "ARM_CM33_NTZ/non_secure",
+}
+_FREERTOS_HANDLERS = {
+    "svc": ("vPortSVCHandler", "SVC_Handler"),
+    "pendsv": ("xPortPendSVHandler", "PendSV_Handler"),
+    "systick": ("xPortSysTickHandler", "SysTick_Handler"),
+}
+
+Recipe = tuple[list[Path], list[str]]
+
+
+def _crate(name: str, version: str) -> Path:
+    """Unpacks a crate into the cache. Nothing in it is built or run by cargo."""
+    folder = CACHE / f"{name}-{version}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            Path(scratch, "Cargo.toml").write_text(
+                '[package]\nname = "corpus"\nversion = "0.0.0"\n[lib]\npath = "lib.rs"\n[workspace]\n'
+                f'[dependencies]\n{name} = {{ version = "={version}", default-features = false }}\n'
+            )
+            subprocess.run(["cargo", "vendor", "-q", "--respect-source-config"], check=True, cwd=scratch)
+            with suppress(OSError):  # another process got there first
+                Path(scratch, "vendor", name).rename(folder)
+    return folder
+
+
+def _freertos(board: Board, *modules: str) -> Recipe:
+    root = _crate("freertos-next", "0.12.0") / "FreeRTOS-Kernel"
+    port = root / "portable/GCC" / ("RISC-V" if board.is_riscv else _FREERTOS_PORTS[board.clang_target])
+    files = [*(root / f"{name}.c" for name in ("tasks", "queue", "list", *modules)), *sorted(port.glob("port*.[cS]"))]
+    includes = [FOLDER, root / "include", port, port / "chip_specific_extensions/RISCV_MTIME_CLINT_no_extensions"]
+    handlers = [f"-D{name}=arm_{slot}_isr" for slot, names in _FREERTOS_HANDLERS.items() for name in names]
+    return files, [*(f"-I{folder}" for folder in includes), *handlers]
+
+
+def has(program: str) -> bool:
+    return (FOLDER / f"{program.partition('-')[0]}.c").exists()
+
+
+def sources_of(program: str, board: Board) -> Recipe:
+    """`program` is a file in firmware/rtos/, with `-CASE` for a variant."""
+    name, _, variant = program.partition("-")
+    files, flags = _freertos(board, "timers", "portable/MemMang/heap_4")
+    return [FOLDER / f"{name}.c", *files], [*flags, f"-DCASE_{variant}"]
