@@ -46,9 +46,17 @@ def _freertos(board: Board, *modules: str) -> Recipe:
     root = _crate("freertos-next", "0.12.0") / "FreeRTOS-Kernel"
     port = root / "portable/GCC" / ("RISC-V" if board.is_riscv else _FREERTOS_PORTS[board.clang_target])
     files = [*(root / f"{name}.c" for name in ("tasks", "queue", "list", *modules)), *sorted(port.glob("port*.[cS]"))]
-    includes = [FOLDER, root / "include", port, port / "chip_specific_extensions/RISCV_MTIME_CLINT_no_extensions"]
+    includes = [root / "include", port, port / "chip_specific_extensions/RISCV_MTIME_CLINT_no_extensions"]
     handlers = [f"-D{name}=arm_{slot}_isr" for slot, names in _FREERTOS_HANDLERS.items() for name in names]
     return files, [*(f"-I{folder}" for folder in includes), *handlers]
+
+
+def _coremark_in_tasks(variant: str) -> Recipe:
+    files, flags = recipes.sources_of("coremark", CACHE)
+    # QEMU runs a thousand million instructions a second. "80mhz" ticks as often, by instructions, as such a core.
+    rate = 12_500 if variant == "80mhz" else 1000
+    output = ["-DHAS_PRINTF=0", "-DHAS_FLOAT=0", "-include", str(FOLDER / "coremark_output.h")]
+    return files, [*flags, *output, "-Dmain=coremark_main", f"-DconfigTICK_RATE_HZ={rate}"]
 
 
 def has(program: str) -> bool:
@@ -56,7 +64,16 @@ def has(program: str) -> bool:
 
 
 def sources_of(program: str, board: Board) -> Recipe:
-    """`program` is a file in firmware/rtos/, with `-CASE` for a variant."""
+    """`program` is a file in firmware/rtos/, or one of the variants `rtos_static-jumps` and `rtos_coremark-80mhz`."""
     name, _, variant = program.partition("-")
-    files, flags = _freertos(board, "timers", "portable/MemMang/heap_4")
-    return [FOLDER / f"{name}.c", *files], [*flags, f"-DCASE_{variant}"]
+    vectors = [] if board.is_riscv else [FOLDER / "parts/vectors.c"]
+    parts: list[Recipe] = [([FOLDER / f"{name}.c", *vectors], [f"-I{FOLDER}", f"-DCASE_{variant}"])]
+    if name == "microkernel":
+        parts.append(([FOLDER / "parts/switch.S"], []))
+    elif name == "rtos_static":
+        parts += [_freertos(board), ([], ["-DSTATIC_TASKS"])]
+    else:
+        parts.append(_freertos(board, "timers", "portable/MemMang/heap_4"))
+    if name == "rtos_coremark":
+        parts.append(_coremark_in_tasks(variant))
+    return [file for files, _ in parts for file in files], [flag for _, flags in parts for flag in flags]
