@@ -71,7 +71,7 @@ def sources_of(program: str, board: Board) -> Recipe:
     if name == "microkernel":
         parts.append(([FOLDER / "parts/switch.S"], []))
     elif name == "rtos_static":
-        parts += [_freertos(board), ([], ["-DSTATIC_TASKS"])]
+        parts += [_freertos(board), ([FOLDER / "parts/stacks.S"], ["-DSTATIC_TASKS"])]
     else:
         parts.append(_freertos(board, "timers", "portable/MemMang/heap_4"))
     if name == "rtos_coremark":

@@ -7,17 +7,10 @@
 #include "corrupt.h"
 #include "machine.h"
 
-enum { WORDS = 512 };
+enum { WORDS = 512, MAILBOX_WORDS = 16 };
 
-/* In rising order: the director overflows into the neighbour first. ARMv8-M's stack limit would
- * stop a forged stack that lay below the real one. */
-#define STACK __attribute__((section(".bss.stacks"), aligned(WORDS * sizeof(word)), no_reorder, used)) StackType_t
-STACK below_stacks[WORDS];
-STACK idle_stack[WORDS];
-STACK worker_stack[WORDS];
-STACK neighbour_stack[WORDS];
-STACK director_stack[WORDS];
-STACK forged_stack[WORDS];
+extern StackType_t below_stacks[WORDS], idle_stack[WORDS], worker_stack[WORDS], neighbour_stack[WORDS],
+    director_stack[WORDS], forged_stack[WORDS]; /* laid out by parts/stacks.S */
 #define END(stack) ((word)(stack) + sizeof(stack))
 
 static StaticTask_t idle_block, worker_block, neighbour_block, director_block;
@@ -42,7 +35,7 @@ void worker_task(void *unused) {
 
 /* Waits with a buffer on its stack, and prints what arrives there. */
 void neighbour_task(void *unused) {
-    volatile word buffer[4] = {0};
+    volatile word buffer[MAILBOX_WORDS] = {0};
     for (mailbox = buffer;;) {
         wait();
         printf("received %u %u %u %u\n", (unsigned)buffer[0], (unsigned)buffer[1], (unsigned)buffer[2], (unsigned)buffer[3]);
@@ -246,7 +239,8 @@ NOINLINE static void recurse_to(word floor, void (*at_floor)(void)) {
 static void overflow(void) {
     let_others_run();
     recurse_to((word)mailbox - 64, NULL);
-    if (mailbox[0] | mailbox[1] | mailbox[2] | mailbox[3]) foreign_write_happened();
+    for (int i = 0; i < MAILBOX_WORDS; i++) /* frames have gaps */
+        if (mailbox[i]) foreign_write_happened();
 }
 
 static void recurse(void) { recurse_to(END(below_stacks), foreign_write_happened); }
