@@ -32,6 +32,7 @@ sample: toolchains
 
 toolchains:
 	@scripts/install-packages $(PYTHON) $$(cat corpus/packages.txt)
+	@command -v cargo >/dev/null || scripts/install-packages $(PYTHON) cargo-web
 	@$(MAKE) --no-print-directory $(VENV)/tools
 
 $(VENV)/product: pyproject.toml constraints.txt

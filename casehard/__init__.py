@@ -6,6 +6,7 @@ from casehard.model.errors import CasehardError, InputError, RefusalError
 from casehard.model.findings import Property, Status
 from casehard.model.options import Options
 from casehard.model.ranges import Range
+from casehard.model.tasks import Task, TaskRules
 from casehard.model.version import VERSION
 from casehard.policies.policy import Policy
 from casehard.reports.results import (
@@ -37,6 +38,8 @@ __all__ = [
     "Range",
     "RefusalError",
     "Status",
+    "Task",
+    "TaskRules",
     "Verification",
     "check",
     "diff",

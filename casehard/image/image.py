@@ -120,6 +120,10 @@ class Image:
                 return address - segment.run_address + segment.load_address
         return address
 
+    def variable(self, name: str) -> Range | None:
+        found = (symbol for symbol in self.symbols if symbol.name == name and symbol.type == STT_OBJECT)
+        return next((Range(symbol.value, symbol.value + symbol.size) for symbol in found), None)
+
     def section(self, name: str) -> Section | None:
         return next((section for section in self.sections if section.name == name), None)
 

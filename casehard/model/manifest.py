@@ -11,6 +11,7 @@ from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CORTEX_M, ISOLATIONS, RISC_V, VARIANTS
 from casehard.model.ranges import ADDRESS_SPACE, Range
+from casehard.model.tasks import MOST_TASKS, ListedTask, TaskPlan
 
 VERSION = 1
 SECTION = ".casehard.manifest"
@@ -65,9 +66,10 @@ class Manifest:
             "functions": self.functions,
             "pins": self.pins,
             "routines": [vars(routine) for routine in self.routines],
+            **({"tasks": memory.tasks} if memory.tasks else {}),
             **({"masking": vars(self.masking)} if self.masking else {}),
         }
-        return json.dumps(document, separators=(",", ":"), default=lambda span: [span.start, span.end]).encode()
+        return json.dumps(document, separators=(",", ":"), default=_plain).encode()
 
     @staticmethod
     def from_bytes(text: bytes) -> Manifest:
@@ -78,6 +80,10 @@ class Manifest:
             return _read(document)
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise InputError(f"the manifest is damaged: {error!r:.120}") from error
+
+
+def _plain(value: object) -> object:
+    return [value.start, value.end] if isinstance(value, Range) else vars(value)
 
 
 def _number(value: Any) -> int:
@@ -98,6 +104,22 @@ def _routine(entry: Any) -> Routine:
     return Routine(str(entry["name"]), _number(entry["address"]), parameters)
 
 
+def _tasks(entry: Any) -> TaskPlan:
+    if len(entry["listed"]) > MOST_TASKS or _number(entry["at_boot"]) > MOST_TASKS:
+        raise ValueError("too many tasks")
+    listed = tuple(
+        ListedTask(
+            str(task["name"]),
+            _number(task["entry"]),
+            _range(task["stack"]) if task["stack"] else None,
+            bool(task["restarts"]),
+        )
+        for task in entry["listed"]
+    )
+    places = _range(entry["main_stack"]), _number(entry["first_sp"]), _range(entry["table"])
+    return TaskPlan(*places, listed, entry["at_boot"], bool(entry["isolated"]), bool(entry["has_tokens"]))
+
+
 def _masking(entry: Any, arch: str) -> Masking:
     if arch != "rv32" or entry["variant"] not in VARIANTS or type(entry["sealed"]) is not bool:
         raise ValueError("unknown masking")
@@ -116,7 +138,16 @@ def _read(document: Any) -> Manifest:
         isolation=document["isolation"],
         passes=tuple(map(str, document["passes"])),
         claims={Property(name): Status(status) for name, status in document["claims"].items()},
-        memory=MemoryMap(flash, ram, _range(document["stack"]), guard, shadow, records, devices),
+        memory=MemoryMap(
+            flash,
+            ram,
+            _range(document["stack"]),
+            guard,
+            shadow,
+            records,
+            devices,
+            _tasks(document["tasks"]) if "tasks" in document else None,
+        ),
         vectors=_range(document["vectors"]),
         functions=tuple(map(_range, document["functions"])),
         pins=tuple(map(_number, document["pins"])),

@@ -5,17 +5,28 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from casehard.model.ranges import Range
+from casehard.model.tasks import TaskPlan
 
 
 @dataclass(frozen=True)
 class MemoryMap:
     flash: tuple[Range, ...]
     ram: tuple[Range, ...]
-    stack: Range
+    stack: Range  # with tasks, all memory that can hold one
     guard: Range | None = None  # just below the stack
     shadow: Range | None = None  # the stack's twin, at a fixed distance
     records: Range | None = None  # the exception dispatcher's copies of interrupted registers
     devices: tuple[Range, ...] = ()  # writable beside RAM, where the architecture does not fix the peripherals
+    tasks: TaskPlan | None = None
+
+    @property
+    def main_stack(self) -> Range:
+        return self.tasks.main_stack if self.tasks else self.stack
+
+    @property
+    def records_end(self) -> int:
+        """Where the room for nested exceptions ends."""
+        return self.tasks.table.start if self.tasks else self.records.end if self.records else -1
 
     @property
     def shadow_distance(self) -> int:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from casehard.model.errors import InputError
 from casehard.model.ranges import ADDRESS_SPACE, Range
+from casehard.model.tasks import TaskRules
 
 STORE_HARDENING, SHADOW_STACK, CFI = "store-hardening", "shadow-stack", "cfi"
 PASSES = (STORE_HARDENING, SHADOW_STACK, CFI)  # the default
@@ -44,6 +45,7 @@ class Options:
     masking: str | None = None
     seal: bool = False
     key: str | os.PathLike[str] | None = None  # the file
+    tasks: TaskRules = field(default_factory=TaskRules)
 
     def __post_init__(self) -> None:
         for name in self.passes:
@@ -76,11 +78,13 @@ class Options:
 def isolation_for(arch: str, options: Options) -> str:
     """By default, the hardware scheme that the architecture usually has."""
     usual = PMP if arch in RISC_V else CHECKS if arch == "armv6m" else MPU
+    if options.tasks.isolated and options.isolation not in (None, CHECKS):
+        raise InputError(f"tasks.isolated needs the isolation {CHECKS}: {options.isolation} has too few regions for it")
     if options.isolation not in (None, usual, CHECKS):
         raise InputError(
             f"{arch} has no isolation {options.isolation}; choose {' or '.join(dict.fromkeys((usual, CHECKS)))}"
         )
-    return options.isolation or usual
+    return options.isolation or (CHECKS if options.tasks.isolated else usual)
 
 
 def _require_choice(what: str, given: str, choices: Sequence[str]) -> None:

@@ -23,6 +23,7 @@ from casehard.model.ranges import merged
 from casehard.passes.target import Target
 from casehard.rewriter.output import Layout
 from casehard.rewriter.program import Program
+from casehard.verify.tasks import conditions
 
 ExtraPass = Callable[[Program], None]
 _GIVES = {
@@ -41,11 +42,12 @@ class Rewritten:
     counts: dict[str, int]
 
 
-def _claims(passes: Sequence[str], sealed: bool) -> dict[Property, Status]:
+def _claims(passes: Sequence[str], sealed: bool, memory: MemoryMap) -> dict[Property, Status]:
     if MASKING in passes:
         return {Property.MASKED_FLOW: Status.CONDITIONAL} | ({Property.SEALED_MEMORY: Status.HOLDS} if sealed else {})
     status = Status.HOLDS if set(passes) == set(PASSES) else Status.CONDITIONAL
-    return {name: status for name in Property if any(name in _GIVES[applied] for applied in passes)}
+    claims = {name: status for name in Property if any(name in _GIVES[applied] for applied in passes)}
+    return claims | dict.fromkeys(claims.keys() & conditions(memory.tasks).keys(), Status.CONDITIONAL)
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def with_manifest(program: Program, image: Image, layout: Layout, options: Optio
         arch,
         isolation,
         passes,
-        _claims(passes, options.seal),
+        _claims(passes, options.seal, memory),
         memory,
         vectors,
         functions,

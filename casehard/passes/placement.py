@@ -64,6 +64,13 @@ def _rooms(program: Program, options: Options, target: Target, taken: Range) -> 
     return [*reversed(unused), *below, *others]
 
 
+def free_above(program: Program, target: Target, address: int) -> int:
+    """Where the unused RAM that starts at `address` ends."""
+    reserved = [section.span for section in program.image.sections if section.flags & SHF_ALLOC]
+    free = [span for span in without(target.ram, [*target.statics, *reserved]) if address in span]
+    return free[0].end if free and not _is_named(program, Range(address + 1, free[0].end - 4)) else address
+
+
 def _distance(exact: int, stack: Range, step_of: Step) -> int:
     """At most `exact`, and one immediate if that wastes little: it saves an instruction in each prologue."""
     rounded = align_down(exact, step_of(exact))

@@ -27,10 +27,19 @@ from casehard.policies import rules as policy_rules
 from casehard.policies.evaluation import assess, described
 from casehard.policies.fingerprints import Draft, draft, without_numbers
 from casehard.policies.policy import Policy
-from casehard.reports.results import FunctionSummary, Hardening, Inspection, Obstacle, PolicyError, Verification
+from casehard.reports.results import (
+    FunctionSummary,
+    Hardening,
+    Inspection,
+    Obstacle,
+    PolicyError,
+    TaskSummary,
+    Verification,
+)
 from casehard.rewriter.lifters import lift
 from casehard.rewriter.output import drops_debug_information
 from casehard.rewriter.program import Function, Program
+from casehard.rewriter.tasks import find_tasks, first_switch
 from casehard.survey.subject import Subject
 from casehard.verify import rules
 
@@ -101,6 +110,18 @@ def _as_finding(refusal: RefusalError) -> Draft:
     return found._replace(finding=replace(found.finding, remedy=refusal.remedy))
 
 
+def tasks_of(subject: Subject) -> tuple[TaskSummary, ...] | None:
+    if subject.manifest and (plan := subject.manifest.memory.tasks):
+        return tuple(TaskSummary(task.entry, task.name, task.stack) for task in plan.listed)
+    if subject.program is None or first_switch(subject.program) is None:
+        return None
+    names = subject.image.function_names
+    return tuple(
+        TaskSummary(task.entry, names.get(task.entry, f"function_{task.entry:08x}"), task.stack)
+        for task in find_tasks(subject.program)
+    )
+
+
 def inspect(image: PathLike, options: Options, progress: Progress) -> Inspection:
     name, subject = os.fspath(image), open_subject(image, options, trusts_manifest=True)
     rewritten, refusals = try_passes(subject, progress)
@@ -116,6 +137,7 @@ def inspect(image: PathLike, options: Options, progress: Progress) -> Inspection
         obstacles=tuple(Obstacle(refusal.address, refusal.reason, refusal.remedy) for refusal in refusals),
         assumptions=assumptions,
         assessment=replace(assessment, rules=(policy_rules.OBSTACLE.id,), assumptions=assumptions),
+        tasks=tasks_of(subject),
     )
 
 

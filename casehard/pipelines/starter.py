@@ -5,15 +5,18 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from casehard.model.findings import Property, Status
+from casehard.model.findings import THE_FIVE, Status
 from casehard.model.memory import MemoryMap
 from casehard.model.options import MASKING, RISC_V, SPLIT_20, Options, isolation_for
 from casehard.model.ranges import Range
+from casehard.model.tasks import Task, TaskRules
 from casehard.pipelines.common import PathLike, Progress, open_subject
-from casehard.pipelines.hardening import try_passes
+from casehard.pipelines.hardening import tasks_of, try_passes
 from casehard.reports.escaping import printable
+from casehard.reports.results import TaskSummary
 from casehard.survey.subject import Subject
 
 _GATE = """
@@ -88,6 +91,18 @@ def _passes(options: Options, arch: str) -> list[str]:
     ]
 
 
+def _tasks(tasks: Sequence[TaskSummary]) -> list[str]:
+    rows = [
+        f"    {{ entry = {json.dumps(task.name)}{f', stack = {json.dumps(str(task.stack))}' * bool(task.stack)} }},"
+        for task in tasks
+    ]
+    review = "# Only these may start. They were found from constants, so add any that is missing, and each stack that you know."
+    listed = [review, "list = [", *rows, "]"] if rows else ['# list = [{ entry = "my_task", stack = "0x20001000:1K" }]']
+    more = [_line("at-boot", len(tasks) or 4, "no new task once this many have started", active=False)]
+    more.append(_line("isolated", True, "no task writes another's stack; needs every stack listed", active=False))
+    return ["[tasks]", *listed, *more]
+
+
 def _requirements(claims: Sequence[tuple[str, str]], whole: bool) -> list[str]:
     if whole:
         return [_line("extends", "hardened", "requires the five properties; `kage` adds a code scanner")]
@@ -97,6 +112,9 @@ def _requirements(claims: Sequence[tuple[str, str]], whole: bool) -> list[str]:
 
 def starter(image: PathLike, options: Options, progress: Progress) -> str:
     subject = open_subject(image, options, trusts_manifest=True)
+    if tasks := tasks_of(subject):
+        listed = [Task(task.name, task.stack) for task in tasks]
+        options = subject.options = replace(options, tasks=TaskRules(listed=listed)) if options.passes else options
     rewritten, refusals = try_passes(subject, progress)
     hardened = Subject(rewritten.image, options).manifest if rewritten else subject.manifest
     claims = [(str(name), str(status)) for name, status in hardened.claims.items()] if hardened else []
@@ -105,7 +123,8 @@ def starter(image: PathLike, options: Options, progress: Progress) -> str:
         lines += [
             f"# It cannot be hardened: at {r.address:#x}, {printable(r.reason)}; {r.remedy}." for r in refusals[:5]
         ]
-    lines += ["version = 1", *_requirements(claims, (Property.FORWARD_CFI, Status.HOLDS) in claims), ""]
+    lines += ["version = 1", *_requirements(claims, all((name, Status.HOLDS) in claims for name in THE_FIVE)), ""]
     stack = rewritten.stack if rewritten and options.passes else options.stack
     lines += _target(subject, options, hardened.memory if hardened else None, stack)
+    lines += ["", *_tasks(tasks)] if tasks is not None and options.passes else []
     return "\n".join([*lines, *(["", *_passes(options, subject.arch)] if rewritten else []), _GATE])

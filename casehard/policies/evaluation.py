@@ -21,7 +21,7 @@ from casehard.survey import mitigations
 from casehard.survey.regions import regions, writable_code
 from casehard.survey.subject import Subject
 from casehard.verify import rules as verifier_rules
-from casehard.verify.verdicts import Derivation, needed_for, relevant_findings
+from casehard.verify.verdicts import needed_for, relevant_findings
 
 _WANTS = {
     mitigations.CANARY: rules.MISSING_CANARY,
@@ -40,12 +40,6 @@ def from_verifier(findings: Iterable[Finding]) -> Iterator[Draft]:
 def verifier_rules_for(required: Mapping[Property, Status]) -> list[Rule]:
     needed = needed_for(required)
     return [rule for rule in verifier_rules.RULES if needed.intersection(rule.breaks)]
-
-
-def _only_conditional(derivation: Derivation, policy: Policy) -> Iterator[Draft]:
-    if derivation.is_masked and policy.required.get(Property.MASKED_FLOW) is Status.HOLDS:
-        message = "masked-flow must hold, and is conditional on masks that stay secret"
-        yield draft(rules.NOT_ANALYSED, Level.ERROR, None, message, Property.MASKED_FLOW)
 
 
 def _writable_code(subject: Subject, level: Level) -> Iterator[Draft]:
@@ -137,7 +131,7 @@ def assess(subject: Subject, name: str, policy: Policy, list_gadgets: bool = Fal
     findings = relevant_findings(derivation, policy.required) if policy.required else ()
     # Code that cannot be unmasked would meet every budget.
     hidden = relevant_findings(derivation, {Property.MASKED_FLOW: Status.CONDITIONAL}) if subject.masking else ()
-    drafts = [*from_verifier(dict.fromkeys((*findings, *hidden))), *_only_conditional(derivation, policy)]
+    drafts = [*from_verifier(dict.fromkeys((*findings, *hidden)))]
     drafts += [*_over_budget(counts, policy), *_over_limit(subject, policy)]
     if level := policy.levels.get(rules.WRITABLE_CODE.id):
         drafts += _writable_code(subject, level)

@@ -6,6 +6,7 @@ import codecs
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,6 +19,7 @@ from casehard.model.findings import Property, Status
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import Options
 from casehard.model.spelling import hint
+from casehard.model.tasks import Task, TaskRules
 from casehard.policies import schema
 from casehard.policies.explaining import built_in_text
 from casehard.policies.policy import BUILT_IN, Policy, Trusted, Waiver
@@ -156,6 +158,15 @@ def _accumulated(documents: list[schema.Document], table: str) -> dict[str, tupl
     return lists
 
 
+def _task_rules(name: str, given: dict[str, Any]) -> TaskRules:
+    if given.get("listed") == ():
+        raise InputError(f"{name}: tasks.list: it is empty, so no task could start")
+    try:
+        return TaskRules(**given | {"listed": tuple(Task(**_given(task)) for task in given.get("listed", ()))})
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+
+
 def load_policy(source: str | os.PathLike[str]) -> Policy:
     name = os.fspath(source)
     paths, documents = _chain(name, is_path=not isinstance(source, str))
@@ -163,6 +174,7 @@ def load_policy(source: str | os.PathLike[str]) -> Policy:
         options = Options(**_overridden(documents, "target"), **_overridden(documents, "harden"))
     except InputError as error:
         raise InputError(f"{name}: target: {error}") from error
+    options = replace(options, tasks=_task_rules(name, _overridden(documents, "tasks")))
     budgets, trusted = _overridden(documents, "gadgets"), Trusted(**_accumulated(documents, "trusted"))
     required, levels = _overridden(documents, "require"), _overridden(documents, "rules")
     if trusted.entries and not (trusted.functions or trusted.sections or trusted.ranges):

@@ -17,6 +17,7 @@ from casehard.model.gadgets import MOST_DEPTH
 from casehard.model.options import ALL_PASSES, ARCHITECTURES, ISOLATIONS, VARIANTS
 from casehard.model.ranges import Range, parse_range, parse_size
 from casehard.model.spelling import hint
+from casehard.model.tasks import MOST_TASKS
 from casehard.policies import patterns, rules
 from casehard.policies.policy import Limit
 
@@ -76,6 +77,10 @@ def _entry(value: object) -> str | int:
     return _text(value) if isinstance(value, str) and not value[:1].isdigit() else _size(value)
 
 
+def _stack(value: object) -> Range | str:
+    return _range(value) if ":" in _text(value) else _text(value)
+
+
 def _one_of(choices: Sequence[str]) -> tuple[PlainValidator, WithJsonSchema]:
     def read(value: object) -> object:
         if value not in choices:
@@ -91,6 +96,7 @@ Growth = Annotated[Limit, *_checked(_limit, _NUMBER_OR_TEXT)]
 Budget = Annotated[Limit, *_checked(_budget, _NUMBER_OR_TEXT | {"pattern": "%"})]
 Text = Annotated[str, *_checked(_text, {"type": "string", "pattern": "\\S"})]
 Entry = Annotated[str | int, *_checked(_entry, _NUMBER_OR_TEXT)]
+Stack = Annotated[Range | str, *_checked(_stack, {"type": "string", "pattern": "\\S"})]
 Pattern = Annotated[str, Field(max_length=200), AfterValidator(patterns.validate)]
 Architecture = Annotated[str, *_one_of(ARCHITECTURES)]
 Pass = Annotated[str, *_one_of(ALL_PASSES)]
@@ -140,6 +146,24 @@ class HardenTable(Table):
     reclaim: bool = _key("Whether old code is overwritten.")
     masking: Variant = _key("The variant of instruction masking.")
     seal: bool = _key("Whether a masked image is encrypted and authenticated.")
+
+
+class TaskTable(Table):
+    """A task that may start."""
+
+    entry: Entry
+    stack: Stack = _key("Its stack: ORIGIN:LENGTH, or the name of an array.")
+    restarts: bool = _key("With isolated: it may be deleted, and another task may then prepare its stack again.")
+
+
+class TasksTable(Table):
+    """The tasks of a kernel. With list or at-boot, context-integrity holds with no condition."""
+
+    listed: list[TaskTable] = _key("The only tasks that may start.", alias="list")
+    at_boot: int = _key("No new task starts once this many have.", ge=1, le=MOST_TASKS)
+    isolated: bool = _key("Whether one task is kept from writing another's stack.")
+    most: int = _key("The most tasks that the dispatcher keeps track of at one time.", ge=1, le=MOST_TASKS)
+    memory: Span = _key("RAM above the variables that may hold task stacks too.")
 
 
 class TrustedTable(Table):
@@ -195,6 +219,7 @@ class Document(Table):
     extends: Text = _key("A built-in policy, or a file relative to this one.")
     target: TargetTable = _key("The part.")
     harden: HardenTable = _key("The passes.")
+    tasks: TasksTable = _key("The tasks of a kernel.")
     require: dict[PropertyName, Requirement] = _key(
         "The least status of each property.", json_schema_extra=_keys(_PROPERTIES)
     )

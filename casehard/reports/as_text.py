@@ -94,7 +94,8 @@ def _memory(result: Verification) -> list[str]:
     memory = result.memory
     if memory is None:
         return []
-    spans = {"stack": memory.stack, "guard": memory.guard, "shadow": memory.shadow, "records": memory.records}
+    spans = {"stack": memory.main_stack, "tasks": memory.stack if memory.tasks else None, "guard": memory.guard}
+    spans |= {"shadow": memory.shadow, "records": memory.records}
     lines = [f"{name:9}{span}" for name, span in spans.items() if span and span.size]
     return lines + [f"writable {span}" for span in result.writable]
 
@@ -145,6 +146,9 @@ def _inspection(console: Console, result: Inspection) -> None:
     line(
         console, f"{len(functions)} functions in {size} bytes: {taken} may be called by pointer, {doubtful} may be data"
     )
+    if result.tasks is not None:
+        tasks = [f"{t.entry:#010x} {t.name}{f', stack {t.stack}' * bool(t.stack)}" for t in result.tasks]
+        titled(console, "Tasks", tasks or ["the firmware switches contexts, and no task could be found"])
     lines = [f"{entry.address:#010x} {entry.reason}; {entry.remedy}" for entry in result.obstacles]
     titled(console, "In the way of hardening", lines or ["nothing"])
     titled(console, "Assumed", result.assumptions)

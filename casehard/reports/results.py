@@ -22,6 +22,13 @@ class FunctionSummary:
 
 
 @dataclass(frozen=True)
+class TaskSummary:
+    entry: int
+    name: str
+    stack: Range | None
+
+
+@dataclass(frozen=True)
 class Obstacle:
     address: int
     reason: str
@@ -41,6 +48,7 @@ class Inspection:
     obstacles: tuple[Obstacle, ...]
     assumptions: tuple[str, ...]
     assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
+    tasks: tuple[TaskSummary, ...] | None = None  # those that could be found; None without a kernel
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ def _solve(function: Function, summaries: dict[int, int], convention: Convention
                     live |= convention.link
             elif node.role is Role.LONG_JUMP:
                 live = convention.callee_saved | convention.arguments & -convention.arguments
+            elif node.role is Role.RESUME:
+                live = convention.callee_saved
             live = live & ~(node.writes | node.writes << _HALF) | node.reads
             if live != node.live_in:
                 node.live_in, changed = live, True

@@ -32,6 +32,7 @@ class Role(Enum):
     INDIRECT_TAIL_CALL = auto()
     RETURN = auto()
     LONG_JUMP = auto()  # a return on a stack that was loaded from memory
+    RESUME = auto()  # a kernel goes on in another context
     HALT = auto()  # a return from start-up code
     STOP = auto()
 
@@ -170,6 +171,8 @@ class Function:
 @dataclass
 class Program:
     jump_listing: ClassVar[str] = "b {}"
+    code_bit: ClassVar[int] = 1  # in a pointer to a function
+    arguments: ClassVar[int] = 0xF
 
     image: Image
     vector_table: Range  # where the core starts: empty if that is in code

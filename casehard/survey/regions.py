@@ -45,7 +45,7 @@ def regions(subject: Subject) -> tuple[Region, ...]:
     found += _contents(subject)
     if memory:
         spans = {
-            Use.STACK: memory.stack,
+            Use.STACK: memory.main_stack,
             Use.GUARD: memory.guard,
             Use.SHADOW: memory.shadow,
             Use.RECORDS: memory.records,

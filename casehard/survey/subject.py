@@ -98,7 +98,7 @@ class Subject:
         return (
             verifiers.verify_masked(self.image, hinted, self.key)
             if self.masking
-            else verifiers.verify(self.image, hinted)
+            else verifiers.verify(self.image, hinted, self.options)
         )
 
     @property

@@ -30,6 +30,7 @@ class Evidence:
     walked: set[int] = field(default_factory=set)
     stray_stores: dict[int, Range] = field(default_factory=dict)
     configures_core: bool = False
+    lowers_mark: bool = False  # a task may take more stack than it is listed with
     broken: dict[tuple[int, Rule], str] = field(default_factory=dict)
 
     def routine(self, name: str) -> Routine | None:

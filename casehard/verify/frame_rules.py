@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
-from casehard.verify.frames import ENTRY_SP, RETURN, FrameState, Kind, Value, constant
+from casehard.verify.frames import ENTRY_SP, RETURN, FrameState, Kind, Value, constant, number
+from casehard.verify.tasks import REACH, TableLayout
 
 _NO_GUARD = 1 << 30
 
@@ -15,7 +16,7 @@ class FrameRules(ABC):
     WORD_SIZE = 4
     RED_ZONE = 0  # the bytes below sp whose shadow no handler writes
 
-    def __init__(self, evidence: Evidence, budget: tuple[int, int]) -> None:
+    def __init__(self, evidence: Evidence, budget: tuple[int, int], layout: TableLayout) -> None:
         """`budget` is how far sp may be in the guard: at a call, and at any time."""
         self._evidence, self._report = evidence, evidence.report
         self._memory = memory = evidence.manifest.memory
@@ -23,6 +24,7 @@ class FrameRules(ABC):
         self._guard_size = memory.guard.size if memory.guard else _NO_GUARD
         self.slack_at_call, self._most_slack = budget if memory.guard else (0, _NO_GUARD)
         self.function = 0
+        self._mark = number(layout.mark(memory.tasks)) if memory.tasks else None
         self.spilled_at: int | None = None  # where this function last put its return address on the stack
 
     @abstractmethod
@@ -37,6 +39,8 @@ class FrameRules(ABC):
         return Value(sp.kind, slot) if sp.low <= slot <= (-self.WORD_SIZE if sp.kind is Kind.STACK else 0) else None
 
     def _from_shadow(self, where: Value, state: FrameState) -> Value | None:
+        if where == self._mark:
+            return Value(Kind.MARK)
         if self._distance and where.kind is Kind.STACK:
             return state.shadow.get(where.low - self._distance)
         return (
@@ -45,7 +49,21 @@ class FrameRules(ABC):
             else None
         )
 
+    def _store_mark(self, address: int, value: Value | None, state: FrameState) -> None:
+        """The dispatcher learns from it whose shadow this task has reached."""
+        if not state.under_mark or value is None or value != state.registers[state.SP]:
+            self._report(rules.TASK_STACK, address, "the mark may only be lowered, to sp")
+        self._evidence.lowers_mark, state.owned = True, value
+        self._forget_mark(state)
+
+    def _forget_mark(self, state: FrameState) -> None:
+        if self._mark:
+            state.registers = [None if held == Value(Kind.MARK) else held for held in state.registers]
+            state.under_mark = False
+
     def _store_shadow(self, address: int, slot: Value, value: Value | None, state: FrameState) -> None:
+        if self._mark and not state.owns(slot, REACH):
+            self._report(rules.TASK_STACK, address, "the slot may lie in another task's stack")
         if self._memory.guard and state.slack(slot) > 0:
             self._report(rules.STACK_GUARD, address, "the slot may lie in the guard, which has no shadow")
         if slot.kind is Kind.ANCHOR:
@@ -100,16 +118,27 @@ class FrameRules(ABC):
             highest = value.high & -self.WORD_SIZE  # sp is aligned
             state.drop_anchor(highest, touched=0, recorded=False)
         elif value is not None and value.kind is Kind.NUMBER and stack.start <= value.low <= value.high <= stack.end:
-            if self._evidence.resume_sites:
+            if self._mark:
+                self._report(rules.UNTRUSTED_SP, address, "sp may move to a stack that is in use")
+            elif self._evidence.resume_sites:
                 self._report(rules.SETJMP_TOKEN, address, "the stack is given up, but its tokens are not")
             state.restart()
         else:
             if old is not None or not by_constant:
                 self._report(rules.UNTRUSTED_SP, address, "sp gets a value that is not proven to lie in this frame")
             state.registers[state.SP], state.shadow = None, {}
+        # Another task may start in what this one has given up.
+        sp, owned, state.under_mark = state.registers[state.SP], state.owned, False
+        state.owned = max(sp, owned, key=lambda at: at.low) if sp and owned and sp.kind is owned.kind else None
         if state.armed is not None and highest > state.armed:
             self._report(rules.SETJMP_TOKEN, address, "the frame is given up while its token is live")
         self.check_slack(address, state, self._most_slack)
+
+    def check_call(self, address: int, state: FrameState) -> None:
+        self.check_slack(address, state, self.slack_at_call)
+        self._forget_mark(state)
+        if self._mark and (sp := state.registers[state.SP]) and not state.owns(sp):
+            self._report(rules.TASK_STACK, address, "the callee's frame may lie in another task's stack")
 
     def check_slack(self, address: int, state: FrameState, most: int) -> None:
         if self._memory.guard and state.slack(state.registers[state.SP]) > most:

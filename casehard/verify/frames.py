@@ -20,6 +20,7 @@ class Kind(Enum):
     POPPED = auto()  # unknown; only tells a return from a call in a finding
     LOW_BITS_CLEAR = auto()
     WRITABLE = auto()  # it was checked that a store may reach the bytes from it plus `low` up to it plus `high`
+    MARK = auto()  # the running task may write the shadow from this address up
     STATUS = auto()  # what a status register held before it was changed
 
 
@@ -70,10 +71,22 @@ class FrameState:
     anchor_touched: int = 0
     anchor_recorded: bool = False  # its shadow holds the entry sp
     restarted: bool = False  # the stack was given up, and with it whatever this function interrupted
+    # Where there are tasks:
+    owned: Value | None = None  # a stack address that is not below the mark; the entry sp never is
+    under_mark: bool = False  # sp has just been found below the mark
 
     def copy(self) -> Self:
         anchor = self.anchor_at_most, self.anchor_touched, self.anchor_recorded
-        return type(self)(list(self.registers), self.touched, dict(self.shadow), self.armed, *anchor, self.restarted)
+        return type(self)(
+            list(self.registers),
+            self.touched,
+            dict(self.shadow),
+            self.armed,
+            *anchor,
+            self.restarted,
+            self.owned,
+            self.under_mark,
+        )
 
     def slack(self, address: Value | None) -> int:
         """How far into the guard a stack address may be."""
@@ -87,6 +100,14 @@ class FrameState:
         else:
             self.anchor_touched = min(self.anchor_touched, address.low)
 
+    def owns(self, address: Value, reach: int = 0) -> bool:
+        known = (at for at in (self.owned, ENTRY_SP) if at and at.kind is address.kind)
+        return any(at.low - reach <= address.low for at in known)
+
+    def compared_with_mark(self, is_below: bool) -> None:
+        self.under_mark = is_below
+        self.owned = self.owned if is_below else self.registers[self.SP]
+
     def forget_shadow_below(self, offset: int) -> None:
         if self.shadow and min(self.shadow) < offset:
             self.shadow = {slot: value for slot, value in self.shadow.items() if slot >= offset}
@@ -94,7 +115,7 @@ class FrameState:
     def drop_anchor(self, at_most: int, touched: int, recorded: bool) -> None:
         """Makes the present sp the anchor."""
         self.registers = [None if value and value.kind is Kind.ANCHOR else value for value in self.registers]
-        self.registers[self.SP] = Value(Kind.ANCHOR)
+        self.registers[self.SP], self.owned, self.under_mark = Value(Kind.ANCHOR), None, False
         self.anchor_at_most, self.anchor_touched, self.anchor_recorded = at_most, min(touched, UNBOUNDED), recorded
         self.forget_shadow_below(at_most)
 
@@ -102,6 +123,7 @@ class FrameState:
         state, sp = self.copy(), self.registers[self.SP]
         if sp is not None and sp.kind is Kind.STACK:
             state.drop_anchor(sp.low, self.slack(sp), self.shadow.get(sp.low) == ENTRY_SP)
+            state.owned = Value(Kind.ANCHOR) if self.owns(sp) else None
         elif sp is not None and sp.low:
             state.drop_anchor(self.anchor_at_most + sp.low, UNBOUNDED, recorded=False)
         return state
@@ -110,9 +132,10 @@ class FrameState:
         first, second = self, other
         if first.registers[self.SP] != second.registers[self.SP]:
             first, second = first._anchored(), second._anchored()
+        mine, theirs = first.owned, second.owned
         tokens = {slot for slot in (first.armed, second.armed) if slot is not None}
         return type(self)(
-            [mine if mine == theirs else None for mine, theirs in zip(first.registers, second.registers, strict=True)],
+            [one if one == other else None for one, other in zip(first.registers, second.registers, strict=True)],
             max(first.touched, second.touched),
             {slot: value for slot, value in first.shadow.items() if second.shadow.get(slot) == value},
             _NEVER_CLEARED if len(tokens) > 1 else min(tokens, default=None),
@@ -120,6 +143,8 @@ class FrameState:
             max(first.anchor_touched, second.anchor_touched),
             first.anchor_recorded and second.anchor_recorded,
             first.restarted or second.restarted,
+            max(mine, theirs, key=lambda at: at.low) if mine and theirs and mine.kind is theirs.kind else None,
+            first.under_mark and second.under_mark,
         )
 
     def restart(self) -> None:
@@ -127,3 +152,4 @@ class FrameState:
         self.registers = [value if value and value.kind is Kind.NUMBER else None for value in self.registers]
         self.registers[self.SP], self.shadow, self.touched, self.armed = ENTRY_SP, {}, 0, None
         self.anchor_at_most, self.anchor_touched, self.anchor_recorded, self.restarted = 0, 0, False, True
+        self.owned, self.under_mark = None, False

@@ -150,6 +150,28 @@ MODE_CHANGE = Rule(
     "keep the firmware privileged and on the main stack",
     _CONTEXT + _RETURNS,
 )
+TASK_STACK = Rule(
+    "task-stack",
+    "A task can write another task's shadow",
+    "A call or a store to the shadow does not follow a comparison of sp with the running task's mark, or the mark is "
+    "raised. A stack that overflows could then change another task's return addresses unnoticed.",
+    _AGAIN,
+    _RETURNS,
+)
+TASK_RULES = Rule(
+    "task-rules",
+    "The image allows more tasks than the policy",
+    "The policy lists, counts or isolates the tasks, and the image's dispatcher does not enforce that.",
+    "harden the original with this policy",
+    _CONTEXT,
+)
+ONLY_CONDITIONAL = Rule(
+    "only-conditional",
+    "A property that must hold is conditional",
+    "Nothing is broken, but the proof needs an assumption, which the finding names.",
+    'harden with the policy key that the finding names, or require only "conditional"',
+    tuple(Property),
+)
 NOT_MASKED = Rule(
     "not-masked",
     "The image is not masked",

@@ -33,7 +33,7 @@ def check_layout(evidence: Evidence, word_size: int, least_records: int) -> None
             first.overlaps(second) for first, second in combinations([stack, *memory.protected], 2)
         ),
         "the records cannot hold one exception": not records
-        or (records.size >= least_records and records.start % word_size == 0),
+        or (memory.records_end - records.start >= least_records and records.start % word_size == 0),
         "the shadow is not as large as the stack": not memory.shadow or memory.shadow.size == stack.size,
         "the guard is not just below the stack": not guard or (guard.end == stack.start and guard.size >= 256),
     }
@@ -81,5 +81,6 @@ def require_wipes(evidence: Evidence, hook_action: int) -> None:
     """Whatever runs the firmware afresh from the top of the stack must first end the old frames' tokens."""
     for routine in evidence.routines.values() if evidence.resume_sites else ():
         calls_hook = routine.name == "violation" and routine.parameters.get("action") == hook_action
-        if (calls_hook or routine.name in ("boot", "restart")) and not routine.parameters.get("shadow_end"):
+        restarts = ("boot",) if evidence.manifest.memory.tasks else ("boot", "restart")
+        if (calls_hook or routine.name in restarts) and not routine.parameters.get("shadow_end"):
             evidence.report(rules.SETJMP_TOKEN, routine.address, "the stack is given up, but its tokens are not")

@@ -10,6 +10,7 @@ from casehard.model.findings import THE_FIVE, Finding, Property, Status, Verdict
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
 from casehard.verify import rules
+from casehard.verify.tasks import NOT_FORGED
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Derivation:
 
     @property
     def all_hold(self) -> bool:
-        return all(verdict.status is Status.HOLDS for verdict in self.verdicts)
+        """A forged task is no more than a call through a pointer, so that condition opens no code."""
+        return all(verdict.status is Status.HOLDS or verdict.conditions == (NOT_FORGED,) for verdict in self.verdicts)
 
     @property
     def is_masked(self) -> bool:
@@ -55,15 +57,20 @@ class Derivation:
         return replace(self, verdicts=verdicts, findings=(*self.findings, finding))
 
 
-def judge(findings: Sequence[Finding], claims: Mapping[Property, Status]) -> tuple[Verdict, ...]:
+def judge(
+    findings: Sequence[Finding],
+    claims: Mapping[Property, Status],
+    assumed: Mapping[Property, tuple[str, ...]] | None = None,
+) -> tuple[Verdict, ...]:
     """Each proof assumes the other four: registers are only as safe as control flow, stores and interrupts."""
     broken = [name for name in THE_FIVE if any(name in finding.breaks for finding in findings)]
     conditions = tuple(f"{name} is not attacked" for name in broken)
+    each = {name: conditions + (assumed or {}).get(name, ()) for name in THE_FIVE}
     return tuple(
         Verdict(name, Status.FAILS, claims.get(name))
         if name in broken
-        else Verdict(name, Status.CONDITIONAL if broken else Status.HOLDS, claims.get(name), conditions)
-        for name in THE_FIVE
+        else Verdict(name, Status.CONDITIONAL if texts else Status.HOLDS, claims.get(name), texts)
+        for name, texts in each.items()
     )
 
 
@@ -74,4 +81,10 @@ def needed_for(required: Mapping[Property, Status]) -> set[Property]:
 
 def relevant_findings(derivation: Derivation, required: Mapping[Property, Status]) -> tuple[Finding, ...]:
     needed = needed_for(required) or set(Property)
-    return tuple(finding for finding in derivation.findings if needed.intersection(finding.breaks))
+    found = tuple(finding for finding in derivation.findings if needed.intersection(finding.breaks))
+    short = [v for v in derivation.verdicts if (v.status, required.get(v.name)) == (Status.CONDITIONAL, Status.HOLDS)]
+    if found or not short:
+        return found
+    rule, message = rules.ONLY_CONDITIONAL, f"{short[0].name} holds only if {short[0].conditions[0]}"
+    start = min(derivation.walked, default=0)
+    return (Finding(rule.id, start, "", (), message, rule.remedy, tuple(verdict.name for verdict in short)),)

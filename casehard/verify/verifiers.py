@@ -5,19 +5,19 @@ from __future__ import annotations
 from casehard.image.image import Image
 from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
-from casehard.model.options import RISC_V
+from casehard.model.options import RISC_V, Options
 from casehard.sealing.keys import Key
 from casehard.verify.verdicts import Derivation
 
 
-def verify(image: Image, manifest: Manifest) -> Derivation:
+def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     if manifest.arch in RISC_V:
         from casehard.verify.riscv import verifier as riscv
 
-        return riscv.verify(image, manifest)
+        return riscv.verify(image, manifest, options)
     from casehard.verify.thumb import verifier as thumb
 
-    return thumb.verify(image, manifest)
+    return thumb.verify(image, manifest, options)
 
 
 def verify_masked(image: Image, manifest: Manifest, key: Key | None) -> Derivation:

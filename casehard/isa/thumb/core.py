@@ -34,10 +34,11 @@ def is_narrow(instruction: Instruction, baseline: bool = False) -> bool:
 class Core:
     narrow: bool = False  # only ARMv6-M instructions
     checks: bool = False  # inline checks in place of the MPU
+    stack_limits: bool = False  # it has MSPLIM and PSPLIM
 
     @staticmethod
     def of(arch: str, isolation: str) -> Core:
-        return Core(arch == "armv6m", isolation == "checks")
+        return Core(arch == "armv6m", isolation == "checks", arch == "armv8m")
 
     def load_constant(self, destination: str, value: int) -> str:
         """Keeps the flags. On ARMv6-M the destination is one of r0 to r7."""

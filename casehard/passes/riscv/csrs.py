@@ -96,12 +96,12 @@ def settle_csrs(function: Function, records: Range, width: int, confined: bool) 
         instruction = node.instruction
         if instruction is not None and instruction.name == "mret" and node.callee is not None and confined:
             raise RefusalError(node.address, "the firmware enters a lower mode", _USE_CHECKS)
-        if instruction is None or not instruction.name.startswith("csrr"):
+        if instruction is None or not instruction.name.startswith("csrr") or node.replacement:
             continue
         csr = instruction.operands["c"]
         if instruction.d == SP or (instruction.n == SP and csr in _VIRTUAL and node.stack_change):
             raise RefusalError(
-                node.address, "the firmware switches stacks through a CSR, as an RTOS does", "choose --pass cfi"
+                node.address, "the firmware switches stacks through a CSR, outside a trap handler", "choose --pass cfi"
             )
         if csr in _VIRTUAL:
             node.replace(

@@ -15,6 +15,7 @@ def _write_token(shadow: Shadow, token: int, offset: int, scratch: Scratch) -> s
     value, via, status = scratch.names
     lines = [
         *shadow.check_depth(value),
+        *shadow.claim(via, status),
         f"li {value}, {token}",
         *shadow.store(value, offset + scratch.sp_shift, via, status),
     ]

@@ -11,12 +11,17 @@ from casehard.model.errors import InputError, RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import PMP, SHADOW_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, align_down, align_up, common, merged, without
+from casehard.passes.long_jumps import setjmp_functions
 from casehard.passes.placement import LUI_STEP, Placement, placement_assumptions, placements, stack_and_guard
 from casehard.passes.target import Target
+from casehard.passes.tasks.area import AreaRequest, TaskArea, task_areas
+from casehard.passes.tasks.listing import has_tasks, listed_tasks
 from casehard.rewriter.riscv.lift import RiscVProgram
-from casehard.verify.riscv.routines import HEADER_WORDS, RECORD_WORDS
+from casehard.verify.riscv.routines import HEADER_WORDS, record_words
+from casehard.verify.riscv.routines.tasks import layout
 
 _GRAIN = 32
+_OPEN_GUARD = 512
 _LARGE_STACK = 8192
 
 
@@ -28,10 +33,10 @@ class MemoryPlan:
     assumptions: list[str]
 
 
-def _records_size(program: RiscVProgram, stack: Range) -> int:
+def _records_size(program: RiscVProgram, stack: Range, has_tasks: bool = False) -> int:
     """Traps nest only where a handler lets them. One more record takes the trap that finds no room."""
-    records = (8 if stack.size >= _LARGE_STACK else 4) + 1 if program.handlers else 0
-    return align_up((HEADER_WORDS + records * RECORD_WORDS) * program.core.xlen // 8, 16)
+    records = (8 if stack.size >= _LARGE_STACK else 4) + 1 if program.handlers or has_tasks else 0
+    return align_up((HEADER_WORDS + records * record_words(has_tasks)) * program.core.xlen // 8, 16)
 
 
 def _placement(program: RiscVProgram, options: Options, target: Target, stack: Range, guard: Range | None) -> Placement:
@@ -55,26 +60,59 @@ def _pmp_entries(flash: list[Range], ram: list[Range], writable: list[Range]) ->
     return [PmpEntry(end, config | TOP_OF_RANGE) for end, (_, config) in zip(ends, spans, strict=True)]
 
 
-def plan_memory(program: RiscVProgram, options: Options, isolation: str, target: Target) -> MemoryPlan:
-    hardens_stores, flash = STORE_HARDENING in options.passes, merged([*target.flash, *program.image.loaded])
+def _one_stack(program: RiscVProgram, options: Options, target: Target) -> tuple[Range, Range | None, Placement]:
     outside = without([Range(0, target.stack.start)], target.ram)
     stack, guard = target.stack, None
-    if hardens_stores:
+    if STORE_HARDENING in options.passes:
         stack, guard = stack_and_guard(replace(target, statics=[*target.statics, *outside]))
     stack = Range(align_up(stack.start, 16), stack.end)
-    shadow = records = block = None
-    if hardens_stores or SHADOW_STACK in options.passes:
-        shadow, records, block = _placement(program, options, target, stack, guard)
+    is_needed = guard is not None or SHADOW_STACK in options.passes
+    return (
+        stack,
+        guard,
+        _placement(program, options, target, stack, guard) if is_needed else Placement(None, None, None),
+    )
+
+
+def _task_area(program: RiscVProgram, options: Options, isolation: str, target: Target) -> TaskArea:
+    guarded, xlen = STORE_HARDENING in options.passes, program.core.xlen
+    request = AreaRequest(
+        listed_tasks(program, options.tasks, xlen // 8),
+        bool(setjmp_functions(program, program.frames)),
+        layout(xlen),
+        _records_size(program, target.stack, has_tasks=True),
+        lambda _: LUI_STEP,
+        open_guard=_OPEN_GUARD * (guarded and isolation != PMP),
+        closed_guard=guarded and isolation == PMP,
+    )
+    return next(task_areas(program, options, target, request))
+
+
+def plan_memory(program: RiscVProgram, options: Options, isolation: str, target: Target) -> MemoryPlan:
+    hardens_stores, flash = STORE_HARDENING in options.passes, merged([*target.flash, *program.image.loaded])
+    area = _task_area(program, options, isolation, target) if has_tasks(program, options) else None
+    stack, guard, placement = (area.stack, area.guard, area.placement) if area else _one_stack(program, options, target)
+    shadow, records, block = placement
     devices = merged(options.devices) or machine.usual_devices([*flash, *target.spare_flash, *target.ram])
     if common(devices, [*flash, *target.ram]):
         raise InputError("--device overlaps flash or RAM")
-    memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records, tuple(devices))
-    assumptions = list(placement_assumptions(options, target, stack, block))
+    memory = MemoryMap(
+        tuple(target.flash),
+        tuple(target.ram),
+        stack,
+        guard,
+        shadow,
+        records,
+        tuple(devices),
+        area.plan if area else None,
+    )
+    assumptions = area.assumptions if area else list(placement_assumptions(options, target, stack, block))
     if not hardens_stores or not guard or not block:
         return MemoryPlan(memory, [], [], assumptions)
     opened = common([*target.ram, *devices], [Range(0, machine.LAST_PMP_ADDRESS)])
     if isolation != PMP:
-        return MemoryPlan(memory, without(opened, [block]), [], assumptions)
+        isolated = area.plan.stacks if area and area.plan.isolated else []
+        return MemoryPlan(memory, without(opened, [block, *isolated]), [], assumptions)
     rounded = (Range(align_up(span.start, _GRAIN), align_down(span.end, _GRAIN)) for span in opened)
     writable = without(rounded, [guard, block])
     entries = _pmp_entries([*flash, *target.spare_flash], target.ram, writable)

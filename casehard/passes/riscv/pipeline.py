@@ -16,6 +16,7 @@ from casehard.passes.riscv import cfi, csrs, long_jumps, stack_pointer, store_ch
 from casehard.passes.riscv.memory_plan import MemoryPlan, plan_memory
 from casehard.passes.riscv.shadow_stack import Shadow
 from casehard.passes.riscv.stack_guard import Guard
+from casehard.passes.riscv.tasks import Switches
 from casehard.passes.runtime.riscv import Runtime
 from casehard.passes.target import Target, infer_target
 from casehard.rewriter.output import Layout, build_image
@@ -23,7 +24,7 @@ from casehard.rewriter.program import Function, Node, Role
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import Linker, Pins, is_far, plan_pins
 from casehard.rewriter.stack_depth import estimate_stack
-from casehard.verify.riscv.routines import label_bytes
+from casehard.verify.riscv.routines import MSCRATCH_WORD, label_bytes
 
 
 def _store_checks(program: RiscVProgram, plan: MemoryPlan, target: Target) -> store_checks.StoreChecks:
@@ -57,6 +58,8 @@ class _Patcher:
 
     def _apply(self, function: Function) -> None:
         program, plan, memory = self._program, self._plan, self._plan.memory
+        if memory.tasks and memory.records:
+            Switches(self._shadow, memory.records.start + self._shadow.width * MSCRATCH_WORD).follow(function)
         if memory.records:
             csrs.settle_csrs(function, memory.records, self._shadow.width, bool(plan.pmp))
             if function.is_handler:
@@ -80,6 +83,8 @@ class _Patcher:
         )
         shadowed = {} if function.is_handler else self._shadow.protect_returns(function)
         self.counts["shadowed_functions"] += bool(shadowed)
+        if self._plan.memory.tasks:
+            self._shadow.claim_frames(function)
         if calls:
             long_jumps.arm_sites(function, calls, self._shadow, self.sites)
         return shadowed

@@ -21,9 +21,12 @@ from functools import partial
 from casehard.isa.riscv.arithmetic import split
 from casehard.isa.riscv.registers import NAMES, SP
 from casehard.model.memory import MemoryMap
+from casehard.passes.tasks.claims import finished_frames
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Patch, Scratch
 from casehard.rewriter.values import Kind, number_of
+from casehard.verify.riscv.routines.tasks import layout
+from casehard.verify.tasks import REACH
 
 
 def privileged(store: str, status: str, confined: bool) -> list[str]:
@@ -54,6 +57,21 @@ class Shadow:
         lines, rest = self._address(via, offset)
         return [*lines, *privileged(f"sx {value}, {rest}({via})", status, self.confined)]
 
+    def claim(self, via: str, status: str) -> list[str]:
+        """Stops a task that leaves its listed stack. Without a list, it lowers the mark for the dispatcher to see."""
+        if (plan := self.memory.tasks) is None:
+            return []
+        high, low = split(layout(8 * self.width).mark(plan))
+        lines = [f"li {via}, {high}", f"lx {status}, {low}({via})"]
+        if plan.knows_stacks:
+            return [*lines, f"bltu sp, {status}, violation_stack"]
+        store = privileged(f"sx sp, {low}({via})", status, self.confined)
+        return [*lines, f"bgeu sp, {status}, claimed", *store, "claimed:"]
+
+    def claim_frames(self, function: Function) -> None:
+        for node in finished_frames(function, self.frames):
+            node.insert_after(Patch(lambda scratch: "\n".join(self.claim(*scratch.names)), scratch=2))
+
     def check_depth(self, scratch: str) -> list[str]:
         """A word in the guard has no shadow."""
         return [f"li {scratch}, {self.memory.stack.start}", f"bltu sp, {scratch}, violation_stack"] * bool(
@@ -76,8 +94,10 @@ class Shadow:
                 if slot is not None and self.frames.is_return_address(held):
                     yield node, register, slot, access.offset
 
-    def _save(self, register: int, offset: int, scratch: Scratch) -> str:
-        return "\n".join(self.store(NAMES[register], offset + scratch.sp_shift, scratch.names[0], scratch.names[-1]))
+    def _save(self, register: int, offset: int, claims: bool, scratch: Scratch) -> str:
+        via, status = scratch.names[0], scratch.names[-1]
+        store = self.store(NAMES[register], offset + scratch.sp_shift, via, status)
+        return "\n".join([*self.claim(via, status) * claims, *store])
 
     def protect_returns(self, function: Function) -> dict[Node, int]:
         """Returns the nodes that now write the shadow, with their slots."""
@@ -85,7 +105,9 @@ class Shadow:
         slots, saves = {slot for _, _, slot, _ in reloads}, {}
         for node, register, slot, offset in self._moves(function, store=True):
             if slot in slots:
-                node.insert_after(Patch(partial(self._save, register, offset), 1 + self.confined, keep=1 << register))
+                claims = self.memory.tasks is not None and slot < -REACH
+                save = partial(self._save, register, offset, claims)
+                node.insert_after(Patch(save, 1 + (self.confined or claims), keep=1 << register))
                 saves[node] = slot
         for node, register, _, offset in reloads:
             node.replace(Patch("\n".join(self.load(NAMES[register], offset))))

@@ -57,6 +57,7 @@ class _Frame:
             f"bltu {entry}, {new}, violation_stack",
             f"mv sp, {new}",
             *add_constant(entry, entry, self.floor, spare),
+            *self.shadow.claim(new, spare),
         ]
         return "\n".join([*lines, *self.shadow.store(entry, 0, new, spare)])
 
@@ -68,7 +69,11 @@ class _Frame:
 
     def record(self, now: int, scratch: Scratch) -> str:
         entry, via, status = scratch.names
-        lines = [*self.shadow.check_depth(entry), *add_constant(entry, "sp", now + scratch.sp_shift)]
+        lines = [
+            *self.shadow.check_depth(entry),
+            *self.shadow.claim(via, status),
+            *add_constant(entry, "sp", now + scratch.sp_shift),
+        ]
         return "\n".join([*lines, *self.shadow.store(entry, scratch.sp_shift, via, status)])
 
     def switch(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
@@ -78,12 +83,15 @@ class _Frame:
 
 
 def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool, has_traps: bool) -> None:
-    stack, value = frame.shadow.memory.stack, new_sp(frame.shadow.frames, node)
+    tasks, value = frame.shadow.memory.tasks, new_sp(frame.shadow.frames, node)
+    stack = tasks.main_stack.shifted(tasks.first_sp - tasks.main_stack.end) if tasks else frame.shadow.memory.stack
     hint = value.number if value is not None and value.kind in (Kind.CONSTANT, Kind.NEAR) else None
     if hint is None or not stack.start < hint <= stack.end:
         where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {stack}"
         raise RefusalError(node.address, f"the firmware switches sp to {where}", _ONE_STACK)
-    if has_tokens or (has_traps and not node.live_out & _RESTART_USES):  # a handler may start the firmware again
+    if (
+        has_tokens or tasks or (has_traps and not node.live_out & _RESTART_USES)
+    ):  # a handler may start the firmware again
         if node.live_out & _RESTART_USES:
             raise RefusalError(node.address, "temporary registers are live where sp is set", "set sp first")
         node.replace(Patch(f"{new_sp_into(node, instruction, NAMES[T1])}\njal {NAMES[T2]}, restart"))

@@ -24,7 +24,7 @@ from casehard.isa.riscv.items import add_constant
 from casehard.isa.riscv.registers import FLOAT_NAMES, NAMES, SP
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
-from casehard.model.ranges import Range, align_down, covered
+from casehard.model.ranges import Range, align_down, covered, merged
 from casehard.passes.placement import LUI_STEP
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.loops import quiet_loops
@@ -56,7 +56,8 @@ def refuse_closed(
 ) -> None:
     """A store to a fixed address that will not be writable would always end in a violation."""
     for node, span in fixed_spans(function, frames):
-        if covered(span, writable) or not _NULL_REACH <= span.start < frames.mask - _NULL_REACH:
+        stacks = memory.tasks.stacks if memory.tasks else []  # the check asks whose that is
+        if covered(span, merged([*writable, *stacks])) or not _NULL_REACH <= span.start < frames.mask - _NULL_REACH:
             continue
         where = f"{span.start:#010x}"
         if any(map(span.overlaps, (*program.image.loaded, *memory.flash))):

@@ -16,6 +16,7 @@ from casehard.passes.runtime.hook import hook_address
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import Pins
 from casehard.verify.riscv import routines
+from casehard.verify.riscv.routines import tasks
 
 
 class Runtime:
@@ -35,8 +36,8 @@ class Runtime:
         # Only checks rely on gp: the PMP needs no proof of where a store goes.
         gp = program.gp if program.gp and plan.writable and not plan.pmp else 0
         self._mode = {"confined": int(bool(plan.pmp)), "gp": gp}
-        self._stack = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
-        self._add("violation", stack_top=memory.stack.end, action=number, shadow_end=0, **self._mode)
+        self._stack = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
+        self._add("violation", stack_top=memory.main_stack.end, action=number, shadow_end=0, **self._mode)
         for cause in routines.CAUSES:
             self._add(f"violation_{cause}")
 
@@ -57,7 +58,7 @@ class Runtime:
             bounds = {f"{edge}{n}": getattr(span, edge) for n, span in enumerate(windows) for edge in ("start", "end")}
             self._add(name, windows=len(windows), **bounds)
         return (
-            routines.routine(name, self._parameters[name], self._program.core.xlen)
+            routines.routine(name, self._parameters[name], self._program.core.xlen, self._plan.memory)
             if name in self._parameters
             else None
         )
@@ -86,11 +87,13 @@ class Runtime:
         self._add(
             "enter",
             **shared,
-            records_end=records.end,
+            records_end=max(0, self._plan.memory.records_end),
             stack_start=self._stack["stack_start"],
             alignment=min(alignment, 256),
         )
         self._add("leave", **shared)
+        for name in tasks.ROUTINES if self._plan.memory.tasks else ():
+            self._add(name, **self._mode, alignment=min(alignment, 256))
         self._add_table(
             "trap_table", [*((Address(("handler", target)), key) for key, target in sorted(vectors.items())), [0]]
         )
@@ -112,7 +115,7 @@ class Runtime:
         settings |= {"entries": len(entries), **wiped}
         dispatch = self._add_dispatcher(records)
         self._add(
-            "boot", **self._mode, stack_top=memory.stack.end, records=records.start, dispatch=dispatch, **settings
+            "boot", **self._mode, stack_top=memory.main_stack.end, records=records.start, dispatch=dispatch, **settings
         )
 
     def hints(self, symbols: Mapping[Hashable, int]) -> tuple[Routine, ...]:

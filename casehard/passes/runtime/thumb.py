@@ -20,6 +20,7 @@ from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.link import Additions
 from casehard.rewriter.thumb.pins import Pins
 from casehard.verify.thumb import routines
+from casehard.verify.thumb.routines import tasks
 
 
 class Runtime:
@@ -30,13 +31,13 @@ class Runtime:
         self._action = ACTIONS.index(action) if action in ACTIONS else routines.HOOK
         if self._action == routines.HOOK:
             self.additions.aliases["violation_hook"] = ("function", hook_address(program, action))
-        self._add("violation", stack_top=memory.stack.end, action=self._action)
+        self._add("violation", stack_top=memory.main_stack.end, action=self._action)
         for cause in routines.CAUSES:
             self._add(f"violation_{cause}")
 
     def _add(self, name: str, **parameters: int) -> None:
         self._parameters[name] = parameters
-        self.additions.blocks[name] = routines.routine(name, parameters, self._core)
+        self.additions.blocks[name] = routines.routine(name, parameters, self._core, self._memory)
 
     def _add_table(self, name: str, words: Iterable[int | Address]) -> None:
         self._parameters[name] = {}
@@ -60,15 +61,16 @@ class Runtime:
 
     def add_shadow_routines(self, sites: Sequence[Site], opens_mpu: bool) -> None:
         memory = self._memory
+        bounds = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
         if memory.records:
-            records = {"records": memory.records.start, "records_end": memory.records.end}
+            records = {"records": memory.records.start, "records_end": memory.records_end}
             self._add("enter", **records, stack_start=memory.stack.start)
             final = {"final_faults": 1} if opens_mpu and self._core.narrow else {}
             self._add("leave", records=memory.records.start, **final)
         if memory.shadow:
-            stack = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
-            self._add("restart", **stack, shadow_start=memory.shadow.start, shadow_end=memory.shadow.end)
-        bounds = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
+            self._add("restart", **bounds, shadow_start=memory.shadow.start, shadow_end=memory.shadow.end)
+        for name in ("switch", "task_start") if memory.tasks else ():
+            self._add(name)
         self._add("resume", **bounds, shadow_distance=memory.shadow_distance & WORD)
         rows = ((Address(site.label, 1), site.token_offset, site.token) for site in sites)
         self._add_table("resume_table", [*(entry for row in rows for entry in row), 0])
@@ -78,6 +80,7 @@ class Runtime:
         if memory.records:  # the first free byte, the current record, and thread mode's number as that record
             start = memory.records.start
             writes += [(start, start + routines.RECORDS_HEADER), (start + 4, start + 8), (start + 8, 0)]
+        writes += tasks.first_words(memory.tasks).items() if memory.tasks else ()
         if plan:
             writes += plan.writes()
             self._add("filter")

@@ -49,16 +49,16 @@ def _target_in_ip(node: Node) -> tuple[list[str], int]:
     return ["push {r0, r1}", *with_thumb_bit, "pop {r0, r1}"], IP
 
 
-def check_calls(function: Function, dispatched: bool, core: Core) -> int:
-    """Returns the number of calls. A dispatched handler must not return except through `leave`."""
+def check_calls(function: Function, leave: str | None, core: Core) -> int:
+    """Returns the number of calls. A dispatched handler must not return except by the listing `leave`."""
     calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
     for node in calls:
         lines, register = _target_in_ip(node) if core.narrow else _target_in_register(node)
         routine = f"check_{NAMES[register]}"
         if node.role is Role.INDIRECT_CALL:
             lines.append(f"bl {routine}")
-        elif dispatched or not balanced(node.after):
-            lines += [f"bl {routine}", "b leave" if dispatched else HALT]
+        elif leave or not balanced(node.after):
+            lines += [f"bl {routine}", leave or HALT]
         else:
             lines.append(_NARROW_TAIL_CALL if core.narrow else f"b {routine}")
         node.replace(Patch("\n".join(lines)))

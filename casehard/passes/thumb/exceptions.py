@@ -22,13 +22,18 @@ def filter_faults(program: Program) -> None:
             program.handlers[address].preamble += _through("filter")
 
 
-def dispatch(handler: Function, aliases: dict[str, Hashable], core: Core) -> None:
+def leaving(has_tasks: bool) -> str:
+    """With tasks, r0 says that EXC_RETURN is as it came."""
+    return "movs r0, #0\n" * has_tasks + "b leave"
+
+
+def dispatch(handler: Function, aliases: dict[str, Hashable], core: Core, leave: str) -> None:
     handler.preamble += ["mov ip, lr", "bl enter"] if core.narrow else _through("enter")
     for node in handler.with_role(Role.RETURN, Role.TAIL_CALL):
         if node.instruction is None:
             name = f"function_{node.callee:x}"
             aliases[name] = ("function", node.callee)
-            node.replace(Patch(f"bl {name}\nb leave"))
+            node.replace(Patch(f"bl {name}\n{leave}"))
         else:
             last = load_into(node.instruction, LR, core.narrow) if node.instruction.access else ""
-            node.replace(Patch(f"{last}\nb leave"))
+            node.replace(Patch(f"{last}\n{leave}"))

@@ -19,6 +19,7 @@ def _write_token(token: int, shadow: Shadow, offset: int, scratch: Scratch) -> s
     return "\n".join(
         [
             shadow.probe(value),
+            *shadow.claim(via, value),
             shadow.core.load_constant(value, token),
             *shadow.access("str", value, via, offset + scratch.sp_shift),
         ]
@@ -26,7 +27,9 @@ def _write_token(token: int, shadow: Shadow, offset: int, scratch: Scratch) -> s
 
 
 def _token_patch(token: int, shadow: Shadow, offset: int) -> Patch:
-    return Patch(partial(_write_token, token, shadow, offset), scratch=2, sets_flags=shadow.core.checks)
+    return Patch(
+        partial(_write_token, token, shadow, offset), scratch=2, sets_flags=shadow.core.checks or bool(shadow.tasks)
+    )
 
 
 def arm_sites(function: Function, calls: list[Node], shadow: Shadow, sites: list[Site]) -> None:

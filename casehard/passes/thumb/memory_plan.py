@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import islice
 
 from casehard.isa.thumb import system
 from casehard.isa.thumb.core import Core
@@ -11,12 +12,19 @@ from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, align_down, align_up, covered, without
+from casehard.passes.long_jumps import setjmp_functions
 from casehard.passes.placement import Placement, placement_assumptions, placements, stack_and_guard
 from casehard.passes.target import Target
+from casehard.passes.tasks.area import AreaRequest, task_areas
+from casehard.passes.tasks.listing import has_tasks, listed_tasks
 from casehard.passes.thumb.mpu_plan import MpuPlan, plan_mpu
 from casehard.passes.thumb.store_checks import owns_mpu
 from casehard.rewriter.program import Program
+from casehard.rewriter.thumb.transfer import FRAMES
 from casehard.verify.thumb.routines import FRAME_COPY_SIZE, RECORD_SIZE, RECORDS_HEADER
+from casehard.verify.thumb.routines.tasks import LAYOUT, MARK_SIZE
+
+_MOST_TRIES = 400
 
 
 @dataclass(frozen=True)
@@ -31,9 +39,9 @@ def _immediate_step(distance: int) -> int:
     return 1 << max(3, abs(distance).bit_length() - 8)
 
 
-def _records_size(program: Program) -> int:
+def _records_size(program: Program, extra: int = 0) -> int:
     depth = min(len(program.vectors) - 1, system.DEEPEST_NESTING)
-    return align_up(RECORDS_HEADER + depth * (RECORD_SIZE + FRAME_COPY_SIZE), 8)
+    return align_up(RECORDS_HEADER + depth * (extra + RECORD_SIZE + FRAME_COPY_SIZE), 8)
 
 
 def _bit_band_choices(program: Program, arch: str, target: Target) -> tuple[bool, ...]:
@@ -45,12 +53,13 @@ def _bit_band_choices(program: Program, arch: str, target: Target) -> tuple[bool
     return (True,) if named else (True, False)
 
 
+def _open_guard_size(program: Program, arch: str) -> int:
+    return system.CHECKED_SLACK + system.exception_room(arch, len(program.vectors) - 1)
+
+
 def _stack_and_open_guard(program: Program, arch: str, target: Target) -> tuple[Range, Range]:
     """Nothing closes this guard, so it must hold all that can be pushed ahead of a check."""
-    size, end = (
-        system.CHECKED_SLACK + system.exception_room(arch, len(program.vectors) - 1),
-        align_up(target.stack.start, 8),
-    )
+    size, end = _open_guard_size(program, arch), align_up(target.stack.start, 8)
     below = Range(end - size, end)
     if not covered(below, target.ram) or any(map(below.overlaps, target.statics)):
         end += size
@@ -62,6 +71,7 @@ def _stack_and_open_guard(program: Program, arch: str, target: Target) -> tuple[
 def _windows(program: Program, arch: str, target: Target, memory: MemoryMap) -> list[Range]:
     """Main RAM is the piece that holds most of the variables, and comes first; then the stack's."""
     secret = [span for span in (memory.shadow, memory.records) if span]
+    secret += memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
     words = (Range(align_up(span.start, 4), align_down(span.end, 4)) for span in target.ram)
     ram = without(words, secret)
     aliases = map(system.bit_band_alias, ram) if arch in ("armv7m", "armv7em") else ()
@@ -74,7 +84,38 @@ def _windows(program: Program, arch: str, target: Target, memory: MemoryMap) -> 
     return [*sorted(windows, key=rank), *[system.MPU_SETTINGS] * owns_mpu(program)]
 
 
+def _too_many_regions(stack: Range) -> RefusalError:
+    reason = f"the memory map needs more than the MPU's {USUAL_REGIONS} regions"
+    return RefusalError(stack.start, reason, "give fewer --ram ranges, with rounder bounds")
+
+
+def _plan_tasks(program: Program, options: Options, arch: str, target: Target, core: Core) -> MemoryPlan:
+    guarded = STORE_HARDENING in options.passes
+    request = AreaRequest(
+        listed_tasks(program, options.tasks, 4),
+        bool(setjmp_functions(program, FRAMES)),
+        LAYOUT,
+        _records_size(program, MARK_SIZE),
+        _immediate_step,
+        open_guard=_open_guard_size(program, arch) * (guarded and core.checks),
+        closed_guard=guarded and not core.checks,
+    )
+    for area in islice(task_areas(program, options, target, request), _MOST_TRIES):
+        shadow, records, block = area.placement
+        memory = MemoryMap(
+            tuple(target.flash), tuple(target.ram), area.stack, area.guard, shadow, records, (), area.plan
+        )
+        if core.checks or not area.guard:
+            return MemoryPlan(memory, None, area.assumptions, _windows(program, arch, target, memory) * guarded)
+        for bit_band in _bit_band_choices(program, arch, target):
+            if len((mpu := plan_mpu(arch, target.ram, area.guard, block, bit_band)).regions) <= USUAL_REGIONS:
+                return MemoryPlan(memory, mpu, area.assumptions, [])
+    raise _too_many_regions(target.stack)
+
+
 def plan_memory(program: Program, options: Options, arch: str, target: Target, core: Core) -> MemoryPlan:
+    if has_tasks(program, options):
+        return _plan_tasks(program, options, arch, target, core)
     stack, guard = target.stack, None
     if STORE_HARDENING in options.passes:
         stack, guard = _stack_and_open_guard(program, arch, target) if core.checks else stack_and_guard(target)
@@ -92,5 +133,4 @@ def plan_memory(program: Program, options: Options, arch: str, target: Target, c
             if mpu is None or len(mpu.regions) <= USUAL_REGIONS:
                 memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
                 return MemoryPlan(memory, mpu, list(placement_assumptions(options, target, stack, block)), [])
-    reason = f"the memory map needs more than the MPU's {USUAL_REGIONS} regions"
-    raise RefusalError(stack.start, reason, "give fewer --ram ranges, with rounder bounds")
+    raise _too_many_regions(stack)

@@ -25,6 +25,7 @@ from casehard.passes.thumb import (
     stack_limit,
     stack_pointer,
     store_hardening,
+    tasks,
 )
 from casehard.passes.thumb.memory_plan import MemoryPlan, plan_memory
 from casehard.passes.thumb.narrow_code import require_narrow
@@ -43,7 +44,7 @@ class _Patcher:
 
     def __init__(self, program: Program, plan: MemoryPlan, runtime: Runtime, checks_calls: bool, core: Core) -> None:
         self._program, self._plan, self._runtime, self._checks_calls = program, plan, runtime, checks_calls
-        self._core = core
+        self._core, self._leave = core, exceptions.leaving(bool(plan.memory.tasks))
         self._stores = StoreChecker(program, plan.memory, plan.windows, core) if plan.windows else None
         self._setjmp = setjmp_functions(program, FRAMES)
         self.sites: list[Site] = []
@@ -65,8 +66,8 @@ class _Patcher:
             elif self._core.narrow:
                 long_jumps.return_through_link(function)
             if self._checks_calls:
-                dispatched = function.is_handler and bool(memory.shadow)
-                self.counts["checked_calls"] += cfi.check_calls(function, dispatched, self._core)
+                leave = self._leave if function.is_handler and memory.shadow else None
+                self.counts["checked_calls"] += cfi.check_calls(function, leave, self._core)
             if self._stores:
                 self.counts["hardened_stores"] += self._stores.check_stores(function)
         except RefusalError as refusal:
@@ -83,17 +84,19 @@ class _Patcher:
                 stack_limit.check_on_entry(function, memory.stack.start)
 
     def _shadow_stack(self, function: Function, memory: MemoryMap) -> None:
-        shadow = shadow_stack.Shadow(memory.stack, memory.shadow_distance, self._core)
-        stack_pointer.settle_mode_changes(function, self._core)
+        shadow = shadow_stack.Shadow(memory.stack, memory.shadow_distance, self._core, memory.tasks)
+        (tasks.follow_switches if memory.tasks else stack_pointer.settle_mode_changes)(function, self._core)
         long_jumps.redirect_long_jumps(function, self._core)
         calls = [
             node for node in function.with_role(Role.CALL, Role.INDIRECT_CALL) if node.known_callee in self._setjmp
         ]
         stack_pointer.protect_stack_pointer(function, shadow, bool(calls), any_tokens=bool(self._setjmp))
         if function.is_handler:
-            exceptions.dispatch(function, self._runtime.additions.aliases, self._core)
+            exceptions.dispatch(function, self._runtime.additions.aliases, self._core, self._leave)
         else:
             self.counts["shadowed_functions"] += shadow_stack.protect_returns(function, shadow)
+        if memory.tasks:
+            shadow_stack.claim_frames(function, shadow)
         if calls:
             long_jumps.arm_sites(function, calls, shadow, self.sites)
 
@@ -161,6 +164,7 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
         else:
             runtime.add_call_checks(pins, enforced=CFI in options.passes)
         layout = link(program, pins, runtime.additions, target.spare_flash, reclaimed)
+        layout.writes[program.vector_table.start] = word(plan.memory.main_stack.end)
         image = build_image(program, layout)
         if not _has_stray_label(image, layout, pins):
             break

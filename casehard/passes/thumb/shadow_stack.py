@@ -23,11 +23,15 @@ from casehard.isa.thumb.registers import LOW, LR, NAMES, PC, SP, register_list
 from casehard.isa.thumb.sequences import add_constant
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
+from casehard.model.tasks import TaskPlan
+from casehard.passes.tasks.claims import finished_frames
 from casehard.passes.thumb.stack_limit import limit_check
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.thumb.lower import load_into
-from casehard.rewriter.thumb.transfer import address_of, depth, is_return_address
+from casehard.rewriter.thumb.transfer import FRAMES, address_of, depth, is_return_address
 from casehard.rewriter.values import Kind, number_of
+from casehard.verify.tasks import REACH
+from casehard.verify.thumb.routines.tasks import LAYOUT
 
 # An exception's own frame covers this much below sp, so no handler touches its shadow.
 RED_ZONE = 32
@@ -38,6 +42,23 @@ class Shadow:
     stack: Range
     distance: int
     core: Core
+    tasks: TaskPlan | None = None
+
+    @property
+    def claim_needs(self) -> int:
+        """The scratch registers of `claim`."""
+        return 0 if self.tasks is None else 1 + (self.core.narrow and not self.tasks.knows_stacks)
+
+    def claim(self, via: str, spare: str) -> list[str]:
+        """Stops a task that leaves its listed stack. Without a list, it lowers the mark for the dispatcher to see."""
+        if self.tasks is None:
+            return []
+        address, narrow = f"ldr {via}, ={LAYOUT.mark(self.tasks)}", self.core.narrow
+        lines = [address, f"ldm {via}, {{{via}}}" if narrow else f"ldr.w {via}, [{via}]", f"cmp sp, {via}"]
+        if self.tasks.knows_stacks:
+            return [*lines, "blo violation_stack"]
+        store = [f"mov {spare}, sp", f"stm {via}!, {{{spare}}}"] if narrow else [f"str.w sp, [{via}]"]
+        return [*lines, "bhs claimed", address, *store, "claimed:"]
 
     def access(self, operation: str, value: str, via: str, offset: int) -> list[str]:
         """Loads or stores the shadow of the word at sp + offset, in a form that no fault handler may step over."""
@@ -71,10 +92,16 @@ def _moves(function: Function, store: bool) -> Iterator[tuple[Node, Instruction,
                     yield node, node.instruction, access, register, slot
 
 
-def _save(register: int, shadow: Shadow, offset: int, scratch: Scratch) -> str:
-    via, value = (*scratch.names, NAMES[register])[:2]
+def _save(register: int, shadow: Shadow, offset: int, claims: bool, scratch: Scratch) -> str:
+    via, value = scratch.names[0], scratch.names[1] if shadow.core.narrow and register not in LOW else NAMES[register]
     copy = add_constant(value, NAMES[register], 0)
-    return "\n".join([*copy, *shadow.access("str", value, via, offset + scratch.sp_shift)])
+    return "\n".join(
+        [
+            *shadow.claim(via, scratch.names[-1]) * claims,
+            *copy,
+            *shadow.access("str", value, via, offset + scratch.sp_shift),
+        ]
+    )
 
 
 def _reload_narrow(node: Node, access: Access, register: int, offset: int, shadow: Shadow) -> None:
@@ -119,6 +146,14 @@ def _reload(node: Node, instruction: Instruction, access: Access, register: int,
     node.replace(Patch("\n".join(lines)))
 
 
+def claim_frames(function: Function, shadow: Shadow) -> None:
+    def listing(scratch: Scratch) -> str:
+        return "\n".join(shadow.claim(scratch.names[0], scratch.names[-1]))
+
+    for node in finished_frames(function, FRAMES):
+        node.insert_after(Patch(listing, shadow.claim_needs, sets_flags=True))
+
+
 def protect_returns(function: Function, shadow: Shadow) -> bool:
     """Returns whether the function uses the shadow."""
     reloads = [
@@ -131,7 +166,9 @@ def protect_returns(function: Function, shadow: Shadow) -> bool:
         if slot in slots:
             offset = slot + (depth(node.after) or 0)
             scratch = 2 if shadow.core.narrow and register not in LOW else 1
-            node.insert_after(Patch(partial(_save, register, shadow, offset), scratch, keep=1 << register))
+            claims = shadow.claim_needs * (slot < -REACH)
+            save = partial(_save, register, shadow, offset, bool(claims))
+            node.insert_after(Patch(save, max(scratch, claims), sets_flags=bool(claims), keep=1 << register))
     for node, instruction, access, register, slot in reloads:
         offset = slot + (depth(node.after) or 0)
         if shadow.core.narrow:

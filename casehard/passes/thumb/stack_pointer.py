@@ -21,7 +21,7 @@ from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, Stac
 from casehard.rewriter.thumb.transfer import depth, return_slots
 from casehard.rewriter.values import Kind, Value, number_of
 
-_NO_RTOS = "keep the firmware privileged and on the main stack, or leave out the pass shadow-stack"
+_NO_RTOS = "stay privileged, and change stacks only by an exception return; or leave out the pass shadow-stack"
 
 
 def new_sp_into(node: Node, instruction: Instruction, register: int, core: Core) -> list[str]:
@@ -105,6 +105,7 @@ class _Frame:
                 *self._entry_sp(node, entry, self.floor, pushed),
                 f"cmp {new}, {entry}\nbhi violation_stack\nmov sp, {new}",
                 *self.core.add_constant(entry, entry, self.floor),
+                *self.shadow.claim(new, scratch.names[-1]),
                 *self.shadow.access("str", entry, new, 0),
                 f"mov {new}, sp",
                 *last,
@@ -120,6 +121,7 @@ class _Frame:
         return "\n".join(
             [
                 self.shadow.probe(entry),
+                *self.shadow.claim(via, entry),
                 *self.core.add_constant(entry, "sp", now + scratch.sp_shift),
                 *self.shadow.access("str", entry, via, scratch.sp_shift),
             ]
@@ -156,9 +158,13 @@ def refuse_other_stacks(function: Function, stack: Range) -> None:
 
 def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool) -> None:
     source = _source(node, instruction)
-    _require_same_stack(node, instruction, frame.stack, may_be_unknown=False)
-    if has_tokens:
-        if node.live_out & (1 << IP | 1 << LR | FLAGS):
+    tasks = frame.shadow.tasks
+    # A kernel reads the first sp from the vector table, and the routine checks what it gets.
+    first = tasks.main_stack.shifted(tasks.first_sp - tasks.main_stack.end) if tasks else frame.stack
+    _require_same_stack(node, instruction, first, may_be_unknown=bool(tasks) and instruction.name == "msr")
+    if has_tokens or tasks:
+        holds_ip = number_of(node.before.registers[IP], Kind.ENTRY) != IP  # an `svc` only might read it
+        if node.live_out & (holds_ip << IP | 1 << LR | FLAGS):
             raise RefusalError(node.address, "ip, lr or the flags are live where sp is set", "set sp first")
         node.replace(Patch("\n".join([*new_sp_in_ip(node, instruction, frame.core), "bl restart"])))
     elif node.literal is None and not (source is not None and source.kind is Kind.CONSTANT and source.proven):
@@ -177,7 +183,9 @@ def _record_on_the_way_in(function: Function, frame: _Frame) -> None:
                     "build this function with a frame pointer",
                 )
             insert = node.insert_after if node.role is Role.PLAIN and not node.predicated else node.insert_before
-            insert(Patch(partial(frame.record, now), scratch=2, sets_flags=frame.core.checks))
+            insert(
+                Patch(partial(frame.record, now), scratch=2, sets_flags=frame.core.checks or bool(frame.shadow.tasks))
+            )
 
 
 def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, any_tokens: bool) -> None:
@@ -200,6 +208,7 @@ def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, a
         elif after is None:
             new_sp_into(node, instruction, 0, core)  # refuses early what it cannot express
             scratch = 1 if is_move(instruction) and (instruction.m in LOW or not core.narrow) else 2
+            scratch = 3 if shadow.claim_needs > 1 else scratch
             node.replace(Patch(partial(frame.resize, node, instruction), scratch, sets_flags=True, moves_sp=True))
         elif before is None:
             node.replace(Patch(partial(frame.restore, node), scratch=1, sets_flags=core.narrow, moves_sp=True))
@@ -224,7 +233,9 @@ def settle_mode_changes(function: Function, core: Core) -> None:
     for node in function.nodes:
         special = node.instruction.operands.get("k") if node.instruction and node.instruction.name == "msr" else None
         if special == PSP:
-            raise RefusalError(node.address, "the firmware uses the process stack, as an RTOS does", _NO_RTOS)
+            raise RefusalError(
+                node.address, "the firmware uses the process stack, and no exception return goes there", _NO_RTOS
+            )
         if special == CONTROL and node.instruction:
             if not _keeps_mode(node, node.instruction.n, function.predecessors()):
                 raise RefusalError(

@@ -120,6 +120,8 @@ class StoreChecker:
         for node, _, access in stores(function):
             if (span := _fixed_span(node, access)) is None or covered(span, self._open):
                 continue
+            if self._memory.tasks and covered(span, merged([*self._open, *self._memory.tasks.stacks])):
+                continue  # its check asks whose stack that is
             if span.start == system.VTOR:
                 set_vector_table(self._program, function, node, access, self._core)
             else:

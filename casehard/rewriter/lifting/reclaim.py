@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from casehard.model.ranges import Range, common, merged, without
@@ -53,19 +53,35 @@ def _bytes_of(functions: Sequence[Function]) -> list[Range]:
     return [span for function in functions for span in (*function.code, *function.literals)]
 
 
-def _spread_by_calls(functions: Sequence[Function], framed: set[int]) -> None:
+def _callbacks(function: Function, called_arguments: Mapping[int, set[int]], code_bit: int) -> Iterator[int]:
+    """The pointers that it passes to a function which calls them."""
+    for node in function.nodes:
+        for register in called_arguments.get(node.callee, ()) if node.callee is not None else ():
+            if (pointer := number_of(node.before.registers[register], Kind.CONSTANT)) is not None:
+                yield pointer - code_bit
+
+
+def _called_arguments(function: Function) -> set[int]:
+    calls = (node for node in function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) if node.register >= 0)
+    held = (number_of(node.before.registers[node.register], Kind.ENTRY) for node in calls)
+    return {register for register in held if register is not None}
+
+
+def _spread_by_calls(functions: Sequence[Function], framed: set[int], code_bit: int) -> None:
     """Data does not call known code by chance, and what known code calls is code."""
     by_address = {function.address: function for function in functions if not function.is_handler}
     callees = {
         function: {by_address[node.callee] for node in function.nodes if node.callee is not None}
         for function in functions
     }
+    arguments = {address: _called_arguments(function) for address, function in by_address.items()}
+    passed = {f: [by_address[at] for at in _callbacks(f, arguments, code_bit) if at in by_address] for f in functions}
     changed = True
     while changed:
         changed = False
         for function, called in callees.items():
             if function.certain or (function.address in framed and any(callee.certain for callee in called)):
-                for other in (function, *called):
+                for other in (function, *called, *passed[function]):
                     changed |= not other.certain
                     other.certain = True
 
@@ -78,7 +94,7 @@ def settle_doubts(
     A guess is also taken as code when it and its like fill the room between two sure functions,
     or when it has a frame and follows one directly. `pointers` are taken for addresses of data.
     """
-    _spread_by_calls(functions, framed)
+    _spread_by_calls(functions, framed, known.dialect.code_bit)
     runs = _joined(known, functions, mentioned)
     read = pointers | {span.start for span in _read_as_data(known, functions)}
     between: list[Function] | None = None
@@ -97,7 +113,7 @@ def settle_doubts(
             between = None
         elif between is not None:
             between.append(function)
-    _spread_by_calls(functions, framed)
+    _spread_by_calls(functions, framed, known.dialect.code_bit)
 
 
 def _read_as_data(known: Knowledge, functions: Sequence[Function]) -> Iterator[Range]:

@@ -133,9 +133,9 @@ class RiscV(Dialect):
 
     def complete(self, node: Node, step: Step, key: Key, nodes: dict[Key, Node]) -> None:
         if instruction := step.instruction:
-            is_trap_return = instruction.name == "mret" and step.role is Role.RETURN
+            is_trap_return = step.role is Role.RESUME or (instruction.name == "mret" and step.role is Role.RETURN)
             node.reads, node.writes = _ALL_REGISTERS if is_trap_return else instruction.reads, instruction.writes
             node.reads |= (step.role is Role.TAIL_CALL) << self.frames.link
-            if step.role in (Role.COMPUTED, Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL, Role.LONG_JUMP):
+            if step.role in (Role.COMPUTED, Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL, Role.LONG_JUMP, Role.RESUME):
                 node.register = max(ZERO, instruction.n)
             node.table = step.table

@@ -41,6 +41,8 @@ _EF_RISCV_RVE = 8
 @dataclass(kw_only=True)
 class RiscVProgram(Program):
     jump_listing: ClassVar[str] = "j {}"
+    code_bit: ClassVar[int] = 0
+    arguments: ClassVar[int] = ARGUMENTS
 
     core: Core  # what added code may use
     frames: Frames
@@ -93,11 +95,13 @@ def _first_sp(frames: Frames, functions: dict[int, Function], entry: int) -> int
 def _in_function(program: RiscVProgram, function: Function) -> Iterator[RefusalError]:
     for node in function.nodes:
         is_mret = node.instruction is not None and node.instruction.name == "mret"
-        if is_mret and function.is_handler != (node.role is Role.RETURN):
+        if is_mret and node.role is not Role.RESUME and function.is_handler != (node.role is Role.RETURN):
             reason = (
                 "a trap handler resumes somewhere else" if function.is_handler else "an mret goes to an unknown address"
             )
-            yield RefusalError(node.address, f"{reason}, as in a context switch", "run on one stack, without a kernel")
+            yield RefusalError(
+                node.address, reason, "resume only what a trap has interrupted, or a task's saved context"
+            )
         if node.role in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) and node.instruction:
             held = node.before.registers[node.register]
             target = (number_of(held, Kind.CONSTANT) or 0) + (node.instruction.imm or 0) * (node.register != ZERO)

@@ -84,6 +84,7 @@ def _new_stack(
         by_constant = instruction.name == "addi" and instruction.n == SP
         return None if by_constant else StackChange.RESTORE, Value(Kind.STACK, value.number)
     elsewhere = instruction.name.startswith("csr") or (value is not None and value.kind in (Kind.CONSTANT, Kind.NEAR))
+    elsewhere |= instruction.access is not None and not on_stack(state.registers[instruction.n])
     if not elsewhere and (on_stack(value) or frames.return_slots(state)):
         return StackChange.DYNAMIC, DYNAMIC
     return StackChange.SWITCH, Value(Kind.STACK)

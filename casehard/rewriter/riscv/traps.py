@@ -18,7 +18,7 @@ _MOST_SLOTS, _FEWEST_SLOTS = 256, 4
 
 def ends_a_trap(body: Body) -> bool:
     steps = body.steps.values()
-    return any(step.role is Role.RETURN and step.instruction and step.instruction.name == "mret" for step in steps)
+    return any(s.role in (Role.RETURN, Role.RESUME) and s.instruction and s.instruction.name == "mret" for s in steps)
 
 
 def _writes(explorer: Explorer) -> Iterator[tuple[int, Instruction, int | None]]:

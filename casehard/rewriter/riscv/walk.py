@@ -36,7 +36,7 @@ class RiscVWalk(Walk):
             return self._fail(key, Step(instruction, state), reason)
         after, change = transfer.step(self.frames, instruction, state)
         step = Step(instruction, after, stack_change=change)
-        if instruction.writes >> SP & 1 and (self.frames.depth(after) or 0) < 0:
+        if instruction.writes >> SP & 1 and (self.frames.depth(after) or 0) < 0 and not after.switched:
             return self._fail(key, step, "sp rises above its value at the function's entry", unbalanced=True)
         return self._go_on(key, step) if instruction.flow is Flow.NEXT else self._flow(key, state, step, instruction)
 
@@ -101,7 +101,8 @@ class RiscVWalk(Walk):
                 return self._fail(key, step, "an mret goes on in the middle of a function that has a frame")
             return step
         if state.switched:
-            return self._fail(key, step, "a trap handler switches stacks, as an RTOS does")
+            step.role = Role.RESUME
+            return step
         if self.frames.depth(state) != 0:
             return self._fail(key, step, "an mret goes to an address that cannot be told, or with sp unbalanced")
         step.role = Role.RETURN
@@ -132,6 +133,9 @@ class RiscVWalk(Walk):
             step.role = Role.INDIRECT_TAIL_CALL
             if frames.balanced(state):
                 self._exit(state, frames.callee_saved)
+            return step
+        if state.switched and (frames.depth(state) or 0) < 0 and not jump.imm:  # it has popped a task's first frame
+            step.role = Role.RESUME
             return step
         if state.switched and frames.depth(state) == 0:
             step.role = Role.LONG_JUMP

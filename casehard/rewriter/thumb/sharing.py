@@ -16,7 +16,7 @@ from casehard.rewriter.program import Function, Node, Patch, Program, Role
 from casehard.rewriter.thumb.transfer import depth, is_return_address, return_slots
 from casehard.rewriter.values import Kind
 
-_NEVER_SHARED = (Role.SWITCH, Role.COMPUTED, Role.LONG_JUMP)
+_NEVER_SHARED = (Role.SWITCH, Role.COMPUTED, Role.LONG_JUMP, Role.RESUME)
 _LONG_PATH, _USUAL_CALL = 24, 12  # instructions
 
 

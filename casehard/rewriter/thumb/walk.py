@@ -19,6 +19,7 @@ from casehard.rewriter.thumb.tables import find_table, helper_table
 from casehard.rewriter.values import NOWHERE, Kind, State, number_of
 
 _LOOK_BACK, _LONG_LOOK_BACK = 12, 48  # clang schedules much between a comparison and its `add pc`
+_LOWEST_EXC_RETURN = 0xFFFF_FF80
 _NEAR = 1024  # compilers estimate distances, so a far jump may be well within the reach of `b`
 
 
@@ -114,6 +115,13 @@ class ThumbWalk(Walk):
         self._follows[key] = rest
         return self._go_on(key, step)
 
+    def _ends_exception(self, target: int | None) -> bool:
+        """Where a function has set PSP, a jump to an unknown address is to an EXC_RETURN of the kernel's choice."""
+        if target is not None:
+            return target >= _LOWEST_EXC_RETURN
+        found = (step.instruction for step in self.steps.values())
+        return any(write and write.name == "msr" and write.operands.get("k") == PSP for write in found)
+
     def _indirect_jump(self, key: Key, state: State, step: Step, jump: Instruction) -> Step:
         target = state.registers[jump.m] if jump.name == "bx" else step.after.registers[PC]
         step.after = State((*step.after.registers[:PC], None), step.after.slots, step.after.switched)
@@ -142,6 +150,9 @@ class ThumbWalk(Walk):
             return self._fail(key, step, "a computed jump whose targets cannot be told")
         if key.address in self._known.labels:
             return self._go_to(key, step, Role.COMPUTED, self._known.labels[key.address])
+        if self._ends_exception(number_of(target, Kind.CONSTANT)):
+            step.role = Role.RESUME
+            return step
         if transfer.may_leave(step.after) and (transfer.balanced(step.after) or number_of(target, Kind.CONSTANT)):
             step.role = Role.INDIRECT_TAIL_CALL
             if transfer.balanced(step.after):
@@ -150,6 +161,4 @@ class ThumbWalk(Walk):
         if state.switched and not jump.access:
             step.role = Role.LONG_JUMP
             return step
-        if any(earlier.name == "msr" and earlier.operands.get("k") == PSP for _, earlier in self.earlier(key)):
-            return self._fail(key, step, "a context switch, as an RTOS makes")
         return self._fail(key, step, "a jump that is no return, tail call or jump within the function")

@@ -13,6 +13,7 @@ from casehard.verify.evidence import Evidence
 from casehard.verify.frame_rules import FrameRules
 from casehard.verify.frames import RETURN, UNBOUNDED, Kind, Value, constant, number, plus
 from casehard.verify.riscv.routines import MSCRATCH_WORD, MTVEC_WORD
+from casehard.verify.riscv.routines.tasks import layout
 from casehard.verify.riscv.state import Derived, State
 
 _CONFINING = Value(Kind.STATUS, FREE_STATUS_BITS | MPRV, MPRV)  # the bits that may be set, and those that are
@@ -23,7 +24,7 @@ class Machine(FrameRules):
         """`confined` says that the PMP checks each store that is made with MPRV set."""
         memory = evidence.manifest.memory
         most = min(UNBOUNDED - 1, memory.stack.start)  # any deeper, and sp could wrap around
-        super().__init__(evidence, (machine.guard_budget(memory.guard.size if memory.guard else 0), most))
+        super().__init__(evidence, (machine.guard_budget(memory.guard.size if memory.guard else 0), most), layout(xlen))
         self.WORD_SIZE, self._xlen, self.mask, self._confined = xlen // 8, xlen, (1 << xlen) - 1, confined
         words = (MTVEC_WORD, MSCRATCH_WORD) if memory.records else ()
         self._virtual_csrs = [memory.records.start + word * self.WORD_SIZE for word in words if memory.records]
@@ -48,7 +49,9 @@ class Machine(FrameRules):
                 _derived(instruction, state),
                 _zeros(instruction, state),
             )
-        if instruction.writes >> SP & 1:
+        if instruction.writes >> SP & 1 and state.dropped == {True}:
+            state.forget(SP)
+        elif instruction.writes >> SP & 1:
             if result is not None and result.kind in (Kind.NUMBER, Kind.BELOW) and not self._is_aligned(result, zeros):
                 result = None
             self._set_sp(address, result, state, by_constant=instruction.n == SP and instruction.name == "addi")
@@ -116,6 +119,9 @@ class Machine(FrameRules):
         if where is not None and is_plain and is_privileged and (slot := self._shadow_slot(where, state)):
             self._store_shadow(address, slot, value, state)
             return
+        if where is not None and where == self._mark and is_plain and is_privileged:
+            self._store_mark(address, value, state)
+            return
         if is_plain and constant(where) in self._virtual_csrs:
             return
         if not is_privileged:
@@ -137,7 +143,7 @@ class Machine(FrameRules):
     def _is_harmless(self, address: int, access: Access, where: Value | None, state: State) -> bool:
         sp = state.registers[SP]
         if access.base == SP and sp is None:  # a lost sp has its own finding
-            return True
+            return True not in state.dropped
         if where is not None and sp is not None and where.kind is sp.kind and sp.low <= where.low <= -access.size:
             if state.slack(where) > self._guard_size:
                 self._report(rules.STACK_GUARD, address, "this store may land beyond the guard")

@@ -28,6 +28,7 @@ class State(FrameState):
     checked: dict[int, Range] = field(default_factory=dict)  # the offsets from a register that lie in it
     zeros: dict[int, int] = field(default_factory=dict)  # how many of a register's low bits are clear
     ranges: dict[int, Value] = field(default_factory=dict)  # of registers that are known as something else too
+    dropped: frozenset[bool] = frozenset({False})  # on the paths to here, a kernel has given up its stack
     # These last only along a straight line:
     derived: dict[int, Derived] = field(default_factory=dict)
     privileged: bool = False  # MPRV is off
@@ -43,7 +44,7 @@ class State(FrameState):
     def copy(self) -> State:
         state = FrameState.copy(self)
         state.writable, state.checked, state.zeros = self.writable, dict(self.checked), dict(self.zeros)
-        state.ranges = dict(self.ranges)
+        state.ranges, state.dropped = dict(self.ranges), self.dropped
         return state
 
     def forget(self, register: int) -> None:
@@ -77,7 +78,7 @@ class State(FrameState):
 
     def join(self, other: State) -> State:
         state = FrameState.join(self, other)
-        state.writable = self.writable
+        state.writable, state.dropped = self.writable, self.dropped | other.dropped
         state.zeros = {register: count for register, count in self.zeros.items() if other.zeros.get(register) == count}
         for register in range(1, 32) if self.writable else ():
             is_lost = (
@@ -101,7 +102,9 @@ class State(FrameState):
         """Learns from first < second, or first <= second, unsigned. Returns whether that can be."""
         lower, upper = self.registers[first], self.registers[second]
         least, most = constant(lower), constant(upper)
-        if second == SP and least is not None and upper is not None:
+        if SP in (first, second) and Value(Kind.MARK) in (lower, upper) and or_equal == (second == SP):
+            self.compared_with_mark(first == SP)
+        elif second == SP and least is not None and upper is not None:
             self.touch(Value(upper.kind, upper.low + stack_start - least))
         elif least is not None:
             return self._narrow(second, least + (not or_equal), mask)

@@ -18,6 +18,8 @@ from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.own_map import from_bytes
 from casehard.verify.riscv import routines
+from casehard.verify.riscv.routines.tasks import layout
+from casehard.verify.tasks import check_plan
 from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
 
 _KNOWN_CONFIG = machine.READ | machine.WRITE | machine.EXECUTE | machine.LOCKED
@@ -32,27 +34,33 @@ def allowed_memory(memory: MemoryMap) -> list[Range]:
 def _required(evidence: Evidence, boot: Mapping[str, int], routine: Routine) -> dict[str, int]:
     memory, nothing = evidence.manifest.memory, Range(-1, -1)
     shadow, records = memory.shadow or nothing, memory.records or nothing
-    required = {"stack_start": memory.stack.start, "stack_top": memory.stack.end}
-    required |= {"records": records.start, "records_end": records.end}
+    required = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
+    required |= {"records": records.start, "records_end": memory.records_end}
     required |= {name: boot.get(name, 0) for name in ("confined", "gp")}
     if routine.name == "resume" or routine.parameters.get("shadow_end"):
         required |= {"shadow_start": shadow.start, "shadow_end": shadow.end}
     return required
 
 
-def _encode(xlen: int, routine: Routine, symbols: Symbols) -> bytes:
+def _encode(xlen: int, memory: MemoryMap, routine: Routine, symbols: Symbols) -> bytes:
     core = Core.least(xlen, bool(routine.parameters["compressed"]))
-    return Block(routines.routine(routine.name, routine.parameters, xlen), core).encode(routine.address, symbols)
+    return Block(routines.routine(routine.name, routine.parameters, xlen, memory), core).encode(
+        routine.address, symbols
+    )
 
 
 def check_trusted(evidence: Evidence, xlen: int) -> None:
     image, manifest, width = evidence.image, evidence.manifest, xlen // 8
     boot = next((routine.parameters for routine in manifest.routines if routine.name == "boot"), {})
-    check_layout(evidence, width, width * (routines.HEADER_WORDS + routines.RECORD_WORDS * bool(boot.get("dispatch"))))
+    record = routines.record_words(manifest.memory.tasks is not None) * bool(
+        boot.get("dispatch") or manifest.memory.tasks
+    )
+    check_layout(evidence, width, width * (routines.HEADER_WORDS + record))
+    check_plan(evidence, layout(xlen))
     require(evidence, manifest.vectors.start == image.entry, "the file's entry is another than the manifest's")
     require(evidence, boot.get("gp", 0) < ADDRESS_SPACE, "gp lies beyond 32-bit addresses")
     no_code = (*routines.TABLES, *routines.ALIASES)
-    compare_routines(evidence, no_code, partial(_required, evidence, boot), partial(_encode, xlen))
+    compare_routines(evidence, no_code, partial(_required, evidence, boot), partial(_encode, xlen, manifest.memory))
 
 
 def _entries(boot: Routine) -> list[machine.PmpEntry]:
@@ -91,6 +99,9 @@ def check_windows(evidence: Evidence) -> None:
     evidence.writable = allowed_memory(memory)
     if memory.guard is None or not covered(Range(memory.guard.start, memory.stack.end), evidence.writable):
         evidence.report(rules.STACK_GUARD, evidence.manifest.vectors.start, "the stack has no guard in ordinary RAM")
+    evidence.writable = without(
+        evidence.writable, memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
+    )
     for routine in evidence.routines.values():
         if routine.name.startswith(routines.STORE_CHECK):
             require(evidence, all(span.start < span.end for span in _windows(routine)), "a window runs backwards")

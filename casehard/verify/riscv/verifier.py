@@ -9,9 +9,9 @@ from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.items import parse
 from casehard.isa.riscv.summary import instruction_set
 from casehard.model.manifest import Manifest, Routine
-from casehard.model.options import PMP
+from casehard.model.options import PMP, Options
 from casehard.model.ranges import Range, covered, merged
-from casehard.verify import rules
+from casehard.verify import rules, tasks
 from casehard.verify.evidence import Evidence
 from casehard.verify.riscv import routines
 from casehard.verify.riscv.trusted import check_pmp, check_trusted, check_windows
@@ -69,7 +69,7 @@ def _add_handlers(evidence: Evidence, walker: Walker, xlen: int) -> set[int]:
     return starts
 
 
-def verify(image: Image, manifest: Manifest) -> Derivation:
+def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     xlen, evidence = int(manifest.arch[2:]), Evidence(image, manifest)
     core, entry = Core.from_isa_string(xlen, image.isa), manifest.vectors.start
     check_trusted(evidence, xlen)
@@ -97,6 +97,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
         walker.add(start)
     walker.run()
     evidence.report_unused_resume_rows()
+    tasks.check_rules(evidence, options.tasks)
 
     findings = evidence.findings(instruction_set(xlen, image.isa))
     reach = Reach(
@@ -111,8 +112,10 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
         f"no alias of flash or RAM lies among the devices, {', '.join(map(str, manifest.memory.devices))}",
         f"one little-endian hart starts at {entry:#010x} in machine mode, and takes every trap through mtvec",
         *([f"the part has no interrupt beyond number {vectors.parameters.get('slots', 0) - 1}"] if vectors else []),
+        *tasks.assumptions(manifest.memory),
     )
-    verdicts, writable = judge(findings, manifest.claims), tuple(evidence.writable)
+    assumed = tasks.conditions(manifest.memory.tasks, evidence.lowers_mark)
+    verdicts, writable = judge(findings, manifest.claims, assumed), tuple(evidence.writable)
     return Derivation(
         verdicts, tuple(findings), manifest.memory, writable, assumptions, reach, frozenset(evidence.walked)
     )

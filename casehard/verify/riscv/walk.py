@@ -7,7 +7,7 @@ from casehard.isa.riscv.arithmetic import fold
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.machine import TRAP
-from casehard.isa.riscv.registers import GP, LINKS, RA, SP, T1, T2, ZERO
+from casehard.isa.riscv.registers import GP, LINKS, RA, SP, T0, T1, T2, ZERO
 from casehard.model.ranges import Range
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
@@ -141,8 +141,13 @@ class Walker(BaseWalker[State, Machine]):
         if self._gp is not None and state.registers[GP] != self._gp:
             self._report(rules.UNCONFINED_STORE, address, "gp does not hold the value that stores through it rely on")
 
+    def _require_stack(self, address: int, state: State) -> None:
+        if True in state.dropped:
+            self._report(rules.UNTRUSTED_SP, address, "after a kernel has given up its stack, only a switch may follow")
+
     def _return(self, address: int, state: State, register: int | None) -> None:
         self._check_gp(address, state)
+        self._require_stack(address, state)
         self._leave(address, state, None if register is None else state.registers[register])
 
     def _trap_return(self, address: int, target: int | None, state: State) -> None:
@@ -169,7 +174,12 @@ class Walker(BaseWalker[State, Machine]):
     def _go(self, source: int, target: int, state: State) -> None:
         routine = self._evidence.routines.get(target)
         name = routine.name if routine else ""
-        if name == "check":
+        if name in ("leave", "resume"):
+            self._require_stack(source, state)
+        if name in ("switch", "start"):
+            if state.dropped != {True}:
+                self._report(rules.UNDISPATCHED_HANDLER, source, "a context is resumed before the stack is given up")
+        elif name == "check":
             self._return(source, state, RA)
         elif name == "leave":
             if not self._dispatched or state.restarted or state.registers[SP] != ENTRY_SP:
@@ -189,7 +199,10 @@ class Walker(BaseWalker[State, Machine]):
         name, link, site = routine.name if routine else "", instruction.d, address + instruction.size
         if name.startswith(STORE_CHECK) and routine and self._evidence.is_intact(routine):
             self._check_store(address, store_check_registers(name), link, state)
+        elif name in ("trap_stack", "drop_stack", "leave_main") and link == T0:
+            self._leave_stack(address, name, state)
         elif name == "restart" and link == T2:
+            self._require_stack(address, state)
             state.restart()
             state.checked, state.ranges, state.derived = {}, {}, {}
             self._clobber(state, 1 << 5 | 1 << T1 | 1 << T2 | 3 << 28)
@@ -204,14 +217,27 @@ class Walker(BaseWalker[State, Machine]):
             return False
         return True
 
+    def _leave_stack(self, address: int, routine: str, state: State) -> None:
+        self._require_stack(address, state)
+        if routine != "leave_main" and (not self._dispatched or state.armed is not None):
+            self._report(rules.UNTRUSTED_SP, address, "only a handler with no setjmp token may leave its stack so")
+        if routine == "trap_stack":
+            state.restart()
+            state.checked, state.ranges, state.derived = {}, {}, {}
+        else:
+            state.dropped = frozenset({True})
+        self._clobber(state, 1 << T0 | 1 << T1 | 1 << T2 | 1 << 28)
+
     def _check_store(self, address: int, registers: list[int], link: int, state: State) -> None:
         first, last = (state.derived.get(register) for register in registers[:2])
         if link != registers[2]:
             self._report(rules.UNPROTECTED_RETURN, address, "the routine goes back through another register")
-        self._clobber(state, 1 << registers[2] | 1 << registers[3])
+        plan = self._evidence.manifest.memory.tasks
+        changed = registers if plan and plan.isolated else registers[2:]
+        self._clobber(state, sum(1 << register for register in changed))
         if not first or not last or first.source != last.source or first.shift or last.shift:
             return
-        if first.source not in registers[2:] and 0 <= last.addend - first.addend < 1 << 16:
+        if first.source not in changed and 0 <= last.addend - first.addend < 1 << 16:
             state.checked[first.source] = Range(first.addend, last.addend + 1)
 
     def _clobber(self, state: State, registers: int) -> None:
@@ -219,7 +245,8 @@ class Walker(BaseWalker[State, Machine]):
             state.forget(register)
 
     def _call(self, address: int, site: int, link: int, target: int | None, is_checked: bool, state: State) -> None:
-        self._machine.check_slack(address, state, self._machine.slack_at_call)
+        self._machine.check_call(address, state)
+        self._require_stack(address, state)
         self._check_gp(address, state)
         self._evidence.return_sites.add(site)
         clobbered = _EVERYTHING

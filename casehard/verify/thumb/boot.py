@@ -13,7 +13,7 @@ from casehard.model.options import CHECKS
 from casehard.model.ranges import Range, without
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
-from casehard.verify.thumb.routines import HOOK, RECORDS_HEADER
+from casehard.verify.thumb.routines import HOOK, RECORDS_HEADER, tasks
 from casehard.verify.thumb.windows import check_windows
 from casehard.verify.trusted import require_wipes
 
@@ -114,6 +114,7 @@ def check_boot(evidence: Evidence, boot: Routine | None) -> None:
     if memory.records:
         start = memory.records.start
         first_words = {start: start + RECORDS_HEADER, start + 4: start + 8, start + 8: 0}
+        first_words |= tasks.first_words(memory.tasks) if memory.tasks else {}
         expected |= {address: (value, rules.UNDISPATCHED_HANDLER) for address, value in first_words.items()}
     for address, (value, rule) in expected.items():
         actual, row = others.pop(address, (None, boot.address))

@@ -12,6 +12,7 @@ from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frame_rules import FrameRules
 from casehard.verify.frames import RETURN, Kind, Value, constant, number, offset_of, plus
+from casehard.verify.thumb.routines.tasks import LAYOUT
 from casehard.verify.thumb.state import State
 from casehard.verify.thumb.trusted import core_of
 
@@ -22,7 +23,10 @@ class Machine(FrameRules):
     def __init__(self, evidence: Evidence) -> None:
         guard, self.core = evidence.manifest.memory.guard, core_of(evidence)
         checked = system.CHECKED_SLACK_AT_CALL, system.CHECKED_SLACK
-        super().__init__(evidence, checked if self.core.checks else system.guard_budget(guard.size if guard else 0))
+        super().__init__(
+            evidence, checked if self.core.checks else system.guard_budget(guard.size if guard else 0), LAYOUT
+        )
+        self.is_handler = False
         self.open = merged([*evidence.writable, *system.OPEN_REGISTERS])
         self._settings = [Range(system.CCR, system.CCR + 4), Range(system.FPCCR, system.FPCCR + 4)]
         self._settings += [system.CACHE_INVALIDATION] * self.core.checks
@@ -105,6 +109,9 @@ class Machine(FrameRules):
         if access.base == SP and sp is None:  # a lost sp has its own finding
             return
         value = state.registers[access.registers[0]] if access.size == 4 and not access.floating else None
+        if where is not None and where == self._mark and certain and access.size == 4 and not access.exclusive:
+            self._store_mark(address, value, state)
+            return
         if where is not None and where.kind is Kind.NUMBER:
             span = Range(where.low, where.high + access.size)
             if span == Range(system.VTOR, system.VTOR + 4) and constant(value) == self._evidence.manifest.vectors.start:
@@ -134,8 +141,10 @@ class Machine(FrameRules):
         if special == MSP:
             state.ledger = state.ledger and state.ledger.forgetting(1 << SP)
             self._set_sp(address, value, state, by_constant=False)
-        elif special == PSP:
-            self._report(rules.MODE_CHANGE, address, "the process stack is not protected")
+        elif special == PSP and not (self._memory.tasks and self.is_handler):
+            self._report(rules.MODE_CHANGE, address, "the process stack is not protected, or may be the one in use")
+        elif special == CONTROL and self._memory.tasks:
+            self._report(rules.MODE_CHANGE, address, "this may drop privilege or select another stack")
         elif (
             special == CONTROL
             and value != Value(Kind.LOW_BITS_CLEAR)

@@ -56,6 +56,8 @@ class State(FrameState):
         if self.ledger and limit is not None and condition in (LO, LS):
             self.ledger = self.ledger.at_most(register, limit - (condition == LO), windows)
         if register == SP:
+            if bound == Value(Kind.MARK) and condition in (HS, LO):
+                self.compared_with_mark(condition == LO)
             if limit is not None and condition in (HS, HI) and value is not None:
                 self.touch(Value(value.kind, value.low + stack_start - limit))
             return

@@ -10,9 +10,12 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.narrow_assembler import NarrowBlock
 from casehard.isa.thumb.operands import WORD
 from casehard.model.manifest import Routine
+from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, covered
 from casehard.verify.evidence import Evidence
+from casehard.verify.tasks import check_plan
 from casehard.verify.thumb import routines
+from casehard.verify.thumb.routines.tasks import LAYOUT
 from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
 
 
@@ -23,8 +26,9 @@ def core_of(evidence: Evidence) -> Core:
 def check_memory_map(evidence: Evidence) -> None:
     image, memory, vectors = evidence.image, evidence.manifest.memory, evidence.manifest.vectors
     check_layout(evidence, 4, routines.RECORDS_HEADER + routines.RECORD_SIZE + routines.FRAME_COPY_SIZE)
+    check_plan(evidence, LAYOUT)
     require(evidence, vectors.size >= 8 and covered(vectors, image.loaded), "the vector table is not in the image")
-    require(evidence, image.number(vectors.start) == memory.stack.end, "the first sp is not the top of the stack")
+    require(evidence, image.number(vectors.start) == memory.main_stack.end, "the first sp is not the top of the stack")
     require(evidence, not any(map(system.PRIVATE_BUS.overlaps, memory.ram)), "RAM overlaps the system registers")
     core = core_of(evidence)
     require(evidence, core.checks or not core.narrow, "ARMv6-M has no unprivileged stores for an MPU to confine")
@@ -39,10 +43,10 @@ def _required_parameters(evidence: Evidence, routine: Routine) -> dict[str, int]
     shadow, records = memory.shadow or nothing, memory.records or nothing
     required = {
         "stack_start": memory.stack.start,
-        "stack_top": memory.stack.end,
+        "stack_top": memory.main_stack.end,
         "shadow_distance": memory.shadow_distance & WORD if memory.shadow else -1,
         "records": records.start,
-        "records_end": records.end,
+        "records_end": memory.records_end,
         "generation": mpu.generation(evidence.manifest.arch),
     }
     if routine.name == "restart" or routine.parameters.get("shadow_end"):
@@ -50,11 +54,14 @@ def _required_parameters(evidence: Evidence, routine: Routine) -> dict[str, int]
     return required
 
 
-def _encode(core: Core, routine: Routine, symbols: Symbols) -> bytes:
-    items = routines.routine(routine.name, routine.parameters, core)
+def _encode(core: Core, memory: MemoryMap, routine: Routine, symbols: Symbols) -> bytes:
+    items = routines.routine(routine.name, routine.parameters, core, memory)
     return (NarrowBlock if core.narrow else Block)(items).encode(routine.address, symbols)
 
 
 def check_routines(evidence: Evidence) -> None:
-    required, encode = partial(_required_parameters, evidence), partial(_encode, core_of(evidence))
+    required, encode = (
+        partial(_required_parameters, evidence),
+        partial(_encode, core_of(evidence), evidence.manifest.memory),
+    )
     compare_routines(evidence, (*routines.TABLES, *routines.ALIASES), required, encode)

@@ -13,8 +13,9 @@ from casehard.isa.thumb.registers import PC
 from casehard.isa.thumb.summary import THUMB
 from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.manifest import Manifest
+from casehard.model.options import Options
 from casehard.model.ranges import Range, covered, merged
-from casehard.verify import rules
+from casehard.verify import rules, tasks
 from casehard.verify.evidence import Evidence
 from casehard.verify.thumb import routines, windows
 from casehard.verify.thumb.boot import check_boot
@@ -127,7 +128,7 @@ def _labelled_entries(evidence: Evidence) -> set[int]:
     return entries
 
 
-def verify(image: Image, manifest: Manifest) -> Derivation:
+def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     evidence = Evidence(image, manifest)
     check_memory_map(evidence)
     check_routines(evidence)
@@ -147,6 +148,7 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
         walker.add(entry)
     walker.run()
     evidence.report_unused_resume_rows()
+    tasks.check_rules(evidence, options.tasks)
 
     findings = evidence.findings(THUMB)
     reach = Reach(
@@ -161,8 +163,9 @@ def verify(image: Image, manifest: Manifest) -> Derivation:
         f"the part has no interrupt beyond the {manifest.vectors.size // 4} entries of that table",
         *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * evidence.configures_core,
         *(windows.assumptions(evidence) if core_of(evidence).checks else ()),
+        *tasks.assumptions(manifest.memory),
     )
-    verdicts = judge(findings, manifest.claims)
+    verdicts = judge(findings, manifest.claims, tasks.conditions(manifest.memory.tasks, evidence.lowers_mark))
     return Derivation(
         verdicts,
         tuple(findings),

@@ -8,9 +8,10 @@ from casehard.isa.thumb import system
 from casehard.isa.thumb.core import is_narrow
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.effects import stops
+from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.narrow_assembler import NO_CALL
 from casehard.isa.thumb.operands import it_conditions
-from casehard.isa.thumb.registers import FLAGS, LR, PC, SP
+from casehard.isa.thumb.registers import CONTROL, FLAGS, LR, MI, NAMES, NE, PC, PSP, SP
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frames import ENTRY_SP, RETURN, Kind, Value, constant, offset_of, plus
@@ -34,6 +35,7 @@ class Walker(BaseWalker[State, Machine]):
         self.bare_handlers: set[int] = set()  # no dispatcher has checked their sp
 
     def _entry_state(self) -> State:
+        self._machine.is_handler = self._dispatched
         state = State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN)
         if self._core.checks:
             state.ledger = Ledger()
@@ -63,12 +65,42 @@ class Walker(BaseWalker[State, Machine]):
             if instruction.name == "it":
                 self._predicated(address, instruction, state)
                 return
+            if instruction.name == "mrs" and self._guarded_write(address, instruction, state):
+                return
             if not self._step(address, instruction, state):
                 return
             address += instruction.size
             if address in self._states:
                 self._merge(address, state)
                 return
+
+    def _guarded_write(self, address: int, read: Instruction, state: State) -> bool:
+        """Walks a write to CONTROL that keeps its two mode bits, or one to PSP while that is not in use."""
+        if read.operands.get("k") != CONTROL or not self._evidence.manifest.memory.tasks or read.d in (SP, PC):
+            return False
+        run = [(address, read)]
+        while len(run) < 5 and run[-1][1].name != "msr":
+            following = run[-1][0] + run[-1][1].size
+            if (found := decode(self._image.read(following, 4))) is None:
+                return False
+            run.append((following, found))
+        *tests, (source, branch), (end, write) = run
+        mode, value = NAMES[read.d], NAMES[write.n if write.name == "msr" else 0]
+        same_mode = [f"eors {mode}, {mode}, {value}"] * (write.n not in (read.d, SP, PC))
+        needed = {CONTROL: (same_mode or ["udf #0"], NE), PSP: ([], MI)}.get(write.operands.get("k", 0))
+        if write.name != "msr" or needed is None or (branch.flow, branch.operands.get("c")) != (Flow.BRANCH, needed[1]):
+            return False
+        if [test.code for _, test in tests[1:]] != [
+            encode(line).code for line in (*needed[0], f"lsls {mode}, {mode}, #30")
+        ]:
+            return False
+        for at, test in tests:
+            self._machine.execute(at, test, state)
+        for at, _ in run:
+            self._decode(at)
+        self._go(source, source + (branch.imm or 0), state.copy())
+        self._merge(end + write.size, state)
+        return True
 
     def _predicated(self, address: int, it: Instruction, state: State) -> None:
         """Keeps apart the paths on which the block's first condition holds and fails, until the flags change."""
@@ -128,7 +160,7 @@ class Walker(BaseWalker[State, Machine]):
         """ARMv6-M goes far by `bl`. Such a jump leaves nothing in lr that could serve as a return address."""
         routine = self._evidence.routines.get(address + (call.imm or 0))
         if routine:
-            return routine.name == "leave" or routine.name.startswith("violation")
+            return routine.name in ("leave", "switch") or routine.name.startswith("violation")
         return self._image.read(address + 4, 2) == NO_CALL
 
     def _is_past_push(self, target: int) -> bool:
@@ -150,7 +182,7 @@ class Walker(BaseWalker[State, Machine]):
                 )
         elif name == "resume":
             self._machine.check_slack(source, state, self._machine.slack_at_call)
-        elif name.startswith("violation"):
+        elif name.startswith("violation") or name == "switch":  # which trusts no register
             return
         elif target in self._hinted and target != self._machine.function and self._can_hand_over(state):
             self._leave(source, state, state.registers[LR])
@@ -205,7 +237,10 @@ class Walker(BaseWalker[State, Machine]):
         if routine and routine.name == "writable" and state.ledger:
             self._check_store(state, state.ledger)
             return True
-        self._machine.check_slack(address, state, self._machine.slack_at_call)
+        if not (routine and routine.name == "restart"):
+            self._machine.check_call(address, state)
+        else:
+            self._machine.check_slack(address, state, self._machine.slack_at_call)
         self._evidence.return_sites.add(site)
         clobbered = _EVERYTHING
         if instruction.flow is Flow.INDIRECT_CALL:

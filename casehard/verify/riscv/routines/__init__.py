@@ -16,9 +16,12 @@ from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.items import Align, Item, Slots, parse
 from casehard.isa.riscv.machine import MOST_PMP_ENTRIES, MPP, MPRV, TRAP, PmpEntry
 from casehard.isa.riscv.registers import A0, A1, GP, NAMES, NUMBERS, SP, T0, ZERO
+from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
+from casehard.verify.riscv.routines import tasks
+from casehard.verify.riscv.routines.tasks import TaskParts
 
-CAUSES = ("store", "call", "jump", "stack", "context", "longjmp", "pmp", "trap")  # numbered from 1
+CAUSES = ("store", "call", "jump", "stack", "context", "longjmp", "pmp", "trap", "tasks")  # numbered from 1
 HALT, RESET, SEMIHOST, HOOK = range(4)
 TABLES = ("lookup_table", "resume_table", "trap_table")
 ALIASES = ("firmware_reset", "violation_hook")
@@ -29,6 +32,10 @@ RECORD_WORDS = 34  # mepc, x1 to x31, mcause and mstatus
 _MOST_ROWS = 256
 
 Parameters = Mapping[str, int]
+
+
+def record_words(has_tasks: bool) -> int:
+    return tasks.RECORD_WORDS if has_tasks else RECORD_WORDS
 
 
 def label_bytes(label: int) -> bytes:
@@ -65,18 +72,26 @@ def _source(name: str) -> Template:
 
 
 class _Listings:
-    def __init__(self, values: Parameters, xlen: int) -> None:
+    def __init__(self, values: Parameters, xlen: int, memory: MemoryMap) -> None:
         self._values, self._xlen, self._width = values, xlen, xlen // 8
-        words = {"mtvec": MTVEC_WORD, "mscratch": MSCRATCH_WORD, "header": HEADER_WORDS, "record": RECORD_WORDS}
+        record, self._plan = record_words(memory.tasks is not None), memory.tasks
+        words = {"mtvec": MTVEC_WORD, "mscratch": MSCRATCH_WORD, "header": HEADER_WORDS, "record": record}
         words |= {
             "width": 1,
             "cause": 32,
             "status": 33,
-            "previous_t0": T0 - RECORD_WORDS,
-            "previous_sp": SP - RECORD_WORDS,
+            "previous_t0": T0 - record,
+            "previous_sp": SP - record,
         }
         words |= {f"x{number}": number for number in range(32)}
         self._known = {**values, **{name: count * self._width for name, count in words.items()}, "mprv": MPRV}
+        self.tasks: TaskParts | None = None
+        if memory.tasks:
+            self._known |= tasks.parameters(memory, memory.tasks, xlen)
+            self.tasks = TaskParts(memory.tasks, self._width, bool(values.get("confined")), self._fill, self._text)
+
+    def _text(self, listing: str) -> str:
+        return Template(listing).substitute(self._known)
 
     def _fill(self, name: str, **more: object) -> str:
         return _source(name).substitute(self._known, **more)
@@ -117,6 +132,7 @@ class _Listings:
             trap_entry=("trap", "enter", "vectors")[min(values["dispatch"], 2)],
             set_mode="addi t1, t1, 1" * (values["dispatch"] >= 2),
             wipe=self._wipe(),
+            first_task=self.tasks.in_boot() if self.tasks else "",
             set_pmp=set_pmp,
         )
 
@@ -136,7 +152,8 @@ class _Listings:
             alignment=max(4, min(self._values["alignment"], 256)),
             save_registers=self._each("sx {}, {}(sp)", [number for number in range(1, 32) if number != SP]),
             classify=self._classify(),
-            last_record=self._values["records_end"] - 2 * RECORD_WORDS * self._width,
+            own_stack=self.tasks.in_enter() if self.tasks else "",
+            last_record=self._values["records_end"] - 2 * self._known["record"],
             drop_privilege=self._if_confined(f"li a3, {MPP}\ncsrc mstatus, a3"),
             set_gp=self._set_gp(),
             reload_registers=self._each(
@@ -154,6 +171,7 @@ class _Listings:
             ),
             # Illegal, breakpoint, misaligned and system calls. Only our own PMP is sure to let the shadow be read.
             skippable=0xB5C | 0x20 * bool(self._values["confined"]),
+            restore_mark=self.tasks.in_leave() if self.tasks else "",
             compare_mode=self._if_confined("", same_mode),
             return_to_machine_mode=self._if_confined(f"li t0, {MPP}\ncsrs mstatus, t0"),
         )
@@ -169,21 +187,48 @@ class _Listings:
 
     def resume(self) -> str:
         distance = self._values["shadow_start"] - self._values["stack_start"]
-        return self._fill("resume", distance=distance, misaligned=self._width - 1, **self._window())
+        alone = {
+            "lowest": self._text("li t3, $stack_start"),
+            "highest": self._text("li t4, $stack_top"),
+            "same_stack": "",
+        }
+        bounds = self.tasks.in_resume() if self.tasks else alone
+        return self._fill("resume", distance=distance, misaligned=self._width - 1, **self._window(), **bounds)
 
     def restart(self) -> str:
-        return self._fill("restart", wipe=self._wipe(), **self._window())
+        if not (self.tasks and self._plan):
+            return self._fill("restart", only_main="", wipe=self._wipe(), **self._window())
+        shadow = self._plan.main_stack.shifted(self._known["distance"])
+        wipe = self._fill("wipe_shadow", shadow_start=shadow.start, shadow_end=shadow.end) * self._plan.has_tokens
+        main = {"only_main": self.tasks.in_restart(), "stack_start": self._known["main_floor"]}
+        return self._fill("restart", wipe=wipe, **main, **self._window())
+
+    def for_tasks(self, name: str, parts: TaskParts) -> str:
+        if name in ("drop_stack", "leave_main"):
+            return parts.drop_stack(max(4, min(self._values["alignment"], 256)), by_function=name == "leave_main")
+        if name == "switch":
+            return parts.switch(self._set_gp())
+        return parts.start() if name == "start" else self._fill(name)
 
     def violation(self) -> str:
         action = self._values["action"]
         if action == SEMIHOST:
             status = [0x20026, 86] if self._xlen == 32 else [0x20026, 0, 86, 0]
-            words, causes = "\n".join(f".word {number}" for number in status), "\\n\\0".join(CAUSES) + "\\n"
+            words, causes = (
+                "\n".join(f".word {number}" for number in status),
+                "\\n\\0".join(CAUSES[: 8 + bool(self.tasks)]) + "\\n",
+            )
             return self._fill("violation", action=self._fill("action_semihost", exit_status=words, causes=causes))
         if action == HOOK:
             more = {"no_pmp": CAUSES.index("pmp") + 1, "confined": MPRV * bool(self._values["confined"])}
             return self._fill(
-                "violation", action=self._fill("action_hook", set_gp=self._set_gp(), wipe=self._wipe(), **more)
+                "violation",
+                action=self._fill(
+                    "action_hook",
+                    set_gp=self._set_gp(),
+                    wipe=self._wipe() + (self.tasks.before_hook() if self.tasks else ""),
+                    **more,
+                ),
             )
         return self._fill("violation", action={HALT: ""}[action])
 
@@ -195,16 +240,20 @@ class _Listings:
             f"li {scratch}, {span.end}\nbltu {last}, {scratch}, allowed\nbeyond{number}:"
             for number, span in enumerate(windows(self._values))
         )
+        is_isolated = self._plan is not None and self._plan.isolated
+        stacks = self.tasks.foreign_stacks(first, last, scratch) if self.tasks and is_isolated else ""
         return "\n".join(
-            [f"bltu {last}, {first}, refuse", *tests, "refuse:", "j violation_store", "allowed:", f"jr {link}"]
+            [f"bltu {last}, {first}, refuse", *tests, stacks, "refuse:", "j violation_store", "allowed:", f"jr {link}"]
         )
 
 
-def routine(name: str, values: Parameters, xlen: int) -> list[Item]:
+def routine(name: str, values: Parameters, xlen: int, memory: MemoryMap) -> list[Item]:
     """Raises KeyError for an unknown name or a missing parameter."""
-    core, listings = Core.least(xlen, bool(values["compressed"])), _Listings(values, xlen)
+    core, listings = Core.least(xlen, bool(values["compressed"])), _Listings(values, xlen, memory)
     if name == "vectors":
         return [Align(256), Slots(("enter",) * min(values["slots"], _MOST_ROWS))]
+    if listings.tasks and name in tasks.ROUTINES:
+        return parse(listings.for_tasks(name, listings.tasks), core)
     if name.startswith(STORE_CHECK):
         return parse(listings.check_store(name), core)
     if name.startswith("violation_") and name.removeprefix("violation_") in CAUSES:

@@ -15,6 +15,7 @@
     csrr t2, mtvec
     bne t1, t2, missing
     $wipe
+    $first_task
     $set_pmp
     call firmware_reset
     j violation_call

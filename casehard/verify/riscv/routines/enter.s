@@ -14,6 +14,7 @@
     csrr a3, mstatus
     sx a3, $status(sp)
     $classify
+    $own_stack
     li a4, $last_record         # one always stays free for the stores above
     bltu a4, sp, violation_context
     li a4, $records

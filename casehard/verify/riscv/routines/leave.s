@@ -48,6 +48,7 @@ pop:
     li t0, $records
     csrrw t1, mstatus, zero
     sx sp, 0(t0)
+    $restore_mark
     csrw mstatus, t1
     $compare_mode
     lx t0, $x5(sp)

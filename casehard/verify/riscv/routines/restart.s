@@ -1,4 +1,5 @@
 # Gives up the whole stack for a new sp in t1, and goes back to t2. No token or record may outlive its frame.
+    $only_main
     andi t1, t1, -$width
     li t3, $stack_start
     bltu t1, t3, violation_stack

@@ -8,10 +8,10 @@ search:
     bne t3, ra, search
     andi t3, t1, $misaligned
     bnez t3, refuse
-    li t3, $stack_start
+    $lowest
     bltu sp, t3, refuse
     bltu t1, sp, refuse
-    li t4, $stack_top
+    $highest
     bltu t4, t1, refuse
     lwu t3, -8(t2)
     add t3, t3, t1
@@ -38,6 +38,7 @@ abandon:
     beq t3, t4, abandoned
     lx t5, $previous_sp(t3)
     bltu t1, t5, abandoned
+    $same_stack
     addi t3, t3, -$record
     j abandon
 abandoned:

@@ -17,9 +17,11 @@ from casehard.isa.thumb.items import Item, parse
 from casehard.isa.thumb.registers import IP, NAMES
 from casehard.isa.thumb.sequences import add_constant, is_immediate
 from casehard.isa.thumb.system import CHECKED_REGISTERS, INDEXED_REGISTERS
+from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
+from casehard.verify.thumb.routines.tasks import TaskParts
 
-CAUSES = ("store", "call", "jump", "stack", "context", "longjmp", "mpu")  # numbered from 1
+CAUSES = ("store", "call", "jump", "stack", "context", "longjmp", "mpu", "trap", "tasks")  # numbered from 1
 HALT, RESET, SEMIHOST, HOOK = range(4)
 LABEL_BASE = 0xDE00_DE00  # two `udf`, whose shared number makes the label
 RECORDS_HEADER, RECORD_SIZE, FRAME_COPY_SIZE = 12, 48, 36
@@ -55,20 +57,24 @@ def windows(values: Parameters) -> list[Range]:
     return [Range(values[f"start_{number}"], values[f"end_{number}"]) for number in range(values["count"])]
 
 
-def _writable(values: Parameters) -> str:
+def _wipe(start: int, end: int) -> str:
+    return _fill("wipe_shadow", {"shadow_start": start, "shadow_end": end})
+
+
+def _writable(values: Parameters, parts: TaskParts | None) -> str:
     tests = (
         _fill("writable", {"start": span.start, "end": span.end}) for span in (*windows(values), *CHECKED_REGISTERS)
     )
     no_wrap = ["adds r5, r5, r4", "blo unwrapped", "b violation_store", "unwrapped:"]  # only `b` reaches far flash
-    return "\n".join([*no_wrap, *tests, "b violation_store"])
+    return "\n".join([*no_wrap, *tests, parts.foreign_stacks() if parts else "b violation_store"])
 
 
-def _boot(values: Parameters, core: Core) -> str:
+def _boot(values: Parameters, core: Core, parts: TaskParts | None) -> str:
     on_missing = "violation_mpu" if values["reports"] else "missing"
     probe = _fill("probe_mpu", values, on_missing=on_missing) if values["regions"] else ""
-    return (
-        probe + (_fill("wipe_shadow", values) if values["shadow_end"] else "") + _fill(_variant("boot", core), values)
-    )
+    wipe = _fill("wipe_shadow", values) if values["shadow_end"] else ""
+    table = _wipe(parts.values["tasks"], parts.values["tasks_end"]) if parts else ""
+    return probe + wipe + table + _fill(_variant("boot", core), values)
 
 
 def _check(register: int, values: Parameters) -> str:
@@ -100,44 +106,72 @@ def _filter() -> str:
     return _fill("filter", {}, select_register="\n".join([*select, "mov ip, r11"]), open_registers="\n".join(windows))
 
 
-def _violation(values: Parameters, core: Core) -> str:
+def _violation(values: Parameters, core: Core, parts: TaskParts | None) -> str:
     wipe = f"movs r4, r0\n{_fill('wipe_shadow', values)}movs r0, r4\n" if values.get("shadow_end") else ""
     actions = {
         HALT: "",
         RESET: _fill("action_reset", values),
-        SEMIHOST: _fill(_variant("action_semihost", core), values, causes="\\n\\0".join(CAUSES) + "\\n"),
-        HOOK: f"{wipe}bl violation_hook",
+        SEMIHOST: _fill(
+            _variant("action_semihost", core), values, causes="\\n\\0".join(CAUSES[: 7 + 2 * bool(parts)]) + "\\n"
+        ),
+        HOOK: f"{wipe}{parts.before_hook() if parts else ''}bl violation_hook",
     }
     return _fill("violation", values, action=actions[values["action"]])
 
 
-def _listing(name: str, values: Parameters, core: Core) -> str:
+def _enter(values: Parameters, core: Core, parts: TaskParts | None) -> str:
+    last_frame = values["records_end"] - FRAME_COPY_SIZE
+    bounds = {"last_frame": last_frame, "last_record": last_frame - RECORD_SIZE}
+    bounds |= {"stack_start": parts.values["main_floor"]} if parts else {}
+    # On ARMv8-M a task's own stack limit can keep the core from pushing a frame.
+    may_fault = core.checks or (parts and core.stack_limits)
+    first = _fill("stacking_fault", {}) if may_fault and not core.narrow else ""
+    hooks = parts.in_enter() if parts else dict.fromkeys(("room_for_mark", "save_mark", "first_link", "locate"), "")
+    return (
+        first + (parts.quick_enter() if parts else "") + _fill(_variant("enter", core), {**values, **bounds}, **hooks)
+    )
+
+
+def _leave(values: Parameters, core: Core, parts: TaskParts | None) -> str:
+    alone = {"compare_frame": "cmp r4, sp", "cause": "", "restore_mark": "", "free_mark": ""}
+    final = "b refuse" * bool(values.get("final_faults"))
+    leave = _fill(_variant("leave", core), values, after_hard_fault=final, **(parts.in_leave() if parts else alone))
+    return (parts.swap() if parts else "") + leave
+
+
+def _resume(values: Parameters, core: Core, parts: TaskParts | None) -> str:
+    """The guard has no shadow to wipe."""
+    register = "r3" if core.narrow else "r1"
+    floor = parts.floor("r1") if parts else f"ldr r1, ={values['stack_start']}"
+    top = parts.top(register) if parts else f"ldr {register}, ={values['stack_top']}"
+    return f"{floor}\ncmp sp, r1\nblo refuse\n" + _fill(_variant("resume", core), values, top=top)
+
+
+def _listing(name: str, values: Parameters, core: Core, memory: MemoryMap) -> str:
+    parts = TaskParts(memory, memory.tasks, core, _fill) if memory.tasks else None
     if name in CHECKS and core.narrow:
         return _fill({"check_ip": "narrow_check"}[name], values)
     if name in CHECKS:
         return _check(CHECKS[name], values)
     if name.removeprefix("violation_") in CAUSES:
         return f"movs r0, #{CAUSES.index(name.removeprefix('violation_')) + 1}\nb violation"
-    if name == "enter":
-        last_frame = values["records_end"] - FRAME_COPY_SIZE
-        bounds = {"last_frame": last_frame, "last_record": last_frame - RECORD_SIZE}
-        first = _fill("stacking_fault", {}) if core.checks and not core.narrow else ""
-        return first + _fill(_variant(name, core), {**values, **bounds})
     if name == "restart":
-        return _fill(name, values, wipe=_fill("wipe_shadow", values))
-    if name == "leave":
-        return _fill(_variant(name, core), values, after_hard_fault="b refuse" * bool(values.get("final_faults")))
-    if name == "resume":  # the guard has no shadow to wipe
-        first = f"ldr r1, ={values['stack_start']}\ncmp sp, r1\nblo refuse\n"
-        return first + _fill(_variant(name, core), values)
+        return parts.restart(_wipe) if parts else _fill(name, values, wipe=_fill("wipe_shadow", values))
+    if parts and name in ("switch", "task_start"):
+        return parts.switch() if name == "switch" else _fill(name, {})
     if name == ("writable" if core.checks else "filter"):
-        return _writable(values) if core.checks else _filter()
-    return {"boot": _boot, "lookup": _lookup, "violation": _violation}[name](values, core)
+        return (
+            _writable(values, parts if memory.tasks and memory.tasks.isolated else None) if core.checks else _filter()
+        )
+    if name == "lookup":
+        return _lookup(values, core)
+    listings = {"boot": _boot, "enter": _enter, "leave": _leave, "resume": _resume, "violation": _violation}
+    return listings[name](values, core, parts)
 
 
-def routine(name: str, values: Parameters, core: Core) -> list[Item]:
+def routine(name: str, values: Parameters, core: Core, memory: MemoryMap) -> list[Item]:
     """Raises KeyError for an unknown name or a missing parameter."""
-    listing = _listing(name, values, core)
+    listing = _listing(name, values, core, memory)
     if core.checks and not core.narrow:  # the firmware's own MPU can make any access fault, and its handler step on
         listing = _SINGLE_ACCESS.sub(r"\1.w", listing)
     return parse(listing)

@@ -8,6 +8,7 @@
     blo too_deep
     ldr r0, =$records
     ldrd r1, r2, [r0]
+    $room_for_mark
     ldr r3, =$last_record
     cmp r1, r3
     bhi overflow
@@ -49,6 +50,7 @@ basic:
     mov r3, r9
     b frame
 saved:
+    $save_mark
     str r5, [r1, #8]
     str r1, [r0, #4]
     ldr r0, [r1, #48]

@@ -9,8 +9,9 @@
     mrs r3, ipsr                @ the record must be this exception's, and its frame the one that the core will pop
     cmp r2, r3
     bne refuse
-    cmp r4, sp
+    $compare_frame
     bne refuse
+    $cause
     ldr r5, [ip, #28]           @ the interrupted pc
     cmp r2, #11
     bne not_a_call
@@ -74,8 +75,10 @@ half:
     ldr r3, [r1, #8]
     cmp ip, r3
     blo compare
+    $restore_mark
     add r2, r1, #12
     ldm r2, {r4-r11}
+    $free_mark
     str r1, [r0]
     bx lr
 refuse:

@@ -6,6 +6,7 @@
     ldr r0, =$records
     ldm r0!, {r1, r2}
     subs r0, r0, #8
+    $room_for_mark
     ldr r3, =$last_record
     cmp r1, r3
     bhi overflow
@@ -26,7 +27,9 @@
     mov r8, r1
     ldm r2, {r2}                @ the innermost exception whose frame is safe
     mov r3, sp
+    $first_link
 frame:
+    $locate
     ldr r4, =$last_frame
     cmp r1, r4
     bhi overflow
@@ -39,10 +42,10 @@ frame:
     stm r1!, {r4-r7}
     ldm r3!, {r4-r7}            @ ip, lr, pc, xPSR
     stm r1!, {r4-r7}
-    lsls r4, r7, #23
-    lsrs r4, r4, #23
+    lsls r6, r7, #23
+    lsrs r6, r6, #23
     beq saved
-    cmp r4, r2
+    cmp r6, r2
     beq saved
     lsrs r7, r7, #10            @ padding
     blo frame
@@ -51,6 +54,7 @@ frame:
 saved:
     mov r2, r8
     subs r2, r2, #48
+    $save_mark
     str r1, [r2, #8]
     ldr r1, [r2, #28]
     mov r8, r1

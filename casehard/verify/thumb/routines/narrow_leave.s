@@ -10,8 +10,9 @@
     cmp r2, r3
     bne refuse
     ldr r4, [r1, #48]
-    cmp r4, sp
+    $compare_frame
     bne refuse
+    $cause
     ldr r5, [r1, #76]           @ the interrupted pc
     cmp r2, #11
     bne not_a_call
@@ -38,8 +39,8 @@ not_a_call:
     lsrs r3, r2, #8
     cmp r3, #0xbe               @ a bkpt, which may also be given a result,
     bne not_a_breakpoint
-    ldr r3, [sp]
-    str r3, [r1, #52]
+    ldm r4, {r4}
+    str r4, [r1, #52]
     b step
 not_a_breakpoint:
     cmp r3, #0xde               @ a udf that does not end its path,
@@ -78,6 +79,7 @@ pair:
     blo pair
     cmp r2, ip
     blo frame
+    $restore_mark
     movs r2, #28
     adds r2, r2, r1
     ldm r2!, {r4-r7}
@@ -88,5 +90,6 @@ pair:
     subs r2, r2, #32
     ldm r2!, {r4-r7}
     ldr r0, =$records
+    $free_mark
     stm r0!, {r1}
     bx lr

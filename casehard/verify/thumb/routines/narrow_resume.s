@@ -17,7 +17,7 @@ search:
     mov r3, ip
     adds r2, r2, r3
     bhs refuse
-    ldr r3, =$stack_top
+    $top
     cmp r2, r3
     bhs refuse
     ldr r3, =$shadow_distance

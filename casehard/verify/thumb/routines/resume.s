@@ -11,7 +11,7 @@ search:
     bne refuse
     cmp ip, sp
     blo refuse
-    ldr r1, =$stack_top
+    $top
     adds r2, r2, ip
     bhs refuse
     cmp r2, r1

@@ -3,7 +3,7 @@
     ldr r1, =$shadow_end
     movs r2, #0
     movs r3, #0
-wipe:
+wipe_$shadow_start:
     stm r0!, {r2, r3}
     cmp r0, r1
-    blo wipe
+    blo wipe_$shadow_start

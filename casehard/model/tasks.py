@@ -1,0 +1,65 @@
+"""What a policy says about a kernel's tasks, and what a hardened image then enforces."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from casehard.model.errors import InputError
+from casehard.model.ranges import Range
+
+USUAL_TASKS, MOST_TASKS = 32, 250
+
+
+@dataclass(frozen=True)
+class Task:
+    """`entry` is a function's name or address, and `stack` a range or the name of an array."""
+
+    entry: str | int
+    stack: Range | str | None = None
+    restarts: bool = False  # it may be deleted, and its stack prepared again by another task
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskRules:
+    """For firmware with a kernel. With neither `listed` nor `at_boot`, any labelled function may start as a task."""
+
+    listed: Sequence[Task] = ()
+    at_boot: int | None = None  # no task starts once this many have
+    isolated: bool = False
+    most: int | None = None  # alive at one time
+    memory: Range | None = None  # more RAM that may hold stacks
+
+    def __post_init__(self) -> None:
+        for name, count in (("at-boot", self.at_boot), ("most", self.most), ("list", len(self.listed) or None)):
+            if count is not None and not 1 <= count <= MOST_TASKS:
+                raise InputError(f"tasks.{name} is for 1 to {MOST_TASKS} tasks, not {count}")
+        if self.isolated and not (self.listed and all(task.stack for task in self.listed)):
+            raise InputError("tasks.isolated needs tasks.list, with a stack for every task")
+
+
+@dataclass(frozen=True)
+class ListedTask:
+    name: str
+    entry: int  # the old address, which pointers still hold
+    stack: Range | None
+    restarts: bool = False
+
+
+@dataclass(frozen=True)
+class TaskPlan:
+    main_stack: Range  # of the start-up code and the handlers
+    first_sp: int  # its top in the original
+    table: Range  # the end of the records, with a row for each task
+    listed: tuple[ListedTask, ...] = ()
+    at_boot: int = 0
+    isolated: bool = False
+    has_tokens: bool = False  # of setjmp
+
+    @property
+    def stacks(self) -> list[Range]:
+        return sorted({task.stack for task in self.listed if task.stack})
+
+    @property
+    def knows_stacks(self) -> bool:
+        return bool(self.listed) and all(task.stack for task in self.listed)

@@ -1,0 +1,1 @@
+"""What the passes need for firmware with a kernel, on any architecture."""

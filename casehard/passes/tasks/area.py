@@ -1,0 +1,113 @@
+"""Finds room for the shadow of all memory that can hold a stack.
+
+One distance leads from every stack to its shadow, so that area runs from the first variable to the top of the main
+stack. Where RAM is too short for that, the main stack moves down towards the variables.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from casehard.model.errors import RefusalError
+from casehard.model.options import Options
+from casehard.model.ranges import Range, align_down, align_up, merged
+from casehard.model.tasks import USUAL_TASKS, ListedTask, TaskPlan
+from casehard.passes.placement import Placement, Step, free_above, placements
+from casehard.passes.target import Target
+from casehard.rewriter.program import Program
+from casehard.verify.tasks import TableLayout
+
+_GUARD = 1024
+_STEPS = 32
+
+
+@dataclass(frozen=True)
+class TaskArea:
+    stack: Range
+    guard: Range | None
+    placement: Placement
+    plan: TaskPlan
+    assumptions: list[str]
+
+
+@dataclass(frozen=True)
+class AreaRequest:
+    listed: tuple[ListedTask, ...]
+    has_tokens: bool
+    layout: TableLayout
+    records_size: int
+    step_of: Step
+    open_guard: int = 0  # its size, where it is ordinary RAM; it then holds the first variables
+    closed_guard: bool = False
+
+
+def _hull(options: Options, target: Target, listed: tuple[ListedTask, ...]) -> Range:
+    ram = next(span for span in merged(target.ram) if target.stack.end - 1 in span)
+    given = [*(task.stack for task in listed if task.stack), *filter(None, [options.tasks.memory])]
+    for span in given:
+        if not ram.covers(span):
+            reason = f"a task's stack at {span} lies in other RAM than the main stack, {ram}"
+            raise RefusalError(span.start, reason, "link all stacks into one memory, or correct [tasks] in the policy")
+        if span != options.tasks.memory and span.overlaps(target.stack):
+            reason = f"a task's stack at {span} overlaps the main stack, {target.stack}"
+            raise RefusalError(span.start, reason, "correct tasks.list in the policy, or give a smaller --stack")
+    spans = [target.stack, *given, *(span for span in target.statics if ram.overlaps(span))]
+    return Range(
+        max(ram.start, align_down(min(s.start for s in spans), _GUARD)), align_up(max(s.end for s in spans), 16)
+    )
+
+
+def _tops(program: Program, options: Options, target: Target, hull: Range, floor: int) -> Iterator[tuple[int, Options]]:
+    """For the area: first where it is, then ever lower."""
+    yield hull.end, options
+    if target.stack.start >= floor and not options.spare_ram:
+        end = free_above(program, target, hull.end)
+        step = max(256, (1 << hull.size.bit_length() - 1) // _STEPS)
+        half = align_down(hull.start + (end - hull.start) // 2, step)
+        for top in range(min(half, align_down(hull.end - 1, step)), floor + target.stack.size - 1, -step):
+            yield top, replace(options, spare_ram=[Range(top, end)])
+
+
+def _assumptions(target: Target, stack: Range, main: Range, block: Range) -> list[str]:
+    found = [f"task stacks lie in {stack} (tasks.memory), whose shadow takes the unused RAM at {block} (--spare-ram)"]
+    if main != target.stack:
+        found.append(f"the heap stays below {main.start:#010x}: the main stack moves to {main}, to make room (--ram)")
+    return found
+
+
+def task_areas(program: Program, options: Options, target: Target, request: AreaRequest) -> Iterator[TaskArea]:
+    """Best first. Raises RefusalError if there is none."""
+    rules, hull = options.tasks, _hull(options, target, request.listed)
+    table_size = request.layout.size(rules.most or rules.at_boot or max(USUAL_TASKS, len(request.listed)))
+    given = [*(task.stack for task in request.listed if task.stack), *filter(None, [rules.memory])]
+    floor = max([hull.start, *(span.end for span in (*target.statics, *given) if hull.overlaps(span))])
+    start, size = align_up(hull.start + request.open_guard, 16), align_up(request.records_size, 16) + table_size
+    guard = Range(hull.start, start) if request.open_guard else Range(start - _GUARD, start)
+    if request.closed_guard and (guard.start < 0 or any(map(guard.overlaps, program.image.loaded))):
+        raise RefusalError(start, "no guard fits below the RAM that holds the stacks", "choose --isolation checks")
+    inside = Range(start, hull.end)
+    listed = tuple(replace(t, stack=t.stack and Range(max(start, t.stack.start), t.stack.end)) for t in request.listed)
+    is_found = False
+    for top, chosen in _tops(program, options, target, hull, floor):
+        stack, main = Range(start, top), target.stack.shifted((top - target.stack.end) * (top != hull.end))
+        main, rules_apply = (
+            Range(max(start, align_up(main.start, 16)), main.end),
+            request.open_guard or request.closed_guard,
+        )
+        try:
+            choices = placements(program, chosen, replace(target, stack=stack), stack, None, size, request.step_of)
+        except RefusalError:
+            continue
+        for placement in choices:
+            if placement.records and placement.block and not placement.block.overlaps(guard):
+                table = Range(placement.records.end - table_size, placement.records.end)
+                closed = rules.at_boot or 0, rules.isolated, request.has_tokens
+                plan, is_found = TaskPlan(main, target.stack.end, table, listed, *closed), True
+                assumed = _assumptions(target, stack, main, placement.block)
+                yield TaskArea(stack, guard if rules_apply else None, placement, plan, assumed)
+    if not is_found:
+        shadow = min(inside.size, max(floor - start, 0) + target.stack.size)
+        reason = f"the shadow of all memory that can hold a stack needs {shadow + size} bytes of free RAM"
+        remedy = 'list more with ram = ["ORIGIN:LENGTH"] or spare-ram under [target], or give a smaller stack there'
+        raise RefusalError(hull.start, reason, remedy)

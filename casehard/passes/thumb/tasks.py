@@ -1,0 +1,74 @@
+"""A Cortex-M kernel's own instructions: the return to another context, and the writes to PSP and CONTROL.
+
+bx lr      →    mov r0, lr        with an EXC_RETURN that the kernel has loaded or changed
+                b   switch
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from casehard.isa.instruction import Instruction
+from casehard.isa.thumb.core import Core
+from casehard.isa.thumb.registers import CONTROL, LOW, LR, NAMES, PSP
+from casehard.model.errors import RefusalError
+from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
+from casehard.rewriter.thumb.lower import load_into
+from casehard.rewriter.values import Kind, number_of
+
+_UNPRIVILEGED, _PROCESS_STACK = 1, 2
+
+
+def _off_process_stack(source: str, scratch: Scratch) -> str:
+    """PSP may change only while it is not the stack in use."""
+    mode = scratch.names[0]
+    lines = [f"mrs {mode}, control", f"lsls {mode}, {mode}, #30", "bmi refuse", f"msr psp, {source}", "b done"]
+    return "\n".join([*lines, "refuse:", "b violation_context", "done:"])
+
+
+def _same_mode(source: int, scratch: Scratch) -> str:
+    """In a handler the core ignores which stack is asked for, or EXC_RETURN overrides it."""
+    mode, value = scratch.names[0], NAMES[source] if source in LOW else scratch.names[1]
+    lines = [f"mov {value}, {NAMES[source]}"] * (source not in LOW)
+    lines += [f"mrs {mode}, control", f"eors {mode}, {mode}, {value}", f"lsls {mode}, {mode}, #30", "bne differs"]
+    lines += [f"msr control, {value}", "b done", "differs:", f"lsls {mode}, {mode}, #1", "bne refuse"]
+    return "\n".join(
+        [*lines, f"mrs {mode}, ipsr", f"cmp {mode}, #0", "bne done", "refuse:", "b violation_context", "done:"]
+    )
+
+
+def _bits_set(node: Node, write: Instruction, function: Function) -> int:
+    """Those that a write to CONTROL is known to set."""
+    if (value := number_of(node.before.registers[write.n], Kind.CONSTANT)) is not None:
+        return value
+    sources = [source.instruction for source in function.predecessors()[node]]
+    return sum({source.imm or 0 for source in sources if source and (source.name, source.d) == ("orr", write.n)})
+
+
+def _write_control(node: Node, write: Instruction, function: Function) -> None:
+    requested = _bits_set(node, write, function)
+    if requested & _UNPRIVILEGED:
+        raise RefusalError(node.address, "the firmware drops its privilege", "build the kernel without its MPU port")
+    if requested & _PROCESS_STACK and not function.is_handler and not any(function.with_role(Role.RESUME)):
+        reason = "thread code moves to the process stack, which only an exception return may do"
+        raise RefusalError(node.address, reason, "start the first task from SVC or PendSV")
+    node.replace(Patch(partial(_same_mode, write.n), scratch=1 + (write.n not in LOW), sets_flags=True))
+
+
+def follow_switches(function: Function, core: Core) -> None:
+    for node in function.nodes:
+        if (instruction := node.instruction) is None:
+            continue
+        special = instruction.operands.get("k") if instruction.name == "msr" else None
+        if node.role is Role.RESUME:
+            loaded = load_into(instruction, LR, core.narrow) if instruction.access else ""
+            request = "lr" if instruction.access else NAMES[instruction.m]
+            first = core.load_constant("r0", int.from_bytes(node.literal, "little")) if node.literal else ""
+            node.replace(Patch((first or f"{loaded}\nmov r0, {request}") + "\nb switch"))
+        elif special == PSP and not function.is_handler:
+            node.replace(Patch(partial(_off_process_stack, NAMES[instruction.n]), scratch=1, sets_flags=True))
+        elif special == CONTROL:
+            _write_control(node, instruction, function)
+        elif node.stack_change is StackChange.SWITCH and function.is_handler:
+            reason = "a handler changes the main stack pointer, as a kernel does whose tasks run on the main stack"
+            raise RefusalError(node.address, reason, "choose a port of the kernel that uses the process stack")

@@ -1,0 +1,52 @@
+# A part of switch.s. The sp in s0 has no token, so it must start a task. The kernel's registers become the record,
+# changed to enter through task_start.s. Leaves the new row in s3.
+    li a1, $area_floor          # its floor
+    li t0, $main_start
+    bgeu t0, s0, placed
+    li a1, $above_main
+placed:
+    addi a0, s0, -32            # its mark
+    bltu a0, a1, refuse
+    mv a5, s0                   # its top
+    lx a4, 0(sp)
+    $require_listed
+    $require_boot
+    sx a4, $x6(sp)
+    la t0, task_start
+    sx t0, 0(sp)
+    csrw mepc, t0
+    sx zero, $cause(sp)
+    csrr t0, mstatus
+    sx t0, $status(sp)
+    mv a2, sp
+    mv a3, s2
+    jal ra, copy
+    li a4, $rows_end
+    li t2, 0                    # first a free row; then one whose stack has been used for something else
+sweep:
+    li s3, $rows
+    li a2, 0
+try:
+    addi s3, s3, $row_size
+    addi a2, a2, 4
+    bgeu s3, a4, full
+    lx t0, $top(s3)
+    beqz t0, take
+    beqz t2, try
+    lx t0, $x2(s3)
+    lx t0, -$width(t0)
+    lx t1, $witness(s3)
+    bne t0, t1, take
+    j try
+full:
+    bnez t2, violation_tasks
+    li t2, 1
+    j sweep
+take:
+    sx a2, $hint(s3)
+    sx a1, $floor(s3)
+    sx a0, $low(s3)
+    addi a5, a5, $reach
+    sx a5, $top(s3)
+    sx zero, $x2(s3)
+    $wipe_stack
