@@ -96,7 +96,7 @@ def _tasks(tasks: Sequence[TaskSummary]) -> list[str]:
         f"    {{ entry = {json.dumps(task.name)}{f', stack = {json.dumps(str(task.stack))}' * bool(task.stack)} }},"
         for task in tasks
     ]
-    review = "# Only these may start. They were found from constants, so add any that is missing, and each stack that you know."
+    review = "# Only these may start. Constants showed them, so add any that is missing, and the stacks you know."
     listed = [review, "list = [", *rows, "]"] if rows else ['# list = [{ entry = "my_task", stack = "0x20001000:1K" }]']
     more = [_line("at-boot", len(tasks) or 4, "no new task once this many have started", active=False)]
     more.append(_line("isolated", True, "no task writes another's stack; needs every stack listed", active=False))

@@ -161,8 +161,9 @@ def _accumulated(documents: list[schema.Document], table: str) -> dict[str, tupl
 def _task_rules(name: str, given: dict[str, Any]) -> TaskRules:
     if given.get("listed") == ():
         raise InputError(f"{name}: tasks.list: it is empty, so no task could start")
+    given["listed"] = tuple(Task(**_given(task)) for task in given.get("listed", ()))
     try:
-        return TaskRules(**given | {"listed": tuple(Task(**_given(task)) for task in given.get("listed", ()))})
+        return TaskRules(**given)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
 

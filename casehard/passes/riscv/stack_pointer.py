@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from casehard.isa.instruction import Instruction
+from casehard.isa.instruction import Instruction, bits
 from casehard.isa.riscv.items import add_constant
 from casehard.isa.riscv.registers import NAMES, T0, T1, T2
 from casehard.model.errors import RefusalError
@@ -17,7 +17,7 @@ from casehard.passes.riscv.shadow_stack import Shadow
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
 from casehard.rewriter.riscv.fetch import CONSTANT
 from casehard.rewriter.riscv.transfer import new_sp
-from casehard.rewriter.values import Kind
+from casehard.rewriter.values import Kind, number_of
 
 _ONE_STACK = "keep the firmware on one stack, or leave out the pass shadow-stack"
 _RESTART_USES = 1 << T0 | 1 << T1 | 1 << T2 | 3 << 28
@@ -89,10 +89,10 @@ def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_token
     if hint is None or not stack.start < hint <= stack.end:
         where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {stack}"
         raise RefusalError(node.address, f"the firmware switches sp to {where}", _ONE_STACK)
-    if (
-        has_tokens or tasks or (has_traps and not node.live_out & _RESTART_USES)
-    ):  # a handler may start the firmware again
-        if node.live_out & _RESTART_USES:
+    # What a temporary held on entry means nothing, although a first task may inherit it.
+    is_live = any(number_of(node.before.registers[n], Kind.ENTRY) != n for n in bits(node.live_out & _RESTART_USES))
+    if has_tokens or tasks or (has_traps and not is_live):  # a handler may start the firmware again
+        if is_live:
             raise RefusalError(node.address, "temporary registers are live where sp is set", "set sp first")
         node.replace(Patch(f"{new_sp_into(node, instruction, NAMES[T1])}\njal {NAMES[T2]}, restart"))
     elif instruction.name != CONSTANT:

@@ -165,7 +165,10 @@ class Discovery:
             and entry not in self.data_pointers()
         ):
             return True
-        return (leaves or self.follows_code(entry) or not self._is_free(entry)) and not self._dialect.uses_garbage(body)
+        is_placed = leaves or self.follows_code(entry) or not self._is_free(entry)
+        # A task never returns, and may lie behind dead code.
+        is_placed = is_placed or (entry + self._bit in self.used_by_code and entry in self._hull())
+        return is_placed and not self._dialect.uses_garbage(body)
 
     def _try(self, addresses: Iterable[int]) -> None:
         for address in addresses:
