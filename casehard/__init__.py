@@ -5,6 +5,7 @@ from casehard.gadgets.selection import GadgetFilter
 from casehard.model.errors import CasehardError, InputError, RefusalError
 from casehard.model.findings import Property, Status
 from casehard.model.options import Options
+from casehard.model.privileged import PointerArgument, PrivilegedCode
 from casehard.model.ranges import Range
 from casehard.model.tasks import Task, TaskRules
 from casehard.model.version import VERSION
@@ -32,8 +33,10 @@ __all__ = [
     "InputError",
     "Inspection",
     "Options",
+    "PointerArgument",
     "Policy",
     "PolicyError",
+    "PrivilegedCode",
     "Property",
     "Range",
     "RefusalError",

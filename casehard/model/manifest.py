@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from casehard.model.errors import InputError
@@ -46,6 +46,7 @@ class Manifest:
     pins: tuple[int, ...]  # the old entries that function pointers still lead to
     routines: tuple[Routine, ...]
     masking: Masking | None = None
+    privileged: dict[str, Range] = field(default_factory=dict)  # the functions that were not hardened, by name
 
     def to_bytes(self) -> bytes:
         memory = self.memory
@@ -67,6 +68,7 @@ class Manifest:
             "pins": self.pins,
             "routines": [vars(routine) for routine in self.routines],
             **({"tasks": memory.tasks} if memory.tasks else {}),
+            **({"privileged": self.privileged} if self.privileged else {}),
             **({"masking": vars(self.masking)} if self.masking else {}),
         }
         return json.dumps(document, separators=(",", ":"), default=_plain).encode()
@@ -152,5 +154,6 @@ def _read(document: Any) -> Manifest:
         functions=tuple(map(_range, document["functions"])),
         pins=tuple(map(_number, document["pins"])),
         routines=tuple(map(_routine, document["routines"])),
+        privileged={str(name): _range(span) for name, span in document.get("privileged", {}).items()},
         masking=_masking(document["masking"], document["arch"]) if "masking" in document else None,
     )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from casehard.model.errors import InputError
+from casehard.model.privileged import PrivilegedCode
 from casehard.model.ranges import ADDRESS_SPACE, Range
 from casehard.model.tasks import TaskRules
 
@@ -46,6 +47,7 @@ class Options:
     seal: bool = False
     key: str | os.PathLike[str] | None = None  # the file
     tasks: TaskRules = field(default_factory=TaskRules)
+    privileged: PrivilegedCode = field(default_factory=PrivilegedCode)
 
     def __post_init__(self) -> None:
         for name in self.passes:

@@ -80,6 +80,7 @@ def with_manifest(program: Program, image: Image, layout: Layout, options: Optio
         tuple(hints.pins),
         hints.routines,
         hints.masking,
+        {f.trusted_as: layout.placed[f.symbol].span for f in program.functions.values() if f.trusted_as},
     ).to_bytes()
     return replace(
         image, sections=(*image.sections, Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note))

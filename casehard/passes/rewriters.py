@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from casehard.model.options import MASKING, RISC_V, Options
 from casehard.passes.outcome import ExtraPass, Rewritten
+from casehard.passes.privileged import mark_privileged
 from casehard.rewriter.program import Program
 from casehard.sealing.keys import Key, new_key
 
@@ -18,6 +19,7 @@ def rewrite(
     program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = (), key: Key | None = None
 ) -> Rewritten:
     """Masking without a key takes one that is thrown away, which shows what would be refused."""
+    mark_privileged(program, options)
     if MASKING in options.passes:
         from casehard.passes.masking import pipeline as masking
 

@@ -86,7 +86,7 @@ def _spare_flash(program: Program, options: Options, flash: list[Range], assumpt
         if options.flash
         else [start + _MOST_ASSUMED_SPARE]
     )
-    ends += [span.start for span in (*image.loaded, *reserved) if span.start >= start]
+    ends += [span.start for span in (*image.loaded, *reserved, *options.privileged.opened) if span.start >= start]
     pages = []
     if program.vector_table.start >= _SAME_MEMORY:  # lower down, addresses look like any integer
         pages = [address for address in program.mentioned if address > start and address % _PAGE == 0]

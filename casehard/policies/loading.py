@@ -18,6 +18,7 @@ from casehard.model.errors import InputError
 from casehard.model.findings import Property, Status
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import Options
+from casehard.model.privileged import PointerArgument, PrivilegedCode
 from casehard.model.spelling import hint
 from casehard.model.tasks import Task, TaskRules
 from casehard.policies import schema
@@ -154,6 +155,7 @@ def _accumulated(documents: list[schema.Document], table: str) -> dict[str, tupl
     lists: dict[str, tuple[Any, ...]] = {}
     for document in documents:
         for key, values in _given(getattr(document, table)).items():
+            values = [PointerArgument(**_given(value)) for value in values] if key == "arguments" else values
             lists[key] = tuple(dict.fromkeys((*lists.get(key, ()), *values)))
     return lists
 
@@ -168,6 +170,18 @@ def _task_rules(name: str, given: dict[str, Any]) -> TaskRules:
         raise InputError(f"{name}: {error}") from error
 
 
+def _trust(name: str, documents: list[schema.Document]) -> tuple[Trusted, PrivilegedCode]:
+    """Privileged code is trusted by the scanner too."""
+    try:
+        given = _accumulated(documents, "trusted")
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    functions, arguments = given.pop("privileged", ()), given.pop("arguments", ())
+    trusted = Trusted(**given | {"functions": (*given.get("functions", ()), *functions)})
+    entries = tuple(entry for entry in trusted.entries if isinstance(entry, str) and functions)
+    return trusted, PrivilegedCode(functions=functions, entries=entries, arguments=arguments)
+
+
 def load_policy(source: str | os.PathLike[str]) -> Policy:
     name = os.fspath(source)
     paths, documents = _chain(name, is_path=not isinstance(source, str))
@@ -175,8 +189,9 @@ def load_policy(source: str | os.PathLike[str]) -> Policy:
         options = Options(**_overridden(documents, "target"), **_overridden(documents, "harden"))
     except InputError as error:
         raise InputError(f"{name}: target: {error}") from error
-    options = replace(options, tasks=_task_rules(name, _overridden(documents, "tasks")))
-    budgets, trusted = _overridden(documents, "gadgets"), Trusted(**_accumulated(documents, "trusted"))
+    trusted, privileged = _trust(name, documents)
+    options = replace(options, tasks=_task_rules(name, _overridden(documents, "tasks")), privileged=privileged)
+    budgets = _overridden(documents, "gadgets")
     required, levels = _overridden(documents, "require"), _overridden(documents, "rules")
     if trusted.entries and not (trusted.functions or trusted.sections or trusted.ranges):
         raise InputError(f"{name}: trusted.entries: there is no trusted code; list its functions, sections or ranges")

@@ -15,6 +15,7 @@ from casehard.model.errors import InputError
 from casehard.model.findings import Property
 from casehard.model.gadgets import MOST_DEPTH
 from casehard.model.options import ALL_PASSES, ARCHITECTURES, ISOLATIONS, VARIANTS
+from casehard.model.privileged import MOST_ARGUMENTS
 from casehard.model.ranges import Range, parse_range, parse_size
 from casehard.model.spelling import hint
 from casehard.model.tasks import MOST_TASKS
@@ -166,13 +167,25 @@ class TasksTable(Table):
     memory: Span = _key("RAM above the variables that may hold task stacks too.")
 
 
+class ArgumentTable(Table):
+    """A pointer argument. Arguments count from 0."""
+
+    entry: Text
+    pointer: int = Field(ge=0, lt=MOST_ARGUMENTS)
+    size: Size = _key("The bytes that it points to.")
+    size_from: int = _key("The argument that holds their number.", ge=0, lt=MOST_ARGUMENTS)
+    within: Span = _key("Where they must lie; by default, in RAM that the caller may write.")
+
+
 class TrustedTable(Table):
-    """The kernel: code that the rules on instructions leave alone. The five properties trust none."""
+    """Code that the rules on instructions leave alone. The five properties trust only what is privileged."""
 
     functions: list[Text] = _key("Names of functions, with * and ? as in a shell.")
     sections: list[Text] = _key("Names of sections.")
     ranges: list[Span] = _key("Addresses in the image that is checked, as ORIGIN:LENGTH.")
     entries: list[Entry] = _key("The functions or addresses through which other code may call it.")
+    privileged: list[Text] = _key("Names of functions whose stores harden leaves privileged, with * and ?.")
+    arguments: list[ArgumentTable] = _key("The pointers that entries of privileged code check.")
 
 
 class ForbidTable(Table):

@@ -146,6 +146,7 @@ class Function:
     address_taken: bool = False
     certain: bool = True  # otherwise its bytes may be data, and stay as they are
     referenced: bool = True  # otherwise no call or pointer that could be found leads to it
+    trusted_as: str | None = None  # its name, if it keeps its privilege
     preamble: list[str] = field(default_factory=list)  # runs before the entry node, and no loop returns to it
 
     @property

@@ -20,6 +20,8 @@ from casehard.survey.sweep import declared_code, follow, sweep, swept_code
 from casehard.survey.verified import verified_code
 from casehard.verify import rules
 
+# The dispatcher checks PSP, and no proof rests on the others.
+_OF_A_KERNEL = ("msr psp", "msr primask", "cpsid i", "cpsie")
 _NULL_PAGE = 0x100  # an optional hook that was not linked is null
 
 
@@ -29,9 +31,17 @@ def _verified_code(subject: Subject) -> Code:
     unconfined = {finding.address for finding in derivation.findings if finding.rule == rules.UNCONFINED_STORE.id}
     code.unproven_stores = unconfined - code.fixed_stores.keys()
     faulted = {finding.address for finding in derivation.findings}
+    has_kernel = derivation.all_hold and derivation.memory is not None and derivation.memory.tasks is not None
     for site in code.sites.values():
         instruction = decode(site.code) if site.summary.name == "msr" and site.address not in faulted else None
         if instruction and instruction.operands.get("k") in (MSP, CONTROL):
+            code.guarded.add(site.address)
+        if (
+            has_kernel
+            and site.summary.name.startswith(("msr", "cps"))
+            and site.text.startswith(_OF_A_KERNEL)
+            and site.text != "cpsid if"
+        ):
             code.guarded.add(site.address)
     return code
 

@@ -31,6 +31,8 @@ class Evidence:
     stray_stores: dict[int, Range] = field(default_factory=dict)
     configures_core: bool = False
     lowers_mark: bool = False  # a task may take more stack than it is listed with
+    trusted: dict[str, Range] = field(default_factory=dict)  # the functions whose stores need no proof
+    trusted_entries: set[int] = field(default_factory=set)
     broken: dict[tuple[int, Rule], str] = field(default_factory=dict)
 
     def routine(self, name: str) -> Routine | None:
@@ -80,7 +82,11 @@ class Evidence:
                 self.report(rules.SETJMP_TOKEN, row, "one token stands for two different frames")
 
     def report(self, rule: Rule, address: int, message: str) -> None:
-        self.broken.setdefault((address, rule), message)
+        if rule is not rules.UNCONFINED_STORE or not self.trusts(address):
+            self.broken.setdefault((address, rule), message)
+
+    def trusts(self, address: int) -> bool:
+        return any(address in span for span in self.trusted.values())
 
     def findings(self, isa: InstructionSet) -> list[Finding]:
         functions, names = sorted(self.manifest.functions), self.image.function_names

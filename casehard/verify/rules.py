@@ -165,6 +165,14 @@ TASK_RULES = Rule(
     "harden the original with this policy",
     _CONTEXT,
 )
+SECURE_API = Rule(
+    "secure-api",
+    "Privileged code can be entered past its checks",
+    "Trusted code has a label, is entered elsewhere than at an entry, or an entry does not check an argument that "
+    "the policy names. Its stores are not confined.",
+    "harden the original with this policy",
+    _STORES,
+)
 ONLY_CONDITIONAL = Rule(
     "only-conditional",
     "A property that must hold is conditional",

@@ -34,6 +34,19 @@ class BaseWalker(ABC, Generic[S, M]):
             self._known.add((entry, dispatched))
             self._functions.append((entry, dispatched))
 
+    def _pass_on(self, source: int, entry: int) -> None:
+        """A call, or a tail call."""
+        evidence = self._evidence
+        if evidence.trusts(entry) and entry not in evidence.trusted_entries and not evidence.trusts(source):
+            self._report(rules.SECURE_API, source, "this calls trusted code that is no entry")
+        self.add(entry)
+
+    def _visit(self, address: int) -> None:
+        evidence = self._evidence
+        evidence.walked.add(address)
+        if evidence.trusted and evidence.trusts(address) and not evidence.trusts(self._machine.function):
+            self._report(rules.SECURE_API, address, "untrusted code jumps or runs on into trusted code")
+
     def run(self) -> None:
         while self._functions:
             entry, self._dispatched = self._functions.pop()

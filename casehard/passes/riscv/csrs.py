@@ -113,6 +113,21 @@ def settle_csrs(function: Function, records: Range, width: int, confined: bool) 
             _refuse_others(node, instruction, csr, confined)
 
 
+def _unconfined(store: str, scratch: Scratch) -> str:
+    return "\n".join(privileged(store, scratch.names[0], confined=True))
+
+
+def unconfine_stores(function: Function) -> None:
+    """For trusted code. Its own frame needs no privilege."""
+    for node in function.nodes:
+        if (found := node.instruction) and (access := found.access) and access.store and access.base != SP:
+            if access.exclusive or access.floating or found.imm is None:
+                reason = f"trusted code cannot keep its privilege for {found.name}"
+                raise RefusalError(node.address, reason, _USE_CHECKS)
+            store = f"{found.name} {NAMES[found.m]}, {found.imm}({NAMES[found.n]})"
+            node.replace(Patch(partial(_unconfined, store), scratch=1))
+
+
 def dispatch(handler: Function, xlen: int) -> None:
     handler.preamble.append(routines.handler_preamble(xlen))
     for node in handler.with_role(Role.RETURN):

@@ -46,12 +46,12 @@ def _placement(program: RiscVProgram, options: Options, target: Target, stack: R
     ]
 
 
-def _pmp_entries(flash: list[Range], ram: list[Range], writable: list[Range]) -> list[PmpEntry]:
+def _pmp_entries(flash: list[Range], ram: list[Range], writable: list[Range], locks_flash: bool) -> list[PmpEntry]:
     """Locked entries bind machine mode too, so that flash stays unwritten and RAM never runs, even in a trap."""
     closed = without([Range(0, machine.LAST_PMP_ADDRESS)], writable)
     private = common(closed, ram)
     code = [span for span in without(closed, private) if any(map(span.overlaps, flash))]
-    kinds = [(span, LOCKED | READ | EXECUTE) for span in code]
+    kinds = [(span, LOCKED * locks_flash | READ | EXECUTE) for span in code]
     kinds += [(span, READ) for span in without(closed, code)]
     kinds += [(span, LOCKED | READ | WRITE) for span in common(writable, ram)]
     kinds += [(span, READ | WRITE) for span in without(writable, ram)]
@@ -115,7 +115,7 @@ def plan_memory(program: RiscVProgram, options: Options, isolation: str, target:
         return MemoryPlan(memory, without(opened, [block, *isolated]), [], assumptions)
     rounded = (Range(align_up(span.start, _GRAIN), align_down(span.end, _GRAIN)) for span in opened)
     writable = without(rounded, [guard, block])
-    entries = _pmp_entries([*flash, *target.spare_flash], target.ram, writable)
+    entries = _pmp_entries([*flash, *target.spare_flash], target.ram, writable, not options.privileged.functions)
     if len(entries) > machine.MOST_PMP_ENTRIES:
         reason = f"the memory map needs {len(entries)} PMP entries, and cores have at most {machine.MOST_PMP_ENTRIES}"
         raise RefusalError(stack.start, reason, "give fewer --ram and --device ranges, or choose --isolation checks")

@@ -7,11 +7,13 @@ from collections.abc import Hashable, Sequence
 
 from casehard.image.image import Image
 from casehard.isa.instruction import EncodingError
+from casehard.isa.riscv.registers import T0, T1, T2
 from casehard.model.errors import RefusalError
 from casehard.model.options import CFI, Options, isolation_for
 from casehard.model.ranges import Range, common, merged
 from casehard.passes.long_jumps import Site, setjmp_functions
 from casehard.passes.outcome import ExtraPass, Hints, Rewritten, common_assumptions, reported_counts, with_manifest
+from casehard.passes.privileged import argument_checks
 from casehard.passes.riscv import cfi, csrs, long_jumps, stack_pointer, store_checks
 from casehard.passes.riscv.memory_plan import MemoryPlan, plan_memory
 from casehard.passes.riscv.shadow_stack import Shadow
@@ -66,8 +68,11 @@ class _Patcher:
                 csrs.dispatch(function, program.core.xlen)
         shadowed = self._shadow_stack(function) if memory.shadow else {}
         if memory.guard:
-            store_checks.refuse_closed(function, program, program.frames, memory, plan.writable)
             Guard(memory.guard, program.frames, faults=bool(plan.pmp)).protect(function, shadowed)
+        if function.trusted_as and plan.pmp:
+            csrs.unconfine_stores(function)
+        elif memory.guard and not function.trusted_as:
+            store_checks.refuse_closed(function, program, program.frames, memory, plan.writable)
             confined = self._checks.harden(function) if self._checks else sum(1 for _ in store_checks.stores(function))
             self.counts["hardened_stores"] += confined
         if self._checks_calls:
@@ -130,6 +135,8 @@ def rewrite(program: RiscVProgram, options: Options, arch: str, extra: Sequence[
     for extra_pass in extra:
         extra_pass(program)
     runtime.add_boot(patcher.sites)
+    ram, uses = common(plan.writable, plan.memory.ram), 1 << T0 | 1 << T1 | 1 << T2
+    runtime.add_argument_checks(argument_checks(program, options.privileged, ram, "jal t0, {}".format, uses))
     try:
         pins = plan_pins(
             program, forced, options.reclaim, labelled, far or (labelled and is_far(program, target.spare_flash))

@@ -44,6 +44,10 @@ class Runtime:
     def _add(self, name: str, **parameters: int) -> None:
         self._parameters[name] = {"compressed": int(self._program.core.alignment == 2), **parameters}
 
+    def add_argument_checks(self, checks: Mapping[str, Mapping[str, int]]) -> None:
+        for name, parameters in checks.items():
+            self._add(name, **parameters)
+
     def _add_table(self, name: str, rows: Iterable[Iterable[int | Address]]) -> None:
         self._parameters[name] = {}
         self._tables[name] = [

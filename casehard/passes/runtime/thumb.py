@@ -39,6 +39,10 @@ class Runtime:
         self._parameters[name] = parameters
         self.additions.blocks[name] = routines.routine(name, parameters, self._core, self._memory)
 
+    def add_argument_checks(self, checks: Mapping[str, Mapping[str, int]]) -> None:
+        for name, parameters in checks.items():
+            self._add(name, **parameters)
+
     def _add_table(self, name: str, words: Iterable[int | Address]) -> None:
         self._parameters[name] = {}
         self.additions.blocks[name] = [Data(entry if isinstance(entry, Address) else word(entry)) for entry in words]

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from casehard.image.image import Image
 from casehard.isa.layout import word
 from casehard.isa.thumb.core import Core
+from casehard.isa.thumb.registers import FLAGS, IP
 from casehard.isa.thumb.system import HARD_FAULT, LARGEST_EXCEPTION_FRAME, MPU_SETTINGS, SYSTEM_VECTORS
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CFI, SHADOW_STACK, Options, isolation_for
+from casehard.model.ranges import common
 from casehard.passes.long_jumps import Site, setjmp_functions
 from casehard.passes.outcome import ExtraPass, Hints, Rewritten, common_assumptions, reported_counts, with_manifest
+from casehard.passes.privileged import argument_checks
 from casehard.passes.runtime.thumb import Runtime
 from casehard.passes.target import infer_target
 from casehard.passes.thumb import (
@@ -51,16 +54,9 @@ class _Patcher:
         self.counts: Counter[str] = Counter()
 
     def patch(self, function: Function) -> None:
-        memory, mpu, sites = self._plan.memory, self._plan.mpu, len(self.sites)
+        memory, sites = self._plan.memory, len(self.sites)
         try:
-            if mpu and memory.guard:
-                self.counts["hardened_stores"] += store_hardening.harden_stores(
-                    self._program, function, memory, mpu.writable
-                )
-                stack_guard.guard_stack(function, memory.guard)
-            if self._stores:
-                self._stores.settle_fixed_stores(function)
-                self._limit_stack(function, memory)
+            self._confine_stores(function, memory)
             if memory.shadow:
                 self._shadow_stack(function, memory)
             elif self._core.narrow:
@@ -68,12 +64,23 @@ class _Patcher:
             if self._checks_calls:
                 leave = self._leave if function.is_handler and memory.shadow else None
                 self.counts["checked_calls"] += cfi.check_calls(function, leave, self._core)
-            if self._stores:
+            if self._stores and not function.trusted_as:
                 self.counts["hardened_stores"] += self._stores.check_stores(function)
         except RefusalError as refusal:
             if not self._program.excuse(function, refusal):
                 raise
             del self.sites[sites:]
+
+    def _confine_stores(self, function: Function, memory: MemoryMap) -> None:
+        if (mpu := self._plan.mpu) and memory.guard:
+            if not function.trusted_as:
+                hardened = store_hardening.harden_stores(self._program, function, memory, mpu.writable)
+                self.counts["hardened_stores"] += hardened
+            stack_guard.guard_stack(function, memory.guard)
+        if self._stores:
+            if not function.trusted_as:
+                self._stores.settle_fixed_stores(function)
+            self._limit_stack(function, memory)
 
     def _limit_stack(self, function: Function, memory: MemoryMap) -> None:
         stack_limit.check_stack_limit(function, memory.stack.start, self._core)
@@ -121,6 +128,9 @@ def _apply(
     patcher = _Patcher(program, plan, runtime, checks_calls=pins.label is not None, core=core)
     for function in program.all_functions():
         patcher.patch(function)
+    ram = common(plan.mpu.writable if plan.mpu else plan.windows, plan.memory.ram)
+    call = "mov ip, lr\nbl {}\nmov lr, ip".format
+    runtime.add_argument_checks(argument_checks(program, options.privileged, ram, call, uses=1 << IP | FLAGS))
     if plan.memory.shadow:
         runtime.add_shadow_routines(patcher.sites, opens_mpu=MPU_SETTINGS in plan.windows)
     if pins.label is not None:

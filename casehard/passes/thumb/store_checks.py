@@ -97,7 +97,7 @@ def _loses_proofs(node: Node) -> bool:
 def owns_mpu(program: Program) -> bool:
     """Whether code that can run stores to the MPU's registers."""
     for function in program.all_functions():
-        for node, _, access in stores(function) if function.referenced else ():
+        for node, _, access in stores(function) if function.referenced and not function.trusted_as else ():
             address = address_of(access, node.before)
             hint = number_of(address, Kind.NEAR)
             fixed = number_of(address, Kind.CONSTANT) if hint is None else hint + access.offset

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
+
 from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.items import parse
+from casehard.isa.riscv.registers import T0
 from casehard.isa.riscv.summary import instruction_set
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.options import PMP, Options
 from casehard.model.ranges import Range, covered, merged
-from casehard.verify import rules, tasks
+from casehard.verify import privileged, rules, tasks
 from casehard.verify.evidence import Evidence
 from casehard.verify.riscv import routines
 from casehard.verify.riscv.trusted import check_pmp, check_trusted, check_windows
@@ -30,6 +34,16 @@ def _past_pin(image: Image, core: Core, address: int) -> int:
     if first and second and (first.name, second.name, second.d, second.n) == ("auipc", "jalr", 0, first.d) and first.d:
         return address + (first.imm or 0) + (second.imm or 0) & (1 << core.xlen) - 2
     return address
+
+
+def _first_calls(image: Image, core: Core, address: int) -> Iterator[int]:
+    """Each links t0, by a `jal`, or by an `auipc` and a `jalr`."""
+    while (first := decode(image.read(address, 4), core)) and first.d == T0 and first.name in ("jal", "auipc"):
+        second = decode(image.read(address + 4, 4), core) if first.name == "auipc" else None
+        if first.name == "auipc" and not (second and (second.name, second.d, second.n) == ("jalr", T0, T0)):
+            return
+        yield address + (first.imm or 0) + ((second.imm or 0) if second else 0) & (1 << core.xlen) - 2
+        address += 8 if second else 4
 
 
 def _labelled_entries(evidence: Evidence, check: Routine) -> set[int]:
@@ -73,6 +87,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     xlen, evidence = int(manifest.arch[2:]), Evidence(image, manifest)
     core, entry = Core.from_isa_string(xlen, image.isa), manifest.vectors.start
     check_trusted(evidence, xlen)
+    privileged.accept_trust(evidence, options.privileged)
     evidence.read_resume_table()
     boot = evidence.routines.get(_past_pin(image, core, entry))
     boot = boot if boot and boot.name == "boot" else None
@@ -99,9 +114,12 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     evidence.report_unused_resume_rows()
     tasks.check_rules(evidence, options.tasks)
 
+    pointed_to = frozenset({*entries, *(_past_pin(image, core, start) for start in entries)})
+    privileged.check_entries(evidence, options.privileged, pointed_to | handlers, partial(_first_calls, image, core))
+
     findings = evidence.findings(instruction_set(xlen, image.isa))
     reach = Reach(
-        frozenset({*entries, *(_past_pin(image, core, start) for start in entries)}),
+        pointed_to,
         frozenset(evidence.table_targets),
         frozenset(evidence.resume_sites),
         frozenset(evidence.return_sites),
@@ -113,6 +131,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         f"one little-endian hart starts at {entry:#010x} in machine mode, and takes every trap through mtvec",
         *([f"the part has no interrupt beyond number {vectors.parameters.get('slots', 0) - 1}"] if vectors else []),
         *tasks.assumptions(manifest.memory),
+        *privileged.assumptions(evidence),
     )
     assumed = tasks.conditions(manifest.memory.tasks, evidence.lowers_mark)
     verdicts, writable = judge(findings, manifest.claims, assumed), tuple(evidence.writable)

@@ -8,6 +8,7 @@ from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.machine import TRAP
 from casehard.isa.riscv.registers import GP, LINKS, RA, SP, T0, T1, T2, ZERO
+from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
 from casehard.model.ranges import Range
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
@@ -52,7 +53,7 @@ class Walker(BaseWalker[State, Machine]):
             if (instruction := self._fetch(address)) is None:
                 self._report(rules.UNKNOWN_CODE, address, "control reaches bytes that are no known instruction")
                 return
-            self._evidence.walked.add(address)
+            self._visit(address)
             is_store = instruction.access is not None and instruction.access.store
             if state.privileged and not is_store and instruction.name != "csrrw":
                 self._report(rules.PRIVILEGED_STORES, address, "only stores may run while MPRV is off")
@@ -160,7 +161,7 @@ class Walker(BaseWalker[State, Machine]):
             self._report(rules.UNKNOWN_CODE, address, "in a lower mode this traps, and a handler could step over it")
         else:
             self._return(address, state, RA)
-            self.add(target)
+            self._pass_on(address, target)
 
     def _switch(self, address: int, slots: Range, state: State) -> None:
         for slot in range(slots.start & ~1, slots.end, 4):
@@ -190,7 +191,7 @@ class Walker(BaseWalker[State, Machine]):
             return
         elif target in self._hinted and target != self._machine.function and self._can_hand_over(state):
             self._return(source, state, RA)
-            self.add(target)
+            self._pass_on(source, target)
         else:
             self._merge(target, state)
 
@@ -199,6 +200,8 @@ class Walker(BaseWalker[State, Machine]):
         name, link, site = routine.name if routine else "", instruction.d, address + instruction.size
         if name.startswith(STORE_CHECK) and routine and self._evidence.is_intact(routine):
             self._check_store(address, store_check_registers(name), link, state)
+        elif name.startswith(ARGUMENT_CHECK) and link == T0:
+            self._clobber(state, 1 << T0 | 1 << T1 | 1 << T2)
         elif name in ("trap_stack", "drop_stack", "leave_main") and link == T0:
             self._leave_stack(address, name, state)
         elif name == "restart" and link == T2:
@@ -251,7 +254,7 @@ class Walker(BaseWalker[State, Machine]):
         self._evidence.return_sites.add(site)
         clobbered = _EVERYTHING
         if target is not None:
-            self.add(target)
+            self._pass_on(address, target)
             clobbered = self._clobbered_by(target) | 1 << link
         elif not is_checked:
             self._report(rules.UNCHECKED_CALL, address, "an indirect call with no label check")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
+
 from casehard.image.image import Image
 from casehard.isa.instruction import Flow
 from casehard.isa.layout import word
@@ -15,7 +18,7 @@ from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.manifest import Manifest
 from casehard.model.options import Options
 from casehard.model.ranges import Range, covered, merged
-from casehard.verify import rules, tasks
+from casehard.verify import privileged, rules, tasks
 from casehard.verify.evidence import Evidence
 from casehard.verify.thumb import routines, windows
 from casehard.verify.thumb.boot import check_boot
@@ -44,6 +47,15 @@ def _called(evidence: Evidence, address: int) -> int | None:
 
 def _called_with_link_in_ip(evidence: Evidence, address: int) -> int | None:
     return _called(evidence, address + 2) if evidence.image.read(address, 2) == encode("mov ip, lr").code else None
+
+
+def _first_calls(evidence: Evidence, address: int) -> Iterator[int]:
+    """Each is `mov ip, lr; bl; mov lr, ip`."""
+    while (callee := _called_with_link_in_ip(evidence, address)) is not None:
+        yield callee
+        address += 8
+        if evidence.image.read(address - 2, 2) != encode("mov lr, ip").code:
+            return
 
 
 def _handler_start(evidence: Evidence, address: int) -> int:
@@ -132,6 +144,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     evidence = Evidence(image, manifest)
     check_memory_map(evidence)
     check_routines(evidence)
+    privileged.accept_trust(evidence, options.privileged)
     evidence.read_resume_table()
     reset = _reset_start(evidence)
     boot = evidence.routines.get(reset)
@@ -150,9 +163,12 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     evidence.report_unused_resume_rows()
     tasks.check_rules(evidence, options.tasks)
 
+    pointed_to = frozenset({*entries, *(_moved_function(evidence, entry) for entry in entries)})
+    privileged.check_entries(evidence, options.privileged, pointed_to | handlers, partial(_first_calls, evidence))
+
     findings = evidence.findings(THUMB)
     reach = Reach(
-        frozenset({*entries, *(_moved_function(evidence, entry) for entry in entries)}),
+        pointed_to,
         frozenset(evidence.table_targets),
         frozenset(evidence.resume_sites),
         frozenset(evidence.return_sites),
@@ -164,6 +180,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * evidence.configures_core,
         *(windows.assumptions(evidence) if core_of(evidence).checks else ()),
         *tasks.assumptions(manifest.memory),
+        *privileged.assumptions(evidence),
     )
     verdicts = judge(findings, manifest.claims, tasks.conditions(manifest.memory.tasks, evidence.lowers_mark))
     return Derivation(

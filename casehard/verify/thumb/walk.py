@@ -12,6 +12,7 @@ from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.narrow_assembler import NO_CALL
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import CONTROL, FLAGS, LR, MI, NAMES, NE, PC, PSP, SP
+from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frames import ENTRY_SP, RETURN, Kind, Value, constant, offset_of, plus
@@ -57,7 +58,7 @@ class Walker(BaseWalker[State, Machine]):
         if self._core.narrow and not is_narrow(instruction, self._baseline):
             self._report(rules.UNKNOWN_CODE, address, "control reaches an instruction that ARMv6-M lacks")
             return None
-        self._evidence.walked.add(address)
+        self._visit(address)
         return instruction
 
     def _follow(self, address: int, state: State) -> None:
@@ -186,7 +187,7 @@ class Walker(BaseWalker[State, Machine]):
             return
         elif target in self._hinted and target != self._machine.function and self._can_hand_over(state):
             self._leave(source, state, state.registers[LR])
-            self.add(target)
+            self._pass_on(source, target)
         else:
             self._merge(target, state)
 
@@ -237,10 +238,15 @@ class Walker(BaseWalker[State, Machine]):
         if routine and routine.name == "writable" and state.ledger:
             self._check_store(state, state.ledger)
             return True
-        if not (routine and routine.name == "restart"):
-            self._machine.check_call(address, state)
-        else:
+        if routine and routine.name.startswith(ARGUMENT_CHECK):  # it takes r4 and r5 back from the stack
             self._machine.check_slack(address, state, self._machine.slack_at_call)
+            state.registers[4] = state.registers[5] = state.registers[LR] = state.compared = state.bounded = None
+            state.ledger = state.ledger and Ledger()
+            return True
+        if routine and routine.name == "restart":
+            self._machine.check_slack(address, state, self._machine.slack_at_call)
+        else:
+            self._machine.check_call(address, state)
         self._evidence.return_sites.add(site)
         clobbered = _EVERYTHING
         if instruction.flow is Flow.INDIRECT_CALL:
@@ -248,7 +254,7 @@ class Walker(BaseWalker[State, Machine]):
         elif routine and routine.name == "restart":
             state.restart()
         elif not (routine and routine.name in CHECKS):
-            self.add(target)
+            self._pass_on(address, target)
             clobbered = self._clobbered_by(target) | 1 << LR
         if site in self._evidence.resume_sites:
             clobbered = _EVERYTHING

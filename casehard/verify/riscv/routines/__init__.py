@@ -17,6 +17,8 @@ from casehard.isa.riscv.items import Align, Item, Slots, parse
 from casehard.isa.riscv.machine import MOST_PMP_ENTRIES, MPP, MPRV, TRAP, PmpEntry
 from casehard.isa.riscv.registers import A0, A1, GP, NAMES, NUMBERS, SP, T0, ZERO
 from casehard.model.memory import MemoryMap
+from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
+from casehard.model.privileged import windows_in
 from casehard.model.ranges import Range
 from casehard.verify.riscv.routines import tasks
 from casehard.verify.riscv.routines.tasks import TaskParts
@@ -247,11 +249,24 @@ class _Listings:
         )
 
 
+def _argument(values: Parameters) -> str:
+    """Goes back to t0 only if the bytes from the pointer lie in one of the windows. It changes t1 and t2."""
+    pointer, source = f"a{values['pointer']}", values["size_from"]
+    lines = [f"mv t1, a{source - 1}" if source else f"li t1, {values['size']}", f"add t1, t1, {pointer}"]
+    lines.append(f"bltu t1, {pointer}, refuse")
+    for number, span in enumerate(windows_in(dict(values))):
+        lines += [f"li t2, {span.start}", f"bltu {pointer}, t2, past{number}", f"li t2, {span.end}"]
+        lines += ["bgeu t2, t1, inside", f"past{number}:"]
+    return "\n".join([*lines, "refuse:", "j violation_store", "inside:", "jr t0"])
+
+
 def routine(name: str, values: Parameters, xlen: int, memory: MemoryMap) -> list[Item]:
     """Raises KeyError for an unknown name or a missing parameter."""
     core, listings = Core.least(xlen, bool(values["compressed"])), _Listings(values, xlen, memory)
     if name == "vectors":
         return [Align(256), Slots(("enter",) * min(values["slots"], _MOST_ROWS))]
+    if name.startswith(ARGUMENT_CHECK):
+        return parse(_argument(values), core)
     if listings.tasks and name in tasks.ROUTINES:
         return parse(listings.for_tasks(name, listings.tasks), core)
     if name.startswith(STORE_CHECK):

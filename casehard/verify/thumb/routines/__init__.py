@@ -18,6 +18,8 @@ from casehard.isa.thumb.registers import IP, NAMES
 from casehard.isa.thumb.sequences import add_constant, is_immediate
 from casehard.isa.thumb.system import CHECKED_REGISTERS, INDEXED_REGISTERS
 from casehard.model.memory import MemoryMap
+from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
+from casehard.model.privileged import windows_in
 from casehard.model.ranges import Range
 from casehard.verify.thumb.routines.tasks import TaskParts
 
@@ -147,6 +149,17 @@ def _resume(values: Parameters, core: Core, parts: TaskParts | None) -> str:
     return f"{floor}\ncmp sp, r1\nblo refuse\n" + _fill(_variant("resume", core), values, top=top)
 
 
+def _argument(values: Parameters) -> str:
+    pointer, source = {number: f"r{number}" for number in range(4)}[values["pointer"]], values["size_from"]
+    tests = (
+        f"ldr r4, ={span.start}\ncmp {pointer}, r4\nblo past_{n}\n"
+        f"ldr r4, ={span.end}\ncmp r5, r4\nbls inside\npast_{n}:"
+        for n, span in enumerate(windows_in(dict(values)))
+    )
+    size = f"movs r5, r{source - 1}" if source else f"ldr r5, ={values['size']}"
+    return _fill("argument", {}, pointer=pointer, size_into_r5=size, tests="\n".join(tests))
+
+
 def _listing(name: str, values: Parameters, core: Core, memory: MemoryMap) -> str:
     parts = TaskParts(memory, memory.tasks, core, _fill) if memory.tasks else None
     if name in CHECKS and core.narrow:
@@ -163,6 +176,8 @@ def _listing(name: str, values: Parameters, core: Core, memory: MemoryMap) -> st
         return (
             _writable(values, parts if memory.tasks and memory.tasks.isolated else None) if core.checks else _filter()
         )
+    if name.startswith(ARGUMENT_CHECK):
+        return _argument(values)
     if name == "lookup":
         return _lookup(values, core)
     listings = {"boot": _boot, "enter": _enter, "leave": _leave, "resume": _resume, "violation": _violation}

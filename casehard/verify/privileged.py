@@ -1,0 +1,62 @@
+"""Trusted code: its stores need no proof, so other code may enter it only at entries that check their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import takewhile
+
+from casehard.model.manifest import Routine
+from casehard.model.privileged import ROUTINE, PointerArgument, PrivilegedCode, windows_in
+from casehard.model.ranges import Range, common, covered, merged, without
+from casehard.verify import rules
+from casehard.verify.evidence import Evidence
+
+FirstCalls = Callable[[int], Iterator[int]]  # the routines that a function calls before it does anything else
+
+
+def accept_trust(evidence: Evidence, wanted: PrivilegedCode) -> None:
+    """The manifest only says where a function lies. That it is trusted is for the policy to say."""
+    evidence.trusted = {name: span for name, span in evidence.manifest.privileged.items() if wanted.covers(name)}
+    evidence.trusted_entries = {span.start for name, span in evidence.trusted.items() if wanted.is_entry(name)}
+
+
+def _checks(evidence: Evidence, routine: Routine, argument: PointerArgument) -> bool:
+    allowed = [argument.within] if argument.within else common(evidence.writable, evidence.manifest.memory.ram)
+    needed = argument.parameters(())
+    with suppress(KeyError):  # a routine that lacks a parameter has its own finding
+        is_same = all(routine.parameters[key] == needed[key] for key in ("pointer", "size", "size_from"))
+        return is_same and all(covered(window, allowed) for window in windows_in(routine.parameters))
+    return False
+
+
+def _protected(evidence: Evidence) -> Iterator[Range]:
+    """Code, the places where a label would count, and closed RAM."""
+    manifest = evidence.manifest
+    yield from without(manifest.memory.ram, evidence.writable)
+    yield from evidence.image.executable
+    for routine in manifest.routines:
+        yield Range(routine.address, routine.address + 1)
+        if {"base", "size", "label"} <= routine.parameters.keys():
+            yield Range(routine.parameters["base"] & ~1, routine.parameters["base"] + routine.parameters["size"])
+    yield from (Range(address, address + 2) for address in evidence.walked)
+
+
+def check_entries(evidence: Evidence, wanted: PrivilegedCode, pointed_to: Iterable[int], calls: FirstCalls) -> None:
+    for address in filter(evidence.trusts, pointed_to):
+        evidence.report(rules.SECURE_API, address, "a pointer may call this trusted function")
+    protected = merged(_protected(evidence)) if wanted.opened else []
+    for window in (window for window in wanted.opened if any(map(window.overlaps, protected))):
+        evidence.report(rules.SECURE_API, window.start, f"callers may point into {window}, which must stay unwritten")
+    for name, span in evidence.trusted.items():
+        first = (evidence.routines.get(address) for address in calls(span.start))
+        routines = list(filter(None, takewhile(lambda found: found and found.name.startswith(ROUTINE), first)))
+        for argument in wanted.arguments_of(name):
+            if not any(_checks(evidence, routine, argument) for routine in routines):
+                evidence.report(rules.SECURE_API, span.start, f"{name} does not check its argument {argument.pointer}")
+
+
+def assumptions(evidence: Evidence) -> Iterator[str]:
+    for name, span in evidence.trusted.items():
+        role = "an entry" if span.start in evidence.trusted_entries else "called only by trusted code"
+        yield f"{name} ({span}, {role}) is trusted: its stores are privileged, and change nothing that is protected"
