@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test bench bench-masking sweep sample toolchains
+.PHONY: demo test bench bench-masking bench-rtos soak sweep sample toolchains
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -23,6 +23,12 @@ bench: toolchains
 
 bench-masking: toolchains
 	$(BIN)/python -m corpus.masking
+
+bench-rtos: toolchains
+	$(BIN)/python -m corpus.rtos
+
+soak: toolchains
+	$(BIN)/python -m corpus.rtos soak
 
 sweep: toolchains
 	$(BIN)/python -m corpus.sweep $(SWEEP)

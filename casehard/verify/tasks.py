@@ -23,6 +23,7 @@ NO_DEAD_TOKEN = (
     "no longjmp goes to a setjmp of a task whose stack another has taken over (a stack for all of tasks.list)"
 )
 REACH = 16
+NEAREST = 512  # a full table takes two stacks whose tops lie closer than this to be the same memory, used twice
 CURRENT_WORD, MARK_WORD, STARTS_WORD = 1, 2, 3
 
 
@@ -57,6 +58,7 @@ class TableLayout:
             "main_floor": plan.main_stack.start + REACH,
             "above_main": plan.main_stack.end + REACH,
             "reach": REACH,
+            "nearest": NEAREST,
             "first_sp": plan.first_sp,
             "at_boot": plan.at_boot,
         }

@@ -39,10 +39,42 @@ try:
     bne t0, t1, take
     j try
 full:
-    bnez t2, violation_tasks
+    bnez t2, crowded
     li t2, 1
     j sweep
+crowded:                        # last, of the two rows whose tops lie closest, the one that started first
+    li t2, $nearest
+    li s3, 0
+    li a2, $rows
+older:
+    addi a2, a2, $row_size
+    bgeu a2, a4, compared
+    li a3, $rows
+younger:
+    addi a3, a3, $row_size
+    bgeu a3, a4, older
+    lx t0, $born(a3)
+    lx t1, $born(a2)
+    sub t0, t0, t1
+    bge zero, t0, younger
+    lx t0, $top(a3)
+    lx t1, $top(a2)
+    sub t0, t0, t1
+    bge t0, zero, apart
+    sub t0, zero, t0
+apart:
+    bgeu t0, t2, younger
+    mv t2, t0
+    mv s3, a2
+    j younger
+compared:
+    beqz s3, violation_tasks
+    lx a2, $hint(s3)
 take:
+    lx t0, $starts(s1)
+    addi t0, t0, 1
+    sx t0, $starts(s1)
+    sx t0, $born(s3)
     sx a2, $hint(s3)
     sx a1, $floor(s3)
     sx a0, $low(s3)

@@ -1,7 +1,7 @@
 # Ends a trap with whatever the kernel has loaded. If sp is another than the one that was interrupted, the record moves
 # to the row of the current task, and is replaced by that of the task that owns this sp. leave.s then compares as usual.
-# A row is a record, then: the stack's top, the mark, the floor, four times its number, and the word
-# that lay below its sp.
+# A row is a record, then: the stack's top, the mark, the floor, four times its number, the word
+# that lay below its sp, and how many tasks had started with it.
     csrci mstatus, 8
     csrw mscratch, sp
     $unconfine

@@ -17,7 +17,7 @@ _HEADER = {
     "enabled": 4, "vector": 5, "dropped_sp": 6, "trap_top": 7,
 }  # fmt: skip
 _INCOMING = 8  # a record of what the kernel has loaded
-_ROW = {name: RECORD_WORDS + word for word, name in enumerate(("top", "low", "floor", "hint", "witness"))}
+_ROW = {name: RECORD_WORDS + word for word, name in enumerate(("top", "low", "floor", "hint", "witness", "born"))}
 
 Fill = Callable[..., str]
 
@@ -64,7 +64,7 @@ class TaskParts:
         return "\n".join([*lines, "j refuse", "listed:"] if lines else [])
 
     def switch(self, set_gp: str) -> str:
-        count = "lx t0, $starts(s1)\nli t1, $at_boot\nbgeu t0, t1, refuse\naddi t0, t0, 1\nsx t0, $starts(s1)"
+        count = "lx t0, $starts(s1)\nli t1, $at_boot\nbgeu t0, t1, refuse"
         wipe = "li t0, $distance\naddi t0, t0, -$reach\nadd a0, a0, t0\nadd a5, a5, t0\n"
         wipe += "clear:\nsx zero, 0(a0)\naddi a0, a0, $width\nbltu a0, a5, clear"
         start = self._fill(

@@ -79,8 +79,48 @@ full:
     adds r6, r6, #1
     cmp r6, #2
     blo sweep
+    ldr r6, =$nearest           @ last, of the two rows whose tops lie closest, the one that started first
+    movs r7, #0
+    ldr r2, =$rows
+older:
+    adds r2, r2, #$row_size
+    ldr r4, =$rows_end
+    cmp r2, r4
+    bhs compared
+    ldr r3, =$rows
+younger:
+    adds r3, r3, #$row_size
+    ldr r4, =$rows_end
+    cmp r3, r4
+    bhs older
+    ldr r4, [r3, #100]
+    ldr r5, [r2, #100]
+    subs r4, r4, r5
+    cmp r4, #0
+    ble younger
+    ldr r4, [r3, #84]
+    ldr r5, [r2, #84]
+    subs r4, r4, r5
+    bhs apart
+    movs r5, #0
+    subs r4, r5, r4
+apart:
+    cmp r4, r6
+    bhs younger
+    movs r6, r4
+    movs r7, r2
+    b younger
+compared:
+    movs r2, r7
+    bne evict
     b violation_tasks
+evict:
+    ldr r7, [r2, #96]
 take:
+    ldr r4, [r0, #12]
+    adds r4, r4, #1
+    str r4, [r0, #12]
+    str r4, [r2, #100]
     str r7, [r2, #96]
     mov r4, r8
     str r4, [r2, #92]

@@ -1,8 +1,8 @@
 @ Comes before leave.s. If the outermost handler goes back to another frame, its record moves to the row of the
 @ current task, and is replaced by the record of the task that owns that frame. leave.s then compares as usual.
 @ r0 has the bits of EXC_RETURN that the firmware changed. In r8, leave.s gets the exception that made the record.
-@ A row is the 84 bytes of a record, then: the stack's top, the mark, the floor, four times its number, and
-@ a word that serves as the mark before the next row's record.
+@ A row is the 84 bytes of a record, then: the stack's top, the mark, the floor, four times its number,
+@ how many tasks had started with it, and a word that serves as the mark before the next row's record.
     ldr r1, =$records
     ldr r1, [r1, #4]
     ldr r2, [r1, #44]

@@ -10,7 +10,7 @@ from casehard.model.memory import MemoryMap
 from casehard.model.tasks import TaskPlan
 from casehard.verify.tasks import CURRENT_WORD, MARK_WORD, REACH, TableLayout
 
-LAYOUT = TableLayout(word=4, header=64, row=104)
+LAYOUT = TableLayout(word=4, header=64, row=108)
 MARK_SIZE = 4  # before each record
 _TOP, _MARK, _FLOOR = 84, 88, 92
 
@@ -66,7 +66,7 @@ class TaskParts:
 
     def _require_boot(self) -> str:
         count = ["ldr r4, [r0, #12]", f"cmp r4, #{self._plan.at_boot}", "blo booting", "b violation_context"]
-        return "\n".join([*count, "booting:", "adds r4, r4, #1", "str r4, [r0, #12]"]) * bool(self._plan.at_boot)
+        return "\n".join([*count, "booting:"]) * bool(self._plan.at_boot)
 
     def quick_enter(self) -> str:
         return "" if self._core.narrow else self._fill("quick_enter")
