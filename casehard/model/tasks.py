@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from casehard.model.errors import InputError
 from casehard.model.ranges import Range
 
 USUAL_TASKS, MOST_TASKS = 32, 250
+_UNNAMED = re.compile(r"function_([0-9a-f]{8})")
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,13 @@ class Task:
     entry: str | int
     stack: Range | str | None = None
     restarts: bool = False  # it may be deleted, and its stack prepared again by another task
+
+    @property
+    def address(self) -> int | None:
+        """Of the entry in the original, unless only a symbol can tell."""
+        if isinstance(self.entry, int):
+            return self.entry & ~1
+        return int(found[1], 16) & ~1 if (found := _UNNAMED.fullmatch(self.entry)) else None
 
 
 @dataclass(frozen=True, kw_only=True)

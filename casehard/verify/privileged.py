@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from casehard.model.manifest import Routine
 from casehard.model.privileged import ROUTINE, PointerArgument, PrivilegedCode, windows_in
@@ -48,6 +48,11 @@ def check_entries(evidence: Evidence, wanted: PrivilegedCode, pointed_to: Iterab
     protected = merged(_protected(evidence)) if wanted.opened else []
     for window in (window for window in wanted.opened if any(map(window.overlaps, protected))):
         evidence.report(rules.SECURE_API, window.start, f"callers may point into {window}, which must stay unwritten")
+    spans = sorted(evidence.trusted.values())
+    for second in (second for first, second in pairwise(spans) if first.overlaps(second)):
+        evidence.report(rules.SECURE_API, second.start, "two trusted functions overlap")
+    for argument in (argument for argument in wanted.arguments if spans and argument.entry not in evidence.trusted):
+        evidence.report(rules.SECURE_API, spans[0].start, f"the image does not say where {argument.entry} lies")
     for name, span in evidence.trusted.items():
         first = (evidence.routines.get(address) for address in calls(span.start))
         routines = list(filter(None, takewhile(lambda found: found and found.name.startswith(ROUTINE), first)))
@@ -59,4 +64,4 @@ def check_entries(evidence: Evidence, wanted: PrivilegedCode, pointed_to: Iterab
 def assumptions(evidence: Evidence) -> Iterator[str]:
     for name, span in evidence.trusted.items():
         role = "an entry" if span.start in evidence.trusted_entries else "called only by trusted code"
-        yield f"{name} ({span}, {role}) is trusted: its stores are privileged, and change nothing that is protected"
+        yield f"{name} ({role}) is the code at {span}, and its privileged stores change nothing that is protected"

@@ -73,6 +73,10 @@ def conditions(plan: TaskPlan | None, lowers_mark: bool = False) -> dict[Propert
     return {name: texts for name, texts in found.items() if texts}
 
 
+def _entries(plan: TaskPlan) -> list[tuple[str, int]]:
+    return sorted({(task.name, task.entry) for task in plan.listed})
+
+
 def check_plan(evidence: Evidence, layout: TableLayout) -> None:
     memory = evidence.manifest.memory
     if (plan := memory.tasks) is None:
@@ -88,6 +92,7 @@ def check_plan(evidence: Evidence, layout: TableLayout) -> None:
         "a stack lies outside the memory that has a shadow": all(map(memory.stack.covers, stacks)),
         "two stacks overlap": all(first.end <= second.start for first, second in pairwise(stacks)),
         "a stack is not aligned": not any(at % layout.word for at in bounds),
+        "two entries of tasks have one name": len(_entries(plan)) == len({task.name for task in plan.listed}),
         "tasks are isolated without a list of their stacks": plan.knows_stacks or not plan.isolated,
     }
     for message, condition in conditions.items():
@@ -99,7 +104,7 @@ def _is_same(wanted: Task, found: ListedTask, evidence: Evidence) -> bool:
     if isinstance(stack, str):
         stack = evidence.image.variable(stack)
     has_stack = found.stack is not None and isinstance(stack, Range) and stack.covers(found.stack)
-    is_entry = found.name == wanted.entry if isinstance(wanted.entry, str) else found.entry == wanted.entry & ~1
+    is_entry = found.name == wanted.entry if wanted.address is None else found.entry == wanted.address
     return is_entry and (wanted.stack is None or has_stack) and wanted.restarts >= found.restarts
 
 
@@ -125,6 +130,10 @@ def check_rules(evidence: Evidence, wanted: TaskRules) -> None:
 
 
 def assumptions(memory: MemoryMap) -> list[str]:
-    if memory.tasks is None or not memory.tasks.isolated:
+    if (plan := memory.tasks) is None:
         return []
-    return ["only the kernel writes a task's stack from a handler, or while interrupts are masked"]
+    named = [f"{name} at {entry:#010x}" for name, entry in _entries(plan) if Task(name).address != entry]
+    found = [f"the tasks start where the image says: {', '.join(named)}"] * bool(named)
+    return (
+        found + ["only the kernel writes a task's stack from a handler, or while interrupts are masked"] * plan.isolated
+    )

@@ -93,6 +93,14 @@ def test_a_changed_check_fails_verification(hardened, board, isolation, tmp_path
         assert not casehard.verify(patched(output, tmp_path / "changed.elf", {address: changed}), options).passed
 
 
+def test_renaming_an_entry_does_not_drop_its_checks(tmp_path):
+    output = tmp_path / "unchecked.elf"
+    casehard.harden(original("m3"), output, options_for("m3", privileged=replace(driver("m3"), arguments=())))
+    renamed = manifest_of(output).to_bytes().replace(b'"flash_', b'"flash__')
+    result = casehard.verify(patched(output, output, {}, renamed), options_for("m3", privileged=driver("m3")))
+    assert {finding.rule for finding in result.findings} == {"secure-api"}
+
+
 def test_a_window_over_code_or_the_shadow_is_refused(hardened, tmp_path):
     output, options, _ = hardened("m3", "mpu")
 

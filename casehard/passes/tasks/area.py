@@ -16,6 +16,7 @@ from casehard.model.tasks import USUAL_TASKS, ListedTask, TaskPlan
 from casehard.passes.placement import Placement, Step, free_above, placements
 from casehard.passes.target import Target
 from casehard.rewriter.program import Program
+from casehard.rewriter.tasks import find_tasks
 from casehard.verify.tasks import TableLayout
 
 _GUARD = 1024
@@ -42,7 +43,7 @@ class AreaRequest:
     closed_guard: bool = False
 
 
-def _hull(options: Options, target: Target, listed: tuple[ListedTask, ...]) -> Range:
+def _hull(options: Options, target: Target, listed: tuple[ListedTask, ...], room_below: int) -> Range:
     ram = next(span for span in merged(target.ram) if target.stack.end - 1 in span)
     given = [*(task.stack for task in listed if task.stack), *filter(None, [options.tasks.memory])]
     for span in given:
@@ -53,9 +54,17 @@ def _hull(options: Options, target: Target, listed: tuple[ListedTask, ...]) -> R
             reason = f"a task's stack at {span} overlaps the main stack, {target.stack}"
             raise RefusalError(span.start, reason, "correct tasks.list in the policy, or give a smaller --stack")
     spans = [target.stack, *given, *(span for span in target.statics if ram.overlaps(span))]
-    return Range(
-        max(ram.start, align_down(min(s.start for s in spans), _GUARD)), align_up(max(s.end for s in spans), 16)
-    )
+    lowest = align_down(min(span.start for span in spans) - room_below, _GUARD)
+    return Range(max(ram.start, lowest), align_up(max(span.end for span in spans), 16))
+
+
+def _require_clear(program: Program, guard: Range, listed: tuple[ListedTask, ...]) -> None:
+    """A stack may lose its lower half to an open guard: it then only overflows sooner."""
+    for stack in filter(None, (task.stack for task in listed or find_tasks(program))):
+        if stack.start + stack.size // 2 < guard.end:
+            reason = f"a task's stack at {stack} lies in the first {guard.size} bytes of RAM, which must be a guard"
+            remedy = "link other variables first, or start ram under [target] that much lower if nothing lies there"
+            raise RefusalError(stack.start, reason, remedy)
 
 
 def _tops(program: Program, options: Options, target: Target, hull: Range, floor: int) -> Iterator[tuple[int, Options]]:
@@ -69,8 +78,13 @@ def _tops(program: Program, options: Options, target: Target, hull: Range, floor
             yield top, replace(options, spare_ram=[Range(top, end)])
 
 
-def _assumptions(target: Target, stack: Range, main: Range, block: Range) -> list[str]:
-    found = [f"task stacks lie in {stack} (tasks.memory), whose shadow takes the unused RAM at {block} (--spare-ram)"]
+def _assumptions(target: Target, stack: Range, main: Range, block: Range, guard: Range | None) -> list[str]:
+    found = [
+        f"task stacks lie in {stack} (tasks.memory), and none inside the main stack or another task's",
+        f"their shadow takes the unused RAM at {block} (--spare-ram)",
+    ]
+    if guard and any(map(guard.overlaps, target.statics)):
+        found.append(f"no task's stack is among the variables at {guard}, which serve as the guard (--ram)")
     if main != target.stack:
         found.append(f"the heap stays below {main.start:#010x}: the main stack moves to {main}, to make room (--ram)")
     return found
@@ -78,7 +92,7 @@ def _assumptions(target: Target, stack: Range, main: Range, block: Range) -> lis
 
 def task_areas(program: Program, options: Options, target: Target, request: AreaRequest) -> Iterator[TaskArea]:
     """Best first. Raises RefusalError if there is none."""
-    rules, hull = options.tasks, _hull(options, target, request.listed)
+    rules, hull = options.tasks, _hull(options, target, request.listed, request.open_guard)
     table_size = request.layout.size(rules.most or rules.at_boot or max(USUAL_TASKS, len(request.listed)))
     given = [*(task.stack for task in request.listed if task.stack), *filter(None, [rules.memory])]
     floor = max([hull.start, *(span.end for span in (*target.statics, *given) if hull.overlaps(span))])
@@ -86,15 +100,14 @@ def task_areas(program: Program, options: Options, target: Target, request: Area
     guard = Range(hull.start, start) if request.open_guard else Range(start - _GUARD, start)
     if request.closed_guard and (guard.start < 0 or any(map(guard.overlaps, program.image.loaded))):
         raise RefusalError(start, "no guard fits below the RAM that holds the stacks", "choose --isolation checks")
+    if request.open_guard:
+        _require_clear(program, guard, request.listed)
     inside = Range(start, hull.end)
     listed = tuple(replace(t, stack=t.stack and Range(max(start, t.stack.start), t.stack.end)) for t in request.listed)
-    is_found = False
+    is_found, is_guarded = False, request.open_guard or request.closed_guard
     for top, chosen in _tops(program, options, target, hull, floor):
         stack, main = Range(start, top), target.stack.shifted((top - target.stack.end) * (top != hull.end))
-        main, rules_apply = (
-            Range(max(start, align_up(main.start, 16)), main.end),
-            request.open_guard or request.closed_guard,
-        )
+        main = Range(max(start, align_up(main.start, 16)), main.end)
         try:
             choices = placements(program, chosen, replace(target, stack=stack), stack, None, size, request.step_of)
         except RefusalError:
@@ -104,8 +117,8 @@ def task_areas(program: Program, options: Options, target: Target, request: Area
                 table = Range(placement.records.end - table_size, placement.records.end)
                 closed = rules.at_boot or 0, rules.isolated, request.has_tokens
                 plan, is_found = TaskPlan(main, target.stack.end, table, listed, *closed), True
-                assumed = _assumptions(target, stack, main, placement.block)
-                yield TaskArea(stack, guard if rules_apply else None, placement, plan, assumed)
+                assumed = _assumptions(target, stack, main, placement.block, guard if is_guarded else None)
+                yield TaskArea(stack, guard if is_guarded else None, placement, plan, assumed)
     if not is_found:
         shadow = min(inside.size, max(floor - start, 0) + target.stack.size)
         reason = f"the shadow of all memory that can hold a stack needs {shadow + size} bytes of free RAM"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from itertools import pairwise
 
 from casehard.model.errors import RefusalError
@@ -12,21 +11,17 @@ from casehard.model.tasks import ListedTask, Task, TaskRules
 from casehard.rewriter.program import Program
 from casehard.rewriter.tasks import find_tasks, first_switch
 
-_UNNAMED = re.compile(r"function_([0-9a-f]{8})")
 _SMALLEST_STACK = 64
 
 
-def function_named(program: Program, name: str | int) -> int | None:
-    if isinstance(name, int):
-        return name & ~1 if name & ~1 in program.functions else None
-    if found := _UNNAMED.fullmatch(name):
-        return function_named(program, int(found[1], 16))
-    named = (symbol.value & ~1 for symbol in program.image.symbols if symbol.name == name and symbol.section)
+def _entry_of(program: Program, task: Task) -> int | None:
+    symbols = (symbol.value & ~1 for symbol in program.image.symbols if symbol.name == task.entry and symbol.section)
+    named = symbols if task.address is None else [task.address]
     return next((address for address in named if address in program.functions), None)
 
 
 def _resolved(program: Program, task: Task, word: int) -> ListedTask:
-    entry, shown = function_named(program, task.entry), task.entry if isinstance(task.entry, str) else hex(task.entry)
+    entry, shown = _entry_of(program, task), task.entry if isinstance(task.entry, str) else hex(task.entry)
     remedy = f'correct or remove the task with entry = "{shown}" in tasks.list'
     if entry is None or not program.functions[entry].address_taken:
         problem = "no function of the image" if entry is None else "a function that no pointer leads to"

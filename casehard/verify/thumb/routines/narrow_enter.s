@@ -64,7 +64,7 @@ saved:
     mov r0, lr
     mov lr, ip
     mov ip, r0
-    mov r0, sp
+    ldr r0, [r2, #20]           @ the first frame
     ldm r0, {r0-r3}
     bx ip
 too_deep:
