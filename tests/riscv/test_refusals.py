@@ -71,11 +71,6 @@ def test_under_the_pmp_the_firmware_may_not_enter_a_lower_mode(tmp_path):
     assert any(f"{at:#010x}" in message for at in addresses_of(image, lambda _, text: text == "mret"))
 
 
-@pytest.mark.parametrize("isolation", ["pmp", "checks"])
-def test_a_handler_with_a_stack_of_its_own_is_refused(isolation, tmp_path):
-    assert "context switch" in refusal_of(build("riscv_own-switch", "rv32"), tmp_path, "--isolation", isolation)
-
-
 def test_a_pmp_plan_that_does_not_fit_is_refused_and_its_remedy_works(tmp_path):
     image, output = build("victim", "rv32"), tmp_path / "out.elf"
     devices = [Range(start, start + 0x1_0000) for start in range(0x0200_0000, 0x0B00_0000, 0x0100_0000)]

@@ -153,7 +153,9 @@ def test_a_window_that_opens_what_must_be_closed(subject):
     closed += [memory.ram[0].shifted(0x100_0000), *[system.MPU_SETTINGS] * core_of(subject).narrow]
     for span in closed:
         new = replace(old, parameters=old.parameters | {"start_1": span.start, "end_1": span.end})
-        code = assembled(subject, routines.routine("writable", new.parameters, core_of(subject)), old.address)[1]
+        code = assembled(subject, routines.routine("writable", new.parameters, core_of(subject), memory), old.address)[
+            1
+        ]
         lie = replace(manifest, routines=tuple(new if routine is old else routine for routine in manifest.routines))
         assert ("unconfined-store", old.address) in subject.findings({old.address: code}, lie)
 
