@@ -6,6 +6,7 @@ import casehard
 from casehard.image.files import load
 from casehard.model.ranges import Range
 from corpus.boards import BOARDS, run
+from corpus.build import build
 from corpus.measure import options_for
 from tests.masking.support import MRET_TO_A_FUNCTION, program
 from tests.riscv.support import Subject
@@ -42,6 +43,25 @@ def test_each_pass_alone_runs_the_same(hardened, passes):
 @pytest.mark.parametrize("source", ["riscv_own-pmp", "riscv_own-user"])
 def test_under_checks_the_firmware_may_use_the_pmp_and_user_mode(hardened, source):
     assert_runs_the_same(*hardened(source, "rv32", isolation="checks"), "rv32")
+
+
+@pytest.mark.parametrize("isolation", ["pmp", "checks"])
+def test_a_handler_may_exchange_sp_with_mscratch(isolation, tmp_path):
+    saving = "addi sp, sp, -16; sw ra, 0(sp); sw a1, 4(sp); call serve; lw ra, 0(sp); lw a1, 4(sp); addi sp, sp, 16"
+    original = program(
+        tmp_path / "original.elf",
+        main="la t0, trap; csrw mtvec, t0; li t0, 0x80280000; csrw mscratch, t0; li a0, 1; ecall; ecall; ret",
+        trap=f"csrrw sp, mscratch, sp; {saving}; csrrw sp, mscratch, sp; mret",
+        serve="csrr a1, mepc; addi a1, a1, 4; csrw mepc, a1; addi a0, a0, 3; ret",
+    )
+    casehard.harden(original, tmp_path / "out.elf", options_for("rv32", isolation=isolation))
+    assert [run(image, "rv32").status for image in (original, tmp_path / "out.elf")] == [7, 7]
+
+
+def test_the_report_says_that_a_handler_loses_its_own_stack(tmp_path):
+    """This firmware can tell, since it looks at where its frame lies."""
+    result = casehard.harden(build("riscv_own-switch", "rv32"), tmp_path / "out.elf", options_for("rv32"))
+    assert any("handler" in text and "main stack" in text for text in result.assumptions)
 
 
 def test_a_hook_changes_nothing_until_a_violation(hardened):

@@ -41,8 +41,6 @@ def tasks_of(program, board):
 
 
 def rules_for(kind, program, board):
-    if kind == "open":
-        return TaskRules()
     if kind == "at-boot":
         return TaskRules(at_boot=len(_STATIC_STACKS))
     return TaskRules(listed=tasks_of(program, board), isolated={"listed": False, "isolated": True}[kind])

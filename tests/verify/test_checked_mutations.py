@@ -15,6 +15,7 @@ from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.items import parse
 from casehard.isa.thumb.narrow_assembler import NarrowBlock
 from casehard.isa.thumb.registers import HS, LO, LR, NAMES, PC, SP
+from casehard.model.memory import MemoryMap
 from casehard.verify.thumb import routines
 from tests.support import manifest_of, patched, routine_address
 from tests.verify.test_mutations import Subject
@@ -153,9 +154,8 @@ def test_a_window_that_opens_what_must_be_closed(subject):
     closed += [memory.ram[0].shifted(0x100_0000), *[system.MPU_SETTINGS] * core_of(subject).narrow]
     for span in closed:
         new = replace(old, parameters=old.parameters | {"start_1": span.start, "end_1": span.end})
-        code = assembled(subject, routines.routine("writable", new.parameters, core_of(subject), memory), old.address)[
-            1
-        ]
+        items = routines.routine("writable", new.parameters, core_of(subject), memory)
+        code = assembled(subject, items, old.address)[1]
         lie = replace(manifest, routines=tuple(new if routine is old else routine for routine in manifest.routines))
         assert ("unconfined-store", old.address) in subject.findings({old.address: code}, lie)
 
@@ -203,11 +203,16 @@ def test_armv6m_rejects_the_instructions_of_larger_cores(hardened, tmp_path):
         assert ("unknown-code", address) in subject.findings({address: encode(text).code})
 
 
-def test_no_armv6m_routine_has_an_access_that_a_fault_handler_may_step_over():
+@pytest.mark.parametrize("has_tasks", [False, True])
+def test_no_armv6m_routine_has_an_access_that_a_fault_handler_may_step_over(hardened, has_tasks):
     values = dict.fromkeys(("records", "records_end", "stack_start", "stack_top", "shadow_distance", "base"), 8)
     values |= {"size": 8, "label": 8, "count": 1, "enforced": 1, "shadow_start": 8, "shadow_end": 16}
-    for name in ("enter", "leave", "resume", "restart", "check_ip", "lookup"):
-        code = [item for item in routines.routine(name, values, Core(True, True)) if hasattr(item, "code")]
+    memory, names = MemoryMap((), (), Range(0, 8)), ["enter", "leave", "resume", "restart", "check_ip", "lookup"]
+    if has_tasks:
+        memory = manifest_of(hardened("microkernel", "m0")[1]).memory
+        names += ["switch", "task_start"]
+    for name in names:
+        code = [item for item in routines.routine(name, values, Core(True, True), memory) if hasattr(item, "code")]
         assert all(map(is_narrow, code))
         assert not [render(one) for one in code if 0x60 <= one.code[1] < 0x90 and one.size == 2 and not one.imm]
 
