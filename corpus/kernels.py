@@ -72,7 +72,7 @@ def sources_of(program: str, board: Board) -> Recipe:
         parts.append(([FOLDER / "parts/switch.S"], []))
     elif name == "rtos_static":
         parts += [_freertos(board), ([FOLDER / "parts/stacks.S"], ["-DSTATIC_TASKS"])]
-    else:
+    elif name != "handover":
         parts.append(_freertos(board, "timers", "portable/MemMang/heap_4"))
     if name == "rtos_coremark":
         parts.append(_coremark_in_tasks(variant))

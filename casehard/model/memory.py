@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, common, merged
 from casehard.model.tasks import TaskPlan
 
 
@@ -18,6 +19,10 @@ class MemoryMap:
     records: Range | None = None  # the exception dispatcher's copies of interrupted registers
     devices: tuple[Range, ...] = ()  # writable beside RAM, where the architecture does not fix the peripherals
     tasks: TaskPlan | None = None
+
+    def open_ram(self, writable: Iterable[Range]) -> list[Range]:
+        """What some task may write. An isolated stack is not among the `writable` ranges."""
+        return merged([*common(writable, self.ram), *(self.tasks.stacks if self.tasks and self.tasks.isolated else ())])
 
     @property
     def main_stack(self) -> Range:

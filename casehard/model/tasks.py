@@ -36,7 +36,7 @@ class TaskRules:
     listed: Sequence[Task] = ()
     at_boot: int | None = None  # no task starts once this many have
     isolated: bool = False
-    most: int | None = None  # alive at one time
+    most: int | None = None  # the rows: for live tasks, and deleted ones whose stacks are not reused yet
     memory: Range | None = None  # more RAM that may hold stacks
 
     def __post_init__(self) -> None:

@@ -60,13 +60,14 @@ def _toml(text: str) -> dict[str, Any]:
         raise InputError(f"not valid TOML: {error}") from error
 
 
-def _tables() -> Iterator[tuple[str, list[str]]]:
-    """Each table's name and keys."""
-    yield "", [field.alias or name for name, field in schema.Document.model_fields.items()]
-    for name, field in schema.Document.model_fields.items():
-        for kind in (field.annotation, *get_args(field.annotation)):
+def _tables(name: str = "", table: type[schema.Table] = schema.Document) -> Iterator[tuple[str, list[str]]]:
+    """Each table's dotted name and keys."""
+    fields = {field.alias or key: field.annotation for key, field in table.model_fields.items()}
+    yield name, list(fields)
+    for key, annotation in fields.items():
+        for kind in (annotation, *get_args(annotation)):
             if isinstance(kind, type) and issubclass(kind, schema.Table):
-                yield name, [inner.alias or key for key, inner in kind.model_fields.items()]
+                yield from _tables(f"{name}.{key}".lstrip("."), kind)
 
 
 def _unknown_key(table: str, key: str) -> str:
@@ -80,7 +81,7 @@ def _describe(error: Mapping[str, Any]) -> str:
     place, kind = error["loc"], error["type"]
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place if part != "[key]")[1:]
     if kind == "extra_forbidden":
-        problem = _unknown_key(place[0] if len(place) > 1 else "", place[-1])
+        problem = _unknown_key(".".join(part for part in place[:-1] if isinstance(part, str)), place[-1])
     elif kind == "missing":
         problem = f"missing; start the file with version = {schema.VERSION}" if key == "version" else "missing"
     elif kind in _EXPECTED:

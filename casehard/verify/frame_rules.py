@@ -127,7 +127,8 @@ class FrameRules(ABC):
             if old is not None or not by_constant:
                 self._report(rules.UNTRUSTED_SP, address, "sp gets a value that is not proven to lie in this frame")
             state.registers[state.SP], state.shadow = None, {}
-        # Another task may start in what this one has given up.
+        # Another task may start in what this one has given up, or has not yet claimed.
+        self._forget_mark(state)
         sp, owned, state.under_mark = state.registers[state.SP], state.owned, False
         state.owned = max(sp, owned, key=lambda at: at.low) if sp and owned and sp.kind is owned.kind else None
         if state.armed is not None and highest > state.armed:

@@ -8,7 +8,7 @@ from itertools import pairwise, takewhile
 
 from casehard.model.manifest import Routine
 from casehard.model.privileged import ROUTINE, PointerArgument, PrivilegedCode, windows_in
-from casehard.model.ranges import Range, common, covered, merged, without
+from casehard.model.ranges import Range, covered, merged, without
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 
@@ -22,7 +22,8 @@ def accept_trust(evidence: Evidence, wanted: PrivilegedCode) -> None:
 
 
 def _checks(evidence: Evidence, routine: Routine, argument: PointerArgument) -> bool:
-    allowed = [argument.within] if argument.within else common(evidence.writable, evidence.manifest.memory.ram)
+    memory = evidence.manifest.memory
+    allowed = [argument.within] if argument.within else memory.open_ram(evidence.writable)
     needed = argument.parameters(())
     with suppress(KeyError):  # a routine that lacks a parameter has its own finding
         is_same = all(routine.parameters[key] == needed[key] for key in ("pointer", "size", "size_from"))
@@ -62,6 +63,8 @@ def check_entries(evidence: Evidence, wanted: PrivilegedCode, pointed_to: Iterab
 
 
 def assumptions(evidence: Evidence) -> Iterator[str]:
+    if evidence.trusted:
+        yield "no handler changes a pointer that privileged code has put on the stack"
     for name, span in evidence.trusted.items():
         role = "an entry" if span.start in evidence.trusted_entries else "called only by trusted code"
         yield f"{name} ({role}) is the code at {span}, and its privileged stores change nothing that is protected"

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.thumb import sequences
 from casehard.isa.thumb.operands import WORD
+from casehard.isa.thumb.registers import STACK_LIMITS
 
 # ARMv6-M is DDI 0419, A5; ARMv8-M Baseline is DDI 0553, C2.4, less what needs the Main Extension.
 _WIDE_IN_V6M = frozenset({"bl", "mrs", "msr", "dsb", "dmb", "isb", "udf"})
 _SPECIAL_IN_V6M = frozenset({0, 1, 2, 3, 5, 6, 7, 8, 9, 16, 20})
-_STACK_LIMITS = (10, 11)
 _BASELINE = ("cbz", "cbnz", "movw", "movt", "sdiv", "udiv", "clrex", "ldrex", "strex", "lda", "stl", "tt")
 _PRIMASK_ONLY = 2
 _SP_STEP, _LOW_STEP = 508, 255
@@ -24,7 +24,7 @@ def is_narrow(instruction: Instruction, baseline: bool = False) -> bool:
         return True
     if name in ("mrs", "msr"):
         sets_ge_bits = "apsr_g" in instruction.syntax or "nzcvqg" in instruction.syntax
-        return not sets_ge_bits and (special in _SPECIAL_IN_V6M or (baseline and special in _STACK_LIMITS))
+        return not sets_ge_bits and (special in _SPECIAL_IN_V6M or (baseline and special in STACK_LIMITS))
     if instruction.size == 4:
         return name in _WIDE_IN_V6M
     return special == _PRIMASK_ONLY if name.startswith("cps") else name not in ("it", "cbz", "cbnz", "bxns", "blxns")

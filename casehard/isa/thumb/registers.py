@@ -19,6 +19,7 @@ SPECIAL = {
     10: "msplim", 11: "psplim", 16: "primask", 17: "basepri", 18: "basepri_max", 19: "faultmask", 20: "control",
 }  # fmt: skip
 MSP, PSP, CONTROL = 8, 9, 20
+STACK_LIMITS = (10, 11)  # MSPLIM and PSPLIM
 
 
 def flags_tested(condition: int) -> int:

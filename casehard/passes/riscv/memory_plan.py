@@ -85,7 +85,9 @@ def _task_area(program: RiscVProgram, options: Options, isolation: str, target: 
         open_guard=_OPEN_GUARD * (guarded and isolation != PMP),
         closed_guard=guarded and isolation == PMP,
     )
-    return next(task_areas(program, options, target, request))
+    area = next(task_areas(program, options, target, request))
+    moved = f"a handler that loads a stack of its own runs on the main stack instead, {area.plan.main_stack} (--stack)"
+    return replace(area, assumptions=[*area.assumptions, moved])
 
 
 def plan_memory(program: RiscVProgram, options: Options, isolation: str, target: Target) -> MemoryPlan:

@@ -135,7 +135,7 @@ def rewrite(program: RiscVProgram, options: Options, arch: str, extra: Sequence[
     for extra_pass in extra:
         extra_pass(program)
     runtime.add_boot(patcher.sites)
-    ram, uses = common(plan.writable, plan.memory.ram), 1 << T0 | 1 << T1 | 1 << T2
+    ram, uses = plan.memory.open_ram(plan.writable), 1 << T0 | 1 << T1 | 1 << T2
     runtime.add_argument_checks(argument_checks(program, options.privileged, ram, "jal t0, {}".format, uses))
     try:
         pins = plan_pins(

@@ -63,13 +63,13 @@ class Runtime:
         self._add("writable", count=len(windows), **starts, **ends)
         self.additions.kept.add("writable")
 
-    def add_shadow_routines(self, sites: Sequence[Site], opens_mpu: bool) -> None:
+    def add_shadow_routines(self, sites: Sequence[Site], may_lose_frames: bool) -> None:
         memory = self._memory
         bounds = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
         if memory.records:
             records = {"records": memory.records.start, "records_end": memory.records_end}
             self._add("enter", **records, stack_start=memory.stack.start)
-            final = {"final_faults": 1} if opens_mpu and self._core.narrow else {}
+            final = {"final_faults": 1} if may_lose_frames and self._core.narrow else {}
             self._add("leave", records=memory.records.start, **final)
         if memory.shadow:
             self._add("restart", **bounds, shadow_start=memory.shadow.start, shadow_end=memory.shadow.end)

@@ -21,6 +21,7 @@ from casehard.verify.tasks import TableLayout
 
 _GUARD = 1024
 _STEPS = 32
+_ROUNDING = 4096  # room to align the shadow
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,8 @@ def task_areas(program: Program, options: Options, target: Target, request: Area
                 assumed = _assumptions(target, stack, main, placement.block, guard if is_guarded else None)
                 yield TaskArea(stack, guard if is_guarded else None, placement, plan, assumed)
     if not is_found:
-        shadow = min(inside.size, max(floor - start, 0) + target.stack.size)
-        reason = f"the shadow of all memory that can hold a stack needs {shadow + size} bytes of free RAM"
+        moved = min(inside.size, max(floor - start, 0) + target.stack.size)
+        needed = align_up((inside.size if options.spare_ram else moved) + size + _ROUNDING, _ROUNDING)
+        reason = f"the shadow of all memory that can hold a stack needs {needed} bytes of free RAM"
         remedy = 'list more with ram = ["ORIGIN:LENGTH"] or spare-ram under [target], or give a smaller stack there'
         raise RefusalError(hull.start, reason, remedy)

@@ -55,7 +55,7 @@ def listed_tasks(program: Program, rules: TaskRules, word: int) -> tuple[ListedT
     for first, second in pairwise(sorted({task.stack for task in listed if task.stack})):
         if first.overlaps(second):
             reason = f"the task stacks {first} and {second} overlap"
-            raise RefusalError(second.start, reason, "give them one range, or none, in tasks.list")
+            raise RefusalError(second.start, reason, "give each live task a range of its own, or none, in tasks.list")
     for found in find_tasks(program) if listed else ():
         name = program.image.function_names.get(found.entry, f"function_{found.entry:08x}")
         stacks = [task.stack for task in listed if task.entry == found.entry]

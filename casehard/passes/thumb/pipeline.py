@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from casehard.image.image import Image
 from casehard.isa.layout import word
 from casehard.isa.thumb.core import Core
-from casehard.isa.thumb.registers import FLAGS, IP
+from casehard.isa.thumb.registers import FLAGS, IP, STACK_LIMITS
 from casehard.isa.thumb.system import HARD_FAULT, LARGEST_EXCEPTION_FRAME, MPU_SETTINGS, SYSTEM_VECTORS
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CFI, SHADOW_STACK, Options, isolation_for
-from casehard.model.ranges import common
 from casehard.passes.long_jumps import Site, setjmp_functions
 from casehard.passes.outcome import ExtraPass, Hints, Rewritten, common_assumptions, reported_counts, with_manifest
 from casehard.passes.privileged import argument_checks
@@ -112,6 +111,11 @@ def _core(arch: str, options: Options) -> Core:
     return Core.of(arch, isolation_for(arch, options))
 
 
+def _sets_stack_limit(program: Program) -> bool:
+    instructions = (node.instruction for function in program.all_functions() for node in function.nodes)
+    return any(found and found.name == "msr" and found.operands.get("k") in STACK_LIMITS for found in instructions)
+
+
 def _apply(
     program: Program, options: Options, arch: str, plan: MemoryPlan, pins: Pins
 ) -> tuple[Runtime, dict[str, int]]:
@@ -128,11 +132,13 @@ def _apply(
     patcher = _Patcher(program, plan, runtime, checks_calls=pins.label is not None, core=core)
     for function in program.all_functions():
         patcher.patch(function)
-    ram = common(plan.mpu.writable if plan.mpu else plan.windows, plan.memory.ram)
+    ram = plan.memory.open_ram(plan.mpu.writable if plan.mpu else plan.windows)
     call = "mov ip, lr\nbl {}\nmov lr, ip".format
     runtime.add_argument_checks(argument_checks(program, options.privileged, ram, call, uses=1 << IP | FLAGS))
     if plan.memory.shadow:
-        runtime.add_shadow_routines(patcher.sites, opens_mpu=MPU_SETTINGS in plan.windows)
+        runtime.add_shadow_routines(
+            patcher.sites, may_lose_frames=MPU_SETTINGS in plan.windows or _sets_stack_limit(program)
+        )
     if pins.label is not None:
         runtime.add_call_checks(pins, enforced=CFI in options.passes)
     if plan.memory.guard or plan.memory.shadow:

@@ -56,7 +56,7 @@ class _Known(NamedTuple):
             if pointer.registers & written or (pointer.indexer >= 0 and moved >> pointer.indexer & 1):
                 continue
             shifted = tuple(span.shifted(-amount * (moved >> pointer.base & 1)) for span in spans)
-            if shifted[0].start > -_FARTHEST and shifted[-1].end < _FARTHEST:
+            if shifted and shifted[0].start > -_FARTHEST and shifted[-1].end < _FARTHEST:
                 checked.append((pointer, shifted))
         doubted = self.doubted | written if node.reads & self.doubted else self.doubted & ~written
         return _Known(doubted & _EVERY_REGISTER, tuple(checked))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from casehard.isa.instruction import Flow
@@ -46,6 +46,7 @@ class Discovery:
                 # Without a bit that marks code, every string's address would be worth a try.
                 self._try(at for at in aligned if self._is_free(at) and (self._bit or at in hull))
                 self._try(self._second_entries(set(pointers)))
+                self._try(self._turned_down_early(pointers))
             if len(explorer.bodies) == count:
                 explorer.settle()
                 if len(explorer.bodies) == count:
@@ -177,6 +178,13 @@ class Discovery:
                 if address in self._explorer.bodies:
                     self.guessed.update(fresh)
                     del self._rejected[address]
+
+    def _turned_down_early(self, pointers: list[int]) -> Iterator[int]:
+        """A sound function may have lacked only its neighbour, or the code that names it."""
+        for address in pointers:
+            if self._rejected.get(address) == [] and self._is_free(address) and self._has_prologue(address):
+                del self._rejected[address]
+                yield address
 
     def _sweep(self) -> None:
         hull = self._hull()

@@ -6,7 +6,7 @@ from casehard.isa.instruction import NO_REGISTER, Access, Instruction, bits
 from casehard.isa.thumb import system
 from casehard.isa.thumb.arithmetic import displacement, fold, is_move, literal_base
 from casehard.isa.thumb.operands import WORD
-from casehard.isa.thumb.registers import CONTROL, FLAGS, MSP, PC, PSP, SP
+from casehard.isa.thumb.registers import CONTROL, FLAGS, MSP, PC, PSP, SP, STACK_LIMITS
 from casehard.model.ranges import Range, merged
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
@@ -15,6 +15,7 @@ from casehard.verify.frames import RETURN, Kind, Value, constant, number, offset
 from casehard.verify.thumb.routines.tasks import LAYOUT
 from casehard.verify.thumb.state import State
 from casehard.verify.thumb.trusted import core_of
+from casehard.verify.thumb.windows import survives_unpushed_frames
 
 
 class Machine(FrameRules):
@@ -138,9 +139,13 @@ class Machine(FrameRules):
 
     def _special_register(self, address: int, instruction: Instruction, state: State) -> None:
         special, value = instruction.operands.get("k"), state.registers[instruction.n]
-        if special == MSP:
+        if special == MSP and self._memory.tasks:
+            self._report(rules.UNTRUSTED_SP, address, "in a task this moves the handlers' stack, and not sp")
+        elif special == MSP:
             state.ledger = state.ledger and state.ledger.forgetting(1 << SP)
             self._set_sp(address, value, state, by_constant=False)
+        elif special in STACK_LIMITS and not survives_unpushed_frames(self._evidence):
+            self._report(rules.MODE_CHANGE, address, "after this, a fault could resume a frame that was never pushed")
         elif special == PSP and not (self._memory.tasks and self.is_handler):
             self._report(rules.MODE_CHANGE, address, "the process stack is not protected, or may be the one in use")
         elif special == CONTROL and self._memory.tasks:

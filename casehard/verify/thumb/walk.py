@@ -241,7 +241,7 @@ class Walker(BaseWalker[State, Machine]):
         if routine and routine.name.startswith(ARGUMENT_CHECK):  # it takes r4 and r5 back from the stack
             self._machine.check_slack(address, state, self._machine.slack_at_call)
             state.registers[4] = state.registers[5] = state.registers[LR] = state.compared = state.bounded = None
-            state.ledger = state.ledger and Ledger()
+            state.ledger, state.probed = state.ledger and Ledger(), None
             return True
         if routine and routine.name == "restart":
             self._machine.check_slack(address, state, self._machine.slack_at_call)

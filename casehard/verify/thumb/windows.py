@@ -28,8 +28,8 @@ def opened(routine: Routine | None) -> list[Range]:
         return []
 
 
-def _survives_own_mpu(evidence: Evidence) -> bool:
-    """An MPU can keep the core from pushing a frame. ARMv6-M cannot tell, and so must not resume after a fault."""
+def survives_unpushed_frames(evidence: Evidence) -> bool:
+    """An MPU or a stack limit can stop a frame's push. ARMv6-M cannot tell, and so must not resume after a fault."""
     leave = evidence.routine("leave")
     return evidence.manifest.arch != "armv6m" or leave is None or bool(leave.parameters.get("final_faults"))
 
@@ -40,7 +40,7 @@ def check_windows(evidence: Evidence, allowed: list[Range], boot_address: int) -
         evidence.report(rules.UNCONFINED_STORE, boot_address, "no routine lists the writable memory")
         return
     evidence.writable = opened(routine)
-    for span in without(evidence.writable, [*allowed, *[system.MPU_SETTINGS] * _survives_own_mpu(evidence)])[:1]:
+    for span in without(evidence.writable, [*allowed, *[system.MPU_SETTINGS] * survives_unpushed_frames(evidence)])[:1]:
         evidence.report(rules.UNCONFINED_STORE, routine.address, f"{span} is writable")
     if memory.guard is None:
         evidence.report(rules.STACK_GUARD, boot_address, "the stack has no guard")

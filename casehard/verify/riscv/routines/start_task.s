@@ -22,7 +22,7 @@ placed:
     mv a3, s2
     jal ra, copy
     li a4, $rows_end
-    li t2, 0                    # first a free row; then one whose stack has been used for something else
+    li t2, 0                    # first a free row; then one that this stack overlaps, or whose stack was reused
 sweep:
     li s3, $rows
     li a2, 0
@@ -33,7 +33,11 @@ try:
     lx t0, $top(s3)
     beqz t0, take
     beqz t2, try
-    lx t0, $x2(s3)
+    lx t1, $x2(s3)
+    bgeu a0, t0, elsewhere
+    bgeu a5, t1, take
+elsewhere:
+    mv t0, t1
     lx t0, -$width(t0)
     lx t1, $witness(s3)
     bne t0, t1, take

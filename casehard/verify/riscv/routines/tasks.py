@@ -107,8 +107,10 @@ class TaskParts:
         return self._text("\n".join([*lines, "owned:"]))
 
     def in_leave(self) -> str:
+        """Neither the handler's stack nor the interrupted one may have run into the other."""
         lines = ["lx t2, $record_mark(sp)", "beqz t2, same_stack", "li t0, $tasks", "lx gp, $mark(t0)"]
-        lines += ["sx t2, $mark(t0)", "li t2, $main_floor", "bltu gp, t2, violation_stack", "same_stack:"]
+        lines += ["sx t2, $mark(t0)", "lx t0, $current(t0)", "lx t0, $floor(t0)", "bltu t2, t0, violation_stack"]
+        lines += ["li t2, $main_floor", "bltu gp, t2, violation_stack", "same_stack:"]
         return self._text("\n".join(lines))
 
     def in_restart(self) -> str:

@@ -11,6 +11,16 @@ from_task:
     lx sp, 0(t2)
     addi t2, t2, $header
     beq sp, t2, violation_context
+older:                          # an outer handler that has the main stack must have overflowed it
+    addi sp, sp, -$record
+    li t2, $records
+    addi t2, t2, $header
+    beq sp, t2, outermost
+    lx t2, $previous_mark(sp)
+    bnez t2, violation_stack
+    j older
+outermost:
+    lx sp, -$header(t2)
     li t2, $tasks
     lx t2, $mark(t2)
     sx t2, $previous_mark(sp)

@@ -102,10 +102,12 @@ def _lookup(values: Parameters, core: Core) -> str:
     return _fill(_variant("lookup", core), values, on_missing="violation_call" if values["enforced"] else "go")
 
 
-def _filter() -> str:
+def _filter(core: Core) -> str:
+    unpushed = "tst r2, #0x100000\nbne too_deep" * core.stack_limits  # STKOF
     select = (f"mov ip, r{number}\ncmp r1, #{number}\nbeq store" for number in range(4, 11))
     windows = (f".word {span.start}\n.word {span.end}" for span in INDEXED_REGISTERS)
-    return _fill("filter", {}, select_register="\n".join([*select, "mov ip, r11"]), open_registers="\n".join(windows))
+    parts = {"select_register": "\n".join([*select, "mov ip, r11"]), "open_registers": "\n".join(windows)}
+    return _fill("filter", {}, refuse_unpushed_frame=unpushed, **parts)
 
 
 def _violation(values: Parameters, core: Core, parts: TaskParts | None) -> str:
@@ -125,8 +127,8 @@ def _enter(values: Parameters, core: Core, parts: TaskParts | None) -> str:
     last_frame = values["records_end"] - FRAME_COPY_SIZE
     bounds = {"last_frame": last_frame, "last_record": last_frame - RECORD_SIZE}
     bounds |= {"stack_start": parts.values["main_floor"]} if parts else {}
-    # On ARMv8-M a task's own stack limit can keep the core from pushing a frame.
-    may_fault = core.checks or (parts and core.stack_limits)
+    # On ARMv8-M the firmware's own stack limit can keep the core from pushing a frame.
+    may_fault = core.checks or core.stack_limits
     first = _fill("stacking_fault", {}) if may_fault and not core.narrow else ""
     hooks = parts.in_enter() if parts else dict.fromkeys(("room_for_mark", "save_mark", "first_link", "locate"), "")
     return (
@@ -173,9 +175,8 @@ def _listing(name: str, values: Parameters, core: Core, memory: MemoryMap) -> st
     if parts and name in ("switch", "task_start"):
         return parts.switch() if name == "switch" else _fill(name, {})
     if name == ("writable" if core.checks else "filter"):
-        return (
-            _writable(values, parts if memory.tasks and memory.tasks.isolated else None) if core.checks else _filter()
-        )
+        isolating = parts if memory.tasks and memory.tasks.isolated else None
+        return _writable(values, isolating) if core.checks else _filter(core)
     if name.startswith(ARGUMENT_CHECK):
         return _argument(values)
     if name == "lookup":

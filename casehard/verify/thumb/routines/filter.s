@@ -11,6 +11,7 @@
     bls fault
     movs r2, #0
 fault:
+    $refuse_unpushed_frame
     lsls r3, r2, #24
     bne protection
     tst lr, #4
@@ -40,6 +41,7 @@ firmware:
 protection:
     tst r2, #0x30               @ the core could not push its frame
     beq refuse
+too_deep:
     b violation_stack
 refuse:
     b violation_store

@@ -15,6 +15,7 @@
     cmp r5, r6
     blo unusual
     ldr r5, [r1, #-4]
+    $keep_above_main
     mrs r3, psp
     cmp r3, r4
     beq owner

@@ -50,7 +50,7 @@ placed:
     mov r8, r3
     adds r5, r5, #$reach
     mov ip, r5
-    movs r6, #0                 @ first a free row; then one whose frame is gone
+    movs r6, #0                 @ first a free row; then one that this stack overlaps, or whose frame is gone
 sweep:
     ldr r2, =$rows
     movs r7, #0
@@ -66,6 +66,13 @@ try:
     cmp r6, #0
     beq try
     ldr r3, [r2, #48]
+    subs r5, r1, #4
+    ldm r5, {r5}
+    cmp r4, r5
+    bls elsewhere
+    cmp r3, ip
+    bls take
+elsewhere:
     ldr r4, [r3, #24]
     ldr r5, [r2, #76]
     cmp r4, r5

@@ -20,6 +20,7 @@ chosen:
     cmp r0, r3
     bne suspend
 unswitched:
+    $keep_above_main
     mrs r2, ipsr
     mov r8, r2
     b restore

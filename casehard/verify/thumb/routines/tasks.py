@@ -36,6 +36,7 @@ class TaskParts:
             "lowest_frame": memory.stack.start + 4,
             "highest_frame": memory.stack.end - 32,
         }
+        self._may_overrun_main = memory.stack.end > plan.main_stack.end and not plan.knows_stacks
         offset = plan.table.start - self.values["records"]
         self.values |= {
             "current": offset + 4 * CURRENT_WORD,
@@ -75,7 +76,9 @@ class TaskParts:
         pairs = "".join(f"cmp r{mine}, r{8 + n}\nbne unusual\n" for n, mine in enumerate((2, 4, 6, 7)))
         four = f"ldm r3!, {{r2, r4, r6, r7}}\nldm r0!, {{r8-r11}}\n{pairs}"
         copy = self._copy("r2", "r3", 22)
-        return "" if self._core.narrow else self._fill("quick_leave", compare_four=four, copy_with_mark=copy)
+        floor = "ldr r6, [r1, #92]\ncmp r5, r6\nblo unusual" * self._may_overrun_main
+        parts = {"compare_four": four, "copy_with_mark": copy, "keep_above_main": floor}
+        return "" if self._core.narrow else self._fill("quick_leave", **parts)
 
     def swap(self) -> str:
         high = "movs r2, r0\nadds r2, r2, #40\n" + "".join(f"mov r{n}, r{n + 4}\n" for n in range(4, 8))
@@ -90,6 +93,7 @@ class TaskParts:
         )
         return self._quick_leave() + self._fill(
             "swap",
+            keep_above_main=self._fill("above_main") * self._may_overrun_main,
             last_stashed="r7" if self._core.narrow else "r11",
             copy_to_row=self._copy("r3", "r2", 21),
             copy_to_record=self._copy("r2", "r3", 18),
