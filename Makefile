@@ -28,7 +28,8 @@ bench-rtos: toolchains
 	$(BIN)/python -m corpus.rtos
 
 soak: toolchains
-	$(BIN)/python -m corpus.rtos soak
+	$(BIN)/python -m corpus.rtos soak $(BOARDS)
+	$(BIN)/python -m corpus.rtos landings
 
 sweep: toolchains
 	$(BIN)/python -m corpus.sweep $(SWEEP)

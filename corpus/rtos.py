@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 from bisect import bisect_right
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -72,7 +73,8 @@ def _read_trace(path: Path) -> tuple[set[int], set[int]]:
     return {int(pc, 16) for pc in executed}, {int(pc, 16) for pc in landed}
 
 
-def _landings(image: Path, folder: Path) -> bool:
+def landings(folder: Path) -> bool:
+    image = _harden("rtos", "m3", folder)[1]
     os.mkfifo(pipe := folder / "trace")
     with ThreadPoolExecutor(1) as reader:
         reading = reader.submit(_read_trace, pipe)
@@ -92,16 +94,22 @@ def _landings(image: Path, folder: Path) -> bool:
     return done.status == 0 and bool(dispatcher) and not missed
 
 
-def soak(folder: Path) -> bool:
+def soak(folder: Path, boards: Sequence[str]) -> bool:
     intact = True
-    for program in ("rtos", "microkernel"):
-        for board in _BOARDS:
+    for board in boards:
+        for program in ("rtos", "microkernel"):
             done = run(_harden(program, board, folder)[1], board, f"soak@{_SWITCHES}", seconds=1800)
             print(f"{program} on {board}: status {done.status},", *done.output.splitlines()[1:2], flush=True)
             intact &= done.status == 0 and "interrupted, intact" in done.output
-    return _landings(folder / "rtos-m3.elf", folder) and intact
+    return intact
+
+
+def main(folder: Path, job: str = "bench", *boards: str) -> bool:
+    if job == "soak":
+        return soak(folder, boards or _BOARDS)
+    return landings(folder) if job == "landings" else bench(folder)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(0 if (soak if sys.argv[1:] == ["soak"] else bench)(Path(scratch)) else 1)
+        sys.exit(0 if main(Path(scratch), *sys.argv[1:]) else 1)
