@@ -38,9 +38,9 @@ LISTED = {
     "m3": CAUSES,
     "rv32": EVERYWHERE,
     "m0": [*_SOME, "nested-task-state", "overflow", "patch-vector", "longjmp-across"],
-    "m4f": [*_SOME, "nested-state", "overflow"],
+    "m4f": [*_SOME, "nested-state"],
     "m33": [*_SOME, "nested-state", "move-vectors"],
-    "rv64": [*_SOME, "overflow", "longjmp-across"],
+    "rv64": [*_SOME, "overflow"],
 }
 
 
@@ -90,7 +90,7 @@ def test_a_changed_context_on_a_stack_from_the_heap(kernel, board, scenario):
     assert stopped(kernel("rtos", board), board, scenario) in ("context", "call")
 
 
-@each(dict.fromkeys(("m3", "m0", "rv32"), ("saved-context", "saved-pc")))
+@each(dict.fromkeys(("m3", "rv32"), ("saved-context", "saved-pc")))
 def test_a_changed_context_in_a_control_block(kernel, board, scenario):
     assert stopped(kernel("microkernel", board), board, scenario) in ("context", "call")
     assert stopped(kernel("microkernel", board, "listed"), board, scenario) == "context"

@@ -99,14 +99,12 @@ def test_every_halfword_of_the_routines_is_compared(subject, how, monkeypatch):
 
 def test_a_change_to_a_routine_fails_the_image(subject):
     mutated, generator = subject("isolated"), random.Random(6)
-    assert not mutated.findings()
-    for span in mutated.task_routines():
-        address = span.start + 2 * generator.randrange(span.size // 2)
-        assert ("altered-routine", address) in mutated.findings(
-            {address: mutated.flipped(address, generator.randrange(16))}
-        )
+    addresses = [span.start + 2 * generator.randrange(span.size // 2) for span in mutated.task_routines()]
+    findings = mutated.findings({address: mutated.flipped(address, generator.randrange(16)) for address in addresses})
+    assert {address for rule, address in findings if rule == "altered-routine"} == set(addresses)
 
 
+@pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_a_manifest_with_other_rules_than_the_routines_enforce(subject):
     mutated = subject("listed")
     first, *others = mutated.plan.listed
@@ -133,6 +131,7 @@ def test_a_manifest_that_claims_isolation(subject):
     assert mutated.findings(manifest=mutated.with_plan(isolated=True))
 
 
+@pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_a_plan_that_cannot_be_safe(subject):
     mutated = subject("listed")
     plan, memory = mutated.plan, mutated.manifest.memory

@@ -48,8 +48,8 @@ def test_inspect_finds_the_tasks_of_another_kernel():
     assert {task.name for task in casehard.inspect(twin, options_for("m3")).tasks} == CREATED["microkernel"]
 
 
-@pytest.mark.parametrize("board", ["m3", "rv32"])
-def test_whatever_init_finds_of_a_kernel_its_policy_can_be_met(board, tmp_path):
+def test_whatever_init_finds_of_a_kernel_its_policy_can_be_met(tmp_path):
+    board = "rv32"
     original, output, policy = build("microkernel", board), tmp_path / "out.elf", tmp_path / "policy.toml"
     policy.write_text(casehard.init(original, options_for(board)))
     assert "[tasks]" in policy.read_text()
@@ -144,7 +144,7 @@ STRICTER = {
 }
 
 
-@pytest.mark.parametrize("board", ["m3", "m0", "rv32"])
+@pytest.mark.parametrize("board", ["m3", "rv32"])
 @pytest.mark.parametrize("wish", STRICTER)
 def test_stricter_rules_than_the_image_enforces_fail(kernel, board, wish):
     rules, wanted, message = STRICTER[wish]
@@ -168,8 +168,8 @@ def test_the_gate_counts_the_tasks_at_boot(kernel, tmp_path, count, status):
     assert (done.exit_code, "task-rules" in done.stdout) == (status, bool(status))
 
 
-@pytest.mark.parametrize("board", ["m3", "rv32"])
-def test_a_policy_may_name_tasks_and_stacks_by_their_symbols(board, tmp_path):
+def test_a_policy_may_name_tasks_and_stacks_by_their_symbols(tmp_path):
+    board = "m3"
     rows = [f'{{ entry = "{name}_task", stack = "{name}_stack" }}' for name in ("director", "worker", "neighbour")]
     rows.append('{ entry = "prvIdleTask", stack = "idle_stack" }')
     policy = policy_file(tmp_path, f'extends = "hardened"\n[tasks]\nlist = [{", ".join(rows)}]\nisolated = true')

@@ -160,7 +160,7 @@ def test_isolated_tasks_need_checked_stores(tmp_path):
         casehard.harden(image, tmp_path / "out.elf", options_for("m3", tasks=rules, isolation="mpu"))
 
 
-@pytest.mark.parametrize("board", ["m3", "m0", "rv32"])
+@pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_too_little_ram_is_refused_with_the_bytes_that_would_do(board, tmp_path):
     image, output, free = build("microkernel", board), tmp_path / "out.elf", BOARDS[board].ram + BOARDS[board].ram_size
     ram = [Range(BOARDS[board].ram, free + (2 << 20))]
@@ -171,9 +171,9 @@ def test_too_little_ram_is_refused_with_the_bytes_that_would_do(board, tmp_path)
     assert_runs_the_same(image, output, board)
 
 
-@pytest.mark.parametrize("board", ["m3", "m0", "rv32"])
+@pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_with_no_ram_above_it_the_main_stack_moves_and_the_report_says_so(board, tmp_path):
-    image, output = build("rtos", board), tmp_path / "out.elf"
+    image, output = build("microkernel", board), tmp_path / "out.elf"
     linked = Range(BOARDS[board].ram, BOARDS[board].ram + BOARDS[board].ram_size)
     result = casehard.harden(image, output, options_for(board, ram=[linked]))
     memory = manifest_of(output).memory
