@@ -33,6 +33,23 @@ def _calls(program: Program) -> Iterator[tuple[Function, Node, Function]]:
                 yield caller, node, program.functions[node.callee]
 
 
+def _slot(node: Node, store: bool) -> int | None:
+    """Where in the frame the instruction loads or stores one register."""
+    access = node.instruction.access if node.instruction else None
+    if access is None or access.store != store or access.floating or len(access.registers) != 1:
+        return None
+    base = number_of(node.before.registers[access.base], Kind.STACK)
+    return None if base is None else base + access.offset
+
+
+def _spilled(function: Function, load: Node) -> Iterator[int | None]:
+    """The constants that a load from the frame may fetch."""
+    slot = _slot(load, store=False)
+    for node in function.nodes if slot is not None else ():
+        if _slot(node, store=True) == slot and node.instruction and node.instruction.access:
+            yield number_of(node.before.registers[node.instruction.access.registers[0]], Kind.CONSTANT)
+
+
 def _passed(program: Program, caller: Function, call: Node, register: int) -> set[Function]:
     """The functions whose address may be in the register, where paths with different constants meet."""
     pending, seen, numbers = [call], {call}, {number_of(call.before.registers[register], Kind.CONSTANT)}
@@ -45,6 +62,7 @@ def _passed(program: Program, caller: Function, call: Node, register: int) -> se
         for node in (node for node in predecessors.get(pending.pop(), ()) if node not in seen):
             seen.add(node)
             numbers.add(number := number_of(node.after.registers[register], Kind.CONSTANT))
+            numbers.update(_spilled(caller, node) if node.writes >> register & 1 else ())
             pending += [node] * (number is None and not node.writes >> register & 1 and node.callee is None)
     functions = (program.functions.get(n - program.code_bit) for n in numbers if n)
     return {function for function in functions if function and function.address_taken}
