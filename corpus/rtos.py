@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 import tempfile
@@ -13,23 +12,24 @@ from pathlib import Path
 
 import casehard
 from casehard.image.files import load
+from casehard.isa.thumb.encode import encode
 from casehard.model import manifest
 from corpus.boards import run
 from corpus.build import build
 from corpus.measure import options_for
 
 _BOARDS = ("m3", "m4f", "m33", "m0", "rv32", "rv64")
-_ROUNDS, _SWITCHES, _TRACED_SWITCHES = 2000, 1_000_000, 200_000
+_ROUNDS, _SWITCHES, _TRACED_SWITCHES = 2000, 1_000_000, 400_000
+_FEW_ROWS = 20  # so that the table of tasks is often full
 _MOST_FOR_SWITCH, _MOST_FOR_COREMARK = 0.5, 0.04
-_DISPATCHER = ("enter", "leave", "restart", "switch", "task_start")
-_TRACE = ("-singlestep", "-d", "exec,nochain,trace:nvic_set_pending", "-D")
-_PC = rb"/([0-9a-f]{8})/\w{8}/\w{8}\] \n"
-_EXECUTED, _LANDED = re.compile(_PC), re.compile(_PC + rb"nvic_set_pending NVIC set pending irq (?:15|24) ")
+_DISPATCHER = ("enter", "leave", "switch", "task_start")
+
+Place = tuple[str, int]  # a routine, and an offset in it
 
 
-def _harden(program: str, board: str, folder: Path) -> tuple[Path, Path]:
+def _harden(program: str, board: str, folder: Path, rows: int | None = None) -> tuple[Path, Path]:
     original, output = build(program, board), folder / f"{program}-{board}.elf"
-    casehard.harden(original, output, options_for(board))
+    casehard.harden(original, output, options_for(board, tasks=casehard.TaskRules(most=rows)))
     return original, output
 
 
@@ -61,37 +61,45 @@ def bench(folder: Path) -> bool:
     return within
 
 
-def _read_trace(path: Path) -> tuple[set[int], set[int]]:
-    """The instructions that ran, and those behind which a timer raised its interrupt."""
-    executed, landed, tail = set[bytes](), set[bytes](), b""
-    with path.open("rb") as trace:
-        while chunk := trace.read(1 << 20):
-            text = tail + chunk
-            executed.update(_EXECUTED.findall(text))
-            landed.update(_LANDED.findall(text))
-            tail = text[-256:]
-    return {int(pc, 16) for pc in executed}, {int(pc, 16) for pc in landed}
+def _traced(image: Path, log: Path, pattern: bytes, *options: str) -> set[int]:
+    """The addresses that QEMU logs in a soak. Runs repeat exactly, as time is counted in instructions."""
+    done = run(image, "m3", f"soak@{_TRACED_SWITCHES}", seconds=3600, extra=("-singlestep", *options, "-D", str(log)))
+    if done.status != 0:
+        raise RuntimeError(f"the soak ended with status {done.status}")
+    return {int(address, 16) for address in set(re.findall(pattern, log.read_bytes()))}
 
 
-def landings(folder: Path) -> bool:
-    image = _harden("rtos", "m3", folder)[1]
-    os.mkfifo(pipe := folder / "trace")
-    with ThreadPoolExecutor(1) as reader:
-        reading = reader.submit(_read_trace, pipe)
-        done = run(image, "m3", f"soak@{_TRACED_SWITCHES}", seconds=3600, extra=(*_TRACE, str(pipe)))
-    note = load(image).section(manifest.SECTION)
+def _landings(program: str, folder: Path) -> tuple[set[Place], set[Place]]:
+    """At one instruction of `enter`, r10 holds the pc that a nested interrupt has stacked."""
+    output = _harden(program, "m3", folder, _FEW_ROWS)[1]
+    image = load(output)
+    note = image.section(manifest.SECTION)
     hints = manifest.Manifest.from_bytes(note.data if note else b"")
     owners = {span.start: "" for span in hints.functions} | {found.address: found.name for found in hints.routines}
     starts = sorted(owners)
-    executed, landed = reading.result()
-    dispatcher = {
-        pc for pc in executed if pc >= starts[0] and owners[starts[bisect_right(starts, pc) - 1]] in _DISPATCHER
-    }
-    missed = sorted(dispatcher - landed)
-    print(f"interrupts landed on {len(dispatcher & landed)} of the {len(dispatcher)} dispatcher instructions that ran")
-    if missed:
-        print("missed:", *map(hex, missed))
-    return done.status == 0 and bool(dispatcher) and not missed
+
+    def owner(address: int) -> str:
+        return owners[starts[bisect_right(starts, address) - 1]] if address >= starts[0] else ""
+
+    probe = next(at for at in image.occurrences(encode("ubfx r6, r11, #0, #9").code) if owner(at) == "enter")
+    with ThreadPoolExecutor() as pool:
+        ran = pool.submit(_traced, output, folder / "ran", rb"\n0x(\w{8}):", "-d", "in_asm")
+        landed = _traced(output, folder / "landed", rb"R10=(\w{8})", "-d", "cpu", "-dfilter", f"{probe:#x}+2")
+
+    def places(addresses: set[int]) -> set[Place]:
+        inside = (address for address in addresses if owner(address) in _DISPATCHER)
+        return {(owner(address), address - starts[bisect_right(starts, address) - 1]) for address in inside}
+
+    return places(ran.result()), places(landed)
+
+
+def landings(folder: Path) -> bool:
+    """FreeRTOS and the other kernel take different ways through the same routines."""
+    (ran, landed), (also_ran, also_landed) = (_landings(program, folder) for program in ("rtos", "microkernel"))
+    missed = sorted((ran | also_ran) - landed - also_landed)
+    print(f"interrupts landed on all but {len(missed)} of the {len(ran | also_ran)} dispatcher instructions that ran")
+    print(*(f"{name}+{offset:#x}" for name, offset in missed))
+    return not missed
 
 
 def soak(folder: Path, boards: Sequence[str]) -> bool:

@@ -22,6 +22,9 @@
 
 void on_spare_interrupt(void), on_urgent_interrupt(void);
 
+#define SECOND_TIMER (BOARD_TIMER + 0x1000)
+#define TOP_IRQ (URGENT_IRQ + 1)
+
 INLINE void enable_irq(unsigned irq, unsigned priority) {
     REG(0xE000E400 + (irq & ~3)) |= priority << 8 * (irq & 3); /* ARMv6-M takes only whole words */
     REG(0xE000E100) = 1u << irq;

@@ -91,13 +91,25 @@ void on_urgent_interrupt(void) {
     disturbances++;
 }
 
+/* A third level, so that the dispatcher is interrupted on its way into a nested handler too. */
+void on_top_interrupt(void) {
+    static unsigned state = 1;
+    unsigned random = next_random(&state);
+    REG(SECOND_TIMER + 12) = 1;
+    REG(SECOND_TIMER + 4) = 8 + (random & 63);
+    for (unsigned left = random >> 6 & 15; left; left--) BARRIER();
+}
+
 static void start_disturbing(void) {
     enable_urgent_interrupt();
+    enable_irq(TOP_IRQ, 0);
+    REG(SECOND_TIMER + 8) = 1000;
+    REG(SECOND_TIMER) = 9;
     REG(0xE000E018) = 0; /* SysTick's current value: the next period is a short one */
     REG(BOARD_TIMER + 8) = 1000;
     REG(BOARD_TIMER) = 9;
 }
-static void stop_disturbing(void) { REG(BOARD_TIMER) = 0; }
+static void stop_disturbing(void) { REG(BOARD_TIMER) = REG(SECOND_TIMER) = 0; }
 #else
 static void start_disturbing(void) {}
 static void stop_disturbing(void) {}
