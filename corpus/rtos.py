@@ -97,7 +97,7 @@ def landings(folder: Path) -> bool:
     """FreeRTOS and the other kernel take different ways through the same routines."""
     (ran, landed), (also_ran, also_landed) = (_landings(program, folder) for program in ("rtos", "microkernel"))
     missed = sorted((ran | also_ran) - landed - also_landed)
-    print(f"interrupts landed on all but {len(missed)} of the {len(ran | also_ran)} dispatcher instructions that ran")
+    print(f"{len(ran | also_ran)} instructions of the dispatcher ran, and no interrupt landed on {len(missed)}")
     print(*(f"{name}+{offset:#x}" for name, offset in missed))
     return not missed
 
