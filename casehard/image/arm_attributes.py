@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from casehard.image.attributes import file_tags
+from casehard.image.attributes import file_tags, packed
 
 _TAG_CPU_ARCH, _TAG_PROFILE, _TAG_COMPATIBILITY, _TAG_BTI_USE, _TAG_PACRET_USE = 6, 7, 32, 74, 76
 _BASELINE = 16
@@ -37,3 +37,9 @@ def is_baseline(section: bytes) -> bool:
 def branch_protection(section: bytes) -> frozenset[str]:
     tags = _numbers(section)
     return frozenset(name for name, tag in (("bti", _TAG_BTI_USE), ("pac", _TAG_PACRET_USE)) if tags.get(tag))
+
+
+def section_for(arch: str | None) -> bytes:
+    """Attributes that name an M-profile core and say no more. Empty for any other."""
+    number = {"armv6m": 12, "armv7m": 10, "armv7em": 13, "armv8m": 17}.get(arch or "")
+    return b"" if number is None else packed(b"aeabi", bytes([_TAG_CPU_ARCH, number, _TAG_PROFILE, ord("M")]))

@@ -53,3 +53,9 @@ def file_tags(
     except ValueError:
         return {}, {}
     return numbers, texts
+
+
+def packed(vendor: bytes, tags: bytes) -> bytes:
+    """A section with one vendor's tags for the whole file."""
+    subsection = vendor + bytes([0, _TAG_FILE]) + (5 + len(tags)).to_bytes(4, "little") + tags
+    return b"A" + (4 + len(subsection)).to_bytes(4, "little") + subsection

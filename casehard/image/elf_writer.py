@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from casehard.image import arm_attributes, attributes
 from casehard.image.elf_layout import ELF32, ELF64, EM_ARM, EM_RISCV, ET_EXEC, MAGIC, PT_LOAD, PT_TLS, ElfClass
 from casehard.image.image import (
     PF_R,
     SHF_ALLOC,
+    SHF_EXECINSTR,
     SHF_TLS,
     SHN_ABS,
     SHT_NOBITS,
+    SHT_PROGBITS,
     SHT_STRTAB,
     SHT_SYMTAB,
     Image,
@@ -19,6 +24,7 @@ from casehard.image.image import (
 
 _RISCV_LAYOUTS: dict[str | None, ElfClass] = {"rv32": ELF32, "rv64": ELF64}
 _LITTLE_ENDIAN = _VERSION = 1
+_EF_ARM_EABI_5, _EF_RISCV_RVC = 0x0500_0000, 1
 
 
 class _Strings:
@@ -64,7 +70,22 @@ def _thread_local(image: Image) -> list[tuple[Segment, Section]]:
     return [(Segment(start, sections[0].address, image.read(start, loaded), size, PF_R), sections[0])]
 
 
+def _described(image: Image) -> Image:
+    """Adds what a bare format did not say, and binutils and our own reader need: sections, and the core."""
+    sections = list(image.sections)
+    if all(section.load_address is None for section in sections):
+        for number, part in enumerate(image.segments):
+            extent = part.run_address, len(part.data), part.load_address
+            sections.append(Section(f".load{number}", SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, *extent))
+    tags = arm_attributes.section_for(image.arch)
+    if tags and all(section.type != attributes.SECTION_TYPE for section in sections):
+        sections.append(Section(".ARM.attributes", attributes.SECTION_TYPE, 0, size=len(tags), data=tags))
+    flags = _EF_RISCV_RVC if image.arch in _RISCV_LAYOUTS else _EF_ARM_EABI_5
+    return replace(image, sections=tuple(sections), flags=image.flags or flags)
+
+
 def write_elf(image: Image) -> bytes:
+    image = image if image.format == "elf" else _described(image)
     layout, machine = _RISCV_LAYOUTS.get(image.arch, ELF32), EM_RISCV if image.arch in _RISCV_LAYOUTS else EM_ARM
     alignment = layout.bits // 8
     thread_local = _thread_local(image)

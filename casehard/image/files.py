@@ -8,6 +8,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+from casehard.image import dfu, uf2
 from casehard.image.elf_layout import MAGIC
 from casehard.image.elf_reader import read_elf
 from casehard.image.image import MOST_LOADED, Image, bare_image
@@ -18,7 +19,6 @@ from casehard.model.errors import InputError
 
 KEY_MAGIC = "casehard-key"
 LARGEST_FILE = 512 << 20
-_OTHER_FORMATS = (".hex", ".ihex", ".bin", ".srec", ".s19", ".mot", ".uf2", ".dfu")
 _NEVER_RAW = (".hex", ".ihex", ".srec", ".s19", ".s28", ".s37", ".mot", ".elf", ".axf")
 _RECORD_READERS = {"hex": read_intel_hex, "srec": read_s_records}
 
@@ -56,6 +56,10 @@ def parse(data: bytes, path: str, *, raw_base: int | None = None) -> Image:
             raise InputError("the file is empty")
         if MAGIC.startswith(data[:4]):
             return read_elf(data, named.name)
+        if data.startswith(uf2.MAGIC):
+            return uf2.read_uf2(data, named.name)
+        if dfu.is_dfu(data):
+            return dfu.read_dfu(data, named.name, lambda payload: _read_raw(payload, named, raw_base))
         if kind := record_format(data):
             return _RECORD_READERS[kind](data, named.name)
         return _read_raw(data, named, raw_base)
@@ -87,8 +91,7 @@ def check_destination(path: Path, *inputs: Path) -> None:
 
 
 def check_image_destination(path: Path, source: Path) -> None:
-    if path.suffix.lower() in _OTHER_FORMATS:
-        raise InputError(f"cannot write {path}: the output is ELF; convert it afterwards with objcopy")
+    """Any name will do: its suffix picks the format."""
     check_destination(path, source)
 
 

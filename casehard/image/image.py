@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from casehard.image.containers import Container
 from casehard.model.ranges import Range, merged
 
 MOST_LOADED = 32 << 20
@@ -73,10 +74,12 @@ class Image:
     segments: tuple[Segment, ...]
     sections: tuple[Section, ...]
     symbols: tuple[Symbol, ...]
-    format: str = "elf"  # or "hex", "srec", "raw"
+    format: str = "elf"  # or "hex", "srec", "raw", "uf2", "dfu"
     position_independent: bool = False
     isa: str | None = None  # RISC-V's ISA string, with or without versions: "rv32imac", "rv64i2p1_m2p0_c2p0"
     branch_protection: frozenset[str] = frozenset()  # "bti" and "pac", where the file declares them
+    container: Container | None = None
+    assumptions: tuple[str, ...] = ()  # what the reader took for granted, such as the base of a raw image
 
     @cached_property
     def loaded(self) -> list[Range]:

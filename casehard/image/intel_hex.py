@@ -1,9 +1,12 @@
-"""Reads Intel HEX, after Intel's "Hexadecimal Object File Format Specification", revision A."""
+"""Reads and writes Intel HEX, after Intel's "Hexadecimal Object File Format Specification", revision A."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from casehard.image.containers import HexFacts
 from casehard.image.image import Image, bare_image
-from casehard.image.records import Memory, numbered_lines, record_bytes
+from casehard.image.records import Memory, numbered_lines, pieces, record_bytes
 from casehard.model.errors import InputError
 from casehard.model.ranges import ADDRESS_SPACE
 
@@ -16,6 +19,7 @@ class _Reader:
     def __init__(self) -> None:
         self.memory = Memory()
         self.starts: list[int] = []
+        self.start_type: int | None = None
         self.has_ended = False
         self._base = 0
         self._wraps_at, self._wraps_to = ADDRESS_SPACE, 0
@@ -41,6 +45,8 @@ class _Reader:
         if len(data) != _LENGTHS[kind]:
             raise InputError(f"a record of type {kind:02X} has a length of {_LENGTHS[kind]} bytes, not {len(data)}")
         value = int.from_bytes(data, "big")
+        if kind in (_SEGMENT_START, _LINEAR_START) and not self.starts:
+            self.start_type = kind
         if kind == _SEGMENT_START:
             self.starts.append((value >> 16 << 4) + (value & 0xFFFF))
         elif kind == _LINEAR_START:
@@ -62,4 +68,29 @@ def read_intel_hex(data: bytes, name: str) -> Image:
             raise InputError(f"line {number}: {error}") from None
     if not reader.has_ended:
         raise InputError(f"line {number}: the file is cut short: no end record (:00000001FF) follows")
-    return bare_image(name, "hex", reader.memory.runs(), next(iter(reader.starts), None))
+    image = bare_image(name, "hex", reader.memory.runs(), next(iter(reader.starts), None))
+    return replace(image, container=HexFacts(reader.start_type))
+
+
+def _record(kind: int, data: bytes = b"", offset: int = 0) -> str:
+    record = bytes([len(data), offset >> 8, offset & 0xFF, kind]) + data
+    return f":{record.hex().upper()}{-sum(record) & 0xFF:02X}\r\n"
+
+
+def _start_record(entry: int, original: Image) -> str:
+    kind = _LINEAR_START if original.format in ("elf", "srec") else None
+    if isinstance(original.container, HexFacts):
+        kind = original.container.start_type
+    if kind == _SEGMENT_START and entry < 1 << 20:
+        return _record(_SEGMENT_START, (entry >> 16 << 28 | entry & 0xFFFF).to_bytes(4, "big"))
+    return _record(_LINEAR_START, entry.to_bytes(4, "big")) if kind and entry < ADDRESS_SPACE else ""
+
+
+def write_intel_hex(image: Image, original: Image) -> bytes:
+    lines, upper = [], None
+    for address, data in pieces(image):
+        if address >> 16 != upper:
+            upper = address >> 16
+            lines.append(_record(_LINEAR_BASE, upper.to_bytes(2, "big")))
+        lines.append(_record(_DATA, data, address & 0xFFFF))
+    return "".join([*lines, _start_record(image.entry, original), _record(_END)]).encode()

@@ -8,12 +8,12 @@ import re
 from binascii import unhexlify
 from collections.abc import Iterator
 
-from casehard.image.image import MOST_LOADED
+from casehard.image.image import MOST_LOADED, Image
 from casehard.model.errors import InputError
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, align_down
 
 MOST_RANGES = 16384
-_PAGE = 1024
+_PAGE, _RECORD_SIZE = 1024, 16
 _MOST_PAGES = MOST_LOADED // _PAGE + 2 * MOST_RANGES  # a range can leave two pages partly empty
 _FILLED = b"\x01" * _PAGE
 _LIMITS = f"casehard reads from 1 byte to {MOST_LOADED >> 20} MB, in at most {MOST_RANGES} separate ranges"
@@ -69,6 +69,14 @@ def record_bytes(digits: str, uncounted: int, total: int) -> bytes:
     return record
 
 
+def pieces(image: Image) -> Iterator[tuple[int, bytes]]:
+    """The data of each record to write. They are aligned, so that none crosses a 64 KB boundary."""
+    for span in image.loaded:
+        for line in range(align_down(span.start, _RECORD_SIZE), span.end, _RECORD_SIZE):
+            start = max(line, span.start)
+            yield start, image.read(start, line + _RECORD_SIZE - start)
+
+
 class Memory:
     """Collects data in pages, so that the order of the records costs nothing and a conflict shows at once."""
 
@@ -80,7 +88,8 @@ class Memory:
         end = start + len(data)
         if end > _PAGE:
             self.write(address, data[: _PAGE - start])
-            self.write(address + _PAGE - start, data[_PAGE - start :])
+            for offset in range(_PAGE - start, len(data), _PAGE):
+                self.write(address + offset, data[offset : offset + _PAGE])
             return
         content, filled = self._pages.get(number) or self._new_page(number)
         if filled.find(1, start, end) >= 0 and content[start:end] != data:

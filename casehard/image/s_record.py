@@ -1,9 +1,12 @@
-"""Reads Motorola S-records, after the "M68000 Family Programmer's Reference Manual", appendix C."""
+"""Reads and writes Motorola S-records, after the "M68000 Family Programmer's Reference Manual", appendix C."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from casehard.image.containers import SRecordFacts
 from casehard.image.image import Image, bare_image
-from casehard.image.records import Memory, numbered_lines, record_bytes
+from casehard.image.records import Memory, numbered_lines, pieces, record_bytes
 from casehard.model.errors import InputError
 from casehard.model.ranges import ADDRESS_SPACE
 
@@ -15,6 +18,7 @@ class _Reader:
     def __init__(self) -> None:
         self.memory = Memory()
         self.starts: list[int] = []
+        self.header = b""
         self._data_records = 0
 
     def read(self, line: str) -> None:
@@ -40,6 +44,8 @@ class _Reader:
             self._data_records = 0  # a header or a start address parts files that were joined
             if kind in _START:
                 self.starts.append(address)
+            else:
+                self.header = self.header or data
 
 
 def read_s_records(data: bytes, name: str) -> Image:
@@ -49,4 +55,23 @@ def read_s_records(data: bytes, name: str) -> Image:
             reader.read(line)
         except InputError as error:
             raise InputError(f"line {number}: {error}") from None
-    return bare_image(name, "srec", reader.memory.runs(), next(iter(reader.starts), None))
+    image = bare_image(name, "srec", reader.memory.runs(), next(iter(reader.starts), None))
+    return replace(image, container=SRecordFacts(reader.header))
+
+
+def _record(kind: str, address: int, data: bytes = b"") -> str:
+    body = address.to_bytes(_ADDRESS_SIZES[kind], "big") + data
+    record = bytes([len(body) + 1]) + body
+    return f"S{kind}{record.hex().upper()}{~sum(record) & 0xFF:02X}\r\n"
+
+
+def write_s_records(image: Image, original: Image) -> bytes:
+    """With the shortest addresses that serve."""
+    entry = image.entry if image.entry < ADDRESS_SPACE else 0
+    highest = max(image.loaded[-1].end - 1, entry)
+    data_kind, start_kind = next(
+        kinds for kinds in zip(_DATA, reversed(_START), strict=True) if highest >> 8 * _ADDRESS_SIZES[kinds[0]] == 0
+    )
+    header = original.container.header if isinstance(original.container, SRecordFacts) else b""
+    lines = (_record(data_kind, address, data) for address, data in pieces(image))
+    return "".join([_record("0", 0, header), *lines, _record(start_kind, entry)]).encode()

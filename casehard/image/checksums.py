@@ -1,0 +1,61 @@
+"""The checksums without which a boot ROM does not start an image."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import replace
+
+from casehard.image.image import Image
+
+_LPC_VECTORS = struct.Struct("<8I")  # the last is reserved by ARM, and makes the sum zero
+_RP2040_FLASH, _SECOND_STAGE, _POLYNOMIAL = 0x1000_0000, 252, 0x1_04C1_1DB7
+
+
+def _second_stage_crc(image: Image) -> int:
+    """CRC-32/MPEG-2: zlib's polynomial, but with no bit reversed and no inversion at the end."""
+    crc = 0xFFFF_FFFF
+    for byte in image.read(_RP2040_FLASH, _SECOND_STAGE):
+        crc ^= byte << 24
+        for _ in range(8):
+            crc = crc << 1 ^ (_POLYNOMIAL if crc >> 31 else 0)
+    return crc
+
+
+def has_rp2040_second_stage(image: Image) -> bool:
+    return image.number(_RP2040_FLASH + _SECOND_STAGE) == _second_stage_crc(image)
+
+
+def _lpc_sum(image: Image, table: int) -> int | None:
+    """What the eighth word should be, if a vector table is there."""
+    data = image.read(table, _LPC_VECTORS.size)
+    if len(data) < _LPC_VECTORS.size:
+        return None
+    words: tuple[int, ...] = _LPC_VECTORS.unpack(data)
+    return -sum(words[:7]) & 0xFFFF_FFFF if words[1] & 1 else None
+
+
+def _with_word(image: Image, address: int, value: int) -> Image:
+    segments = list(image.segments)
+    for number, segment in enumerate(segments):
+        for place, byte in enumerate(value.to_bytes(4, "little"), address):
+            if place in segment.loaded:
+                data, offset = segments[number].data, place - segment.load_address
+                segments[number] = replace(segment, data=data[:offset] + bytes([byte]) + data[offset + 1 :])
+    return replace(image, segments=tuple(segments))
+
+
+def renew_checksums(image: Image, original: Image) -> tuple[Image, list[str]]:
+    """Renews those that were valid in the original, with a note for each that changed."""
+    wanted = []
+    for span in original.loaded:
+        address, old, new = span.start + 28, _lpc_sum(original, span.start), _lpc_sum(image, span.start)
+        if old is not None and new is not None and old == original.number(address):
+            wanted.append((address, new, "the LPC boot ROM's sum of the vectors"))
+    if has_rp2040_second_stage(original):
+        wanted.append((_RP2040_FLASH + _SECOND_STAGE, _second_stage_crc(image), "the CRC of the RP2040's second stage"))
+    notes = []
+    for address, value, what in wanted:
+        if image.number(address) not in (value, None):
+            image = _with_word(image, address, value)
+            notes.append(f"{what}, at {address:#010x}, was renewed")
+    return image, notes
