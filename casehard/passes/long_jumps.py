@@ -51,6 +51,15 @@ def setjmp_functions(program: Program, frames: Frames) -> set[int]:
     return found
 
 
+def fibre_assumptions(program: Program, frames: Frames) -> list[str]:
+    """A function that both saves a context and jumps to another gets the checks of a `longjmp`."""
+    return [
+        f"the function at {function.address:#010x} goes only to a frame that is still live; a fibre switch will fail"
+        for function in program.functions.values()
+        if next(function.with_role(Role.LONG_JUMP), None) and _saves_context(function, frames)
+    ]
+
+
 def token_places(function: Function, calls: list[Node], frames: Frames, width: int) -> tuple[Places, Places]:
     """The calls, before which the token is written below the return address, and the nodes that give its slot up."""
     slots = {min(frames.return_slots(call.before), default=0) - width for call in calls}

@@ -8,6 +8,7 @@ from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image, Section
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.options import SMALLEST_STACK, Options
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, covered, merged, without
+from casehard.passes.variables import guess_variables
 from casehard.rewriter.program import Program
 from casehard.rewriter.stack_depth import StackNeed
 
@@ -98,6 +99,15 @@ def _spare_flash(program: Program, options: Options, flash: list[Range], assumpt
     )
 
 
+def data_pages(image: Image, options: Options) -> list[Range]:
+    """The whole pages of declared flash that are neither loaded nor declared spare."""
+    free = without(
+        options.flash if options.spare_flash else (), [*merged(image.loaded, _SAME_IMAGE), *options.spare_flash]
+    )
+    pages = (Range(align_up(span.start, _PAGE), align_down(span.end, _PAGE)) for span in free)
+    return [span for span in pages if span.start < span.end]
+
+
 def _ram(
     program: Program, options: Options, statics: list[Range], written: set[int], assumptions: list[str]
 ) -> list[Range]:
@@ -171,6 +181,11 @@ def infer_target(program: Program, options: Options, stack_needed: StackNeed, wr
     """`written` holds the fixed addresses that the firmware stores to."""
     image, assumptions = program.image, list[str]()
     flash, statics = merged(options.flash), _statics(image)
+    if image.format != "elf":
+        statics = guess_variables(program, options)
+        assumptions += [
+            f"the variables lie in {span}, which holds the addresses that the image names" for span in statics
+        ]
     for span in image.loaded:
         near_stack = span.start - _SAME_MEMORY < program.initial_sp < span.end + _SAME_MEMORY
         if (near_stack and not covered(span, flash)) or any(span.overlaps(other) for other in (*options.ram, *statics)):

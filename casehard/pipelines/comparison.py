@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from casehard.image import files
 from casehard.model.assessment import Assessment, PolicyFinding
 from casehard.model.findings import OF_MASKING, Status
 from casehard.model.gadgets import Gadget
-from casehard.pipelines.common import PathLike, Progress
+from casehard.pipelines.common import PathLike, Progress, read_image
 from casehard.pipelines.gate import assess_one
 from casehard.policies.policy import Policy
 from casehard.policies.standing import against_baseline, counterparts
@@ -24,7 +23,7 @@ _ADDRESS = re.compile(r"(?<=\[pc, )#[^\]]+|(?<= )0x[0-9a-f]+\b|#0x[0-9a-f]{3,}\b
 
 
 def _side(path: str, policy: Policy) -> list[Assessment]:
-    data = files.read_bytes(Path(path))
+    data = read_image(Path(path))
     return read_report(data, path)[1] if is_report(data) else [assess_one(data, path, policy, list_gadgets=True)]
 
 

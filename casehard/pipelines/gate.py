@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from casehard.image import files
 from casehard.model.assessment import Assessment
 from casehard.model.errors import InputError
 from casehard.pipelines import fleet
-from casehard.pipelines.common import PathLike, Progress
+from casehard.pipelines.common import PathLike, Progress, read_image
 from casehard.policies.policy import Policy
 from casehard.policies.standing import Waivers, against_baseline, counterparts
 from casehard.reports.results import Check
@@ -41,7 +40,7 @@ def assess_one(data: bytes, path: str, policy: Policy, list_gadgets: bool = Fals
 
 
 def _read_baseline(path: str, policy: Policy) -> list[Assessment]:
-    data = files.read_bytes(Path(path))
+    data = read_image(Path(path))
     if not is_report(data):
         return [assess_one(data, path, policy)]
     command, images = read_report(data, path)

@@ -10,7 +10,8 @@ from casehard.gadgets.census import count, counts_with_key, find_gadgets
 from casehard.gadgets.selection import listed
 from casehard.image import files
 from casehard.image.elf_reader import read_elf
-from casehard.image.elf_writer import write_elf
+from casehard.image.image import Image
+from casehard.image.writers import format_for, renew_checksums, write_image
 from casehard.model import manifest
 from casehard.model.assessment import Level
 from casehard.model.errors import InputError, RefusalError
@@ -40,7 +41,9 @@ from casehard.rewriter.lifters import lift
 from casehard.rewriter.output import drops_debug_information
 from casehard.rewriter.program import Function, Program
 from casehard.rewriter.tasks import find_tasks, first_switch
+from casehard.sealing.images import is_sealed
 from casehard.survey.subject import Subject
+from casehard.survey.twins import loads_the_same, twin_path
 from casehard.verify import rules
 
 _AUDIT_IT = "audit it with `casehard gadgets` or `casehard check --policy audit`"
@@ -48,7 +51,6 @@ _NOT_REWRITTEN = {
     "arm": "the image is A32 code for an A-profile, R-profile or classic ARM core, not for a Cortex-M",
     "aarch64": "the image is a linked AArch64 image, not one for a Cortex-M",
 }
-_FORMATS = {"hex": "Intel HEX", "srec": "an S-record file", "raw": "a raw image"}
 
 
 def _require_hardenable(subject: Subject) -> None:
@@ -58,11 +60,6 @@ def _require_hardenable(subject: Subject) -> None:
         raise RefusalError(start, _NOT_REWRITTEN[subject.arch], _AUDIT_IT)
     if image.section(manifest.SECTION):
         raise RefusalError(start, "casehard has already rewritten this image", "harden the original")
-    if image.format != "elf":
-        reason = f"the file is {_FORMATS[image.format]}, which does not say where the variables lie"
-        raise RefusalError(start, reason, f"harden the ELF file, or {_AUDIT_IT}")
-    if image.position_independent:
-        raise RefusalError(start, "the image is position-independent", "link it to fixed addresses")
     for span in (*options.flash, *options.ram, *options.spare_flash, *options.spare_ram, *options.devices):
         if span.end > ADDRESS_SPACE:
             raise InputError(f"the range {span} reaches past 32-bit addresses")
@@ -91,9 +88,10 @@ def try_passes(subject: Subject, progress: Progress) -> tuple[Rewritten | None, 
     """What `harden` would make of the image, or what would make it refuse."""
     refusals = list[RefusalError]()
     try:
-        if subject.arch in HARDENED and subject.manifest is None and not subject.image.position_independent:
+        if subject.arch in HARDENED and subject.manifest is None:
             progress("lifting")
-            refusals += (subject.program or lift(subject.image, subject.arch)).obstacles
+            subject.program = subject.program or lift(subject.image, subject.arch)
+            refusals += subject.program.obstacles
         _require_hardenable(subject)
         if subject.program and not refusals:
             progress("trying the passes")
@@ -155,15 +153,30 @@ def _verified(result: Subject, name: str, protected: bool) -> Verification:
     return verified
 
 
+def _outputs(output: Path, elf: bytes, verified: Image, original: Image) -> dict[Path, bytes]:
+    """A file in another format is read back, and must load what was verified."""
+    if (kind := format_for(output)) == "elf":
+        return {output: elf}
+    if is_sealed(verified):
+        raise InputError(f"cannot write {output}: a sealed image is only written as ELF")
+    data = write_image(verified, kind, original)
+    if not loads_the_same(data, output, verified):
+        raise InputError(f"cannot write {output}: this format would load other bytes than were verified; write HEX")
+    return {twin_path(output): elf, output: data}
+
+
 def harden(
     image: PathLike, output: PathLike, options: Options, policy: Policy | None, list_gadgets: bool, progress: Progress
 ) -> Hardening:
     source, name = open_subject(image, options), os.fspath(output)
     files.check_image_destination(Path(output), Path(image))
+    if format_for(Path(output)) != "elf":
+        files.check_destination(twin_path(Path(output)), Path(image))
     if policy:
         files.check_destination(Path(output), *map(Path, policy.files))
         _require_names(policy)
     _require_hardenable(source)
+    options = source.options
     if options.key is not None:
         files.check_destination(Path(output), Path(options.key))
     device = DeviceKey(options, Path(output)) if MASKING in options.passes else None
@@ -174,11 +187,13 @@ def harden(
         raise program.obstacles[0]
     progress("rewriting")
     rewritten = rewrite(program, options, source.arch, key=key)
-    data = write_elf(rewritten.image)
+    renewed, renewals = renew_checksums(rewritten.image, source.image)
+    data = write_image(renewed, "elf", source.image)
 
     progress("verifying")
     result = Subject(read_elf(data, Path(output).name), options, trusts_manifest=True, key=key)
     verified = _verified(result, name, bool(options.passes))
+    outputs = _outputs(Path(output), data, result.image, source.image)
 
     progress("counting gadgets")
     depth = policy.depth if policy else DEFAULT_DEPTH
@@ -196,6 +211,9 @@ def harden(
         *(result.derivation.assumptions if options.passes else ()),
     )
     notes = ["the debug information described the old code, and was left out"] * drops_debug_information(source.image)
+    notes += [f"{twin_path(Path(output))} has the same bytes and the manifest; keep it beside the output"] * (
+        len(outputs) > 1
+    )
     hardening = Hardening(
         image=os.fspath(image),
         output=name,
@@ -209,7 +227,7 @@ def harden(
         verification=verified,
         check=check,
         assumptions=assumptions,
-        notes=(*notes, *program.notes, *(device.notes() if device else ())),
+        notes=(*notes, *renewals, *program.notes, *(device.notes() if device else ())),
         assessment=replace(assessment, summary_before=before, assumptions=assumptions),
         gadgets_with_key=counts_with_key(result, depth),
     )
@@ -217,7 +235,8 @@ def harden(
         raise PolicyError(hardening)
     if device:
         device.keep()
-    files.write_atomically(Path(output), data)
+    for path, content in outputs.items():
+        files.write_atomically(path, content)
     return hardening
 
 

@@ -29,6 +29,11 @@ if TYPE_CHECKING:
     from casehard.rewriter.program import Program
 
 _MOSTLY_UNNAMED = 4  # symbols cover less than a quarter of the code
+_LARGEST_SETTINGS, _NEARBY = 4096, 1 << 20
+
+
+def _around(span: Range) -> Range:
+    return Range(span.start - _NEARBY, span.end + _NEARBY)
 
 
 class Subject:
@@ -37,7 +42,18 @@ class Subject:
     def __init__(self, image: Image, options: Options, trusts_manifest: bool = False, key: Key | None = None) -> None:
         self.image, self.options, self._trusts_manifest, self._key = image, options, trusts_manifest, key
         self.arch, self.assumptions = architecture(image, options.arch)
-        self.lift_failure = f"{'position-independent code' if self.arch in HARDENED else self.arch} cannot be lifted"
+        self.assumptions += image.assumptions
+        self._add_settings_to_flash()
+        self.lift_failure = "an audit does not lift position-independent code"
+        if self.arch not in HARDENED:
+            self.lift_failure = f"{self.arch} cannot be lifted"
+
+    def _add_settings_to_flash(self) -> None:
+        """Configuration words lie far from the code, where nobody lists flash."""
+        listed = [*self.options.flash, *self.options.ram]
+        small = (span for span in self.image.loaded[1:] if span.size <= _LARGEST_SETTINGS and self.options.flash)
+        if settings := [span for span in small if not any(span.overlaps(_around(other)) for other in listed)]:
+            self.options = replace(self.options, flash=[*self.options.flash, *settings])
 
     @staticmethod
     def parse(

@@ -45,6 +45,13 @@ class Evidence:
         """Where a table or an alias lies. The routine that uses it has been checked against the same address."""
         return next((routine.address for routine in self.manifest.routines if routine.name == name), None)
 
+    def labelled_ranges(self) -> list[Range]:
+        """Where a label, or the entry behind it, would pass a check."""
+        checks = (
+            routine.parameters for routine in self.manifest.routines if {"base", "size"} <= routine.parameters.keys()
+        )
+        return [Range(max(0, check["base"] - 8), check["base"] + check["size"] + 8) for check in checks]
+
     def table_rows(self, name: str, width: int, count: int | None = None) -> list[tuple[int, list[int]]]:
         """Each row's address and words: `count` of them, or those before a row that starts with zero."""
         rows: list[tuple[int, list[int]]] = []

@@ -119,19 +119,30 @@ class FrameState:
         self.anchor_at_most, self.anchor_touched, self.anchor_recorded = at_most, min(touched, UNBOUNDED), recorded
         self.forget_shadow_below(at_most)
 
-    def _anchored(self) -> Self:
+    def _pushed_beyond(self, other: Self) -> int:
+        """How far sp is below its anchor, if the other's fixed frame has as much room for one above its sp."""
+        mine, theirs = self.registers[self.SP], other.registers[self.SP]
+        if mine and theirs and (mine.kind, theirs.kind) == (Kind.ANCHOR, Kind.STACK) and theirs.low <= mine.low:
+            return -mine.low
+        return 0
+
+    def _anchored(self, pushed: int) -> Self:
+        """The anchor is then that many bytes above sp."""
         state, sp = self.copy(), self.registers[self.SP]
         if sp is not None and sp.kind is Kind.STACK:
-            state.drop_anchor(sp.low, self.slack(sp), self.shadow.get(sp.low) == ENTRY_SP)
-            state.owned = Value(Kind.ANCHOR) if self.owns(sp) else None
-        elif sp is not None and sp.low:
+            anchor = Value(Kind.STACK, sp.low + pushed)
+            state.drop_anchor(anchor.low, self.slack(anchor), self.shadow.get(anchor.low) == ENTRY_SP)
+            state.owned = Value(Kind.ANCHOR) if self.owns(anchor) else None
+            state.registers[self.SP] = Value(Kind.ANCHOR, -pushed)
+        elif sp is not None and sp.low != -pushed:
             state.drop_anchor(self.anchor_at_most + sp.low, UNBOUNDED, recorded=False)
         return state
 
     def join(self, other: Self) -> Self:
         first, second = self, other
         if first.registers[self.SP] != second.registers[self.SP]:
-            first, second = first._anchored(), second._anchored()
+            pushed = first._pushed_beyond(second) or second._pushed_beyond(first)
+            first, second = first._anchored(pushed), second._anchored(pushed)
         mine, theirs = first.owned, second.owned
         tokens = {slot for slot in (first.armed, second.armed) if slot is not None}
         return type(self)(

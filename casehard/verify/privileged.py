@@ -36,10 +36,8 @@ def _protected(evidence: Evidence) -> Iterator[Range]:
     manifest = evidence.manifest
     yield from without(manifest.memory.ram, evidence.writable)
     yield from evidence.image.executable
-    for routine in manifest.routines:
-        yield Range(routine.address, routine.address + 1)
-        if {"base", "size", "label"} <= routine.parameters.keys():
-            yield Range(routine.parameters["base"] & ~1, routine.parameters["base"] + routine.parameters["size"])
+    yield from (Range(routine.address, routine.address + 1) for routine in manifest.routines)
+    yield from evidence.labelled_ranges()
     yield from (Range(address, address + 2) for address in evidence.walked)
 
 

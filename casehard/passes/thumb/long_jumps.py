@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from casehard.isa.thumb.arithmetic import is_move
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import IP, NAMES, SP
 from casehard.isa.thumb.sequences import add_constant
@@ -49,6 +50,10 @@ def return_through_link(function: Function) -> None:
         jump.replace(Patch("\n".join([*add_constant("lr", NAMES[jump.register], 0), "bx lr"])))
 
 
+def _moves_to_ip(node: Node) -> bool:
+    return node.instruction is not None and is_move(node.instruction) and node.instruction.d == IP
+
+
 def redirect_long_jumps(function: Function, core: Core) -> None:
     """The new sp waits in ip until the routine `resume` has checked it."""
     jumps = list(function.with_role(Role.LONG_JUMP))
@@ -65,6 +70,11 @@ def redirect_long_jumps(function: Function, core: Core) -> None:
                 and not (node.live_out >> IP & 1 and node.instruction.m != IP)
             ):
                 node.replace(Patch("\n".join(new_sp_in_ip(node, node.instruction, core))))
+            elif _moves_to_ip(node) and not any(
+                other.instruction and other.instruction.reads >> IP & 1 for other in between
+            ):
+                node.replace(Patch(""))  # the place that it returns to has made a call, and keeps nothing in ip
+                pending.append(node)
             elif (
                 (node.reads | node.writes) >> SP & 1
                 or node.writes >> IP & 1

@@ -14,7 +14,7 @@ from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, align_down, align_up, covered, without
 from casehard.passes.long_jumps import setjmp_functions
 from casehard.passes.placement import Placement, placement_assumptions, placements, stack_and_guard
-from casehard.passes.target import Target
+from casehard.passes.target import Target, data_pages
 from casehard.passes.tasks.area import AreaRequest, task_areas
 from casehard.passes.tasks.listing import has_tasks, listed_tasks
 from casehard.passes.thumb.mpu_plan import MpuPlan, plan_mpu
@@ -68,7 +68,7 @@ def _stack_and_open_guard(program: Program, arch: str, target: Target) -> tuple[
     return Range(end, target.stack.end), Range(end - size, end)
 
 
-def _windows(program: Program, arch: str, target: Target, memory: MemoryMap) -> list[Range]:
+def _windows(program: Program, options: Options, arch: str, target: Target, memory: MemoryMap) -> list[Range]:
     """Main RAM is the piece that holds most of the variables, and comes first; then the stack's."""
     secret = [span for span in (memory.shadow, memory.records) if span]
     secret += memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
@@ -81,7 +81,7 @@ def _windows(program: Program, arch: str, target: Target, memory: MemoryMap) -> 
     def rank(window: Range) -> tuple[int, bool]:
         return -sum(span.size for span in target.statics if window.covers(span)), not window.covers(memory.stack)
 
-    return [*sorted(windows, key=rank), *[system.MPU_SETTINGS] * owns_mpu(program)]
+    return [*sorted(windows, key=rank), *data_pages(program.image, options), *[system.MPU_SETTINGS] * owns_mpu(program)]
 
 
 def _too_many_regions(stack: Range) -> RefusalError:
@@ -106,7 +106,9 @@ def _plan_tasks(program: Program, options: Options, arch: str, target: Target, c
             tuple(target.flash), tuple(target.ram), area.stack, area.guard, shadow, records, (), area.plan
         )
         if core.checks or not area.guard:
-            return MemoryPlan(memory, None, area.assumptions, _windows(program, arch, target, memory) * guarded)
+            return MemoryPlan(
+                memory, None, area.assumptions, _windows(program, options, arch, target, memory) * guarded
+            )
         for bit_band in _bit_band_choices(program, arch, target):
             if len((mpu := plan_mpu(arch, target.ram, area.guard, block, bit_band)).regions) <= USUAL_REGIONS:
                 return MemoryPlan(memory, mpu, area.assumptions, [])
@@ -125,7 +127,7 @@ def plan_memory(program: Program, options: Options, arch: str, target: Target, c
     if core.checks:
         shadow, records, block = choices[0]
         memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
-        windows = _windows(program, arch, target, memory) if guard else []
+        windows = _windows(program, options, arch, target, memory) if guard else []
         return MemoryPlan(memory, None, list(placement_assumptions(options, target, stack, block)), windows)
     for bit_band in _bit_band_choices(program, arch, target):
         for shadow, records, block in choices:

@@ -13,7 +13,7 @@ from casehard.isa.thumb.system import HARD_FAULT, LARGEST_EXCEPTION_FRAME, MPU_S
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CFI, SHADOW_STACK, Options, isolation_for
-from casehard.passes.long_jumps import Site, setjmp_functions
+from casehard.passes.long_jumps import Site, fibre_assumptions, setjmp_functions
 from casehard.passes.outcome import ExtraPass, Hints, Rewritten, common_assumptions, reported_counts, with_manifest
 from casehard.passes.privileged import argument_checks
 from casehard.passes.runtime.thumb import Runtime
@@ -193,6 +193,7 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
 
     hints = Hints(plan.memory, pins.functions, runtime.hints(layout.symbols))
     assumptions = common_assumptions(target, plan.assumptions, options)
+    assumptions += fibre_assumptions(program, FRAMES) if plan.memory.shadow else ()
     if plan.mpu:
         assumptions.append(
             f"the part has an MPU with at least {len(plan.mpu.regions)} regions; without one, the image stops at boot"

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from casehard.image import files
 from casehard.model.errors import InputError
 from casehard.model.version import VERSION
+from casehard.pipelines.common import read_image
 from casehard.pipelines.fleet.child import Send
 from casehard.pipelines.fleet.job import Job, unassessed
 from casehard.pipelines.fleet.parcel import pack
@@ -66,7 +66,7 @@ class _Feeder:
         from distributed import KilledWorker
 
         try:
-            parcel = pack(self._job, path, files.read_bytes(Path(path)))
+            parcel = pack(self._job, path, read_image(Path(path)))
         except InputError as error:
             self._send(unassessed(path, str(error)))
             return None

@@ -6,10 +6,9 @@ import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from casehard.image import files
 from casehard.model.assessment import Assessment
 from casehard.model.errors import InputError
-from casehard.pipelines.common import collecting_rarely
+from casehard.pipelines.common import collecting_rarely, read_image
 from casehard.policies.evaluation import assess
 from casehard.policies.policy import Policy
 from casehard.survey.subject import Subject
@@ -37,6 +36,6 @@ class Job:
 
     def on_file(self, path: str) -> Assessment:
         try:
-            return self.on_bytes(path, files.read_bytes(Path(path)))
+            return self.on_bytes(path, read_image(Path(path)))
         except InputError as error:
             return unassessed(path, str(error))

@@ -11,6 +11,7 @@ from casehard.model.ranges import Range
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.walk import Body, Problem, Step, Tag
 from casehard.rewriter.program import EXITS, Role
+from casehard.rewriter.values import Kind, number_of
 
 _SMALL_NUMBERS = 1 << 20  # flash that starts below this shares its addresses with ordinary integers
 _LONGEST_PADDING = 64
@@ -46,6 +47,7 @@ class Discovery:
                 # Without a bit that marks code, every string's address would be worth a try.
                 self._try(at for at in aligned if self._is_free(at) and (self._bit or at in hull))
                 self._try(self._second_entries(set(pointers)))
+                self._try(self._called_by_constant())
                 self._try(self._turned_down_early(pointers))
             if len(explorer.bodies) == count:
                 explorer.settle()
@@ -178,6 +180,17 @@ class Discovery:
                 if address in self._explorer.bodies:
                     self.guessed.update(fresh)
                     del self._rejected[address]
+
+    def _called_by_constant(self) -> list[int]:
+        """The targets of long calls are entries, even inside what was taken for another function."""
+        targets = (
+            number_of(body.walk.states[key].registers[step.instruction.m], Kind.CONSTANT)
+            for body in self._explorer.bodies.values()
+            for key, step in body.steps.items()
+            if step.role in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) and step.instruction
+            if step.instruction.name in ("bx", "blx")
+        )
+        return sorted({target - 1 for target in targets if target and target - 1 in self._explorer.starts})
 
     def _turned_down_early(self, pointers: list[int]) -> Iterator[int]:
         """A sound function may have lacked only its neighbour, or the code that names it."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from casehard.image.image import Image
 from casehard.isa.instruction import NO_REGISTER, Flow, Instruction
+from casehard.isa.thumb.arithmetic import is_move
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.registers import CALLEE_SAVED, LR, PC, SP
 from casehard.model.ranges import Range
@@ -20,6 +21,14 @@ _SAVE_THEM, _RELOAD_THEM = b"\xf0\xc0", b"\xf0\xc8"  # stm and ldm r0!, {r4-r7}
 _COPY_LINK = b"\x76\x46"  # mov r6, lr
 
 
+def _loads_context(image: Image, address: int, instruction: Instruction) -> bool:
+    """`longjmp` ignores lr too, but is called. It moves to sp and to lr in one breath."""
+    if not is_move(instruction) or instruction.d not in (SP, LR):
+        return False
+    following = (decode(image.read(address + offset, 2)) for offset in (2, 4, 6))
+    return any(other and is_move(other) and {other.d, instruction.d} == {SP, LR} for other in following)
+
+
 def ignores_link(image: Image, target: int) -> bool:
     """Whether the code overwrites lr or returns from the stack before it reads lr. A `bl` to it is only a jump."""
     seen, pending, is_sure = set[int](), [target], False
@@ -29,6 +38,8 @@ def ignores_link(image: Image, target: int) -> bool:
         seen.add(address)
         instruction = decode(image.read(address, 4))
         if instruction is None or instruction.reads >> LR & 1 or instruction.name in ("push", "msr"):
+            return False
+        if _loads_context(image, address, instruction):
             return False
         if instruction.writes >> LR & 1 or instruction.name == "pop":
             is_sure = True

@@ -59,6 +59,9 @@ def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalErr
         target = node.known_callee
         if target is not None and target >= NULL_PAGE and not image.read(target, 2):
             yield foreign_call(image, node.address, target)
+        elif target is not None and target >= NULL_PAGE and target not in program.functions:
+            reason = f"a call goes to {target:#010x}, where no function could be lifted"
+            yield RefusalError(node.address, reason, "report this image as one that casehard mishandles")
         if source is not None and NULL_PAGE <= source < _CODE_REGION_END and not _belongs_to(image, source):
             reason = f"a call through the table at {source:#010x} goes into ROM or another image"
             yield RefusalError(node.address, reason, "link that code into this image, or leave the call out")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from casehard.isa.thumb import system
 from casehard.isa.thumb.vectors import read_vectors
 from casehard.model.manifest import Routine
-from casehard.model.ranges import Range, covered, merged, without
+from casehard.model.ranges import Range, common, covered, merged, without
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.thumb import routines
@@ -34,13 +34,19 @@ def survives_unpushed_frames(evidence: Evidence) -> bool:
     return evidence.manifest.arch != "armv6m" or leave is None or bool(leave.parameters.get("final_faults"))
 
 
+def _data_pages(evidence: Evidence) -> list[Range]:
+    """Flash that can never run: no byte of it is loaded, and no label in it would count."""
+    return without(evidence.manifest.memory.flash, [*evidence.image.loaded, *evidence.labelled_ranges()])
+
+
 def check_windows(evidence: Evidence, allowed: list[Range], boot_address: int) -> None:
     memory, routine = evidence.manifest.memory, evidence.routine("writable")
     if routine is None:
         evidence.report(rules.UNCONFINED_STORE, boot_address, "no routine lists the writable memory")
         return
     evidence.writable = opened(routine)
-    for span in without(evidence.writable, [*allowed, *[system.MPU_SETTINGS] * survives_unpushed_frames(evidence)])[:1]:
+    allowed = [*allowed, *_data_pages(evidence), *[system.MPU_SETTINGS] * survives_unpushed_frames(evidence)]
+    for span in without(evidence.writable, allowed)[:1]:
         evidence.report(rules.UNCONFINED_STORE, routine.address, f"{span} is writable")
     if memory.guard is None:
         evidence.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
@@ -52,6 +58,8 @@ def assumptions(evidence: Evidence) -> list[str]:
     arch, found = evidence.manifest.arch, []
     if arch != "armv6m" and exception_count(evidence) > system.DEEPEST_NESTING:
         found.append("the part has at most sixteen levels of interrupt priority")
+    for span in common(evidence.writable, evidence.manifest.memory.flash):
+        found.append(f"flash at {span} holds only data, and mirrors no other: the firmware may write it")
     owns_mpu = any(map(system.MPU_SETTINGS.overlaps, evidence.writable))
     if arch in ("armv7em", "armv8m") and (owns_mpu or evidence.configures_core):
         found.append("no data cache loses a write to the shadow stack, through the firmware's cache or MPU settings")

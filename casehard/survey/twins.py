@@ -1,0 +1,34 @@
+"""A hardened file in a bare format has no room for a manifest, so an ELF twin with the same bytes lies beside it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+from casehard.image import files
+from casehard.image.image import Image
+from casehard.model import manifest
+from casehard.model.errors import InputError
+from casehard.model.ranges import without
+
+
+def twin_path(path: Path) -> Path:
+    return path.with_name(f"{path.name}.elf")
+
+
+def loads_the_same(data: bytes, path: Path, twin: Image) -> bool:
+    """Bytes beyond the twin's must be erased flash, as a format's padding is."""
+    image = files.parse(data, str(path), raw_base=twin.loaded[0].start)
+    padding = (image.read(span.start, span.size) for span in without(image.loaded, twin.loaded))
+    same = (image.read(span.start, span.size) == twin.read(span.start, span.size) for span in twin.loaded)
+    return all(same) and not any(run.strip(b"\xff") for run in padding)
+
+
+def matching_twin(data: bytes, path: Path) -> bytes | None:
+    """The twin's file, if there is one and it describes these very bytes."""
+    with suppress(InputError):
+        found = files.read_bytes(twin_path(path))
+        twin = files.parse(found, str(twin_path(path)))
+        if twin.section(manifest.SECTION) and loads_the_same(data, path, twin):
+            return found
+    return None
