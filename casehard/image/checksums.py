@@ -8,13 +8,13 @@ from dataclasses import replace
 from casehard.image.image import Image
 
 _LPC_VECTORS = struct.Struct("<8I")  # the last is reserved by ARM, and makes the sum zero
-_RP2040_FLASH, _SECOND_STAGE, _POLYNOMIAL = 0x1000_0000, 252, 0x1_04C1_1DB7
+RP2040_FLASH, _SECOND_STAGE, _POLYNOMIAL = 0x1000_0000, 252, 0x1_04C1_1DB7
 
 
 def _second_stage_crc(image: Image) -> int:
     """CRC-32/MPEG-2: zlib's polynomial, but with no bit reversed and no inversion at the end."""
     crc = 0xFFFF_FFFF
-    for byte in image.read(_RP2040_FLASH, _SECOND_STAGE):
+    for byte in image.read(RP2040_FLASH, _SECOND_STAGE):
         crc ^= byte << 24
         for _ in range(8):
             crc = crc << 1 ^ (_POLYNOMIAL if crc >> 31 else 0)
@@ -22,7 +22,7 @@ def _second_stage_crc(image: Image) -> int:
 
 
 def has_rp2040_second_stage(image: Image) -> bool:
-    return image.number(_RP2040_FLASH + _SECOND_STAGE) == _second_stage_crc(image)
+    return image.number(RP2040_FLASH + _SECOND_STAGE) == _second_stage_crc(image)
 
 
 def _lpc_sum(image: Image, table: int) -> int | None:
@@ -52,7 +52,7 @@ def renew_checksums(image: Image, original: Image) -> tuple[Image, list[str]]:
         if old is not None and new is not None and old == original.number(address):
             wanted.append((address, new, "the LPC boot ROM's sum of the vectors"))
     if has_rp2040_second_stage(original):
-        wanted.append((_RP2040_FLASH + _SECOND_STAGE, _second_stage_crc(image), "the CRC of the RP2040's second stage"))
+        wanted.append((RP2040_FLASH + _SECOND_STAGE, _second_stage_crc(image), "the CRC of the RP2040's second stage"))
     notes = []
     for address, value, what in wanted:
         if image.number(address) not in (value, None):

@@ -49,6 +49,7 @@ class DfuFacts:
     version: int = 0x011A
     vendor_data: bytes = b""  # in a suffix of more than 16 bytes
     prefix: bytes = b""  # NXP's LPC boot header
+    crc_skips_prefix: bool = False  # HackRF's build adds the header after the suffix
     targets: tuple[DfuTarget, ...] = ()  # a plain file has none
     counts_suffix: bool = False  # tools disagree on what the size in a DfuSe prefix covers
 

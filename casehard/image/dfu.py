@@ -40,9 +40,10 @@ def _without_suffix(data: bytes) -> tuple[bytes, DfuFacts]:
     device, product, vendor, version, _, length = _SUFFIX.unpack(data[-_SUFFIX_SIZE:-_CRC_SIZE])
     if not _SUFFIX_SIZE <= length <= len(data):
         raise InputError(f"the DFU suffix gives its length as {length} bytes, in a file of {len(data)}")
-    if data[-_CRC_SIZE:] != _crc(data[:-_CRC_SIZE]):
+    skips_prefix = data[-_CRC_SIZE:] != _crc(data[:-_CRC_SIZE])
+    if skips_prefix and data[-_CRC_SIZE:] != _crc(data[len(_lpc_header(data[:-length])) : -_CRC_SIZE]):
         raise InputError("the CRC in the DFU suffix is wrong: the file was damaged, or changed after it was packed")
-    return data[:-length], DfuFacts(device, product, vendor, version, data[-length:-_SUFFIX_SIZE])
+    return data[:-length], DfuFacts(device, product, vendor, version, data[-length:-_SUFFIX_SIZE], b"", skips_prefix)
 
 
 class _DfuSeReader:
@@ -153,4 +154,4 @@ def write_dfu(image: Image, original: Image) -> bytes:
     body += facts.vendor_data + _SUFFIX.pack(
         facts.device, facts.product, facts.vendor, facts.version, _SIGNATURE, length
     )
-    return body + _crc(body)
+    return body + _crc(body[len(facts.prefix) if facts.crc_skips_prefix else 0 :])

@@ -6,13 +6,15 @@ import os
 import secrets
 import stat
 from contextlib import suppress
+from functools import partial
 from pathlib import Path, PurePath
 
-from casehard.image import dfu, uf2
+from casehard.image import dfu, opaque, uf2
 from casehard.image.elf_layout import MAGIC
 from casehard.image.elf_reader import read_elf
-from casehard.image.image import MOST_LOADED, Image, bare_image
+from casehard.image.image import Image
 from casehard.image.intel_hex import read_intel_hex
+from casehard.image.raw import UNKNOWN_FORMAT, read_raw
 from casehard.image.records import record_format
 from casehard.image.s_record import read_s_records
 from casehard.model.errors import InputError
@@ -20,6 +22,7 @@ from casehard.model.errors import InputError
 KEY_MAGIC = "casehard-key"
 LARGEST_FILE = 512 << 20
 _NEVER_RAW = (".hex", ".ihex", ".srec", ".s19", ".s28", ".s37", ".mot", ".elf", ".axf")
+_MARKS = {".uf2": "UF2's magic numbers", ".dfu": "a DFU suffix"}
 _RECORD_READERS = {"hex": read_intel_hex, "srec": read_s_records}
 
 
@@ -35,22 +38,27 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
-def _read_raw(data: bytes, path: PurePath, base: int | None) -> Image:
-    unknown = "not an ELF file, Intel HEX or S-record; a raw image needs --arch and --base"
-    if path.suffix.lower() in _NEVER_RAW:
-        raise InputError(f"{unknown}, and a name that does not end in {path.suffix}")
-    if base is None:
-        raise InputError(unknown)
-    if len(data) > MOST_LOADED:
-        raise InputError(f"the file loads {len(data)} bytes; casehard reads from 1 byte to {MOST_LOADED >> 20} MB")
-    if not 0 <= base <= (1 << 64) - len(data):
-        raise InputError(f"at {base:#x}, the image lies outside 64-bit addresses")
-    return bare_image(path.name, "raw", {base: data})
+def _check_name(data: bytes, path: PurePath) -> None:
+    """Before a file of no known format is taken as raw."""
+    if cause := opaque.compression(data):
+        raise InputError(cause)
+    suffix = path.suffix.lower()
+    if suffix in _NEVER_RAW:
+        raise InputError(f"{UNKNOWN_FORMAT}, and a name that does not end in {path.suffix}")
+    if suffix in _MARKS:
+        raise InputError(f"the file lacks {_MARKS[suffix]}: it is damaged, or is a raw image and should end in .bin")
 
 
-def parse(data: bytes, path: str, *, raw_base: int | None = None) -> Image:
-    """Tells the format from the content. `path` only names the image: it is never opened."""
+def parse(
+    data: bytes, path: str, *, raw_base: int | None = None, fallback_base: int | None = None, is_masked: bool = False
+) -> Image:
+    """Tells the format from the content. `path` only names the image: it is never opened.
+
+    Bytes without addresses load at `raw_base`, or else where their vector table says, or else at `fallback_base`.
+    With `is_masked`, they may look random.
+    """
     named = PurePath(path)
+    place = partial(read_raw, name=named.name, base=raw_base, fallback_base=fallback_base, is_masked=is_masked)
     try:
         if not data:
             raise InputError("the file is empty")
@@ -59,10 +67,11 @@ def parse(data: bytes, path: str, *, raw_base: int | None = None) -> Image:
         if data.startswith(uf2.MAGIC):
             return uf2.read_uf2(data, named.name)
         if dfu.is_dfu(data):
-            return dfu.read_dfu(data, named.name, lambda payload: _read_raw(payload, named, raw_base))
+            return dfu.read_dfu(data, named.name, place)
         if kind := record_format(data):
             return _RECORD_READERS[kind](data, named.name)
-        return _read_raw(data, named, raw_base)
+        _check_name(data, named)
+        return place(data)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 

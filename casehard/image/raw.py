@@ -2,14 +2,50 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import pairwise
 
-from casehard.image.image import Image
+from casehard.image import base_address, opaque, signed
+from casehard.image.checksums import RP2040_FLASH, has_rp2040_second_stage
+from casehard.image.image import MOST_LOADED, Image, bare_image
 from casehard.model.errors import InputError
 
+UNKNOWN_FORMAT = "not an ELF file, Intel HEX, S-record, UF2 or DFU; a raw image needs --arch and --base"
 ERASED = b"\xff"
 _LARGEST_HOLE, _MOST_PADDING = 16 << 20, 256 << 20
 _REMEDY = "write Intel HEX (.hex), which keeps the addresses"
+
+
+def _inferred_base(data: bytes, evidence: base_address.Evidence | None, fallback: int | None) -> tuple[int, str]:
+    if has_rp2040_second_stage(bare_image("", "raw", {RP2040_FLASH: data[:256]})):
+        cause = "it starts with an RP2040's second stage, whose CRC is right"
+        return RP2040_FLASH, f"the image loads at {RP2040_FLASH:#010x}, which is almost certain: {cause} (--base)"
+    if evidence:
+        return evidence.base, evidence.assumption
+    if fallback is None:
+        raise InputError(f"{UNKNOWN_FORMAT}, unless it starts with a Cortex-M vector table")
+    return fallback, f"the file is a raw image, loaded at address {fallback and hex(fallback)} (--base)"
+
+
+def read_raw(data: bytes, name: str, base: int | None, fallback_base: int | None, is_masked: bool) -> Image:
+    if len(data) > MOST_LOADED:
+        raise InputError(f"the file loads {len(data)} bytes; casehard reads from 1 byte to {MOST_LOADED >> 20} MB")
+    container = signed.container_at(data)
+    evidence = base_address.weigh(data, container.header_size if container else 0)
+    if evidence is None:
+        if container and (container.is_encrypted or (base is None and fallback_base is None)):
+            raise InputError(f"{container.reason}; {container.remedy}")
+        if cause := opaque.compression(data) or (not is_masked and opaque.randomness(data)):
+            raise InputError(cause)
+    assumptions = []
+    if base is None:
+        base, assumption = _inferred_base(data, evidence, fallback_base)
+        assumptions.append(assumption)
+    elif evidence:
+        evidence.check(base)
+    if not 0 <= base <= (1 << 64) - len(data):
+        raise InputError(f"at {base:#x}, the image lies outside 64-bit addresses")
+    return replace(bare_image(name, "raw", {base: data}), assumptions=tuple(assumptions))
 
 
 def padded(image: Image, start: int, end: int) -> bytes:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
+from casehard.image import base_address, opaque, signed
 from casehard.image.image import PF_X, SHF_EXECINSTR, STT_FUNC, Image
 from casehard.isa.summary import InstructionSet
-from casehard.isa.thumb.vectors import find_table
+from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.errors import InputError
 from casehard.model.options import CORTEX_M
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_up, merged, without
@@ -52,25 +53,44 @@ def instruction_set(name: str, isa_string: str | None = None) -> InstructionSet:
     return summary.instruction_set(8 * pointer_size(name), isa_string)
 
 
-def _guess(image: Image) -> str:
+def _why_unknown(image: Image) -> str:
+    if container := signed.signed_container(image):
+        return f"{container.reason}; {container.remedy}"
+    largest = max(image.loaded, key=lambda span: span.size)
+    data = image.read(largest.start, largest.size)
+    if cause := opaque.compression(data) or opaque.randomness(data):
+        return cause
+    if (evidence := base_address.weigh(data)) and not evidence.lowest <= largest.start <= evidence.highest:
+        moved = f"the file loads at {largest.start:#010x}, but its vectors seem linked for {evidence.base:#010x}"
+        return f"{moved}: it was probably converted with a wrong base address"
+    return "the file does not say which core it is for, and has no Cortex-M vector table; give --arch"
+
+
+def _guess(image: Image) -> tuple[str, str]:
+    """The architecture, and what to say of it."""
     table = find_table(image.number, image.loaded, [])
     if image.format == "elf":
-        return "armv7m" if table or image.entry & 1 else "arm"
-    if table is None or table.size < 16:
-        raise InputError("the file does not say which core it is for, and has no Cortex-M vector table; give --arch")
-    return "armv7m"
+        return ("armv7m", "ARMv7-M or ARMv7E-M") if table or image.entry & 1 else ("arm", "an ARM in A32 state")
+    # A table seems short where its handlers run from RAM.
+    if table is None or (table.size < 16 and not base_address.handlers_at(image.read(table.start, 64))):
+        raise InputError(_why_unknown(image))
+    from casehard.survey.cortex_m_profile import infer_profile
+
+    return infer_profile(image, [vector - 1 for vector in read_vectors(image.number, table, "armv7m").values()])
 
 
 def architecture(image: Image, given: str | None) -> tuple[str, list[str]]:
     """The architecture, and what was assumed to tell it."""
-    arch = given or image.arch or _guess(image)
+    known = given or image.arch
+    arch, core = (known, "") if known else _guess(image)
     if image.format == "elf" and arch not in (_ARM if image.arch in (None, *_ARM) else (image.arch,)):
         raise InputError(f"the file is for {image.arch or '32-bit ARM'}, not for {arch}")
     if arch not in _WIDE and image.loaded[-1].end > ADDRESS_SPACE:
         raise InputError(f"the image reaches past the 32-bit addresses of {arch}")
-    if given or image.arch:
+    if known:
         return arch, []
-    core = "ARMv7-M or ARMv7E-M" if arch == "armv7m" else "an ARM in A32 state"
+    if image.format != "elf":
+        return arch, [f"the core is {core} (--arch)"]
     return arch, [f"the core is {core}, since the file does not say (--arch)"]
 
 

@@ -230,7 +230,7 @@ def test_a_binary_is_raw_whatever_it_starts_with(data):
 @pytest.mark.parametrize(
     ("data", "name", "base", "cause"),
     [
-        (b"code", "a.bin", None, "not an ELF file, Intel HEX or S-record; a raw image needs --arch and --base$"),
+        (b"code", "a.bin", None, "a raw image needs --arch and --base, unless it starts with a Cortex-M vector"),
         (b"code", "a.HEX", 0, "does not end in .HEX"),
         (b"code", "a.s19", 0, "does not end in .s19"),
         (b"code", "a.elf", 0, "does not end in .elf"),

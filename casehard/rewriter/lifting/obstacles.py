@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from casehard.image.image import SHF_EXECINSTR, Image
+from casehard.image.signed import signed_container
 from casehard.model.errors import RefusalError
 from casehard.rewriter.lifting.walk import Problem
 from casehard.rewriter.program import Program
 
 NULL_PAGE = 0x100  # optional hooks that were not linked are null, and the firmware tests them
-_SIGNED_MAGICS = {0x96F3_B83D: "an MCUboot"}
 
 
 def _runs_from_ram(image: Image, address: int) -> bool:
@@ -33,9 +33,8 @@ def refusal_for(image: Image, problem: Problem, built_for: str) -> RefusalError:
 
 def in_whole_image(program: Program, code_bit: int) -> Iterator[RefusalError]:
     image = program.image
-    if kind := _SIGNED_MAGICS.get(image.number(image.loaded[0].start) or 0):
-        reason = f"the image is in {kind} signed container"
-        yield RefusalError(image.loaded[0].start, reason, "harden the unsigned image, then sign it")
+    if container := signed_container(image):
+        yield RefusalError(container.address, container.reason, container.remedy)
     for section in image.sections:
         if section.flags & SHF_EXECINSTR and section.load_address not in (None, section.address):
             pointers = [address for address in program.mentioned if address & 1 == code_bit and address in section.span]
