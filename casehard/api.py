@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from casehard.gadgets.selection import GadgetFilter
+from casehard.image import files
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import Options
 from casehard.pipelines.common import PathLike, Progress, collecting_rarely, open_subject, silent
@@ -25,10 +28,34 @@ def load_policy(policy: PolicyLike) -> Policy:
     return loading.load_policy(policy)
 
 
+def script_files(script: PathLike | None) -> tuple[Path, ...]:
+    """A linker script and all that it includes, which no output may replace."""
+    if script is None:
+        return ()
+    from casehard.linker_scripts.reader import read_script
+
+    return read_script(Path(script)).files
+
+
+def _with_memories(options: Options) -> Options:
+    if options.linker_script is None:
+        return options
+    from casehard.linker_scripts.memories import with_memories
+
+    return with_memories(options, Path(options.linker_script))
+
+
+def _gate_policy(policy: PolicyLike) -> Policy:
+    """The script is read here, so that workers need not see it."""
+    loaded = load_policy(policy)
+    return replace(loaded, options=_with_memories(loaded.options))
+
+
 def _settings(options: Options | None, policy: PolicyLike | None) -> tuple[Options, Policy | None]:
     loaded = None if policy is None else load_policy(policy)
     options = options or Options()
-    return options.over(loaded.options) if loaded else options, loaded
+    options = _with_memories(options.over(loaded.options) if loaded else options)
+    return options, loaded
 
 
 @collecting_rarely()
@@ -46,7 +73,7 @@ def init(image: PathLike, options: Options | None = None, *, progress: Progress 
     """The text of a commented starter policy for an image."""
     from casehard.pipelines.starter import starter
 
-    return starter(image, options or Options(), progress)
+    return starter(image, _settings(options, None)[0], progress)
 
 
 @collecting_rarely()
@@ -66,7 +93,10 @@ def harden(
     """
     from casehard.pipelines import hardening
 
-    return hardening.harden(image, output, *_settings(options, policy), list_gadgets, progress)
+    options, policy = _settings(options, policy)
+    if options.linker_script is not None:
+        files.check_destination(Path(output), *script_files(options.linker_script))
+    return hardening.harden(image, output, options, policy, list_gadgets, progress)
 
 
 @collecting_rarely()
@@ -116,14 +146,14 @@ def check(
     from casehard.pipelines import gate
 
     paths = [images] if isinstance(images, str | os.PathLike) else images
-    return gate.check(paths, load_policy(policy), baseline, jobs, scheduler, list_gadgets, progress)
+    return gate.check(paths, _gate_policy(policy), baseline, jobs, scheduler, list_gadgets, progress)
 
 
 def diff(old: PathLike, new: PathLike, *, policy: PolicyLike = "audit", progress: Progress = silent) -> Difference:
     """Compares two images, as the policy sees them, or two JSON reports."""
     from casehard.pipelines import comparison
 
-    return comparison.diff(old, new, load_policy(policy), progress)
+    return comparison.diff(old, new, _gate_policy(policy), progress)
 
 
 def run(

@@ -83,10 +83,10 @@ def _emit(result: Result, style: str, report: Path | None) -> None:
 
 
 def _run(pipeline: Callable[[Progress], R], style: str | None, report: Path | None, *used: Path | str | None) -> R:
-    """`used` are the files that the report must not replace, beside the key."""
+    """`used` are the files that the report must not replace, beside the key and the linker script."""
     with _errors_as_exits():
         if report:
-            used = (*used, *flags.key_files(click.get_current_context().params))
+            used = (*used, *flags.named_files(click.get_current_context().params))
             files.check_destination(report, *(Path(path) for path in used if path))
         with _progress() as progress:
             result = pipeline(progress)

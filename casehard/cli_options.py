@@ -71,6 +71,7 @@ target = together(
     reading,
     _ranges("--flash", help_text="The part's flash."),
     _ranges("--ram", help_text="The part's RAM."),
+    click.option("--linker-script", type=FILE, metavar="FILE", help="Take flash and RAM from this GNU ld script."),
     _ranges("--device", "devices", help_text="RISC-V: the peripherals that the firmware may write."),
 )
 hardening = together(
@@ -79,6 +80,7 @@ hardening = together(
     _ranges("--spare-ram", help_text="RAM that is free for the shadow stack."),
     click.option("--stack", metavar="SIZE", help="The most stack that the firmware needs."),
     _choices("--pass", "passes", [*ALL_PASSES, "none"], "Repeatable. Default: the first three."),
+    click.option("--plugin", "plugins", multiple=True, metavar="NAME", help="Run this installed pass. Repeatable."),
     click.option("--masking", type=click.Choice(VARIANTS), help=f"The variant of masking. Default: {SPLIT_20}."),
     click.option("--seal/--no-seal", default=None, help="Also encrypt and authenticate a masked image."),
     click.option("--isolation", type=click.Choice(ISOLATIONS), help="How stores are confined."),
@@ -150,6 +152,9 @@ def gadget_filter(flags: dict[str, Any]) -> GadgetFilter:
     return GadgetFilter(**given)
 
 
-def key_files(flags: dict[str, Any]) -> list[Path]:
-    named = (flags.get("key"), api.load_policy(flags["policy"]).options.key if flags.get("policy") else None)
-    return [Path(path) for path in named if path]
+def named_files(flags: dict[str, Any]) -> list[Path]:
+    """The keys and linker scripts that the flags or the policy name."""
+    options = api.load_policy(flags["policy"]).options if flags.get("policy") else Options()
+    named = (flags.get("key"), options.key, options.linker_script)
+    script = flags.get("linker_script") or options.linker_script
+    return [*(Path(path) for path in named if path), *api.script_files(script)]

@@ -46,12 +46,16 @@ class Options:
     masking: str | None = None
     seal: bool = False
     key: str | os.PathLike[str] | None = None  # the file
+    linker_script: str | os.PathLike[str] | None = None  # gives `flash` and `ram`, where they are left out
+    plugins: Sequence[str] = ()
     tasks: TaskRules = field(default_factory=TaskRules)
     privileged: PrivilegedCode = field(default_factory=PrivilegedCode)
 
     def __post_init__(self) -> None:
         for name in self.passes:
             _require_choice("pass", name, ALL_PASSES)
+        if isinstance(self.plugins, str):
+            raise InputError(f"plugins takes a list of names, such as [{self.plugins!r}]")
         if self.masking is not None:
             _require_choice("masking", self.masking, VARIANTS)
         if self.isolation is not None:

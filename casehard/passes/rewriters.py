@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
+from casehard.model.errors import InputError
 from casehard.model.options import MASKING, RISC_V, Options
 from casehard.passes.outcome import ExtraPass, Rewritten
 from casehard.passes.privileged import mark_privileged
@@ -15,11 +16,22 @@ if TYPE_CHECKING:
     from casehard.rewriter.riscv.lift import RiscVProgram
 
 
+def _run_plugins(program: Program, options: Options, arch: str) -> None:
+    """They go first, unlike `extra`: no check may be parted from its store, or rest on a register that they spill."""
+    from casehard.passes.plugins.loading import run_plugins
+
+    if MASKING in options.passes:
+        raise InputError(f"plug-ins cannot be combined with {MASKING}")
+    run_plugins(program, arch, options.plugins)
+
+
 def rewrite(
     program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = (), key: Key | None = None
 ) -> Rewritten:
     """Masking without a key takes one that is thrown away, which shows what would be refused."""
     mark_privileged(program, options)
+    if options.plugins:
+        _run_plugins(program, options, arch)
     if MASKING in options.passes:
         from casehard.passes.masking import pipeline as masking
 

@@ -119,6 +119,8 @@ def _read(name: str, folder: Path | None) -> tuple[Path | None, schema.Document]
         raise InputError(f"{path}: {error}") from error
     if document.target and document.target.key:
         document.target.key = str(path.parent / document.target.key)
+    if document.target and document.target.linker_script:
+        document.target.linker_script = str(path.parent / document.target.linker_script)
     return path, document
 
 

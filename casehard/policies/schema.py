@@ -131,6 +131,7 @@ class TargetTable(Table):
     entry: Size = _key("Where an image that is not ELF starts.")
     flash: list[Span] = _key("The part's flash, as ORIGIN:LENGTH.")
     ram: list[Span] = _key("The part's RAM.")
+    linker_script: Text = _key("A GNU ld script, relative to this file, that gives flash and ram.")
     devices: list[Span] = _key("On RISC-V, the peripherals that the firmware may write.")
     spare_flash: list[Span] = _key("Flash that is free for the added code.")
     spare_ram: list[Span] = _key("RAM that is free for the shadow stack.")
@@ -142,6 +143,7 @@ class HardenTable(Table):
     """How `harden` rewrites the image. `check` does not use these."""
 
     passes: list[Pass] = _key("The passes; by default all but instruction-masking.")
+    plugins: list[Text] = _key("Installed plug-in passes to run, in this order.")
     isolation: Isolation = _key("How stores are confined.")
     on_violation: Text = _key("halt, reset, semihost, or a function's name or address.")
     reclaim: bool = _key("Whether old code is overwritten.")
