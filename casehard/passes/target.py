@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image, Section
 from casehard.model.errors import InputError, RefusalError
-from casehard.model.options import SMALLEST_STACK, Options
+from casehard.model.options import CFI, SMALLEST_STACK, Options
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, covered, merged, without
 from casehard.passes.variables import guess_variables
 from casehard.rewriter.program import Program
@@ -177,6 +177,15 @@ def _stack(
     return Range(top - size, top)
 
 
+def _loaded_into_ram(program: Program, options: Options, statics: list[Range]) -> Range | None:
+    for span in program.image.loaded:
+        near_stack = span.start - _SAME_MEMORY < program.initial_sp < span.end + _SAME_MEMORY
+        is_flash = covered(span, merged(options.flash))
+        if (near_stack and not is_flash) or any(span.overlaps(other) for other in (*options.ram, *statics)):
+            return span
+    return None
+
+
 def infer_target(program: Program, options: Options, stack_needed: StackNeed, written: set[int]) -> Target:
     """`written` holds the fixed addresses that the firmware stores to."""
     image, assumptions = program.image, list[str]()
@@ -186,16 +195,23 @@ def infer_target(program: Program, options: Options, stack_needed: StackNeed, wr
         assumptions += [
             f"the variables lie in {span}, which holds the addresses that the image names" for span in statics
         ]
-    for span in image.loaded:
-        near_stack = span.start - _SAME_MEMORY < program.initial_sp < span.end + _SAME_MEMORY
-        if (near_stack and not covered(span, flash)) or any(span.overlaps(other) for other in (*options.ram, *statics)):
-            raise RefusalError(
-                span.start, "the image loads bytes straight into RAM", "link it to load into flash alone"
-            )
+    in_ram = _loaded_into_ram(program, options, statics)
+    if (in_ram or not program.initial_sp) and not (set(options.passes) <= {CFI} and not program.code_bit):
+        reason = "the image loads bytes straight into RAM" if in_ram else "the start-up code sets sp to no constant"
+        remedy = "link it to load into flash alone" if in_ram else "give it one stack at a fixed address"
+        raise RefusalError(
+            in_ram.start if in_ram else image.entry, reason, f"{remedy}; on RISC-V, --pass cfi needs neither"
+        )
     for span in image.loaded if flash else ():
         if not covered(span, flash):
             raise InputError(f"the image loads {span}, which --flash leaves out")
     spare = _spare_flash(program, options, flash, assumptions)
+    if in_ram or not program.initial_sp:
+        if in_ram and not options.spare_flash:
+            reason = "the image runs from RAM, and may use whatever lies behind it"
+            raise RefusalError(in_ram.end, reason, "name memory for the added code with --spare-flash")
+        assumptions += ["nothing writes the code, although it may lie in RAM"] * bool(options.passes)
+        return Target(flash, spare, [], statics, Range(program.initial_sp, program.initial_sp), assumptions)
     ram = _ram(program, options, statics, written, assumptions)
     if not options.passes:
         return Target(flash, spare, ram, statics, Range(program.initial_sp, program.initial_sp), assumptions)

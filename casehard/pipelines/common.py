@@ -6,7 +6,6 @@ import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from casehard.image import files
@@ -39,10 +38,4 @@ def read_image(path: Path) -> bytes:
 
 
 def open_subject(image: PathLike, options: Options, trusts_manifest: bool = False) -> Subject:
-    """With an architecture and no base, a file of no known format is a raw image at address 0."""
-    assumes_base = options.base is None and options.arch is not None
-    options = replace(options, base=0) if assumes_base else options
-    subject = Subject.parse(read_image(Path(image)), os.fspath(image), options, trusts_manifest)
-    if assumes_base and subject.image.format == "raw":
-        subject.assumptions.append("the file is a raw image, loaded at address 0 (--base)")
-    return subject
+    return Subject.parse(read_image(Path(image)), os.fspath(image), options, trusts_manifest, guesses_base=True)

@@ -53,9 +53,17 @@ _NOT_REWRITTEN = {
 }
 
 
+def _refuse_moving(image: Image) -> None:
+    names = {section.name.lstrip("._") for section in image.sections}
+    if "u_boot_list" in names and names & {"rel.dyn", "rela.dyn"}:
+        reason = "the image is U-Boot, which moves itself to the top of RAM, and would leave the added code behind"
+        raise RefusalError(image.loaded[0].start, reason, _AUDIT_IT)
+
+
 def _require_hardenable(subject: Subject) -> None:
     image, options = subject.image, subject.options
     start = image.loaded[0].start
+    _refuse_moving(image)
     if subject.arch in _NOT_REWRITTEN:
         raise RefusalError(start, _NOT_REWRITTEN[subject.arch], _AUDIT_IT)
     if image.section(manifest.SECTION):
@@ -88,6 +96,7 @@ def try_passes(subject: Subject, progress: Progress) -> tuple[Rewritten | None, 
     """What `harden` would make of the image, or what would make it refuse."""
     refusals = list[RefusalError]()
     try:
+        _refuse_moving(subject.image)
         if subject.arch in HARDENED and subject.manifest is None:
             progress("lifting")
             subject.program = subject.program or lift(subject.image, subject.arch)

@@ -88,6 +88,7 @@ def _passes(options: Options, arch: str) -> list[str]:
         _line("isolation", isolation_for(arch, options)),
         _line("on-violation", options.on_violation, "halt, reset, semihost, or a function of the firmware"),
         _line("reclaim", options.reclaim, "false leaves all old code in place"),
+        *([_line("plugins", list(options.plugins))] if options.plugins else []),
     ]
 
 

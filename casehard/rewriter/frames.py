@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from casehard.isa.instruction import NO_REGISTER, Access
 from casehard.rewriter.values import DYNAMIC, NOWHERE, Kind, State, Value, near, number_of, on_stack, unproven
 
+_OUTLIVE_A_STACK = (Kind.CONSTANT, Kind.NEAR, Kind.LINK)
+
 
 @dataclass(frozen=True, slots=True)
 class Frames:
@@ -55,7 +57,7 @@ class Frames:
 
     def after_switch(self, state: State, registers: list[Value | None]) -> list[Value | None]:
         """What is still known once sp has been loaded afresh."""
-        kept = [value if value is None or value.kind in (Kind.CONSTANT, Kind.NEAR) else None for value in registers]
+        kept = [value if value is None or value.kind in _OUTLIVE_A_STACK else None for value in registers]
         if self.is_return_address(state.registers[self.link]) or state.registers[self.link] == NOWHERE:
             kept[self.link] = NOWHERE
         return kept

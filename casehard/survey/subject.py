@@ -57,9 +57,16 @@ class Subject:
 
     @staticmethod
     def parse(
-        data: bytes, path: str, options: Options, trusts_manifest: bool = False, fallback_arch: str | None = None
+        data: bytes,
+        path: str,
+        options: Options,
+        trusts_manifest: bool = False,
+        fallback_arch: str | None = None,
+        guesses_base: bool = False,
     ) -> Subject:
-        image = files.parse(data, path, raw_base=options.base)
+        image = files.parse(
+            data, path, raw_base=options.base, fallback_base=0 if options.arch and guesses_base else None
+        )
         if options.arch is None and image.arch is None:
             options = replace(options, arch=fallback_arch)
         if options.entry is not None and image.format != "elf":

@@ -17,8 +17,8 @@ def twin_path(path: Path) -> Path:
 
 
 def loads_the_same(data: bytes, path: Path, twin: Image) -> bool:
-    """Bytes beyond the twin's must be erased flash, as a format's padding is."""
-    image = files.parse(data, str(path), raw_base=twin.loaded[0].start)
+    """Bytes beyond the twin's must be erased flash, as a format's padding is. They may be masked."""
+    image = files.parse(data, str(path), raw_base=twin.loaded[0].start, is_masked=True)
     padding = (image.read(span.start, span.size) for span in without(image.loaded, twin.loaded))
     same = (image.read(span.start, span.size) == twin.read(span.start, span.size) for span in twin.loaded)
     return all(same) and not any(run.strip(b"\xff") for run in padding)

@@ -149,6 +149,9 @@ class Switches:
         resumes = list(function.with_role(Role.RESUME))
         if not resumes:
             return
+        for node in (node for node in resumes if not node.before.switched):
+            reason = "an mret goes to an address that cannot be told, or with sp unbalanced"
+            raise RefusalError(node.address, reason, "choose --pass cfi")
         regions = {node: _region(node) for node in function.nodes if _is_switch(node)}
         working = {s for s, region in regions.items() if any(n.role in _CALLS or _stores_on_stack(n) for n in region)}
         loading = {s for s, region in regions.items() if s not in working and any(n in resumes for n in region)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from casehard.model.errors import RefusalError
-from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
+from casehard.model.options import CFI, SHADOW_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, align_down, align_up
 from casehard.model.tasks import ListedTask, Task, TaskRules
 from casehard.rewriter.program import Program
@@ -41,6 +41,8 @@ def has_tasks(program: Program, options: Options) -> bool:
     if switch is None and options.tasks != TaskRules():
         reason = "the policy has rules for tasks, and the firmware switches no context"
         raise RefusalError(program.image.entry & ~1, reason, "remove [tasks] from the policy")
+    if not program.code_bit and set(options.passes) == {CFI} and options.tasks == TaskRules():
+        return False  # on RISC-V, a handler that stays as it is can switch as it likes
     if switch is not None and options.passes and SHADOW_STACK not in options.passes:
         reason = "the firmware switches contexts, which only the pass shadow-stack can follow"
         raise RefusalError(switch.address, reason, 'add "shadow-stack" to passes under [harden]')

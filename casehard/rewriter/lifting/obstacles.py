@@ -8,7 +8,7 @@ from casehard.image.image import SHF_EXECINSTR, Image
 from casehard.image.signed import signed_container
 from casehard.model.errors import RefusalError
 from casehard.rewriter.lifting.walk import Problem
-from casehard.rewriter.program import Program
+from casehard.rewriter.program import Program, Role
 
 NULL_PAGE = 0x100  # optional hooks that were not linked are null, and the firmware tests them
 
@@ -31,8 +31,19 @@ def refusal_for(image: Image, problem: Problem, built_for: str) -> RefusalError:
     return RefusalError(problem.address, problem.reason, remedy)
 
 
+def _returns_on_another_stack(program: Program) -> Iterator[RefusalError]:
+    """The lifter takes a new sp for a fresh start, so the caller of such a function would never go on."""
+    callers = (function for function in program.all_functions() if function.referenced)
+    for address in sorted({node.callee or 0 for function in callers for node in function.with_role(Role.CALL)}):
+        callee = program.functions.get(address)
+        if callee and not any(callee.with_role(Role.CALL, Role.INDIRECT_CALL)):
+            for node in (node for node in callee.with_role(Role.HALT) if node.before.switched):
+                yield RefusalError(node.address, "a function gives sp a new value, and returns", "inline it")
+
+
 def in_whole_image(program: Program, code_bit: int) -> Iterator[RefusalError]:
     image = program.image
+    yield from _returns_on_another_stack(program)
     if container := signed_container(image):
         yield RefusalError(container.address, container.reason, container.remedy)
     for section in image.sections:

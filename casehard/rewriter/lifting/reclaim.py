@@ -124,6 +124,8 @@ def _read_as_data(known: Knowledge, functions: Sequence[Function]) -> Iterator[R
             start = number_of(where, Kind.CONSTANT)
             if start is None and not known.dialect.code_bit:  # nothing else tells a pointer to data from one to code
                 start = number_of(where, Kind.NEAR)
+                if access and access.store and start == known.image.entry:  # a relocation: the base plus an offset
+                    continue
             if access and start is not None:
                 yield Range(start & ~1, start + access.size + 1 & ~1)
 

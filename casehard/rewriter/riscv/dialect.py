@@ -8,7 +8,7 @@ from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction, bits
 from casehard.isa.riscv.arithmetic import moved_register
 from casehard.isa.riscv.core import Core
-from casehard.isa.riscv.registers import CALLEE_SAVED, RA, SP, T0, TEMPORARIES, ZERO
+from casehard.isa.riscv.registers import ARGUMENTS, CALLEE_SAVED, RA, SP, T0, TEMPORARIES, ZERO
 from casehard.rewriter.lifting.dialect import Dialect
 from casehard.rewriter.lifting.repair import is_function
 from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Walk
@@ -135,7 +135,11 @@ class RiscV(Dialect):
         if instruction := step.instruction:
             is_trap_return = step.role is Role.RESUME or (instruction.name == "mret" and step.role is Role.RETURN)
             node.reads, node.writes = _ALL_REGISTERS if is_trap_return else instruction.reads, instruction.writes
+            if step.role is Role.RESUME and not node.before.switched:  # it starts another program, with arguments
+                node.reads = ARGUMENTS
             node.reads |= (step.role is Role.TAIL_CALL) << self.frames.link
             if step.role in (Role.COMPUTED, Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL, Role.LONG_JUMP, Role.RESUME):
                 node.register = max(ZERO, instruction.n)
             node.table = step.table
+            if step.role is Role.COMPUTED and instruction.imm:  # the register holds the target less this
+                node.labels = tuple(target.address - instruction.imm for target in step.targets)

@@ -89,13 +89,14 @@ def _first_sp(frames: Frames, functions: dict[int, Function], entry: int) -> int
                 return top
             if node.callee is not None and node.callee not in seen:
                 pending.append(node.callee)
-    raise RefusalError(entry, "the start-up code sets sp to no constant", "give it one stack at a fixed address")
+    return 0
 
 
 def _in_function(program: RiscVProgram, function: Function) -> Iterator[RefusalError]:
     for node in function.nodes:
         is_mret = node.instruction is not None and node.instruction.name == "mret"
-        if is_mret and node.role is not Role.RESUME and function.is_handler != (node.role is Role.RETURN):
+        may_resume = node.role is Role.RESUME and (node.before.switched or not function.is_handler)
+        if is_mret and not may_resume and function.is_handler != (node.role is Role.RETURN):
             reason = (
                 "a trap handler resumes somewhere else" if function.is_handler else "an mret goes to an unknown address"
             )

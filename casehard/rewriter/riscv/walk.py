@@ -11,6 +11,7 @@ from casehard.model.ranges import Range
 from casehard.rewriter.lifting.walk import DEEPEST_INLINING, LONGEST_FUNCTION, Key, Step, Walk
 from casehard.rewriter.program import Role, Table
 from casehard.rewriter.riscv import transfer
+from casehard.rewriter.riscv.fetch import CONSTANT
 from casehard.rewriter.riscv.tables import find_lookup, read_targets
 from casehard.rewriter.values import NOWHERE, Kind, State, Value, number_of
 
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from casehard.rewriter.riscv.dialect import RiscV
 
 _LOOK_BACK = 32
-_REFUSED = ("cm.", "sret", "mnret", "dret", "cbo.", "hlv", "hsv", "hfence", "hinval", "mop.")
+_MOST_STUBS, _LONGEST_SET_UP = 256, 64
+_REFUSED = ("cm.", "sret", "mnret", "dret", "cbo.", "hlv", "hsv", "mop.")
 
 
 class RiscVWalk(Walk):
@@ -51,7 +53,7 @@ class RiscVWalk(Walk):
             return self._go_to(key, step, Role.JUMP, [target])
         if flow is Flow.BRANCH:
             self._go_to(key, step, Role.BRANCH, [target])
-        elif flow is Flow.CALL and instruction.d != RA:
+        elif flow is Flow.CALL and (instruction.d != RA or self._only_sets_stack(target)):
             return self._enter_fragment(key, step, instruction, target)
         elif flow is Flow.CALL:
             step.role = Role.CALL
@@ -74,19 +76,49 @@ class RiscVWalk(Walk):
     def _call_by_pointer(self, key: Key, step: Step, call: Instruction) -> Step:
         """A weak function that was not linked is called at address 0, on a path that never runs."""
         if call.d != RA:
-            return self._fail(key, step, "an indirect call links another register than ra")
+            return self._enter_row_of_stubs(key, step, call)
         step.role, step.after = Role.INDIRECT_CALL, self.frames.after_call(step.after, self.frames.callee_saved)
         return self._go_on(key, step) if self._may_pass(key, call) else step
 
-    def _enter_fragment(self, key: Key, step: Step, call: Instruction, target: int) -> Step:
+    def _only_sets_stack(self, address: int) -> bool:
+        """Start-up code may call a straight run that gives sp a new value, and then returns on that stack."""
+        sets_sp = False
+        for _ in range(_LONGEST_SET_UP):
+            found = self._dialect.decode_at(self._known.image, address)
+            if found is None or found.writes >> RA & 1 or found.flow is not Flow.NEXT:
+                return sets_sp and found is not None and (found.name, found.d, found.n) == ("jalr", ZERO, RA)
+            if found.reads >> SP & 1 and not sets_sp:
+                return False
+            sets_sp |= bool(found.writes >> SP & 1)
+            address += found.size
+        return False
+
+    def _enter_row_of_stubs(self, key: Key, step: Step, call: Instruction) -> Step:
+        """A register is chosen at run time by adding an offset to a row of stubs: one instruction, and a return."""
+        path = [instruction for _, instruction, _ in self._path_to(key)[-2:]]
+        is_indexed = [(found.name, found.d) for found in path] == [(CONSTANT, call.n), ("add", call.n)]
+        stubs, address = list[int](), (path[0].imm or 0) + (call.imm or 0) if is_indexed else 0
+        while is_indexed and len(stubs) < _MOST_STUBS:
+            work, back = (self._dialect.decode_at(self._known.image, address + offset) for offset in (0, 4))
+            if not (work and back and work.size == 4 and work.flow is Flow.NEXT):
+                break
+            if (back.flow, back.n, back.imm or 0) != (Flow.INDIRECT_JUMP, call.d, 0):
+                break
+            stubs.append(address)
+            address += 4 + back.size
+        if not stubs:
+            return self._fail(key, step, "an indirect call links another register than ra")
+        return self._enter_fragment(key, step, call, *stubs, role=Role.COMPUTED)
+
+    def _enter_fragment(self, key: Key, step: Step, call: Instruction, *targets: int, role: Role = Role.JUMP) -> Step:
         """Millicode and outlined code are called with another link, and work in their caller's frame."""
         back = key.address + call.size
         if len(key.context) > DEEPEST_INLINING:
             return self._fail(key, step, "calls to outlined code nest too deeply")
         registers = list(step.after.registers)
         registers[call.d] = Value(Kind.LINK, back)
-        step.role, step.after = Role.JUMP, State(tuple(registers), step.after.slots, step.after.switched)
-        step.targets = (self._reach(key, Key((*key.context, back), target), step.after),)
+        step.role, step.after = role, State(tuple(registers), step.after.slots, step.after.switched)
+        step.targets = tuple(self._reach(key, Key((*key.context, back), target), step.after) for target in targets)
         return step
 
     def _trap_return(self, key: Key, state: State, step: Step) -> Step | int:
@@ -100,11 +132,9 @@ class RiscVWalk(Walk):
             if isinstance(called, Step) and called.role is Role.JUMP:
                 return self._fail(key, step, "an mret goes on in the middle of a function that has a frame")
             return step
-        if state.switched:
+        if state.switched or self.frames.depth(state) != 0:
             step.role = Role.RESUME
             return step
-        if self.frames.depth(state) != 0:
-            return self._fail(key, step, "an mret goes to an address that cannot be told, or with sp unbalanced")
         step.role = Role.RETURN
         return step
 

@@ -22,7 +22,7 @@ _EVERYTHING = 0xFFFF_FFFF & ~(1 << ZERO | 1 << SP)
 _LONGEST_LEAF = 64
 _LONGEST_MILLICODE = 256
 _MOST_CASES = 1 << 16
-_UNKNOWN = ("cm.", "sret", "mnret", "dret", "cbo.", "hlv", "hsv", "hfence", "hinval", "mop.")
+_UNKNOWN = ("cm.", "sret", "mnret", "dret", "cbo.", "hlv", "hsv", "mop.")
 
 
 class Walker(BaseWalker[State, Machine]):
