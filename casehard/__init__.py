@@ -1,6 +1,6 @@
 """Hardens Cortex-M and RISC-V firmware without its source, verifies the result, and audits images."""
 
-from casehard.api import check, diff, gadgets, harden, init, inspect, load_policy, run, verify
+from casehard.api import check, diff, gadgets, harden, init, inspect, load_policy, locate, run, verify
 from casehard.gadgets.selection import GadgetFilter
 from casehard.model.errors import CasehardError, InputError, RefusalError
 from casehard.model.findings import Property, Status
@@ -17,6 +17,7 @@ from casehard.reports.results import (
     GadgetCensus,
     Hardening,
     Inspection,
+    Location,
     PolicyError,
     Verification,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "Hardening",
     "InputError",
     "Inspection",
+    "Location",
     "Options",
     "PointerArgument",
     "Policy",
@@ -51,6 +53,7 @@ __all__ = [
     "init",
     "inspect",
     "load_policy",
+    "locate",
     "run",
     "verify",
 ]

@@ -13,7 +13,16 @@ from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import Options
 from casehard.pipelines.common import PathLike, Progress, collecting_rarely, open_subject, silent
 from casehard.policies.policy import Policy
-from casehard.reports.results import Check, Difference, Execution, GadgetCensus, Hardening, Inspection, Verification
+from casehard.reports.results import (
+    Check,
+    Difference,
+    Execution,
+    GadgetCensus,
+    Hardening,
+    Inspection,
+    Location,
+    Verification,
+)
 
 PolicyLike = Policy | PathLike
 DEFAULT_STEPS = 1_000_000_000
@@ -154,6 +163,13 @@ def diff(old: PathLike, new: PathLike, *, policy: PolicyLike = "audit", progress
     from casehard.pipelines import comparison
 
     return comparison.diff(old, new, _gate_policy(policy), progress)
+
+
+def locate(image: PathLike, address: int, *, original: PathLike | None = None) -> Location:
+    """Maps an address in a hardened image back. `original` adds its symbols and, from its DWARF, the source line."""
+    from casehard.pipelines import location
+
+    return location.locate(image, address, original)
 
 
 def run(

@@ -19,10 +19,13 @@ from casehard import cli_options as flags
 from casehard.image import files
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.gadgets import DEFAULT_DEPTH
+from casehard.model.ranges import parse_size
 from casehard.model.version import VERSION
 from casehard.pipelines.common import Progress, silent
+from casehard.reports.as_json import render_json
 from casehard.reports.as_text import render_text
 from casehard.reports.escaping import printable
+from casehard.reports.location import location_text
 from casehard.reports.overview import headline
 from casehard.reports.rendering import SUFFIXES, render_document
 from casehard.reports.results import Hardening, PolicyError, Result
@@ -228,6 +231,17 @@ def diff(old: Path, new: Path, policy: str | None, style: str | None, report: Pa
         return api.diff(old, new, policy=flags.gate_policy(policy or "audit", **given), progress=progress)
 
     _run(pipeline, style, report, old, new, policy)
+
+
+@main.command()
+@flags.together(flags.image, click.argument("address"))
+@click.option("--original", type=flags.FILE, metavar="FILE", help="The ELF file before hardening, for source lines.")
+@click.option("--format", "style", type=click.Choice(["text", "json"]), default="text", help="Default: text.")
+def locate(image: Path, address: str, original: Path | None, style: str) -> None:
+    """Say what lies at ADDRESS in a hardened IMAGE, and where it was in the original."""
+    with _errors_as_exits():
+        result = api.locate(image, parse_size(address), original=original)
+        sys.stdout.write(render_json(result) if style == "json" else location_text(result))
 
 
 def _print_at_once(text: bytes) -> None:

@@ -21,6 +21,7 @@ from casehard.model.options import (
 )
 from casehard.model.ranges import merged
 from casehard.passes.target import Target
+from casehard.rewriter.debugging import debugging_sections
 from casehard.rewriter.output import Layout
 from casehard.rewriter.program import Program
 from casehard.verify.tasks import conditions
@@ -82,9 +83,8 @@ def with_manifest(program: Program, image: Image, layout: Layout, options: Optio
         hints.masking,
         {f.trusted_as: layout.placed[f.symbol].span for f in program.functions.values() if f.trusted_as},
     ).to_bytes()
-    return replace(
-        image, sections=(*image.sections, Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note))
-    )
+    section = Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note)
+    return replace(image, sections=(*image.sections, section, *debugging_sections(program, layout)))
 
 
 def common_assumptions(target: Target, placed: Sequence[str], options: Options) -> list[str]:

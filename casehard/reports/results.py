@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from casehard.model.assessment import NOT_STORED, Assessment, PolicyFinding, WaiverUse
+from casehard.model.address_map import Place
+from casehard.model.assessment import NOT_STORED, Assessment, PolicyFinding, SourceLine, WaiverUse
 from casehard.model.errors import CasehardError
 from casehard.model.findings import Finding, Verdict
 from casehard.model.gadgets import Gadget, GadgetCounts
@@ -173,6 +174,19 @@ class Execution:
 
 
 @dataclass(frozen=True)
+class Location:
+    """What lies at an address of a hardened image, and where it was in the original."""
+
+    image: str
+    address: int
+    place: Place
+    original_address: int | None
+    name: str | None  # of the function, the added routine or the variable
+    function_address: int | None  # in the original
+    source: SourceLine | None
+
+
+@dataclass(frozen=True)
 class Attack:
     """One run of the demo's overflow under QEMU."""
 
@@ -199,4 +213,5 @@ COMMANDS: dict[type, str] = {
     Check: "check",
     Difference: "diff",
     Demonstration: "demo",
+    Location: "locate",
 }

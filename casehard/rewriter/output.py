@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from casehard.image.image import (
@@ -22,6 +22,7 @@ from casehard.image.image import (
 from casehard.model.manifest import ADDED_SECTION
 from casehard.model.ranges import Range, merged, without
 from casehard.rewriter.program import Program
+from casehard.rewriter.unwinding import Unwinder
 
 _STALE_SECTIONS = (".debug", ".zdebug", ".stab", ".rel")  # they describe the old addresses
 
@@ -30,6 +31,7 @@ _STALE_SECTIONS = (".debug", ".zdebug", ".stab", ".rel")  # they describe the ol
 class Placed:
     span: Range
     data: list[Range]
+    labels: Mapping[Hashable, int] = field(default_factory=dict)  # their offsets, in order
 
 
 @dataclass
@@ -44,6 +46,9 @@ class Layout:
     gaps: list[Range] = field(default_factory=list)  # left for alignment in spare flash
     code_bit: int = 1  # in a function symbol's value
     code_mark: str = "$t"
+    islands: dict[int, int] = field(default_factory=dict)  # pins that lie elsewhere, with the address that each serves
+    call_labels: list[Range] = field(default_factory=list)
+    unwinder: Unwinder | None = None
 
     def added(self, image: Image) -> list[Range]:
         """The runs of spare flash that now hold code."""

@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 
 from casehard.image.image import Image
+from casehard.isa.instruction import Instruction
 from casehard.isa.layout import Address, Data
+from casehard.isa.riscv.arithmetic import moved_register
 from casehard.isa.riscv.assembler import JUMP_REACH, Block
 from casehard.isa.riscv.items import Branch, Item, Jump, Relative, Slots
 from casehard.isa.riscv.machine import TRAP
@@ -17,6 +19,7 @@ from casehard.rewriter.program import RESET
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.lower import Fragments, assembled, lower
 from casehard.rewriter.space import Space
+from casehard.rewriter.unwinding import Unwinder, with_frame_labels
 
 LABEL_SIZE = JUMP_SIZE = 4
 _WIDEST_ALIGNMENT = 256
@@ -121,7 +124,8 @@ class Linker:
         self._program, self._pins, self._routine = program, pins, routine
         fragments = Fragments(program, enabled=not pins.far)
         listings: dict[Hashable, list[Item]] = {f.symbol: lower(program, f, fragments) for f in program.all_functions()}
-        listings |= {name: assembled(pieces, program) for name, pieces in fragments.pieces.items()}
+        listings |= {name: assembled(pieces, program) for name, pieces in fragments.labelled.items()}
+        listings = {name: with_frame_labels(items, program.frames) for name, items in listings.items()}
         wanted = [*pins.forced.values(), *(name for items in listings.values() for name in _references(items))]
         while wanted:
             if isinstance(name := wanted.pop(), str) and name not in listings and (items := routine(name)) is not None:
@@ -167,15 +171,23 @@ class Linker:
             start = self._starts[name]
             layout.writes[start] = block.encode(start, symbols)
             data = [Range(*offsets).shifted(start) for offsets in block.data_spans()]
-            layout.placed[name] = Placed(Range(start, start + block.size), data)
+            layout.placed[name] = Placed(Range(start, start + block.size), data, block.labels)
+        layout.unwinder = Unwinder(self._program.frames, _addend)
         pinned = {address: ("function", address) for address in self._pins.functions}
         layout.writes |= {address - LABEL_SIZE: label for address in pinned if label}
+        layout.call_labels = [Range(address - LABEL_SIZE, address) for address in pinned if label]
         for address, name in (pinned | self._pins.forced).items():
             if symbols[name] != address:
                 far = self._pins.far and address == self._program.vectors[RESET]
                 layout.writes[address] = code = Block([Jump(name)], self._program.core, far).encode(address, symbols)
                 layout.pins.append(Range(address, address + len(code)))
         return layout
+
+
+def _addend(instruction: Instruction) -> tuple[int, int] | None:
+    if instruction.name == "addi":
+        return instruction.n, instruction.imm or 0
+    return None if (source := moved_register(instruction)) is None else (source, 0)
 
 
 def _reaching_functions(item: Item) -> Item:

@@ -13,6 +13,7 @@ from casehard.rewriter.program import Function, Node, Patch, Role
 from casehard.rewriter.riscv import jumps, patches
 from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
 from casehard.rewriter.riscv.lift import RiscVProgram
+from casehard.rewriter.unwinding import Serves
 
 HALT = "stay:\nj stay"
 _STOP = ".trap"
@@ -30,12 +31,14 @@ class Fragments:
         users = Counter(at for function in program.all_functions() for at in {node.address for node in function.nodes})
         self.shared = {address for address, count in users.items() if count > 1 and enabled}
         self.pieces: dict[str, list[Piece]] = {}
+        self.labelled: dict[str, list[Piece]] = {}  # the same, with a label at each node of one of the copies
         self._names: dict[tuple[object, ...], str] = {}
 
-    def name_for(self, pieces: list[Piece]) -> str:
+    def name_for(self, labelled: list[Piece]) -> str:
+        pieces = [piece for piece in labelled if not (isinstance(piece, Label) and isinstance(piece.name, Node))]
         key = tuple(piece.code if isinstance(piece, Instruction) else piece for piece in pieces)
         name = self._names.setdefault(key, f"fragment_{len(self._names)}")
-        self.pieces[name] = pieces
+        self.pieces[name], self.labelled[name] = pieces, labelled
         return name
 
 
@@ -79,7 +82,7 @@ class _Lowering:
             comes_back = bool(line) and line[-1].role is Role.JUMP
             if not line or comes_back != bool(jump.writes) or (comes_back and len(self._predecessors[head]) > 1):
                 continue
-            pieces = [piece for node in line for piece in self._patched(node)]
+            pieces = [piece for node in line for piece in (Label(node), *self._patched(node))]
             if comes_back and any(isinstance(piece, str) and ":" in piece for piece in pieces):
                 continue  # where paths meet in it, the verifier could not tell its callers apart
             self._elsewhere.update(line)
@@ -175,7 +178,7 @@ class _Lowering:
             return list(jumps.switch(node, self._predecessors, self._slot_label, core))
         if role is Role.COMPUTED:
             if (key := (node.register, tuple(node.targets))) not in self._trees:
-                self._trees[key] = object(), jumps.search_tree(node, self._label, core)
+                self._trees[key] = Serves(node), jumps.search_tree(node, self._label, core)
             return [Jump(self._trees[key][0])]
         return self._plain(node, instruction, following)
 
@@ -183,7 +186,7 @@ class _Lowering:
         """A slot holds a short jump, so a far target needs a place in this function."""
         if self._label(node) is node:
             return node
-        return self._trees.setdefault(node, (object(), [Jump(self._label(node), via=self._via(node))]))[0]
+        return self._trees.setdefault(node, (Serves(node), [Jump(self._label(node), via=self._via(node))]))[0]
 
     def _plain(self, node: Node, instruction: Instruction, following: Node | None) -> list[Piece]:
         if instruction.name == SEMIHOST:

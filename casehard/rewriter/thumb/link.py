@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from casehard.isa.instruction import EncodingError
-from casehard.isa.layout import Address, Data, word
+from casehard.isa.instruction import EncodingError, Instruction
+from casehard.isa.layout import Address, Data, Label, word
+from casehard.isa.thumb.arithmetic import displacement, is_move
 from casehard.isa.thumb.assembler import CONDITIONAL_REACH, TRAP, Block, branch
 from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
@@ -14,15 +15,18 @@ from casehard.isa.thumb.narrow_assembler import NarrowBlock
 from casehard.isa.thumb.registers import IP
 from casehard.isa.thumb.system import RESET
 from casehard.model.errors import RefusalError
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, common
 from casehard.rewriter.output import Layout, Placed
 from casehard.rewriter.program import Program
 from casehard.rewriter.space import Space
 from casehard.rewriter.thumb.lower import lower
 from casehard.rewriter.thumb.narrow_jumps import through_register
 from casehard.rewriter.thumb.pins import BRANCH_SIZE, LABEL_SIZE, Pins
+from casehard.rewriter.thumb.transfer import FRAMES
+from casehard.rewriter.unwinding import Leads, Mark, Unwinder, with_frame_labels
 
 _CALL_REACH = 1 << 24
+_ON_THE_WAY_TO_A_CALLEE = ("check_", "lookup")  # routines that start with the frame of a call
 
 
 @dataclass
@@ -47,16 +51,30 @@ def _references(items: Sequence[Item]) -> set[Hashable]:
     return names
 
 
+def _addend(instruction: Instruction) -> tuple[int, int] | None:
+    if is_move(instruction):
+        return instruction.m, 0
+    return None if (distance := displacement(instruction)) is None else (instruction.n, distance)
+
+
+def _traced(items: Sequence[Item]) -> list[Item]:
+    traced: list[Item] = []
+    for item in with_frame_labels(items, FRAMES):
+        traced += [*(Label(Leads(target)) for target in _references([item]) if not isinstance(item, Data)), item]
+    return traced
+
+
 def _gather(program: Program, additions: Additions, narrow: bool) -> dict[Hashable, list[Item]]:
     listings: dict[Hashable, list[Item]] = {}
     for function in program.all_functions():
         from_pin = parse("mov lr, ip") if narrow and function.is_handler else []  # a changed vector leads past it
-        listings[function.symbol] = from_pin + lower(function, narrow)
+        listings[function.symbol] = with_frame_labels(from_pin + lower(function, narrow), FRAMES)
     wanted: set[Hashable] = {additions.reset, *additions.kept}
     wanted = wanted.union(*map(_references, listings.values()))
     while fresh := [name for name in additions.blocks if name in wanted and name not in listings]:
         for name in fresh:
-            listings[name] = additions.blocks[name]
+            items = additions.blocks[name]
+            listings[name] = _traced(items) if name.startswith(_ON_THE_WAY_TO_A_CALLEE) else items
             wanted |= _references(listings[name])
     return listings
 
@@ -97,6 +115,7 @@ def _pin(layout: Layout, address: int, code: bytes, literal: int = 0) -> None:
 def _pin_function(layout: Layout, pins: Pins, address: int, name: Hashable) -> None:
     place = pins.islands.get(address, address)
     if place != address:
+        layout.islands[place] = address
         _pin(layout, address, branch(place - address, 2))
     if pins.narrow:
         _pin(layout, place, NarrowBlock(through_register(name, IP), place % 4).encode(place, layout.symbols), literal=4)
@@ -111,6 +130,7 @@ def _pin_vector(layout: Layout, pins: Pins, address: int, target: int) -> None:
     else:
         _pin(layout, place, branch(target - place, BRANCH_SIZE))
     if place != address:
+        layout.islands[place] = address
         _pin(layout, address, branch(place - address, 2))
 
 
@@ -118,6 +138,7 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
     for address in pins.functions:
         if pins.label is not None:
             layout.writes[address - LABEL_SIZE] = word(pins.label)
+            layout.call_labels.append(Range(address - LABEL_SIZE, address))
         if symbols["function", address] != address:
             _pin_function(layout, pins, address, ("function", address))
     for number, address in program.vectors.items():
@@ -139,8 +160,9 @@ def link(
     program: Program, pins: Pins, additions: Additions, spare: Sequence[Range], reclaimed: Sequence[Range]
 ) -> Layout:
     listings = _gather(program, additions, pins.narrow)
-    estimate = sum(4 * len(items) for items in listings.values())
-    code = [span for function in program.all_functions() for span in function.code]
+    listed = (item for items in listings.values() for item in items)
+    estimate = sum(4 for item in listed if not (isinstance(item, Label) and isinstance(item.name, Mark)))
+    code = common((span for function in program.all_functions() for span in function.code), program.image.loaded)
     reach = [*code, *(Range(span.start, min(span.end, span.start + estimate)) for span in spare)]
     extent = Range(min(span.start for span in reach), max(span.end for span in reach))
     if extent.size > _CALL_REACH:
@@ -150,10 +172,12 @@ def link(
 
     symbols = {name: address for name, (address, _) in placed.items()}
     for address, block in placed.values():
-        symbols.update({label: address + offset for label, offset in block.labels.items()})
+        symbols.update(
+            {label: address + offset for label, offset in block.labels.items() if not isinstance(label, Mark)}
+        )
     symbols.update({alias: symbols[name] for alias, name in additions.aliases.items()})
 
-    layout = Layout(TRAP, list(reclaimed), symbols)
+    layout = Layout(TRAP, list(reclaimed), symbols, unwinder=Unwinder(FRAMES, _addend))
     for name, (address, block) in placed.items():
         try:
             layout.writes[address] = block.encode(address, symbols)
@@ -161,6 +185,6 @@ def link(
             reason, remedy = f"a function cannot be laid out: {error}", "split it, or build it with other options"
             raise RefusalError(name[1] if isinstance(name, tuple) else address, reason, remedy) from error
         data = [Range(start, end).shifted(address) for start, end in block.data_spans()]
-        layout.placed[name] = Placed(Range(address, address + block.size), data)
+        layout.placed[name] = Placed(Range(address, address + block.size), data, block.labels)
     _write_pins(program, pins, symbols, additions.reset or ("function", program.vectors[RESET]), layout)
     return layout

@@ -15,6 +15,7 @@ from casehard.isa.thumb.sequences import add_constant
 from casehard.rewriter.program import Function, Node, Patch, Role
 from casehard.rewriter.thumb import jumps, narrow_jumps, patches
 from casehard.rewriter.thumb.transfer import balanced
+from casehard.rewriter.unwinding import Serves, Within
 from casehard.rewriter.values import Kind, State, number_of
 
 HALT = "stay:\nb stay"
@@ -132,7 +133,7 @@ class _Lowering:
         """Computed jumps through one register share a search, on ARMv6-M only where their targets are the same."""
         key = (node.register, *node.targets) if self._narrow else node.register
         if key not in self._trees:
-            label, tree = object(), (narrow_jumps if self._narrow else jumps).search_tree(node, self._label)
+            label, tree = Serves(node), (narrow_jumps if self._narrow else jumps).search_tree(node, self._label)
             self._trees[key] = label, tree
             if not node.live_in >> LR & 1:
                 self._spend_link |= {label, *(item.name for item in tree if isinstance(item, Label))}
@@ -175,7 +176,10 @@ class _Lowering:
                 for node in members
             ]
             if all(len(items) == 1 and _may_be_predicated(items[0]) for items in kept):
-                return [opener.instruction, *(items[0] for items in kept), *self._go(after, following)]
+                pairs = ((Label(Within(node)), items[0]) for node, items in zip(members, kept, strict=True))
+                onward = [Label(Within(after))] if after else []  # a member that leaves has not changed the frame
+                block = [opener.instruction, *(item for pair in pairs for item in pair), *onward]
+                return [*block, *self._go(after, following)]
         return self._as_branches(opener.predicated, after) + self._go(after, following)
 
     def _as_branches(self, block: Sequence[Node], after: Node | None) -> list[Item]:
