@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test bench bench-masking bench-rtos soak sweep sample toolchains
+.PHONY: demo test blobs bench bench-masking bench-rtos soak sweep sample toolchains
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -33,6 +33,9 @@ soak: toolchains
 
 sweep: toolchains
 	$(BIN)/python -m corpus.sweep $(SWEEP)
+
+blobs: toolchains
+	$(BIN)/python -m corpus.blobs
 
 sample: toolchains
 	$(BIN)/python -m corpus.build casehard/demo/sample.elf

@@ -42,7 +42,6 @@ def test_sizes_agree_with_the_symbol_table():
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
-        ("ram_function", "runs from RAM"),
         ("ram_vectors", "move the vector table"),
         ("rom_call", "ROM or another image"),
         ("rom_table", "ROM or another image"),

@@ -32,6 +32,7 @@ from casehard.passes.thumb import (
 from casehard.passes.thumb.memory_plan import MemoryPlan, plan_memory
 from casehard.passes.thumb.narrow_code import require_narrow
 from casehard.passes.thumb.store_checks import StoreChecker
+from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.output import Layout, build_image
 from casehard.rewriter.program import Function, Program, Role
 from casehard.rewriter.stack_depth import estimate_stack
@@ -193,6 +194,7 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
 
     hints = Hints(plan.memory, pins.functions, runtime.hints(layout.symbols))
     assumptions = common_assumptions(target, plan.assumptions, options)
+    assumptions += copied_code_assumptions(program)
     assumptions += fibre_assumptions(program, FRAMES) if plan.memory.shadow else ()
     if plan.mpu:
         assumptions.append(

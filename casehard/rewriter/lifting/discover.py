@@ -8,7 +8,9 @@ from functools import partial
 
 from casehard.isa.instruction import Flow
 from casehard.model.ranges import Range
+from casehard.rewriter.lifting.copied_code import sources_of_copies
 from casehard.rewriter.lifting.explore import Explorer
+from casehard.rewriter.lifting.obstacles import NULL_PAGE
 from casehard.rewriter.lifting.walk import Body, Problem, Step, Tag
 from casehard.rewriter.program import EXITS, Role
 from casehard.rewriter.values import Kind, number_of
@@ -22,6 +24,7 @@ class Discovery:
         self._explorer, self._image, self._table = explorer, explorer.known.image, vector_table
         self._dialect, self._bit = explorer.known.dialect, explorer.known.dialect.code_bit
         self._ambiguous = vector_table.start < _SMALL_NUMBERS
+        self._sources = sources_of_copies(self._image)
         self._rejected: dict[int, list[Problem]] = {}
         self._built: dict[int, tuple[Body, set[int]]] = {}
         self.roots = set(explorer.bodies)  # what the vectors lead to
@@ -73,6 +76,7 @@ class Discovery:
             if problems and self._is_free(address) and address + self._bit in self.mentioned
             if not (self._bit and address in self.mentioned)
             if (self._has_prologue(address) and address < hull.end + _LONGEST_PADDING)
+            or (self._has_prologue(address) and self._image.initial_address(address) != address)
             or (address in hull and self.follows_code(address) and not self._ambiguous and not problems[0].unbalanced)
         }
 
@@ -105,6 +109,7 @@ class Discovery:
 
     def _is_free(self, address: int) -> bool:
         taken = address in self._explorer.code or address in self._explorer.known.literals or address in self._table
+        taken = taken or any(address in span for span in self._sources)
         return not taken and len(self._image.read(address, 2)) == 2
 
     def _has_prologue(self, address: int) -> bool:
@@ -131,6 +136,7 @@ class Discovery:
         """From the first instruction to the last that is beyond doubt."""
         bodies = self._explorer.bodies
         sure = [body for entry, body in bodies.items() if entry not in self.guessed or self.is_plainly_code(body)]
+        sure = [body for body in sure if self._image.initial_address(body.walk.entry) == body.walk.entry] or sure
         last = max(sure, key=lambda body: body.walk.entry)
         start = min(body.walk.entry for body in sure)
         start = self._table.end if self._table.end <= start else start
@@ -190,7 +196,10 @@ class Discovery:
             if step.role in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) and step.instruction
             if step.instruction.name in ("bx", "blx")
         )
-        return sorted({target - 1 for target in targets if target and target - 1 in self._explorer.starts})
+        found = {target for target in targets if target and target & 1 and target > NULL_PAGE}
+        self.used_by_code |= found
+        self.mentioned |= found
+        return sorted(target - 1 for target in found if self._image.read(target - 1, 2))
 
     def _turned_down_early(self, pointers: list[int]) -> Iterator[int]:
         """A sound function may have lacked only its neighbour, or the code that names it."""
@@ -202,13 +211,14 @@ class Discovery:
     def _sweep(self) -> None:
         hull = self._hull()
         for span in self._image.loaded:
-            if not span.overlaps(hull):
+            is_copy = self._image.initial_address(span.start) != span.start
+            if not span.overlaps(hull) and not is_copy:
                 continue
-            for address in range(max(span.start, hull.start) + 1 & ~1, span.end, 2):
+            for address in range((span.start if is_copy else max(span.start, hull.start)) + 1 & ~1, span.end, 2):
                 if not self._is_free(address) or self._image.number(address, 2) in self._dialect.padding:
                     continue
                 at_edge = self.follows_code(address) or address == hull.start
-                if address >= hull.end and not at_edge:
+                if address >= hull.end and not at_edge and not is_copy:
                     break
                 is_data = address in self.data_pointers()
                 if self._has_prologue(address) or (at_edge and not is_data and not self._jumps_into_code(address)):

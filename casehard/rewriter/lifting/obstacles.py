@@ -49,7 +49,7 @@ def in_whole_image(program: Program, code_bit: int) -> Iterator[RefusalError]:
     for section in image.sections:
         if section.flags & SHF_EXECINSTR and section.load_address not in (None, section.address):
             pointers = [address for address in program.mentioned if address & 1 == code_bit and address in section.span]
-            if pointers:
+            if pointers and not image.read(section.address, 2):
                 yield foreign_call(image, min(pointers) - code_bit, min(pointers) - code_bit)
 
 

@@ -9,6 +9,7 @@ from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
 from casehard.rewriter.lifting.build import build_functions, build_handlers, find_reclaimable, handler_body
+from casehard.rewriter.lifting.copied_code import with_copied_code
 from casehard.rewriter.lifting.discover import Discovery
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.obstacles import one_for_each_address, refusal_for
@@ -52,7 +53,8 @@ def _examines_link(body: Body) -> bool:
     return False
 
 
-def lift(image: Image, arch: str) -> Program:
+def lift(stored: Image, arch: str) -> Program:
+    image = with_copied_code(stored)
     table = _vector_table(image)
     vectors = {number: word - 1 for number, word in read_vectors(image.number, table, arch).items()}
     vectors = {number: address for number, address in vectors.items() if image.read(address, 2)}
@@ -98,4 +100,5 @@ def lift(image: Image, arch: str) -> Program:
     ]
     program.obstacles = one_for_each_address(refusals)
     compute_liveness(program, _AAPCS)
+    program.image = stored
     return program

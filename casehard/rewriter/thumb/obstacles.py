@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from casehard.image.image import Image
 from casehard.isa.thumb.arithmetic import ADDITIONS, is_move
 from casehard.isa.thumb.system import VTOR
 from casehard.model.errors import RefusalError
@@ -15,10 +14,24 @@ from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.values import Kind, number_of, on_stack
 
 _CODE_REGION_END = 0x2000_0000
+_BANK_BITS = 20
 
 
-def _belongs_to(image: Image, address: int) -> bool:
-    return any(address in segment.running or address in segment.loaded for segment in image.segments)
+def _is_bare_ram(program: Program, address: int) -> bool:
+    """With no sections, the stack alone shows where RAM is."""
+    return program.image.format != "elf" and address >> _BANK_BITS == program.initial_sp - 4 >> _BANK_BITS
+
+
+def _belongs_to(program: Program, address: int) -> bool:
+    segments = program.image.segments
+    return _is_bare_ram(program, address) or any(address in part.running or address in part.loaded for part in segments)
+
+
+def _call_outside(program: Program, site: int, target: int) -> RefusalError:
+    if _is_bare_ram(program, target):
+        reason = f"the function at {target:#010x} runs from RAM, and this format does not say what is copied there"
+        return RefusalError(site, reason, "harden the ELF file")
+    return foreign_call(program.image, site, target)
 
 
 def _pointer_source(node: Node, predecessors: dict[Node, list[Node]]) -> int | None:
@@ -58,11 +71,11 @@ def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalErr
     for node, source in _calls_by_pointer(function):
         target = node.known_callee
         if target is not None and target >= NULL_PAGE and not image.read(target, 2):
-            yield foreign_call(image, node.address, target)
-        elif target is not None and target >= NULL_PAGE and target not in program.functions:
+            yield _call_outside(program, node.address, target)
+        elif target is not None and target >= NULL_PAGE and target not in program.functions and not program.loose_ends:
             reason = f"a call goes to {target:#010x}, where no function could be lifted"
             yield RefusalError(node.address, reason, "report this image as one that casehard mishandles")
-        if source is not None and NULL_PAGE <= source < _CODE_REGION_END and not _belongs_to(image, source):
+        if source is not None and NULL_PAGE <= source < _CODE_REGION_END and not _belongs_to(program, source):
             reason = f"a call through the table at {source:#010x} goes into ROM or another image"
             yield RefusalError(node.address, reason, "link that code into this image, or leave the call out")
 

@@ -8,7 +8,7 @@ from casehard.isa.instruction import Access, Flow, Instruction
 from casehard.isa.thumb.arithmetic import literal_base
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.effects import stops
-from casehard.isa.thumb.registers import CALLEE_SAVED, PC, PSP, SP
+from casehard.isa.thumb.registers import CALLEE_SAVED, LR, PC, PSP, SP
 from casehard.model.ranges import Range
 from casehard.rewriter.lifting.walk import LONGEST_FUNCTION, Key, Step, Tag, Walk
 from casehard.rewriter.program import Role
@@ -161,4 +161,8 @@ class ThumbWalk(Walk):
         if state.switched and not jump.access:
             step.role = Role.LONG_JUMP
             return step
+        if self._ends_exception(None):
+            return self._fail(key, step, "thread code sets the process stack and jumps to a task, with no exception")
+        if transfer.depth(state) is None and not jump.access and not transfer.is_return_address(state.registers[LR]):
+            return self._fail(key, step, "a jump with an sp that cannot be told, as when a bootloader starts an image")
         return self._fail(key, step, "a jump that is no return, tail call or jump within the function")
