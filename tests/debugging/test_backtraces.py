@@ -27,17 +27,17 @@ for function in ("sys_semihost_putc", "dynamic_frame"):
 
 
 @pytest.mark.parametrize("board", ["m3", "rv32"])
-def test_the_frames_are_those_of_the_original(hardened, board, tmp_path):
-    original, output = hardened("idioms", board, flags="-O2 -g", symbols=True)
-    before = backtraces(original.with_name("full.elf"), board, STOPS, tmp_path)
+def test_the_frames_are_those_of_the_original(rewritten, board, tmp_path):
+    original, output = rewritten(board)
+    before = backtraces(original, board, STOPS, tmp_path)
     assert before[0] == ["memset", "dynamic_frame", "main"]
     assert backtraces(output, board, STOPS, tmp_path) == before
 
 
 @pytest.mark.parametrize("board", ["m3", "rv32"])
-def test_the_callers_are_found_at_every_instruction(hardened, board, tmp_path):
+def test_the_callers_are_found_at_every_instruction(rewritten, board, tmp_path):
     """That includes patches, `alloca`, and the check of an indirect call."""
-    _, output = hardened("idioms", board, flags="-O2 -g", symbols=True)
+    _, output = rewritten(board)
     stacks = backtraces(output, board, STEPS, tmp_path)
     assert len(stacks) == 120
     assert {tuple(stack[-2:]) for stack in stacks[:60]} == {("printf", "main")}
@@ -46,8 +46,8 @@ def test_the_callers_are_found_at_every_instruction(hardened, board, tmp_path):
 
 
 @pytest.mark.parametrize("board", ["m3", "rv32"])
-def test_binutils_read_the_frames(hardened, board):
-    _, output = hardened("idioms", board, flags="-O2 -g", symbols=True)
+def test_binutils_read_the_frames(rewritten, board):
+    _, output = rewritten(board)
     command = [BOARDS[board].tool("readelf"), "--debug-dump=frames-interp", output]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert not done.stderr

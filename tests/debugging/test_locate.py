@@ -13,9 +13,9 @@ from tests.support import as_json, casehard_command
 
 
 @pytest.fixture(params=["m3", "rv32"])
-def pair(request, hardened):
-    stripped, output = hardened("idioms", request.param, flags="-O2 -g", symbols=True)
-    return request.param, stripped.with_name("full.elf"), output
+def pair(request, rewritten):
+    original, output = rewritten(request.param)
+    return request.param, original, output
 
 
 def address_of(path, name):
