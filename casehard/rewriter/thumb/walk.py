@@ -161,8 +161,11 @@ class ThumbWalk(Walk):
         if state.switched and not jump.access:
             step.role = Role.LONG_JUMP
             return step
+        return self._fail(key, step, self._kind_of_stray_jump(state, jump))
+
+    def _kind_of_stray_jump(self, state: State, jump: Instruction) -> str:
         if self._ends_exception(None):
-            return self._fail(key, step, "thread code sets the process stack and jumps to a task, with no exception")
+            return "thread code sets the process stack and jumps to a task, with no exception"
         if transfer.depth(state) is None and not jump.access and not transfer.is_return_address(state.registers[LR]):
-            return self._fail(key, step, "a jump with an sp that cannot be told, as when a bootloader starts an image")
-        return self._fail(key, step, "a jump that is no return, tail call or jump within the function")
+            return "a jump with an sp that cannot be told, as when a bootloader starts an image"
+        return "a jump that is no return, tail call or jump within the function"
