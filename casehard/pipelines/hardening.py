@@ -53,17 +53,19 @@ _NOT_REWRITTEN = {
 }
 
 
-def _refuse_moving(image: Image) -> None:
+def _refuse_moving(subject: Subject) -> None:
+    image = subject.image
     names = {section.name.lstrip("._") for section in image.sections}
     if "u_boot_list" in names and names & {"rel.dyn", "rela.dyn"}:
         reason = "the image is U-Boot, which moves itself to the top of RAM, and would leave the added code behind"
-        raise RefusalError(image.loaded[0].start, reason, _AUDIT_IT)
+        reasons = filter(None, (reason, _NOT_REWRITTEN.get(subject.arch)))
+        raise RefusalError(image.loaded[0].start, "; also, ".join(reasons), _AUDIT_IT)
 
 
 def _require_hardenable(subject: Subject) -> None:
     image, options = subject.image, subject.options
     start = image.loaded[0].start
-    _refuse_moving(image)
+    _refuse_moving(subject)
     if subject.arch in _NOT_REWRITTEN:
         raise RefusalError(start, _NOT_REWRITTEN[subject.arch], _AUDIT_IT)
     if image.section(manifest.SECTION):
@@ -96,7 +98,7 @@ def try_passes(subject: Subject, progress: Progress) -> tuple[Rewritten | None, 
     """What `harden` would make of the image, or what would make it refuse."""
     refusals = list[RefusalError]()
     try:
-        _refuse_moving(subject.image)
+        _refuse_moving(subject)
         if subject.arch in HARDENED and subject.manifest is None:
             progress("lifting")
             subject.program = subject.program or lift(subject.image, subject.arch)

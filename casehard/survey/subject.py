@@ -44,7 +44,7 @@ class Subject:
         self.arch, self.assumptions = architecture(image, options.arch)
         self.assumptions += image.assumptions
         self._add_settings_to_flash()
-        self.lift_failure = "an audit does not lift position-independent code"
+        self.lift_failure = "position-independent code cannot be lifted for an audit"
         if self.arch not in HARDENED:
             self.lift_failure = f"{self.arch} cannot be lifted"
 
@@ -149,10 +149,12 @@ class Subject:
         from casehard.rewriter.lifters import lift
 
         try:
-            return lift(self.image, self.arch)
+            program = lift(self.image, self.arch)
         except RefusalError as refusal:
             self.lift_failure = f"it cannot be lifted ({refusal.reason})"
             return None
+        self.lift_failure = "it cannot be lifted as firmware (the start-up code sets sp to no constant)"
+        return program if program.initial_sp else None
 
     @cached_property
     def _executable(self) -> tuple[list[Stretch], list[str]]:

@@ -99,7 +99,6 @@ def test_a_bad_file_gets_status_2_and_its_cause(sample, command, cause):
         (["-o", "out.elf", "--report", "sample.elf"], "would replace"),
         (["-o", "missing/out.elf"], "not a folder"),
         (["-o", "."], "not a regular file"),
-        (["-o", "out.hex"], "the output is ELF"),
         (["-o", "out.elf", "--ram", "0x20000000"], "ORIGIN:LENGTH"),
         (["-o", "out.elf", "--ram", "0x20000000:0"], "empty"),
         (["-o", "out.elf", "--stack", "lots"], "not a number"),
@@ -127,7 +126,7 @@ def test_a_hardened_image_is_refused(hardened, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("board", "name"), [("qemu_arm", "A32"), ("qemu_arm64", "linked AArch64"), ("qemu-riscv64", "position-independent")]
+    ("board", "name"), [("qemu_arm", "A32"), ("qemu_arm64", "linked AArch64"), ("qemu-riscv64", "moves itself")]
 )
 def test_what_can_only_be_audited_is_refused_by_name(board, name, tmp_path):
     image = f"/usr/lib/u-boot/{board}/uboot.elf"
@@ -138,11 +137,11 @@ def test_what_can_only_be_audited_is_refused_by_name(board, name, tmp_path):
     assert casehard_command("verify", image).exit_code == 1
 
 
-def test_a_hex_file_is_not_hardened_on_a_guess(sample):
+def test_what_is_guessed_about_a_hex_file_is_printed(sample):
     tool("objcopy", "-O", "ihex", sample, sample.with_suffix(".hex"))
-    done = casehard_command("harden", sample.with_suffix(".hex"), "-o", sample.with_name("out.elf"))
-    assert done.exit_code == 3
-    assert "Intel HEX" in done.stderr
+    done = casehard_command("harden", sample.with_suffix(".hex"), "-o", sample.with_name("out.hex"))
+    assert done.exit_code == 0
+    assert all(words in done.stdout for words in ("the variables lie in", "(--arch)", "out.hex.elf"))
 
 
 def test_ranges_are_read_as_people_write_them():

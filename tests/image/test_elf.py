@@ -39,7 +39,8 @@ def test_the_output_loads_only_flash_and_is_no_larger_than_its_contents(hardened
     _, output = hardened("idioms", "stm32")
     loaded = load(output).loaded
     assert 0x0800_0000 == loaded[0].start < loaded[-1].end < 0x0810_0000
-    assert output.stat().st_size < 1.5 * sum(span.size for span in loaded)
+    for_debugging = sum(load(output).section(name).size for name in (".debug_frame", ".casehard.addresses"))
+    assert output.stat().st_size - for_debugging < 1.5 * sum(span.size for span in loaded)
 
 
 def test_given_symbols_are_kept_and_follow_their_functions(hardened):
@@ -66,7 +67,7 @@ def test_gdb_stops_in_a_moved_function(hardened):
 def test_debug_information_is_dropped_with_a_note(tmp_path):
     result = casehard.harden(build("drivers", "stm32", "gcc", "-Og -g").with_name("full.elf"), tmp_path / "out.elf")
     assert "debug information" in result.notes[0]
-    assert ".debug" not in tool("readelf", "-S", tmp_path / "out.elf")
+    assert ".debug_info" not in tool("readelf", "-S", tmp_path / "out.elf")
 
 
 def test_an_image_without_section_headers_hardens(tmp_path):

@@ -146,10 +146,15 @@ def test_rules_for_firmware_that_has_no_kernel(sample):
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_a_kernel_needs_the_shadow_stack(board, tmp_path):
     twin = load(twin_of("microkernel", board))
-    refusal = refusal_of(build("microkernel", board), tmp_path, options_for(board, passes=("cfi",)))
+    refusal = refusal_of(build("microkernel", board), tmp_path, options_for(board, passes=("store-hardening", "cfi")))
     switches = ("trap_entry", "start_first") if BOARDS[board].is_riscv else ("arm_svc_isr", "arm_systick_isr")
     assert any(refusal.address in span_of(twin, name) for name in switches)
     assert 'add "shadow-stack" to passes' in refusal.remedy
+
+
+@pytest.mark.parametrize("program", ["rtos", "microkernel"])
+def test_on_risc_v_cfi_alone_leaves_the_switch_as_it_is(hardened, program):
+    assert_runs_the_same(*hardened(program, "rv32", passes=("cfi",)), "rv32", "soak@300")
 
 
 def test_isolated_tasks_need_checked_stores(tmp_path):
