@@ -2,6 +2,7 @@
 
 from casehard.model.ranges import Range, without
 
+CODE_REGION = Range(0, 0x2000_0000)
 PERIPHERALS = Range(0x4000_0000, 0x6000_0000)
 PRIVATE_BUS = Range(0xE000_0000, 0xE010_0000)  # an unprivileged access here always faults
 BIT_BAND = Range(0x2000_0000, 0x2010_0000)

@@ -11,7 +11,7 @@ from casehard.isa.thumb.mpu import USUAL_REGIONS
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
-from casehard.model.ranges import Range, align_down, align_up, covered, without
+from casehard.model.ranges import Range, align_down, align_up, common, covered, without
 from casehard.passes.long_jumps import setjmp_functions
 from casehard.passes.placement import Placement, placement_assumptions, placements, stack_and_guard
 from casehard.passes.target import Target, data_pages
@@ -78,10 +78,12 @@ def _windows(program: Program, options: Options, arch: str, target: Target, memo
     closed = [*secret, *target.flash, *map(system.bit_band_alias, [*secret, *target.flash])]
     windows = without([*ram, system.PERIPHERALS, *aliases], closed)
 
+    pages = common(data_pages(program.image, options), [system.CODE_REGION])
+
     def rank(window: Range) -> tuple[int, bool]:
         return -sum(span.size for span in target.statics if window.covers(span)), not window.covers(memory.stack)
 
-    return [*sorted(windows, key=rank), *data_pages(program.image, options), *[system.MPU_SETTINGS] * owns_mpu(program)]
+    return [*sorted(windows, key=rank), *pages, *[system.MPU_SETTINGS] * owns_mpu(program)]
 
 
 def _too_many_regions(stack: Range) -> RefusalError:

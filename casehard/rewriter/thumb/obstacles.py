@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from casehard.isa.thumb.arithmetic import ADDITIONS, is_move
-from casehard.isa.thumb.system import VTOR
+from casehard.isa.thumb.system import CODE_REGION, VTOR
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
 from casehard.rewriter.lifting.obstacles import NULL_PAGE, foreign_call, in_whole_image
@@ -13,7 +13,6 @@ from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.values import Kind, number_of, on_stack
 
-_CODE_REGION_END = 0x2000_0000
 _BANK_BITS = 20
 
 
@@ -75,7 +74,7 @@ def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalErr
         elif target is not None and target >= NULL_PAGE and target not in program.functions and not program.loose_ends:
             reason = f"a call goes to {target:#010x}, where no function could be lifted"
             yield RefusalError(node.address, reason, "report this image as one that casehard mishandles")
-        if source is not None and NULL_PAGE <= source < _CODE_REGION_END and not _belongs_to(program, source):
+        if source is not None and NULL_PAGE <= source < CODE_REGION.end and not _belongs_to(program, source):
             reason = f"a call through the table at {source:#010x} goes into ROM or another image"
             yield RefusalError(node.address, reason, "link that code into this image, or leave the call out")
 

@@ -36,7 +36,8 @@ def survives_unpushed_frames(evidence: Evidence) -> bool:
 
 def _data_pages(evidence: Evidence) -> list[Range]:
     """Flash that can never run: no byte of it is loaded, and no label in it would count."""
-    return without(evidence.manifest.memory.flash, [*evidence.image.loaded, *evidence.labelled_ranges()])
+    flash = common(evidence.manifest.memory.flash, [system.CODE_REGION])  # elsewhere lie aliases and system registers
+    return without(flash, [*evidence.image.loaded, *evidence.labelled_ranges()])
 
 
 def check_windows(evidence: Evidence, allowed: list[Range], boot_address: int) -> None:
