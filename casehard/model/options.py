@@ -11,6 +11,7 @@ from casehard.model.enclaves import System
 from casehard.model.errors import InputError
 from casehard.model.exempt import ExemptCode
 from casehard.model.interface import Interface
+from casehard.model.part import Part
 from casehard.model.privileged import PrivilegedCode
 from casehard.model.ranges import ADDRESS_SPACE, Range
 from casehard.model.tasks import TaskRules
@@ -38,6 +39,8 @@ class Options:
 
     passes: Sequence[str] = PASSES
     arch: str | None = None
+    part: str | None = None  # its name
+    facts: Part | None = None  # what is known of the part: looked up by that name, or described in a policy
     flash: Sequence[Range] = ()
     ram: Sequence[Range] = ()
     spare_flash: Sequence[Range] = ()
@@ -46,6 +49,7 @@ class Options:
     isolation: str | None = None
     on_violation: str = "halt"
     reclaim: bool = True
+    boot_test: bool = True
     base: int | None = None
     entry: int | None = None
     devices: Sequence[Range] = ()

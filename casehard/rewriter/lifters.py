@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from casehard.image.image import Image
 from casehard.model.errors import InputError
+from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.options import RISC_V
 from casehard.rewriter.left_out import leave_out
@@ -11,23 +12,23 @@ from casehard.rewriter.lifting.bare_image import with_sections
 from casehard.rewriter.program import Program
 
 
-def lift(image: Image, arch: str, exempt: ExemptCode | None = None) -> Program:
+def lift(image: Image, arch: str, exempt: ExemptCode | None = None, evidence: Evidence | None = None) -> Program:
     exempt = exempt or ExemptCode()
     for span in exempt.external:
         if any(span.overlaps(part.loaded) or span.overlaps(part.running) for part in image.segments):
             raise InputError(f"trusted.external: {span} overlaps the image; trusted.unhardened leaves out its own code")
-    program = _lift(image, arch, exempt)
+    program = _lift(image, arch, exempt, evidence or Evidence())
     if exempt.unhardened:
         leave_out(program, exempt)
     return program
 
 
-def _lift(image: Image, arch: str, exempt: ExemptCode) -> Program:
+def _lift(image: Image, arch: str, exempt: ExemptCode, evidence: Evidence) -> Program:
     image = image if image.format == "elf" else with_sections(image, arch)
     if arch in RISC_V:
         from casehard.rewriter.riscv import lift as riscv
 
-        return riscv.lift(image, arch, exempt)
+        return riscv.lift(image, arch, exempt, evidence)
     from casehard.rewriter.thumb import lift as thumb
 
-    return thumb.lift(image, arch, exempt)
+    return thumb.lift(image, arch, exempt, evidence)

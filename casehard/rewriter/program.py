@@ -11,6 +11,7 @@ from typing import ClassVar
 from casehard.image.image import Image
 from casehard.isa.instruction import NO_REGISTER, Instruction
 from casehard.model.errors import RefusalError
+from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import Range
 from casehard.model.settings import UNHARDENED, Setting
@@ -215,6 +216,7 @@ class Program:
     )  # the sizes of what was copied into the functions that use it
     notes: list[str] = field(default_factory=list)
     exempt: ExemptCode = field(default_factory=ExemptCode)
+    evidence: Evidence = field(default_factory=Evidence)
     left_out: dict[str, list[Range]] = field(default_factory=dict)  # by the name that reports give it
     kept: set[Function] = field(default_factory=set)  # their old code still runs, for such callers
     gates: list[int] = field(default_factory=list)  # old entries that code which stays may call

@@ -12,6 +12,7 @@ from casehard.isa.instruction import Flow, Instruction, bits
 from casehard.isa.riscv.core import Core, declared_extensions
 from casehard.isa.riscv.registers import ARGUMENTS, CALLEE_SAVED, GP, NAMES, RA, SP, TEMPORARIES, TP, ZERO
 from casehard.model.errors import RefusalError
+from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import ADDRESS_SPACE, Range, without
 from casehard.rewriter.frames import Frames
@@ -200,7 +201,7 @@ def _has_short_instructions(functions: Iterable[Function]) -> bool:
     return any(instruction and instruction.size % 4 and any(instruction.code) for instruction in found)
 
 
-def lift(stored: Image, arch: str, exempt: ExemptCode) -> RiscVProgram:
+def lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence) -> RiscVProgram:
     _require_supported(stored)
     image = with_copied_code(stored)
     core = Core.from_isa_string(int(arch[2:]), image.isa)
@@ -226,6 +227,7 @@ def lift(stored: Image, arch: str, exempt: ExemptCode) -> RiscVProgram:
         discovery.used_by_code,
         calls_vectors=False,
         exempt=exempt,
+        evidence=evidence,
         core=Core.least(core.xlen, _has_short_instructions(functions.values())),
         frames=explorer.known.dialect.frames,
         gp=gp,

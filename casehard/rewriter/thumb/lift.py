@@ -7,6 +7,7 @@ from casehard.isa.thumb.registers import LR, SP
 from casehard.isa.thumb.system import RESET
 from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.errors import RefusalError
+from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import Range
 from casehard.rewriter.lifting.build import build_functions, build_handlers, find_reclaimable, handler_body
@@ -58,13 +59,13 @@ def _ends_exception_itself(body: Body) -> bool:
     return _examines_link(body) or any(step.role is Role.RESUME for step in body.steps.values())
 
 
-def lift(image: Image, arch: str, exempt: ExemptCode) -> Program:
-    program = _lift(image, arch, exempt)
+def lift(image: Image, arch: str, exempt: ExemptCode, evidence: Evidence) -> Program:
+    program = _lift(image, arch, exempt, evidence)
     marked, copies_vectors = with_hidden_code(program), has_table_in_ram(program)
-    return _lift(marked or image, arch, exempt, copies_vectors) if marked or copies_vectors else program
+    return _lift(marked or image, arch, exempt, evidence, copies_vectors) if marked or copies_vectors else program
 
 
-def _lift(stored: Image, arch: str, exempt: ExemptCode, copies_vectors: bool = False) -> Program:
+def _lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence, copies_vectors: bool = False) -> Program:
     image = with_copied_code(stored)
     table = _vector_table(image)
     vectors = {number: word - 1 for number, word in read_vectors(image.number, table, arch).items()}
@@ -104,6 +105,7 @@ def _lift(stored: Image, arch: str, exempt: ExemptCode, copies_vectors: bool = F
         discovery.used_by_code,
         calls_vectors,
         exempt=exempt,
+        evidence=evidence,
     )
     unlifted = from_problems(program, bodies, discovery.unexplained(), "ARMv7-M or ARMv8-M")
     find_reclaimable(program, explorer, discovery)
