@@ -8,6 +8,7 @@ from itertools import pairwise, takewhile
 from casehard.image import aarch64_properties, arm_attributes, attributes, riscv_attributes
 from casehard.image.elf_bounds import ElfFile, checked
 from casehard.image.elf_layout import EM_ARM, EM_RISCV, ET_DYN, PT_DYNAMIC, PT_LOAD, ProgramHeader, SectionHeader
+from casehard.image.elf_scatter import unscattered
 from casehard.image.image import (
     PF_W,
     PF_X,
@@ -54,10 +55,17 @@ class Names:
 
 
 def _load_address(name: str, header: SectionHeader, loads: list[ProgramHeader]) -> int:
-    for load in loads:
-        offset = header.offset - load.offset
-        if 0 <= offset <= load.filesz - header.size and header.addr - load.vaddr == offset:
-            return load.paddr + offset
+    holders = [load for load in loads if 0 <= header.offset - load.offset <= load.filesz - header.size]
+    for load in holders:
+        if header.addr - load.vaddr == header.offset - load.offset:
+            return load.paddr + header.offset - load.offset
+    for load in holders:  # armlink stores sections that run elsewhere behind one that runs in place
+        if (
+            load.vaddr == load.paddr
+            and header.offset > load.offset > 0
+            and not 0 <= header.addr - load.vaddr < load.filesz
+        ):
+            return load.paddr + header.offset - load.offset
     raise InputError(f"section {name!r} disagrees with the segments about where it is loaded")
 
 
@@ -150,6 +158,8 @@ def read_elf(data: bytes, name: str) -> Image:
     sections = _sections(file, loads)
     symbols = _symbols(file, sections)
     segments = [segment for load in loads if (segment := _segment(load, data, sections)).memory_size]
+    if sections:
+        segments, sections = unscattered(segments, sections, symbols)
     spans = sorted(segment.loaded for segment in segments if segment.data)
     if not spans:
         raise InputError("the file loads no bytes")
