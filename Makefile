@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test prove blobs rust bench bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample toolchains
+.PHONY: demo test prove blobs rust bench bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts toolchains
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -69,6 +69,9 @@ rust: toolchains
 
 sample: toolchains
 	$(BIN)/python -m corpus.build casehard/demo/sample.elf
+
+parts: toolchains
+	$(BIN)/python -m scripts.extract_parts
 
 toolchains:
 	@scripts/install-packages $(PYTHON) $$(cat corpus/packages.txt)

@@ -5,6 +5,7 @@ from casehard.api import (
     check,
     diff,
     enclave,
+    find_parts,
     gadgets,
     harden,
     init,
@@ -20,6 +21,7 @@ from casehard.model.errors import CasehardError, InputError, RefusalError
 from casehard.model.exempt import ExemptCode
 from casehard.model.findings import Property, Status
 from casehard.model.options import Options
+from casehard.model.part import Part
 from casehard.model.privileged import PointerArgument, PrivilegedCode
 from casehard.model.ranges import Range
 from casehard.model.tasks import Task, TaskRules
@@ -35,6 +37,7 @@ from casehard.reports.results import (
     Hardening,
     Inspection,
     Location,
+    PartList,
     PolicyError,
     Proof,
     Verification,
@@ -56,6 +59,8 @@ __all__ = [
     "Inspection",
     "Location",
     "Options",
+    "Part",
+    "PartList",
     "PointerArgument",
     "Policy",
     "PolicyError",
@@ -72,6 +77,7 @@ __all__ = [
     "check",
     "diff",
     "enclave",
+    "find_parts",
     "gadgets",
     "harden",
     "init",

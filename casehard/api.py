@@ -11,6 +11,7 @@ from casehard.gadgets.selection import GadgetFilter
 from casehard.image import files
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import Options
+from casehard.parts import catalogue
 from casehard.pipelines.common import PathLike, Progress, collecting_rarely, open_subject, silent
 from casehard.policies.lines import with_lines
 from casehard.policies.policy import Policy
@@ -24,6 +25,7 @@ from casehard.reports.results import (
     Hardening,
     Inspection,
     Location,
+    PartList,
     Proof,
     Verification,
 )
@@ -53,6 +55,7 @@ def script_files(script: PathLike | None) -> tuple[Path, ...]:
 
 
 def _with_memories(options: Options) -> Options:
+    catalogue.choices(options)  # an unknown part is the options' fault, and no image's
     if options.linker_script is None:
         return options
     from casehard.linker_scripts.memories import with_memories
@@ -246,6 +249,11 @@ def run(
     from casehard.pipelines.execution import execute, machine_for
 
     return execute(machine_for(image, _settings(options, policy)[0], " ".join(arguments), console, stdin), steps)
+
+
+def find_parts(word: str = "") -> PartList:
+    """The parts whose names hold `word`, or else those that `--part WORD` may mean. Raises InputError for none."""
+    return PartList(tuple(catalogue.search(word)))
 
 
 def write_runtime(kind: str, folder: Path) -> list[Path]:

@@ -22,6 +22,7 @@ from casehard.reports.enclaves import attestation_text, enclave_text
 from casehard.reports.escaping import printable
 from casehard.reports.location import location_text
 from casehard.reports.overview import headline
+from casehard.reports.parts import parts_text
 from casehard.reports.proof import proof_text
 from casehard.reports.results import Hardening, PolicyError, Result
 
@@ -123,7 +124,7 @@ def gadgets(image: Path, depth: int | None, fold: bool, style: str | None, repor
 )
 @click.option("-j", "--jobs", type=click.IntRange(1), default=1, metavar="N", help="Check N images at once.")
 @click.option("--scheduler", metavar="ADDRESS", help="Check on the workers of this Dask scheduler.")
-@flags.together(flags.reading, flags.reporting)
+@flags.together(flags.part, flags.reading, flags.reporting)
 def check(
     images: tuple[Path, ...],
     policy: str,
@@ -162,7 +163,7 @@ def check(
 @main.command()
 @click.argument("old", type=flags.FILE)
 @click.argument("new", type=flags.FILE)
-@flags.together(flags.policy(), flags.reading, flags.reporting)
+@flags.together(flags.policy(), flags.part, flags.reading, flags.reporting)
 def diff(old: Path, new: Path, policy: str | None, style: str | None, report: Path | None, **given: Any) -> None:
     """Show what changed between two images or two JSON reports. The default policy is audit."""
 
@@ -260,6 +261,13 @@ def run(image: Path, arguments: tuple[str, ...], steps: int, **given: Any) -> No
     place = "" if result.ending == "exit" else f"{result.ending} at {result.address:#010x}: "
     complain(f"{place}{result.reason}, after {result.instructions} instructions")
     sys.exit(result.status)
+
+
+@main.command()
+@flags.together(click.argument("word", default=""), flags.plain_reporting)
+def parts(word: str, style: str | None, report: Path | None) -> None:
+    """List the parts whose names hold WORD, or show all that is known of one."""
+    reported_plainly(lambda _: api.find_parts(word), parts_text, style, report)
 
 
 @main.command()

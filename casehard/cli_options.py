@@ -82,12 +82,14 @@ reading = together(
     click.option("--entry", metavar="ADDRESS", help="Where an image that is not ELF starts."),
     key,
 )
+part = click.option("--part", metavar="NAME", help="The part, such as STM32F103C8. `casehard parts` lists them.")
 target = together(
+    part,
     reading,
-    _ranges("--flash", help_text="The part's flash."),
-    _ranges("--ram", help_text="The part's RAM."),
+    _ranges("--flash", help_text="The part's flash, or with --part, the share that may be used."),
+    _ranges("--ram", help_text="The part's RAM, or with --part, the share that may be used."),
     click.option("--linker-script", type=FILE, metavar="FILE", help="Take flash and RAM from this GNU ld script."),
-    _ranges("--device", "devices", help_text="RISC-V: the peripherals that the firmware may write."),
+    _ranges("--device", "devices", help_text="Peripherals that the firmware may write, where they are not usual."),
 )
 hardening = together(
     target,

@@ -65,6 +65,7 @@ def with_memories(options: Options, path: Path) -> Options:
             )
     return replace(
         options,
+        flash_regions=tuple(region.span for region in flash),
         flash=options.flash or tuple(without((region.span for region in flash), [*given, *options.spare_ram])),
         ram=options.ram or tuple(without((region.span for region in ram), [*given, *options.spare_flash])),
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from casehard.model.domains import Domains
@@ -31,6 +31,7 @@ MPU, PMP, CHECKS = ISOLATIONS = ("mpu", "pmp", "checks")
 ACTIONS = ("halt", "reset", "semihost")
 SMALLEST_STACK = 256
 _WIDEST_ADDRESS_SPACE = 1 << 64
+_LARGEST_MEMORY = 16 << 20  # on a microcontroller
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,8 @@ class Options:
     passes: Sequence[str] = PASSES
     arch: str | None = None
     part: str | None = None  # its name
-    facts: Part | None = None  # what is known of the part: looked up by that name, or described in a policy
+    part_keys: Mapping[str, object] = field(default_factory=dict)  # a policy's [part], which adds to or replaces it
+    facts: Part | None = None  # what those two say, as the image sees it; opening an image fills this in
     flash: Sequence[Range] = ()
     ram: Sequence[Range] = ()
     spare_flash: Sequence[Range] = ()
@@ -57,6 +59,7 @@ class Options:
     seal: bool = False
     key: str | os.PathLike[str] | None = None  # the file
     linker_script: str | os.PathLike[str] | None = None  # gives `flash` and `ram`, where they are left out
+    flash_regions: Sequence[Range] = ()  # that script's, each apart: added code stays in the image's own
     plugins: Sequence[str] = ()
     tasks: TaskRules = field(default_factory=TaskRules)
     privileged: PrivilegedCode = field(default_factory=PrivilegedCode)
@@ -82,6 +85,7 @@ class Options:
         for address in (self.base, self.entry):
             if address is not None and not 0 <= address < _WIDEST_ADDRESS_SPACE:
                 raise InputError(f"{address:#x} is no address")
+        _require_lengths((*self.flash, *self.ram, *self.spare_flash, *self.spare_ram))
         for flash in (*self.flash, *self.spare_flash):
             for ram in (*self.ram, *self.spare_ram):
                 if flash.overlaps(ram):
@@ -105,6 +109,16 @@ def isolation_for(arch: str, options: Options) -> str:
             f"{arch} has no isolation {options.isolation}; choose {' or '.join(dict.fromkeys((usual, CHECKS)))}"
         )
     return options.isolation or (CHECKS if options.tasks.isolated else usual)
+
+
+def _require_lengths(memories: Sequence[Range]) -> None:
+    """A length that is just above a high origin is almost surely an end."""
+    for span in memories:
+        if span.start >= _LARGEST_MEMORY and 0 < span.size - span.start <= _LARGEST_MEMORY:
+            raise InputError(
+                f"{span} is ORIGIN:LENGTH, and so {span.size >> 20} MB; "
+                f"was {span.size:#x} meant as the end? Then write {Range(span.start, span.size)}"
+            )
 
 
 def _require_choice(what: str, given: str, choices: Sequence[str]) -> None:

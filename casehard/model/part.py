@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, common, merged
 
 
 class Mirror(NamedTuple):
@@ -14,15 +15,55 @@ class Mirror(NamedTuple):
     span: Range
     of: int
 
+    @property
+    def shown(self) -> Range:
+        return Range(self.of, self.of + self.span.size)
+
+
+class Sectors(NamedTuple):
+    """Flash that is erased `size` bytes at a time."""
+
+    span: Range
+    size: int
+
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
     name: str
     arch: str
+    other_cores: tuple[str, ...] = ()  # their architectures
     flash: tuple[Range, ...] = ()
+    external_flash: bool = False  # the board decides how much of `flash` there is
+    sectors: tuple[Sectors, ...] = ()
+    settings: tuple[Range, ...] = ()  # configuration words and data memories that an image may load
     ram: tuple[Range, ...] = ()  # each bank once, without its mirrors
     mirrors: tuple[Mirror, ...] = ()
+    striped: tuple[Mirror, ...] = ()  # mirrors that show the words in another order
     regions: int = 0  # of the MPU or PMP; 0 where there is none, or none is known
-    interrupts: int | None = None
+    interrupts: int | None = None  # the most in its family
     devices: tuple[Range, ...] = ()  # on a Cortex-M, the peripherals outside 0x40000000 to 0x5FFFFFFF
+    closed: tuple[Range, ...] = ()  # peripherals that refuse unprivileged stores after a reset
     rom: tuple[Range, ...] = ()  # code in ROM that firmware may call
+    rom_ram: tuple[Range, ...] = ()  # RAM that this code uses
+    boot_words: tuple[Range, ...] = ()  # flash that the boot ROM or the hardware reads at reset
+    off_at_reset: tuple[Range, ...] = ()  # RAM that firmware must first switch on, or may assign elsewhere
+    family_known: bool = True  # otherwise only the cores and the memories are, and a bank may be a mirror
+    sources: tuple[str, ...] = ()
+
+    @property
+    def reserved_ram(self) -> list[Range]:
+        """RAM that the firmware may use, but that cannot hold anything of ours."""
+        return merged([*self.rom_ram, *self.off_at_reset])
+
+    def aliases(self, spans: Iterable[Range]) -> list[Range]:
+        """The addresses that show any byte of `spans`, with `spans` among them."""
+        given = merged(spans)
+        found = list(given)
+        for mirror in self.mirrors:
+            found += (piece.shifted(mirror.of - mirror.span.start) for piece in common(given, [mirror.span]))
+        found += (mirror.shown for mirror in self.striped if common(given, [mirror.span]))
+        memory = merged(found)
+        for mirror in self.mirrors:
+            found += (piece.shifted(mirror.span.start - mirror.of) for piece in common(memory, [mirror.shown]))
+        found += (mirror.span for mirror in self.striped if common(memory, [mirror.shown]))
+        return merged(found)

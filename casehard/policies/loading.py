@@ -194,6 +194,7 @@ def load_policy(source: str | os.PathLike[str]) -> Policy:
         options = Options(**_overridden(documents, "target"), **_overridden(documents, "harden"))
     except InputError as error:
         raise InputError(f"{name}: target: {error}") from error
+    options = replace(options, part_keys=_overridden(documents, "part"))
     trusted, privileged, exempt = _trust(name, documents)
     options = replace(
         options, tasks=_task_rules(name, _overridden(documents, "tasks")), privileged=privileged, exempt=exempt

@@ -11,6 +11,7 @@ from casehard.model.errors import CasehardError
 from casehard.model.findings import Finding, Verdict
 from casehard.model.gadgets import Gadget, GadgetCounts
 from casehard.model.memory import MemoryMap
+from casehard.model.part import Part
 from casehard.model.proofs import Unproved
 from casehard.model.ranges import Range
 
@@ -271,8 +272,13 @@ class Demonstration:
     shown: bool | None  # whether the attack took over before, and was stopped after
 
 
+@dataclass(frozen=True)
+class PartList:
+    parts: tuple[Part, ...]
+
+
 Result = Inspection | Verification | GadgetCensus | Hardening | Check | Difference | Demonstration
-PlainResult = Location | Proof | EnclaveImage | Attestation  # these have only text and JSON
+PlainResult = Location | Proof | EnclaveImage | Attestation | PartList  # these have only text and JSON
 COMMANDS: dict[type, str] = {
     Inspection: "inspect",
     Verification: "verify",
@@ -285,4 +291,5 @@ COMMANDS: dict[type, str] = {
     Proof: "prove",
     EnclaveImage: "enclave",
     Attestation: "attest",
+    PartList: "parts",
 }

@@ -79,6 +79,16 @@ def _guess(image: Image) -> tuple[str, str]:
     return infer_profile(image, [vector - 1 for vector in read_vectors(image.number, table, "armv7m").values()])
 
 
+def needed_architecture(image: Image) -> str | None:
+    """The least core that the image plainly needs, or None if it does not show one."""
+    if image.arch or image.format == "elf":
+        return image.arch
+    try:
+        return "armv6m" if _guess(image)[0] == "armv6m" else "armv7m"
+    except InputError:
+        return None
+
+
 def architecture(image: Image, given: str | None) -> tuple[str, list[str]]:
     """The architecture, and what was assumed to tell it."""
     known = given or image.arch

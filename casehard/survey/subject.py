@@ -19,9 +19,11 @@ from casehard.model.manifest import Masking
 from casehard.model.memory import BANK
 from casehard.model.options import CORTEX_M, HARDENED, Options
 from casehard.model.ranges import Range, merged
+from casehard.parts import catalogue
+from casehard.parts.fitting import fitted
 from casehard.sealing.images import is_sealed
 from casehard.sealing.keys import Key, read_key
-from casehard.survey.architecture import Stretch, architecture, executable_memory
+from casehard.survey.architecture import Stretch, architecture, executable_memory, needed_architecture
 from casehard.survey.functions import FunctionIndex, Owner, from_symbols, unnamed
 from casehard.verify import rules, verifiers
 from casehard.verify.verdicts import Derivation, judge
@@ -41,9 +43,10 @@ class Subject:
     """`trusts_manifest` takes flash and RAM from the manifest where the options give none."""
 
     def __init__(self, image: Image, options: Options, trusts_manifest: bool = False, key: Key | None = None) -> None:
-        self.image, self.options, self._trusts_manifest, self._key = image, options, trusts_manifest, key
-        self.arch, self.assumptions = architecture(image, options.arch)
-        self.assumptions += image.assumptions
+        self.image, self._trusts_manifest, self._key = image, trusts_manifest, key
+        self.options, of_part = fitted(options, image, lambda: needed_architecture(image))
+        self.arch, self.assumptions = architecture(image, self.options.arch)
+        self.assumptions += [*of_part, *image.assumptions]
         self._add_settings_to_flash()
         self.lift_failure = "position-independent code cannot be lifted for an audit"
         if self.arch not in HARDENED:
@@ -67,10 +70,12 @@ class Subject:
         fallback_arch: str | None = None,
         guesses_base: bool = False,
     ) -> Subject:
-        image = files.parse(
-            data, path, raw_base=options.base, fallback_base=0 if options.arch and guesses_base else None
-        )
-        if options.arch is None and image.arch is None:
+        parts = catalogue.choices(options)
+        fallback_base = 0 if options.arch and guesses_base else None
+        if parts and parts[0].flash:
+            fallback_base = parts[0].flash[0].start
+        image = files.parse(data, path, raw_base=options.base, fallback_base=fallback_base)
+        if options.arch is None and image.arch is None and not parts:
             options = replace(options, arch=fallback_arch)
         if options.entry is not None and image.format != "elf":
             image = replace(image, entry=options.entry)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from casehard.policies.schema.domains import DomainsTable
 from casehard.policies.schema.enclaves import EnclavesTable
-from casehard.policies.schema.firmware import HardenTable, TargetTable, TasksTable, TrustedTable
+from casehard.policies.schema.firmware import HardenTable, PartTable, TargetTable, TasksTable, TrustedTable
 from casehard.policies.schema.gate import ForbidTable, GadgetsTable, GrowthTable, ProveTable, WaiverTable
 from casehard.policies.schema.sfi import SfiTable
 from casehard.policies.schema.values import (
@@ -36,6 +36,7 @@ class Document(Table):
     description: str = optional("For people.")
     extends: Text = optional("A built-in policy, or a file relative to this one.")
     target: TargetTable = optional("The part.")
+    part: PartTable = optional("Facts about the part.")
     harden: HardenTable = optional("The passes.")
     tasks: TasksTable = optional("The tasks of a kernel.")
     sfi: SfiTable = optional("An AArch64 extension.")

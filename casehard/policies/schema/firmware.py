@@ -8,6 +8,7 @@ from casehard.model.privileged import MOST_ARGUMENTS
 from casehard.model.tasks import MOST_TASKS
 from casehard.policies.schema.values import (
     Architecture,
+    Core,
     Entry,
     Isolation,
     NameOrSpan,
@@ -24,17 +25,40 @@ from casehard.policies.schema.values import (
 class TargetTable(Table):
     """The part that the firmware runs on. Each key is an option of `harden` too."""
 
+    part: Text = optional("Its name, as `casehard parts` lists it.")
     arch: Architecture = optional("The architecture, where the image does not say or understates the core.")
     base: Size = optional("Where a raw image is loaded.")
     entry: Size = optional("Where an image that is not ELF starts.")
     flash: list[Span] = optional("The part's flash, as ORIGIN:LENGTH.")
     ram: list[Span] = optional("The part's RAM.")
     linker_script: Text = optional("A GNU ld script, relative to this file, that gives flash and ram.")
-    devices: list[Span] = optional("On RISC-V, the peripherals that the firmware may write.")
+    devices: list[Span] = optional("Peripherals that the firmware may write, where they are not usual.")
     spare_flash: list[Span] = optional("Flash that is free for the added code.")
     spare_ram: list[Span] = optional("RAM that is free for the shadow stack.")
     stack: Size = optional("The most stack that the firmware needs.")
     key: Text = optional("The file with the device's key for masked images, relative to this one.")
+
+
+class PartTable(Table):
+    """A part that casehard does not know, or the facts that replace those of target.part."""
+
+    arch: Core = optional("The core.")
+    other_cores: list[Core] = optional("Any further cores.")
+    flash: list[Text] = optional("Its flash, as ORIGIN:LENGTH.")
+    external_flash: bool = optional("Whether the board decides how much of that flash there is.")
+    sectors: list[Text] = optional("How flash is erased, as ORIGIN:LENGTH/SIZE.")
+    settings: list[Text] = optional("Configuration words and data memories that an image may load.")
+    ram: list[Text] = optional("Its RAM.")
+    mirrors: list[Text] = optional("Second addresses of memory, as ORIGIN:LENGTH=ADDRESS.")
+    striped: list[Text] = optional("Mirrors that show the words in another order.")
+    regions: int = optional("The regions of its MPU, or the entries of its PMP.", ge=0, le=64)
+    interrupts: int = optional("How many interrupts it has.", ge=0, le=1024)
+    devices: list[Text] = optional("Its peripherals; on a Cortex-M, those outside 0x40000000 to 0x5FFFFFFF.")
+    closed: list[Text] = optional("Peripherals that refuse unprivileged stores.")
+    rom: list[Text] = optional("Code in ROM that firmware may call.")
+    rom_ram: list[Text] = optional("RAM that this code uses; -SIZE stands for the end of the lowest bank.")
+    boot_words: list[Text] = optional("Flash that the boot ROM or the hardware reads at reset.")
+    off_at_reset: list[Text] = optional("RAM that firmware must first switch on, or may assign elsewhere.")
 
 
 class HardenTable(Table):

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 from casehard.model import interface
 from casehard.model.errors import InputError
 from casehard.model.findings import Property
-from casehard.model.options import ALL_PASSES, ARCHITECTURES, ISOLATIONS, VARIANTS
+from casehard.model.options import ALL_PASSES, ARCHITECTURES, HARDENED, ISOLATIONS, VARIANTS
 from casehard.model.ranges import Range, parse_range, parse_size
 from casehard.model.spelling import hint
 from casehard.policies import patterns, rules
@@ -103,6 +103,7 @@ Entry = Annotated[str | int, *_checked(_entry, _NUMBER_OR_TEXT)]
 NameOrSpan = Annotated[Range | str, *_checked(_name_or_range, {"type": "string", "pattern": "\\S"})]
 Pattern = Annotated[str, Field(max_length=200), AfterValidator(patterns.validate)]
 Architecture = Annotated[str, *one_of(ARCHITECTURES)]
+Core = Annotated[str, *one_of(HARDENED)]
 Pass = Annotated[str, *one_of(ALL_PASSES)]
 Variant = Annotated[str, *one_of(VARIANTS)]
 Isolation = Annotated[str, *one_of(ISOLATIONS)]

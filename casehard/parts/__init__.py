@@ -1,0 +1,1 @@
+"""Facts about parts, as data."""
