@@ -171,6 +171,7 @@ class Function:
     never_returns: bool = False
     reserved: int = 0  # the registers that no patch may borrow, even by spilling them
     keeps: int = 0  # the registers that a caller relies on it never to write
+    stack_areas: list[Range] = field(default_factory=list)  # the stacks that it sets up from a base and a size
     preamble: list[str] = field(default_factory=list)  # runs before the entry node, and no loop returns to it
 
     @property

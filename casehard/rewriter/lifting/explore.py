@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Callable
 
 from casehard.image.image import Image
+from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.rewriter.lifting import repair
 from casehard.rewriter.lifting.dialect import Dialect
@@ -16,8 +17,11 @@ _MOST_ROUNDS = 8
 
 
 class Explorer:
-    def __init__(self, image: Image, dialect: Dialect, exempt: ExemptCode | None = None) -> None:
-        self.known, self._dialect = Knowledge(image, dialect, exempt=exempt or ExemptCode()), dialect
+    def __init__(
+        self, image: Image, dialect: Dialect, exempt: ExemptCode | None = None, evidence: Evidence | None = None
+    ) -> None:
+        self.known = Knowledge(image, dialect, exempt=exempt or ExemptCode(), evidence=evidence or Evidence())
+        self._dialect = dialect
         self.bodies: dict[int, Body] = {}
         self.starts: dict[int, int | None] = {}  # where instructions start, and the frame's depth there
         self.code: set[int] = set()  # every halfword of them

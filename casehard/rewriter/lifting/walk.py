@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from casehard.image.image import Image
 from casehard.isa.instruction import Instruction
+from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import Range
 from casehard.rewriter.program import Role, StackChange, Table
@@ -72,6 +73,7 @@ class Knowledge:
     labels: dict[int, list[int]] = field(default_factory=dict)  # the targets of each computed jump
     to_wake: list[tuple[Walk, Key]] = field(default_factory=list)
     exempt: ExemptCode = field(default_factory=ExemptCode)
+    evidence: Evidence = field(default_factory=Evidence)
 
 
 class Walk(ABC):

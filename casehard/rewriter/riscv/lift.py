@@ -68,8 +68,8 @@ def _sets_other_gp(explorer: Explorer, gp: int) -> bool:
     return any(found and found.writes >> GP & 1 and (found.name, found.imm) != (CONSTANT, gp) for found in written)
 
 
-def _explore(image: Image, dialect: RiscV, exempt: ExemptCode) -> tuple[Explorer, Discovery, Traps]:
-    explorer = Explorer(image, dialect, exempt)
+def _explore(image: Image, dialect: RiscV, exempt: ExemptCode, evidence: Evidence) -> tuple[Explorer, Discovery, Traps]:
+    explorer = Explorer(image, dialect, exempt, evidence)
     explorer.add(image.entry)
     traps = Traps(explorer)
     while traps.find(set()):
@@ -207,10 +207,10 @@ def lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence) -> Ri
     core = Core.from_isa_string(int(arch[2:]), image.isa)
     boundaries, candidates = find_pairs(image, core)
     gp = min(candidates) if len(candidates) == 1 else None
-    explorer, discovery, traps = _explore(image, RiscV(core, boundaries, gp), exempt)
+    explorer, discovery, traps = _explore(image, RiscV(core, boundaries, gp), exempt, evidence)
     if gp is not None and _sets_other_gp(explorer, gp):
         gp = None
-        explorer, discovery, traps = _explore(image, RiscV(core, boundaries, gp), exempt)
+        explorer, discovery, traps = _explore(image, RiscV(core, boundaries, gp), exempt, evidence)
 
     handler_bodies = {address: handler_body(explorer, address, ends_a_trap) for address in set(traps.handlers.values())}
     called = {image.entry}.union(*(body.callees() for body in handler_bodies.values()))

@@ -70,7 +70,7 @@ def _lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence, copi
     table = _vector_table(image)
     vectors = {number: word - 1 for number, word in read_vectors(image.number, table, arch).items()}
     vectors = {number: address for number, address in vectors.items() if image.read(address, 2)}
-    explorer = Explorer(image, Thumb(), exempt)
+    explorer = Explorer(image, Thumb(), exempt, evidence)
     explorer.known.entries.update(vectors.values())
     for address in vectors.values():
         if address not in explorer.bodies:
