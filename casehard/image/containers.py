@@ -10,6 +10,7 @@ from casehard.model.ranges import Range
 @dataclass(frozen=True)
 class HexFacts:
     start_type: int | None  # of the start-address record, if there is one
+    trailer: tuple[str, ...] = ()  # records behind the end record, such as symbols that a flashing tool reads
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from casehard.image.containers import HexFacts
@@ -13,6 +14,19 @@ from casehard.model.ranges import ADDRESS_SPACE
 _DATA, _END, _SEGMENT_BASE, _SEGMENT_START, _LINEAR_BASE, _LINEAR_START = range(6)
 _LENGTHS = {_END: 0, _SEGMENT_BASE: 2, _SEGMENT_START: 4, _LINEAR_BASE: 2, _LINEAR_START: 4}
 _SEGMENT_SIZE = 1 << 16
+_UNIVERSAL_HEX = range(0x0A, 0x0E)  # block start, block end, padding and data for one board
+_COMMENT = re.compile(r"[ \t]*(?:;|#|//)")
+_LIKE_A_RECORD = re.compile(r"(?i):[0-9a-f]{8}")
+_HIDDEN_RECORD = re.compile(r"(?i)(?::|^)([0-9a-f]{10,})")
+
+
+def _without_comment(line: str) -> str:
+    """Some programmers skip a record in a comment, and others skip only to the next colon. So that is an error."""
+    record, *comment = _COMMENT.split(line, maxsplit=1)
+    for digits in _HIDDEN_RECORD.findall("".join(comment)):
+        if len(digits) == 2 * (int(digits[:2], 16) + 5):
+            raise InputError("a comment holds a record, which some programmers would load; delete it or uncomment it")
+    return record
 
 
 class _Reader:
@@ -21,17 +35,28 @@ class _Reader:
         self.starts: list[int] = []
         self.start_type: int | None = None
         self.has_ended = False
+        self.trailer: list[str] = []  # the records behind the end record, since they load nothing
         self._base = 0
         self._wraps_at, self._wraps_to = ADDRESS_SPACE, 0
 
     def read(self, line: str) -> None:
+        if self.has_ended and not _LIKE_A_RECORD.match(line):
+            return
+        if not (line := _without_comment(line)):
+            return
         if line[0] != ":":
             raise InputError(f"an Intel HEX record starts with ':', not with {line[0]!a}")
         record = record_bytes(line[1:], uncounted=5, total=0)
         kind, data = record[3], record[4:-1]
-        self.has_ended = kind == _END
+        if kind in _UNIVERSAL_HEX:
+            raise InputError("this is a micro:bit Universal Hex, with an image for each board; separate them first")
+        if kind in (_DATA, _END):  # data behind an end record belongs to a file that was appended
+            self.has_ended, self.trailer = kind == _END, []
+        elif self.has_ended:
+            self.trailer.append(line)
         if kind != _DATA:
-            self._control(kind, data)
+            if kind in _LENGTHS or not self.has_ended:
+                self._control(kind, data)
             return
         address = self._base + (record[1] << 8 | record[2])
         room = self._wraps_at - address
@@ -69,7 +94,7 @@ def read_intel_hex(data: bytes, name: str) -> Image:
     if not reader.has_ended:
         raise InputError(f"line {number}: the file is cut short: no end record (:00000001FF) follows")
     image = bare_image(name, "hex", reader.memory.runs(), next(iter(reader.starts), None))
-    return replace(image, container=HexFacts(reader.start_type))
+    return replace(image, container=HexFacts(reader.start_type, tuple(reader.trailer)))
 
 
 def _record(kind: int, data: bytes = b"", offset: int = 0) -> str:
@@ -93,4 +118,6 @@ def write_intel_hex(image: Image, original: Image) -> bytes:
             upper = address >> 16
             lines.append(_record(_LINEAR_BASE, upper.to_bytes(2, "big")))
         lines.append(_record(_DATA, data, address & 0xFFFF))
-    return "".join([*lines, _start_record(image.entry, original), _record(_END)]).encode()
+    trailer = original.container.trailer if isinstance(original.container, HexFacts) else ()
+    lines += [_start_record(image.entry, original), _record(_END), *(f"{line}\r\n" for line in trailer)]
+    return "".join(lines).encode()

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from casehard.image import records
 from casehard.image.files import load, parse
 from casehard.image.image import MOST_LOADED, PF_R, PF_X, Segment
+from casehard.image.intel_hex import write_intel_hex
 from casehard.model.errors import InputError
 from corpus.build import build
 from tests.image.support import MICROPYTHON
@@ -162,6 +163,38 @@ def test_data_after_an_end_record_needs_an_end_record_too():
         read(ihex(0, 0, b"ab"), END, ihex(0, 2, b"cd"))
 
 
+@pytest.mark.parametrize("comment", ["; release 3", "# built at 12:00", "// sha1: " + "5a" * 20, ";"])
+def test_a_hex_file_may_have_comments(comment):
+    first, *rest = as_hex(PIECES)
+    assert read(comment, f"{first} {comment}", comment, *rest, comment) == read(first, *rest)
+
+
+@pytest.mark.parametrize("hidden", [";" + ihex(0, 2, b"cd"), ";" + ihex(0, 2, b"cd")[1:]])
+def test_a_record_is_not_lost_in_a_comment(hidden):
+    with pytest.raises(InputError, match="line 2: a comment holds a record"):
+        read(ihex(0, 0, b"ab"), hidden, END)
+
+
+def test_anything_may_follow_the_end_record_and_its_records_are_written_again():
+    symbols = [ihex(4, 0, b"\x08\0"), ihex(0xFE, 0x100, b"serial_number"), ihex(0x0E, 0, b"source")]
+    text = "\n".join([*as_hex(PIECES), "Signed-off: release 3", *symbols, ""]).encode()
+    image = parse(text + bytes(range(256)), "image.hex")
+    assert image.segments == read(*as_hex(PIECES)).segments
+    assert write_intel_hex(image, image).decode().split()[-4:] == [END, *symbols]
+
+
+def test_a_file_that_was_appended_behind_notes_is_read_and_checked():
+    lines = [ihex(0, 0, b"ab"), END, "second part", ihex(0x0E, 0, b"notes")]
+    assert runs(read(*lines, ihex(0, 2, b"cd"), END)) == {0: b"abcd"}
+    with pytest.raises(InputError, match="line 5: the checksum"):
+        read(*lines, ihex(0, 2, b"cd")[:-2] + "00", END)
+
+
+def test_a_universal_hex_is_not_taken_for_one_image():
+    with pytest.raises(InputError, match=r"line 2: .*Universal Hex"):
+        read(ihex(4, 0, b"\0\0"), ihex(0x0A, 0, b"\x99\0\xc0\xde"), ihex(0, 0, b"ab"), END)
+
+
 def test_what_a_file_loads_is_limited():
     apart = [srec(3, 2 * number, b"x") for number in range(records.MOST_RANGES + 1)]
     assert len(read(*apart[1:]).segments) == records.MOST_RANGES
@@ -238,7 +271,7 @@ def test_a_binary_is_raw_whatever_it_starts_with(data):
         (b"\x7fELF\x01", "a.bin", 0, "cut short"),
         (b":0200", "a.bin", 0, "line 1"),
         (b":0G0000040800F2\n", "a.bin", 0, "line 1"),
-        (b"; built today\n:00000001FF\n", "a.bin", 0, "line 1"),
+        (b"built today\n:00000001FF\n", "a.bin", 0, "line 1"),
         (b"code", "a.bin", -1, "outside 64-bit addresses"),
         (b"code", "a.bin", (1 << 64) - 2, "outside 64-bit addresses"),
     ],
