@@ -7,6 +7,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from casehard.model.part import Part
+from casehard.model.ranges import Range
+
 MIB = 1 << 20
 
 
@@ -28,6 +31,18 @@ class Board:
     @property
     def is_riscv(self) -> bool:
         return self.clang_target.startswith("riscv")
+
+    @property
+    def part(self) -> Part:
+        """The machine as a part, with room for the memories that tests declare."""
+        core = self.clang_target.partition("-")[0].partition(".")[0].replace("thumb", "arm").replace("riscv", "rv")
+        return Part(
+            name=self.machine,
+            arch=self.arch or core,
+            flash=(Range(self.flash, min(self.flash + 4 * MIB, self.ram)),),
+            ram=(Range(self.ram, self.ram + 16 * MIB),),
+            regions=16 if self.is_riscv else 8,
+        )
 
     def tool(self, name: str) -> str:
         """The cross version of gcc, or of one of binutils."""

@@ -11,11 +11,13 @@ from pathlib import Path
 
 from casehard.api import harden
 from casehard.model.options import Options
+from casehard.model.ranges import Range
 from casehard.pipelines.common import Progress
 from casehard.reports.results import Attack, Demonstration
 
 _QEMU = "qemu-system-arm"
 _SECONDS = 30
+_SRAM = Range(0x2000_0000, 0x2002_0000)  # QEMU lacks the part's second bank
 _HIJACKED, _UNHARMED = 66, 0  # the sample's exit statuses
 
 
@@ -40,7 +42,8 @@ def demonstrate(progress: Progress) -> Demonstration:
     with tempfile.TemporaryDirectory(prefix="casehard-") as folder:
         sample, hardened = Path(folder, "sample.elf"), Path(folder, "hardened.elf")
         sample.write_bytes(files(__package__).joinpath(sample.name).read_bytes())
-        hardening = harden(sample, hardened, Options(on_violation="semihost"), list_gadgets=True, progress=progress)
+        options = Options(part="STM32F405RG", ram=[_SRAM], on_violation="semihost")
+        hardening = harden(sample, hardened, options, list_gadgets=True, progress=progress)
         verification = replace(hardening.verification, image=hardened.name)
         hardening = replace(hardening, image=sample.name, output=hardened.name, verification=verification)
         hardening = replace(hardening, assessment=replace(hardening.assessment, image=hardened.name))

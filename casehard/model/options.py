@@ -99,16 +99,43 @@ class Options:
         return replace(other, **{name: value for name, value in vars(self).items() if value != defaults[name]})
 
 
+def protection_unit(arch: str) -> str | None:
+    """The hardware isolation that a core may have. ARMv6-M has no unprivileged store, so its MPU is of no use."""
+    return PMP if arch in RISC_V else None if arch == "armv6m" else MPU
+
+
+def unit_obstacle(part: Part, unit: str) -> str | None:
+    """Why this part's MPU or PMP cannot confine the stores, if it cannot."""
+    if not part.regions:
+        return f"{part.name} has no {unit.upper()} that casehard {'can use' if part.family_known else 'knows of'}"
+    if part.closed:
+        return f"{part.name} closes peripherals at {part.closed[0].start:#010x} to unprivileged stores"
+    return None
+
+
 def isolation_for(arch: str, options: Options) -> str:
-    """By default, the hardware scheme that the architecture usually has."""
-    usual = PMP if arch in RISC_V else CHECKS if arch == "armv6m" else MPU
+    """By default `checks`, unless the part is known to have a protection unit that serves."""
+    unit, part = protection_unit(arch), options.facts
     if options.tasks.isolated and options.isolation not in (None, CHECKS):
         raise InputError(f"tasks.isolated needs the isolation {CHECKS}: {options.isolation} has too few regions for it")
-    if options.isolation not in (None, usual, CHECKS):
+    if options.isolation not in (None, unit, CHECKS):
         raise InputError(
-            f"{arch} has no isolation {options.isolation}; choose {' or '.join(dict.fromkeys((usual, CHECKS)))}"
+            f"{arch} has no isolation {options.isolation}; choose {' or '.join(filter(None, (unit, CHECKS)))}"
         )
-    return options.isolation or (CHECKS if options.tasks.isolated else usual)
+    if unit is None or options.isolation == CHECKS or options.tasks.isolated:
+        return CHECKS
+    obstacle = unit_obstacle(part, unit) if part else None
+    if options.isolation is None and options.domains is None:  # [domains] is a plan for an MPU, and so asks for one
+        return unit if part and not obstacle else CHECKS
+    if part and part.family_known and obstacle:
+        wanted = f"the pass {DOMAINS}" if options.domains else f"the isolation {unit}"
+        raise InputError(f"{wanted} cannot be used, as {obstacle}; a policy's [part] can say otherwise")
+    return unit
+
+
+def regions_for(options: Options, usual: int) -> int:
+    """How many regions or entries a plan may take."""
+    return options.facts.regions if options.facts and options.facts.regions else usual
 
 
 def _require_lengths(memories: Sequence[Range]) -> None:

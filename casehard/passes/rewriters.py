@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-from casehard.model.errors import InputError
+from casehard.model.errors import InputError, RefusalError
 from casehard.model.exempt import ExemptCode
-from casehard.model.options import DOMAINS, MASKING, RISC_V, Options
+from casehard.model.options import CHECKS, DOMAINS, MASKING, RISC_V, Options, isolation_for
+from casehard.model.settings import INLINE_CHECKS
+from casehard.passes.isolation import isolation_notes
 from casehard.passes.outcome import ExtraPass, Rewritten
 from casehard.passes.privileged import mark_privileged
+from casehard.rewriter.lifters import undo_passes
 from casehard.rewriter.program import Program
 from casehard.sealing.keys import Key, new_key
 
@@ -29,7 +33,24 @@ def _run_plugins(program: Program, options: Options, arch: str) -> None:
 def rewrite(
     program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = (), key: Key | None = None
 ) -> Rewritten:
-    """Masking without a key takes one that is thrown away, which shows what would be refused."""
+    """Masking without a key takes one that is thrown away, which shows what would be refused.
+
+    Where the isolation is left open and the part's protection unit turns out not to serve, inline checks do.
+    """
+    is_chosen = options.isolation is not None or options.domains is not None
+    try:
+        rewritten = _rewrite(program, options, arch, extra, key)
+        program.notes += isolation_notes(options, arch, rewritten.counts.get("hardened_stores", 0))
+    except RefusalError as refusal:
+        if is_chosen or refusal.setting != INLINE_CHECKS or isolation_for(arch, options) == CHECKS:
+            raise
+        undo_passes(program, arch)
+        rewritten = _rewrite(program, replace(options, isolation=CHECKS), arch, extra, key)
+        program.notes.append(f"inline checks confine the stores, as at {refusal.address:#010x} {refusal.reason}")
+    return rewritten
+
+
+def _rewrite(program: Program, options: Options, arch: str, extra: Sequence[ExtraPass], key: Key | None) -> Rewritten:
     if DOMAINS in options.passes or options.domains:
         from casehard.passes.thumb.domains.settings import require_consistent
 

@@ -9,7 +9,7 @@ from casehard.isa.riscv import machine
 from casehard.isa.riscv.machine import EXECUTE, LOCKED, READ, TOP_OF_RANGE, WRITE, PmpEntry
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.memory import KEPT_SIZE, MemoryMap
-from casehard.model.options import PMP, SHADOW_STACK, STORE_HARDENING, Options
+from casehard.model.options import PMP, SHADOW_STACK, STORE_HARDENING, Options, regions_for
 from casehard.model.ranges import Range, align_down, align_up, common, merged, without
 from casehard.model.settings import INLINE_CHECKS
 from casehard.passes.long_jumps import setjmp_functions
@@ -119,8 +119,9 @@ def plan_memory(program: RiscVProgram, options: Options, isolation: str, target:
     rounded = (Range(align_up(span.start, _GRAIN), align_down(span.end, _GRAIN)) for span in opened)
     writable = without(rounded, [guard, block])
     entries = _pmp_entries([*flash, *target.spare_flash], target.ram, writable, not options.privileged.functions)
-    if len(entries) > machine.MOST_PMP_ENTRIES:
-        reason = f"the memory map needs {len(entries)} PMP entries, and cores have at most {machine.MOST_PMP_ENTRIES}"
+    most = min(regions_for(options, machine.MOST_PMP_ENTRIES), machine.MOST_PMP_ENTRIES)
+    if len(entries) > most:
+        reason = f"the memory map needs {len(entries)} PMP entries, and the core has at most {most}"
         raise RefusalError(
             stack.start, reason, "give fewer --ram and --device ranges, or choose --isolation checks", INLINE_CHECKS
         )

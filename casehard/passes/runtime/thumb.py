@@ -109,7 +109,7 @@ class Runtime:
             "boot",
             generation=mpu.generation(arch),
             regions=len(plan.regions) if plan else 0,
-            reports=int(self._action == routines.SEMIHOST),
+            reports=1,  # a missing MPU is a violation like any other
             shadow_start=shadow.start if shadow else 0,
             shadow_end=shadow.end if shadow else 0,
         )

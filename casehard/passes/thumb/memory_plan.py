@@ -10,7 +10,7 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.mpu import USUAL_REGIONS
 from casehard.model.errors import RefusalError
 from casehard.model.memory import KEPT_SIZE, MemoryMap
-from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
+from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options, regions_for
 from casehard.model.ranges import Range, align_down, align_up, common, covered, without
 from casehard.model.settings import INLINE_CHECKS, Setting
 from casehard.passes.long_jumps import setjmp_functions
@@ -92,8 +92,8 @@ def _windows(program: Program, options: Options, arch: str, target: Target, memo
     return [*sorted(windows, key=rank), *pages, *[system.MPU_SETTINGS] * owns_mpu(program)]
 
 
-def _too_many_regions(stack: Range) -> RefusalError:
-    reason = f"the memory map needs more than the MPU's {USUAL_REGIONS} regions"
+def _too_many_regions(stack: Range, options: Options) -> RefusalError:
+    reason = f"the memory map needs more than the MPU's {regions_for(options, USUAL_REGIONS)} regions"
     return RefusalError(stack.start, reason, "give fewer --ram ranges, with rounder bounds", INLINE_CHECKS)
 
 
@@ -118,9 +118,10 @@ def _plan_tasks(program: Program, options: Options, arch: str, target: Target, c
                 memory, None, area.assumptions, _windows(program, options, arch, target, memory) * guarded
             )
         for bit_band in _bit_band_choices(program, arch, target):
-            if len((mpu := plan_mpu(arch, target.ram, area.guard, block, bit_band)).regions) <= USUAL_REGIONS:
+            mpu = plan_mpu(arch, target.ram, area.guard, block, bit_band)
+            if len(mpu.regions) <= regions_for(options, USUAL_REGIONS):
                 return MemoryPlan(memory, mpu, area.assumptions, [])
-    raise _too_many_regions(target.stack)
+    raise _too_many_regions(target.stack, options)
 
 
 def plan_memory(program: Program, options: Options, arch: str, target: Target, core: Core) -> MemoryPlan:
@@ -140,7 +141,7 @@ def plan_memory(program: Program, options: Options, arch: str, target: Target, c
     for bit_band in _bit_band_choices(program, arch, target):
         for shadow, records, block in choices:
             mpu = plan_mpu(arch, target.ram, guard, block, bit_band) if guard else None
-            if mpu is None or len(mpu.regions) <= USUAL_REGIONS:
+            if mpu is None or len(mpu.regions) <= regions_for(options, USUAL_REGIONS):
                 memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
                 return MemoryPlan(memory, mpu, list(placement_assumptions(options, target, stack, block)), [])
-    raise _too_many_regions(stack)
+    raise _too_many_regions(stack, options)

@@ -13,7 +13,6 @@ from casehard.passes.thumb.domains.tables import Tables
 from casehard.rewriter.program import Function, Program
 from casehard.verify.thumb.domains import routines
 from casehard.verify.thumb.domains.layout import ROWS, SERVICES, STEPS, WINDOWS, Layout
-from casehard.verify.thumb.routines import SEMIHOST
 
 
 class DomainRuntime(Runtime):
@@ -28,8 +27,8 @@ class DomainRuntime(Runtime):
     def add_switches(self, tables: Tables, services: Sequence[Function]) -> None:
         for name in routines.NAMES:
             self._add(name)
-        start, reports = self._program.vector_table.start, int(self._action == SEMIHOST)
-        self._add(routines.BOOT, vectors=start, reports=reports, fpu=int(self._layout.has_fpu))
+        start = self._program.vector_table.start
+        self._add(routines.BOOT, vectors=start, reports=1, fpu=int(self._layout.has_fpu))
         self.additions.aliases["firmware_reset"] = ("function", self._program.vectors[system.RESET])
         self.additions.reset = routines.BOOT
         self._add_table(ROWS, tables.rows)
