@@ -76,6 +76,7 @@ class Table:
     absorbed: tuple[int, ...] = ()  # addresses of instructions that only served the old table
     indexed_at: tuple[int, int] = (0, 0)  # the instruction that reads `index`, and how far that is shifted left
     may_hold_functions: bool = False
+    has_default: bool = False  # the last target also serves every larger index
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
-from casehard.model.ranges import Range, merged
-from casehard.rewriter.lifting import reclaim
+from casehard.model.ranges import Range, merged, without
+from casehard.rewriter.lifting import observed, reclaim
 from casehard.rewriter.lifting.discover import Discovery
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Tag
@@ -17,6 +17,8 @@ def _node(known: Knowledge, key: Key, step: Step, body: Body) -> Node:
     node.callee, node.condition, node.stack_change = step.callee, step.condition, step.stack_change
     if step.literal:
         node.literal = known.image.read(step.literal.start, step.literal.size)
+    if step.substitute:
+        node.instruction, node.literal = step.substitute
     if step.role is Role.TAIL_CALL:
         node.reads = 1 << body.walk.frames.link
     return node
@@ -38,9 +40,8 @@ def build_function(known: Knowledge, body: Body) -> Function:
             node.instruction, node.reads, node.writes = None, 0, 0
     data = (step.table.data if step.table else step.literal for step in steps.values())
     code = merged(Range(address, address + size) for address, size, _ in body.instructions())
-    return Function(
-        entry, list(nodes.values()), code, merged(span for span in data if span), stays=known.exempt.is_external(entry)
-    )
+    literals, stays = merged(span for span in data if span), known.exempt.is_external(entry)
+    return Function(entry, list(nodes.values()), code, literals, stays=stays, stack_areas=body.walk.stack_areas)
 
 
 def _closure(bodies: dict[int, Body], roots: Iterable[int]) -> set[int]:
@@ -99,4 +100,5 @@ def find_reclaimable(program: Program, explorer: Explorer, discovery: Discovery)
     functions = program.all_functions()
     framed = {entry for entry in program.functions if discovery.is_plainly_code(explorer.bodies[entry])}
     reclaim.settle_doubts(explorer.known, functions, framed, program.mentioned, discovery.data_pointers())
-    program.reclaimable = reclaim.reclaimable(explorer.known, functions, program.mentioned)
+    read = (Range(span.start & ~1, span.end + 1 & ~1) for span in observed.read_as_data(explorer))
+    program.reclaimable = without(reclaim.reclaimable(explorer.known, functions, program.mentioned), read)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from casehard.image.image import Image
 from casehard.isa.instruction import Instruction
+from casehard.model.ranges import Range
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Walk
 from casehard.rewriter.program import Node
@@ -51,6 +53,14 @@ class Dialect(ABC):
     @abstractmethod
     def addresses_built(self, steps: dict[Key, Step]) -> set[int]:
         """The constants that a function forms in the ways that a linker can fill in."""
+
+    def data_in_code(self, image: Image, steps: dict[Key, Step]) -> Iterable[Range]:
+        """The strings and constants that a function keeps beside its literals, and points to."""
+        return ()
+
+    def may_not_be_passed(self, instruction: Instruction) -> bool:
+        """Whether a compiler may end a function with this, although it is no call or jump."""
+        return False
 
     @abstractmethod
     def find_labels(self, known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:

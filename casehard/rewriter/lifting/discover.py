@@ -8,6 +8,8 @@ from functools import partial
 
 from casehard.isa.instruction import Flow
 from casehard.model.ranges import Range
+from casehard.rewriter.lifting import observed
+from casehard.rewriter.lifting.computed_pointers import Recipe, addresses_in, recipes_of, targets_of
 from casehard.rewriter.lifting.copied_code import sources_of_copies
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.obstacles import NULL_PAGE
@@ -32,6 +34,10 @@ class Discovery:
         self.mentioned: set[int] = set()
         self.unaligned: set[int] = set()
         self.used_by_code: set[int] = set()
+        self._seen: set[int] = set()  # what the boot test saw being entered through a pointer
+        self._computed: set[int] = set()  # what a pointer that is worked out may lead to
+        self._recipes: dict[int, tuple[Body, set[Recipe]]] = {}
+        self._vectors = {(self._image.number(at) or 0) & ~1 for at in range(vector_table.start, vector_table.end, 4)}
 
     def run(self) -> None:
         explorer = self._explorer
@@ -43,6 +49,8 @@ class Discovery:
             pointers = sorted(n - self._bit for n in self.mentioned | self.unaligned if n & 1 == self._bit)
             self._try(address for address in pointers if self._is_free(address) and self._has_prologue(address))
             if len(explorer.bodies) == count:
+                self._try_surely(observed.entered(explorer, self._vectors))
+            if len(explorer.bodies) == count:
                 self._sweep()
             if len(explorer.bodies) == count:
                 hull = self._hull()
@@ -53,13 +61,16 @@ class Discovery:
                 self._try(self._called_by_constant())
                 self._try(self._turned_down_early(pointers))
             if len(explorer.bodies) == count:
+                self._follow_computed_pointers()
+            if len(explorer.bodies) == count:
                 explorer.settle()
                 if len(explorer.bodies) == count:
                     return
 
     def is_pointed_to(self, address: int) -> bool:
         pointers = (address + self._bit,) if self._ambiguous else (address + self._bit, address)
-        return any(pointer in self.mentioned or pointer in self.unaligned for pointer in pointers)
+        is_stored = any(pointer in self.mentioned or pointer in self.unaligned for pointer in pointers)
+        return is_stored or address in self._seen or address in self._computed
 
     def data_pointers(self) -> set[int]:
         """The constants that are taken for addresses of data, if they are even."""
@@ -105,12 +116,15 @@ class Discovery:
             if entry not in self._built or self._built[entry][0] is not body:
                 self._built[entry] = body, self._dialect.addresses_built(body.steps)
             self.used_by_code |= self._built[entry][1]
-        self.mentioned |= self.used_by_code
+        self.mentioned |= self.used_by_code | observed.stored_pointers(self._explorer)
 
     def _is_free(self, address: int) -> bool:
-        taken = address in self._explorer.code or address in self._explorer.known.literals or address in self._table
+        taken = address in self._explorer.code or self._is_data_in_code(address) or address in self._table
         taken = taken or (bool(self._sources) and any(address in span for span in self._sources))
         return not taken and len(self._image.read(address, 2)) == 2
+
+    def _is_data_in_code(self, address: int) -> bool:
+        return address in self._explorer.known.literals or address in self._explorer.known.data_in_code
 
     def _has_prologue(self, address: int) -> bool:
         return self._dialect.has_prologue(self._image, address)
@@ -130,7 +144,7 @@ class Discovery:
             address - before < 16 and self._is_free(before) and self._image.number(before, 2) in self._dialect.padding
         ):
             before -= 2
-        return before in self._explorer.code or before in self._explorer.known.literals
+        return before in self._explorer.code or self._is_data_in_code(before)
 
     def _hull(self) -> Range:
         """From the first instruction to the last that is beyond doubt."""
@@ -146,7 +160,7 @@ class Discovery:
     def _fits(self, body: Body) -> bool:
         explorer = self._explorer
         for address, size, frame in body.instructions():
-            if address in explorer.known.literals or address in self._table:
+            if self._is_data_in_code(address) or address in self._table:
                 return False
             if (
                 explorer.starts.get(address, frame) != frame
@@ -164,9 +178,11 @@ class Discovery:
         self._rejected[entry] = [problem for other in broken for problem in other.problems]
         if broken or not all(map(self._fits, fresh.values())):
             return False
-        if self.is_plainly_code(body):
+        if self.is_plainly_code(body) or entry in self._seen:
             return True
         leaves = any(step.role in (*EXITS, Role.CALL, Role.LONG_JUMP) for step in body.steps.values())
+        if leaves and entry in self._computed and self.follows_code(entry):
+            return True  # the helpers of start-up code follow no convention
         if (
             leaves
             and self._bit
@@ -187,6 +203,45 @@ class Discovery:
                 if address in self._explorer.bodies:
                     self.guessed.update(fresh)
                     del self._rejected[address]
+
+    def _try_again(self, addresses: set[int]) -> None:
+        """With a new reason to take them for functions."""
+        for address in sorted(addresses):
+            self._rejected.pop(address, None)
+        self._try(address for address in sorted(addresses) if self._image.read(address, 2))
+
+    def _try_surely(self, seen: set[int]) -> None:
+        fresh = seen - self._seen
+        self._seen |= fresh
+        self._try_again(fresh)
+
+    def _may_be_entry(self, address: int) -> bool:
+        return address in self._explorer.bodies or (
+            self._is_free(address) and (self.follows_code(address) or self._has_prologue(address))
+        )
+
+    def _follow_computed_pointers(self) -> None:
+        """A call's own function usually names its table. Where it does not, any address in the image may be that."""
+        explorer, found = self._explorer, set[int]()
+        for entry, body in explorer.bodies.items():
+            if entry not in self._recipes or self._recipes[entry][0] is not body:
+                self._recipes[entry] = body, recipes_of(body)
+            starts = addresses_in(self._image, body) if self._recipes[entry][1] else set()
+            for recipe in self._recipes[entry][1]:
+                near = targets_of(self._image, recipe, starts, explorer.code, self._may_be_entry)
+                # Machine code in an array lies among data, so nothing but the call shows what it is.
+                near.update(at for at in self._built[entry][1] if recipe.sets_bit and at % 2 == 0 and self._is_free(at))
+                found |= near
+                if near.isdisjoint(explorer.bodies):
+                    found |= targets_of(self._image, recipe, self._named(), explorer.code, self._may_be_entry)
+        fresh = found - self._computed
+        self._computed |= fresh
+        self._try_again(fresh)
+
+    def _named(self) -> list[int]:
+        """The constants that may be addresses in the image, or of its variables."""
+        image, numbers = self._image, self.used_by_code if self._ambiguous else self.mentioned
+        return [at for at in numbers if at not in self._table and image.read(image.initial_address(at), 2)]
 
     def _called_by_constant(self) -> list[int]:
         """The targets of long calls are entries, even inside what was taken for another function."""

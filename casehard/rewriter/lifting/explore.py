@@ -41,7 +41,7 @@ class Explorer:
             self.known.labels.update(labels)
             return self._start(walk.entry, walk.dead_ends)
         problems = repair.problems_of(steps)
-        walk.is_fragment = repair.unwinds_callers_frame(walk, problems)
+        walk.is_fragment = walk.returns_on_new_stack or repair.unwinds_callers_frame(walk, problems)
         if problems and not walk.is_fragment:
             if (dead_end := repair.find_dead_end(self.known, walk, steps, problems)) is not None:
                 return self._start(walk.entry, walk.dead_ends | {dead_end})
@@ -73,6 +73,8 @@ class Explorer:
         for entry, body in self._fresh.items():
             self.bodies[entry] = body
             self.known.literals |= repair.literal_halfwords(body.steps)
+            for span in self._dialect.data_in_code(self.known.image, body.steps):
+                self.known.data_in_code.update(range(span.start, span.end, 2))
             for address, size, frame in body.instructions():
                 if address not in self.starts or not body.walk.is_fragment:
                     self.starts[address] = frame

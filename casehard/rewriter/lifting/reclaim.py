@@ -99,7 +99,7 @@ def settle_doubts(
     read = pointers | {span.start for span in _read_as_data(known, functions)}
     between: list[Function] | None = None
     run = None
-    for function in sorted(functions, key=lambda function: function.address):
+    for function in sorted((function for function in functions if function.code), key=lambda f: f.address):
         if run is None or function.address not in run:
             run, between = runs[bisect_right(runs, function.address, key=lambda run: run.start) - 1], None
         is_read = any(address in read for span in function.code for address in range(span.start, span.end, 2))
@@ -145,7 +145,8 @@ def _escaping_pools(functions: Sequence[Function], mentioned: set[int]) -> Itera
 def reclaimable(known: Knowledge, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
     sure = [function for function in functions if function.certain]
     doubted = without(_bytes_of([function for function in functions if not function.certain]), _bytes_of(sure))
-    kept = [*_read_as_data(known, functions), *doubted, *_escaping_pools(functions, mentioned)]
+    beside_code = (Range(address, address + 2) for address in known.data_in_code)
+    kept = [*_read_as_data(known, functions), *beside_code, *doubted, *_escaping_pools(functions, mentioned)]
     free = without(_joined(known, sure, mentioned), kept)
     in_sections = merged(
         Range(section.load_address, section.load_address + section.size)

@@ -59,7 +59,7 @@ def find_dead_end(known: Knowledge, walk: Walk, steps: dict[Key, Step], problems
             if successor:
                 sources.setdefault(successor, []).append(key)
     literals, order, seen = literal_halfwords(steps), sorted(problems), set(problems)
-    best, best_rank = None, 0
+    best, best_rank, last_resort = None, 0, None
     for key in order:
         step = steps[key]
         traps = step.instruction is not None and step.instruction.flow in (Flow.TRAP, Flow.SYSTEM_CALL)
@@ -67,10 +67,25 @@ def find_dead_end(known: Knowledge, walk: Walk, steps: dict[Key, Step], problems
             rank = _ends_here(known, walk, key, step, literals)
             if rank > best_rank and not (rank == 1 and _is_unknown_instruction(known, step, problems)):
                 best, best_rank = key.address, rank
+        if last_resort is None and _may_end_function(known, walk, key, step, literals, problems):
+            last_resort = key.address
         fresh = [source for source in sources.get(key, ()) if source not in seen]
         seen.update(fresh)
         order += fresh
-    return best
+    return last_resort if best is None else best
+
+
+def _may_end_function(
+    known: Knowledge, walk: Walk, key: Key, step: Step, literals: set[int], problems: dict[Key, Problem]
+) -> bool:
+    """A breakpoint, or a barrier that waits for an exception, with data or another function right behind it."""
+    if (
+        step.instruction is None
+        or key.address in walk.dead_ends
+        or not known.dialect.may_not_be_passed(step.instruction)
+    ):
+        return False
+    return step.next in problems or _ends_here(known, walk, key, step, literals) in (1, 3)
 
 
 def _is_unknown_instruction(known: Knowledge, step: Step, problems: dict[Key, Problem]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 DEEPEST_INLINING = 2
 _LOOK_BACK = 12
+FIRST_CODE = 0x40  # behind the shortest vector table; a smaller pointer is a null with an offset, or a flag
 LONGEST_FUNCTION = 250_000  # instructions
 
 
@@ -46,6 +47,13 @@ class Problem:
     outside: int | None = None  # where control would leave the image
 
 
+class Substitute(NamedTuple):
+    """What the rewritten function runs in place of an instruction: another, or none."""
+
+    instruction: Instruction | None
+    literal: bytes | None = None  # what that one loads
+
+
 @dataclass(slots=True)
 class Step:
     instruction: Instruction | None
@@ -59,6 +67,8 @@ class Step:
     table: Table | None = None
     stack_change: StackChange | None = None
     problem: Problem | None = None
+    substitute: Substitute | None = None
+    known_target: int | None = None  # of a call through a register that holds a constant
 
 
 @dataclass
@@ -70,6 +80,7 @@ class Knowledge:
     entries: set[int] = field(default_factory=set)
     walks: dict[int, Walk] = field(default_factory=dict)
     literals: set[int] = field(default_factory=set)  # halfwords that some instruction loads
+    data_in_code: set[int] = field(default_factory=set)  # halfwords of strings and such, which stay where they are
     labels: dict[int, list[int]] = field(default_factory=dict)  # the targets of each computed jump
     to_wake: list[tuple[Walk, Key]] = field(default_factory=list)
     exempt: ExemptCode = field(default_factory=ExemptCode)
@@ -88,11 +99,15 @@ class Walk(ABC):
         self.steps: dict[Key, Step] = {}
         self.returns = self.returns_by_link = self.is_fragment = self.settled = False
         self.preserved = -1
+        self.results: dict[int, int] | None = None  # by register, the constants that it returns on every path
+        self.returns_on_new_stack = False
+        self.stack_areas: list[Range] = []
         self.waiting: list[tuple[Walk, Key]] = []  # calls that go on if this function turns out to return
         self._known, self._inlined, self.frames = known, inlined, known.dialect.frames
         self._pending, self._queued = [self.start], {self.start}
         self._came_from: dict[Key, Key] = {}
         self._follows: dict[Key, Key] = {}
+        self._wants_results = False  # only start-up code does, which is told by a callee where its stack lies
 
     def requeue(self, key: Key) -> None:
         if key not in self._queued:
@@ -130,6 +145,13 @@ class Walk(ABC):
                 found.append((key.address, instruction))
         return found
 
+    def earlier_keys(self, key: Key, most: int) -> Iterator[Key]:
+        """The steps on one path to `key`, nearest first."""
+        for _ in range(most):
+            if key not in self._came_from:
+                return
+            yield (key := self._came_from[key])
+
     def _is_external(self, address: int) -> bool:
         return bool(self._known.exempt.external) and self._known.exempt.is_external(address)
 
@@ -162,6 +184,13 @@ class Walk(ABC):
         return step
 
     def _exit(self, state: State, preserved: int = -1) -> None:
+        """`preserved` holds the registers that a tail-called function leaves alone."""
+        constants = {
+            register: value.number
+            for register, value in enumerate(state.registers)
+            if value is not None and value.kind is Kind.CONSTANT and preserved >> register & 1
+        }
+        self.results = constants if self.results is None else dict(constants.items() & self.results.items())
         self.returns_by_link = True
         self.preserved &= self.frames.preserved_in(state) & preserved
         if not self.returns:
@@ -221,7 +250,29 @@ class Walk(ABC):
                 self._exit(step.after, preserved)
             return step
         step.after = self.frames.after_call(step.after, preserved)
+        if self._wants_results and callee.settled and callee.results:
+            registers = list(step.after.registers)
+            for register, number in callee.results.items():
+                registers[register] = Value(Kind.CONSTANT, number, False)
+            step.after = replace(step.after, registers=tuple(registers))
         return self._go_on(key, step) if self._may_pass(key, step.instruction) else step
+
+    def _function_at(self, pointer: Value | None) -> int | None:
+        """Where a pointer leads, if it is a constant and that lies in the image."""
+        code_bit = self._known.dialect.code_bit
+        if pointer is None or pointer.kind is not Kind.CONSTANT or pointer.number & 1 != code_bit:
+            return None
+        target = pointer.number - code_bit
+        return target if target >= FIRST_CODE and self._known.image.read(target, 2) else None
+
+    def _may_come_back(self, key: Key, step: Step, target: int | None) -> bool:
+        """Whether a call through a pointer may return. A known target has been walked already."""
+        if target is None or (callee := self._known.walks[target]).is_fragment:
+            return True
+        step.known_target = target
+        if not callee.returns:
+            callee.waiting.append((self, key))
+        return callee.returns
 
     def _inline(self, key: Key, step: Step, fragment: Walk) -> Step:
         """A callee that unwinds its caller's frame is a part of that caller."""
@@ -248,7 +299,8 @@ class Body:
     problems: list[Problem]
 
     def callees(self) -> set[int]:
-        return {step.callee for step in self.steps.values() if step.callee is not None}
+        found = (step.known_target or step.callee for step in self.steps.values())
+        return {callee for callee in found if callee is not None}
 
     def instructions(self) -> Iterator[tuple[int, int, int | None]]:
         """Each one's address and size, and the frame's depth before it."""

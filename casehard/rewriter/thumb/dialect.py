@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction, bits
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import CALLEE_SAVED, FLAGS, IP, LR, PC, SP, flags_tested
 from casehard.isa.thumb.summary import THUMB
+from casehard.model.ranges import Range
 from casehard.rewriter.lifting.dialect import Dialect
 from casehard.rewriter.lifting.repair import is_function
 from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Tag, Walk
@@ -18,12 +21,13 @@ from casehard.rewriter.thumb.walk import ThumbWalk
 from casehard.rewriter.values import Kind, number_of
 
 _LONGEST_LEAF_PATH = 200
+_SEMIHOSTING = 0xAB
 
 
 def _effects(node: Node, step: Step, instruction: Instruction) -> None:
     node.reads, node.writes = instruction.reads & ~(1 << PC), instruction.writes & ~(1 << PC)
     if step.table:
-        node.register = step.table.index
+        node.register, node.table = step.table.index, step.table
         node.reads = 1 << node.register
     elif step.literal and instruction.access:
         node.reads &= ~(1 << instruction.access.base)
@@ -111,17 +115,26 @@ class Thumb(Dialect):
     def addresses_built(self, steps: dict[Key, Step]) -> set[int]:
         return pointers.addresses_built(steps)
 
+    def data_in_code(self, image: Image, steps: dict[Key, Step]) -> Iterable[Range]:
+        return pointers.data_in_code(image, steps)
+
+    def may_not_be_passed(self, instruction: Instruction) -> bool:
+        is_breakpoint = instruction.name == "bkpt" and instruction.imm != _SEMIHOSTING
+        return is_breakpoint or instruction.name in ("isb", "dsb")  # behind a store that pends PendSV or resets
+
     def find_labels(self, known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
         return pointers.find_labels(known, walk, steps)
 
     def own_labels(self, body: Body) -> set[Key]:
-        return {target for step in body.steps.values() if step.role is Role.COMPUTED for target in step.targets}
+        steps = body.steps.values()
+        ways_back = {step.next for step in steps if step.role is Role.INDIRECT_CALL and step.substitute and step.next}
+        return ways_back | {target for step in steps if step.role is Role.COMPUTED for target in step.targets}
 
     def complete(self, node: Node, step: Step, key: Key, nodes: dict[Key, Node]) -> None:
         if step.instruction and step.instruction.name == "it" and key.tag is Tag.PREDICATED:
             node.instruction = None  # so the joint block becomes branches
-        elif step.instruction:
-            _effects(node, step, step.instruction)
-            node.predicated = _gather_block(nodes, key, step.instruction) if step.instruction.name == "it" else ()
+        elif node.instruction:
+            _effects(node, step, node.instruction)
+            node.predicated = _gather_block(nodes, key, node.instruction) if node.instruction.name == "it" else ()
         elif step.condition is not None:
             node.reads = flags_tested(step.condition)

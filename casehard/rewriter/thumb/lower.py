@@ -10,7 +10,7 @@ from casehard.isa.layout import Label, word
 from casehard.isa.thumb.effects import stops
 from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
-from casehard.isa.thumb.registers import ALWAYS, EQ, FLAGS, LR, NAMES, NE, PC
+from casehard.isa.thumb.registers import ALWAYS, EQ, FLAGS, HS, LR, NAMES, NE, PC
 from casehard.isa.thumb.sequences import add_constant
 from casehard.rewriter.program import Function, Node, Patch, Role
 from casehard.rewriter.thumb import jumps, narrow_jumps, patches
@@ -122,14 +122,22 @@ class _Lowering:
             return [Jump(target, EQ if instruction.name == "cbz" else NE, tested=instruction.n)]
         if role is Role.JUMP:
             return parse(load_into(instruction, LR, self._narrow)) if instruction.access else []
-        if role is Role.SWITCH and self._narrow:
-            return narrow_jumps.branch_table(node, self._label)
         if role is Role.SWITCH:
-            check = [] if jumps.is_bounded(node, self._predecessors) else self._replace(node, jumps.bound_check(node))
-            return [*check, Switch(node.register, tuple(map(self._label, node.targets)))]
+            return self._switch(node)
         if role is Role.COMPUTED:
             return [Jump(self._tree(node))]
         return self._plain(node, in_block)
+
+    def _switch(self, node: Node) -> list[Item]:
+        check: list[Item] = []
+        if node.table and node.table.has_default:
+            comparison = parse(f"cmp {NAMES[node.register]}, #{len(node.targets) - 1}")
+            check = [*comparison, Jump(self._label(node.targets[-1]), HS)]
+        elif not self._narrow and not jumps.is_bounded(node, self._predecessors):
+            check = self._replace(node, jumps.bound_check(node))
+        if self._narrow:
+            return [*check, *narrow_jumps.branch_table(node, self._label)]
+        return [*check, Switch(node.register, tuple(map(self._label, node.targets)))]
 
     def _tree(self, node: Node) -> Hashable:
         """Computed jumps through one register share a search, on ARMv6-M only where their targets are the same."""

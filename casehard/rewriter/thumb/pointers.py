@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
-from casehard.isa.instruction import Flow, Instruction
+from casehard.image.image import Image
+from casehard.isa.instruction import NO_REGISTER, Flow, Instruction
+from casehard.isa.thumb.arithmetic import displacement
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.registers import LR, PC, SP
+from casehard.model.ranges import Range, align_up
 from casehard.rewriter.lifting.repair import literal_halfwords
 from casehard.rewriter.lifting.walk import Key, Knowledge, Step, Walk
 from casehard.rewriter.program import Role
@@ -14,6 +18,7 @@ from casehard.rewriter.thumb.narrow_idioms import bounded_tables
 from casehard.rewriter.values import Kind, number_of
 
 _FUNCTION_REACH, _LABEL_REACH = 1 << 17, 1 << 10
+_TEXT, _LONGEST_TEXT = re.compile(rb"[\t\n\r\x1b -~]+\0"), 1024
 
 
 def saves_link(instruction: Instruction | None) -> bool:
@@ -49,6 +54,20 @@ def addresses_built(steps: dict[Key, Step]) -> set[int]:
                 found.add(_result(step, instruction.d))
     tables = {step.table.data.start for step in steps.values() if step.table}
     return {number for number in found - tables if number is not None}
+
+
+def data_in_code(image: Image, steps: dict[Key, Step]) -> Iterator[Range]:
+    """What a function reaches with `adr`: the strings that Arm's and IAR's compilers put behind it, and constants."""
+    tables = {step.table.data.start for step in steps.values() if step.table}
+    for step in steps.values():
+        adr, user = step.instruction, steps[step.next].instruction if step.next in steps and step.next else None
+        start = _result(step, adr.d) if adr and adr.n == PC and displacement(adr) is not None else None
+        if adr is None or start is None or start % 4 or start in tables:
+            continue
+        if user and user.access and (user.access.base, user.access.index) == (adr.d, NO_REGISTER):
+            yield Range(start, align_up(start + user.access.offset + user.access.size, 2))
+        if text := _TEXT.match(image.read(start, _LONGEST_TEXT)):
+            yield Range(start, align_up(start + text.end(), 2))
 
 
 def _sources(walk: Walk, key: Key, register: int) -> Iterator[Instruction]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from casehard.image.image import Image
 from casehard.isa.instruction import NO_REGISTER, Access, Flow, Instruction
-from casehard.isa.thumb.arithmetic import is_move, literal_base
+from casehard.isa.thumb.arithmetic import is_move
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import FLAGS, HI, HS, LO, LS, PC
@@ -55,15 +55,16 @@ def bound_of(index: int, earlier: Earlier, site: int) -> int | None:
     return None
 
 
-def _read(image: Image, start: int, width: int, count: int | None, target_of: Callable[[int], int | None]) -> list[int]:
-    """A table in the code ends at its bound, or where the nearest case after it begins."""
+def read_rows(
+    image: Image, start: int, width: int, count: int | None, target_of_row: Callable[[int], int | None]
+) -> list[int]:
+    """The targets of a table in the code. It ends at its bound, or where the nearest case after it begins."""
     targets: list[int] = []
     limit = start + MOST_CASES * width
     while len(targets) != count and (at := start + width * len(targets)) + width <= limit:
         if count is None and at + 2 == limit and image.read(at, 2) == _UNREACHABLE:
             break  # unoptimised code keeps the default case of a switch that covers every value
-        entry = image.number(at, width)
-        target = None if entry is None else target_of(entry)
+        target = target_of_row(len(targets))
         if target is None or start <= target < at + width or not image.read(target, 2):
             break
         targets.append(target)
@@ -74,7 +75,11 @@ def _read(image: Image, start: int, width: int, count: int | None, target_of: Ca
 def _table(
     image: Image, index: int, start: int, width: int, count: int | None, target_of: Callable[[int], int | None]
 ) -> Table | None:
-    targets = _read(image, start, width, count, target_of)
+    def target_of_row(row: int) -> int | None:
+        entry = image.number(start + width * row, width)
+        return None if entry is None else target_of(entry)
+
+    targets = read_rows(image, start, width, count, target_of_row)
     return Table(index, targets, Range(start, align_up(start + width * len(targets), 2))) if targets else None
 
 
@@ -91,42 +96,6 @@ def before_pool(image: Image, table: Table, literals: Iterable[Range | None], na
 
 def _absorbing(table: Table | None, earlier: Earlier) -> Table | None:
     return table and Table(table.index, table.targets, table.data, tuple(address for address, _ in earlier))
-
-
-def _add_pc_table(image: Image, site: int, jump: Instruction, earlier: Earlier) -> Table | None:
-    """add rN, pc; ldrb rN, [rN, #4]; lsls rN, #1; add pc, rN. Halfword tables double the index first."""
-    earlier = [(address, instruction) for address, instruction in earlier if instruction.code != _NARROW_NOP]
-    register, steps = jump.m, [instruction for _, instruction in earlier[:4]]
-    if len(steps) < 3 or not all(step.writes >> register & 1 for step in steps[:3]):
-        return None
-    shift, load, add = steps[:3]
-    if (shift.name, shift.imm, add.name, add.m) != ("lsl", 1, "add", PC) or load.name not in ("ldrb", "ldrh"):
-        return None
-    width, index = (1 if load.name == "ldrb" else 2), register
-    if width == 2:
-        if len(steps) < 4 or (steps[3].name, steps[3].imm, steps[3].d) != ("lsl", 1, register):
-            return None
-        index = steps[3].m
-    used = earlier[: 2 + width]
-    count = bound_of(index, earlier[len(used) :], used[-1][0])
-    start = earlier[2][0] + 4 + (load.imm or 0)
-    return _absorbing(_table(image, index, start, width, count, lambda entry: site + 4 + 2 * entry), used)
-
-
-def _distant_add_pc_table(image: Image, site: int, jump: Instruction, earlier: Earlier, state: State) -> Table | None:
-    """ldrb rN, [rTABLE, rN]; lsls rN, #1; add pc, rN, where a literal pool lies before the table."""
-    register, steps = jump.m, [instruction for _, instruction in earlier[:3]]
-    if len(steps) < 3 or (steps[0].name, steps[0].imm, steps[0].d, steps[0].m) != ("lsl", 1, register, register):
-        return None
-    load, doubling = steps[1].access, steps[2]
-    if load is None or steps[1].name not in ("ldrb", "ldrh") or (load.index, *load.registers) != (register, register):
-        return None
-    start = number_of(state.registers[load.base], Kind.CONSTANT)
-    if start is None or (load.size == 2 and (doubling.name, doubling.imm, doubling.d) != ("lsl", 1, register)):
-        return None
-    index, used = doubling.m if load.size == 2 else register, earlier[: 1 + load.size]
-    count = bound_of(index, earlier[len(used) :], used[-1][0])
-    return _absorbing(_table(image, index, start, load.size, count, lambda entry: site + 4 + 2 * entry), used)
 
 
 def _branch_table(image: Image, site: int, jump: Instruction, earlier: Earlier, before: State | None) -> Table | None:
@@ -178,24 +147,6 @@ def find_table(
             return None
         count = bound_of(access.index, earlier, site)
         return _table(image, access.index, start, 4, count, lambda entry: entry - 1 if entry & 1 else None)
-    if jump.name == "add":
-        return _add_pc_table(image, site, jump, earlier) or _distant_add_pc_table(image, site, jump, earlier, state)
     if jump.name == "bx":
         return _relative_table(image, site, jump, earlier, previous)
     return _branch_table(image, site, jump, earlier, previous) if jump.name == "mov" else None
-
-
-def helper_table(image: Image, site: int, callee: int, earlier: Earlier) -> Table | None:
-    """The table behind a call to one of libgcc's `__gnu_thumb1_case_*`, known by what the helper does."""
-    if image.number(callee, 2) not in (0xB402, 0xB403) or image.number(callee + 2, 2) != 0x4671:  # push; mov r1, lr
-        return None
-    body = [decode(image.read(callee + offset, 2)) for offset in range(4, 24, 2)]
-    load = next((step for step in body if step and step.access and step.access.index != NO_REGISTER), None)
-    if load is None or load.access is None or not any(step and step.flow is Flow.INDIRECT_JUMP for step in body):
-        return None
-    width = load.access.size
-    start, scale = (literal_base(site + 2), 1) if width == 4 else (site + 4, 2)
-    sign = 1 << (8 * width - 1) if load.name in ("ldrsb", "ldrsh", "ldr") else 0
-    return _table(
-        image, 0, start, width, bound_of(0, earlier, site), lambda entry: start + scale * ((entry ^ sign) - sign)
-    )

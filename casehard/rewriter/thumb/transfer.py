@@ -76,20 +76,25 @@ def _through_stack(access: Access, state: State, registers: list[Value | None]) 
     return state.slots
 
 
-def _new_stack(instruction: Instruction, state: State, value: Value | None) -> tuple[StackChange | None, Value]:
+def _new_stack(
+    instruction: Instruction, state: State, value: Value | None, leaves_frame: bool
+) -> tuple[StackChange | None, Value]:
     if value is not None and value.kind is Kind.STACK:
         by_constant = instruction.d == NO_REGISTER or (instruction.n == SP and instruction.imm is not None)
         return None if by_constant else StackChange.RESTORE, Value(Kind.STACK, value.number)
     elsewhere = instruction.name == "msr" or (value is not None and value.kind in (Kind.CONSTANT, Kind.NEAR))
-    if not elsewhere and (on_stack(value) or return_slots(state)):
+    if not elsewhere and (on_stack(value) or (return_slots(state) and not leaves_frame)):
         return StackChange.DYNAMIC, DYNAMIC
     return StackChange.SWITCH, Value(Kind.STACK)
 
 
 def step(
-    instruction: Instruction, address: int, state: State, literal: bytes | None
+    instruction: Instruction, address: int, state: State, literal: bytes | None, leaves_frame: bool = False
 ) -> tuple[State, StackChange | None]:
-    """The state afterwards. A value that goes to pc is left in its slot, for the caller to judge."""
+    """The state afterwards. A value that goes to pc is left in its slot, for the caller to judge.
+
+    An unknown value in sp is taken for a saved sp of this frame, unless the code `leaves_frame` without popping it.
+    """
     access, written = instruction.access, instruction.writes & 0xFFFF
     sets_msp = instruction.name == "msr" and instruction.operands.get("k") == MSP
     if not written and not sets_msp and not (access and access.base == SP):
@@ -110,7 +115,7 @@ def step(
             registers[access.base] = moved(state.registers[access.base], access.writeback)
     change = None
     if written >> SP & 1 or sets_msp:
-        change, sp = _new_stack(instruction, state, registers[SP] if not sets_msp else None)
+        change, sp = _new_stack(instruction, state, registers[SP] if not sets_msp else None, leaves_frame)
         if change is StackChange.SWITCH:
             registers, slots = FRAMES.after_switch(state, registers), {}
         elif sp.kind is Kind.STACK and slots and min(slots) < sp.number:

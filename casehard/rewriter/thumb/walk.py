@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import struct
+from functools import cached_property, partial
 
 from casehard.isa.instruction import Access, Flow, Instruction
-from casehard.isa.thumb.arithmetic import literal_base
+from casehard.isa.thumb.arithmetic import is_move, literal_base
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.effects import stops
-from casehard.isa.thumb.registers import CALLEE_SAVED, LR, PC, PSP, SP
+from casehard.isa.thumb.encode import encode
+from casehard.isa.thumb.registers import CALLEE_SAVED, LR, NAMES, PC, PSP, SP
 from casehard.model.ranges import Range
-from casehard.rewriter.lifting.walk import LONGEST_FUNCTION, Key, Step, Tag, Walk
-from casehard.rewriter.program import Role
+from casehard.rewriter.lifting.walk import LONGEST_FUNCTION, Key, Step, Substitute, Tag, Walk
+from casehard.rewriter.program import Role, StackChange, Table
 from casehard.rewriter.thumb import transfer
+from casehard.rewriter.thumb.evaluated_tables import add_pc_table, helper_table
 from casehard.rewriter.thumb.narrow_idioms import ignores_link, reloaded
 from casehard.rewriter.thumb.predication import split_block
-from casehard.rewriter.thumb.tables import before_pool, find_table, helper_table
-from casehard.rewriter.values import NOWHERE, Kind, State, number_of
+from casehard.rewriter.thumb.stack_changes import before_return, stack_setup
+from casehard.rewriter.thumb.tables import before_pool, find_table
+from casehard.rewriter.values import NOWHERE, Kind, State, Value, number_of
 
-_LOOK_BACK, _LONG_LOOK_BACK = 12, 48  # clang schedules much between a comparison and its `add pc`
+_LONG_LOOK_BACK = 48  # clang schedules much between a comparison and its `add pc`
 _LOWEST_EXC_RETURN = 0xFFFF_FF80
 _NEAR = 1024  # compilers estimate distances, so a far jump may be well within the reach of `b`
+
+
+def _with_sp_first(code: bytes) -> Instruction | None:
+    """TI's compiler writes `add.w rd, rn, sp`. That is UNPREDICTABLE, but cores run it as `add.w rd, sp, rn`."""
+    first, second = int.from_bytes(code[:2], "little"), int.from_bytes(code[2:], "little")
+    if len(code) < 4 or first & 0xFFE0 != 0xEB00 or second & 0xF0FF != SP:
+        return None
+    return decode(struct.pack("<2H", first & ~15 | SP, second & ~15 | first & 15))
 
 
 class ThumbWalk(Walk):
@@ -28,12 +40,17 @@ class ThumbWalk(Walk):
     def _choices(self) -> dict[Key, tuple[int, Key, Key]]:
         return {}
 
+    @cached_property
+    def _substitutes(self) -> dict[int, Substitute]:
+        return {}
+
     def _execute(self, key: Key, state: State) -> Step | int:
         if key.tag is Tag.CHOICE:
             condition, taken, otherwise = self._choices[key]
             targets = (self._reach(key, taken, state),)
             return Step(None, state, Role.CONDITION, self._reach(key, otherwise, state), targets, condition=condition)
-        instruction = decode(self._known.image.read(key.address, 4), key.tag is Tag.PREDICATED)
+        code = self._known.image.read(key.address, 4)
+        instruction = decode(code, key.tag is Tag.PREDICATED) or _with_sp_first(code)
         if instruction is None or len(self.steps) > LONGEST_FUNCTION:
             return self._cannot_go_on(key, state, instruction)
         literal = self._literal(key, instruction.access, state) if instruction.access else None
@@ -41,12 +58,38 @@ class ThumbWalk(Walk):
         if literal and len(value or b"") < literal.size:
             return self._fail(key, Step(instruction, state), "a literal lies outside the image")
         after, change = transfer.step(instruction, key.address, state, value)
+        if change is not None and key.tag is Tag.CODE and key.address not in self._substitutes:
+            after, change = self._change_stack(key, instruction, state, value, change)
+        if substitute := self._substitutes.get(key.address):
+            after, change = state, None
+            if substitute.instruction:
+                after, change = transfer.step(substitute.instruction, key.address, state, substitute.literal)
         if instruction.name == "ldm":
             after = reloaded(self._known.image, self.entry, instruction, after)
-        step = Step(instruction, after, literal=literal, stack_change=change)
+        step = Step(instruction, after, literal=literal, stack_change=change, substitute=substitute)
         if instruction.writes >> SP & 1 and (transfer.depth(after) or 0) < 0:
             return self._fail(key, step, "sp rises above its value at the function's entry", unbalanced=True)
         return self._flow(key, state, step, instruction)
+
+    def _change_stack(
+        self, key: Key, instruction: Instruction, state: State, literal: bytes | None, change: StackChange
+    ) -> tuple[State, StackChange | None]:
+        """Takes the step again, with what the following instructions show about it."""
+        image = self._known.image
+        if change is StackChange.SWITCH and (setup := stack_setup(image, key.address, state)):
+            self._substitutes.update(setup.substitutes)
+            self.stack_areas += [setup.area] if setup.area else []
+            self._wants_results = True
+            return state, None
+        rest = before_return(image, key.address + instruction.size)
+        keeps_link = transfer.is_return_address(state.registers[LR]) and not any(
+            other.writes >> LR & 1 for other in rest or ()
+        )
+        source = state.registers[instruction.m] if is_move(instruction) else None
+        is_constant = literal is not None or number_of(source, Kind.CONSTANT) is not None
+        if rest is not None and keeps_link and is_constant:  # its callers go on, on the new stack
+            self.returns_on_new_stack = self.returns_by_link = True
+        return transfer.step(instruction, key.address, state, literal, leaves_frame=rest is not None and not keeps_link)
 
     def _literal(self, key: Key, access: Access, state: State) -> Range | None:
         start = literal_base(key.address) if access.base == PC else None
@@ -75,27 +118,36 @@ class ThumbWalk(Walk):
         if flow in (Flow.TRAP, Flow.SYSTEM_CALL) and (stops(instruction) or not self._may_pass(key, instruction)):
             step.role = Role.STOP
             return step
+        if flow is Flow.NEXT and key.address in self.dead_ends:  # it waits here for the exception that it has pended
+            step.next = self._reach(key, key, step.after)
+            return step
         if flow is Flow.JUMP:
             return self._go_to(key, step, Role.JUMP, [target])
         if flow is Flow.BRANCH:
             self._go_to(key, step, Role.BRANCH, [target])
         elif flow is Flow.CALL:
-            if table := helper_table(self._known.image, key.address, target, self.earlier(key)):
-                step.table = table
-                return self._go_to(key, step, Role.SWITCH, table.targets)
-            if self._is_far_jump(key, state, target):
-                if not self.frames.return_slots(state) and self._is_in_a_frame(target):  # a guess at dead code
-                    return self._fail(key, step, "a jump into the middle of another function")
-                return self._go_to(key, step, Role.JUMP, [target])
-            step.role = Role.CALL
-            return self._call(key, step, target)
+            return self._direct_call(key, state, step, target)
         elif flow is Flow.INDIRECT_CALL:
+            callee = self._function_at(state.registers[instruction.m])
+            if callee is not None and callee not in self._known.walks:
+                return callee
             step.role, step.after = Role.INDIRECT_CALL, self.frames.after_call(state, CALLEE_SAVED)
-            if not self._may_pass(key, instruction):
+            if not self._may_come_back(key, step, callee) or not self._may_pass(key, instruction):
                 return step
         elif flow in (Flow.INDIRECT_JUMP, Flow.TABLE):
             return self._indirect_jump(key, state, step, instruction)
         return self._go_on(key, step)
+
+    def _direct_call(self, key: Key, state: State, step: Step, target: int) -> Step | int:
+        if table := helper_table(self._known.image, key.address, target, partial(self.earlier, key)):
+            step.table = table
+            return self._go_to(key, step, Role.SWITCH, table.targets)
+        if self._is_far_jump(key, state, target):
+            if not self.frames.return_slots(state) and self._is_in_a_frame(target):  # a guess at dead code
+                return self._fail(key, step, "a jump into the middle of another function")
+            return self._go_to(key, step, Role.JUMP, [target])
+        step.role = Role.CALL
+        return self._call(key, step, target)
 
     def _predicate(self, key: Key, step: Step, it: Instruction) -> Step:
         block = split_block(self._known.image, key.address, it)
@@ -122,7 +174,7 @@ class ThumbWalk(Walk):
         found = (step.instruction for step in self.steps.values())
         return any(write and write.name == "msr" and write.operands.get("k") == PSP for write in found)
 
-    def _indirect_jump(self, key: Key, state: State, step: Step, jump: Instruction) -> Step:
+    def _indirect_jump(self, key: Key, state: State, step: Step, jump: Instruction) -> Step | int:
         target = state.registers[jump.m] if jump.name == "bx" else step.after.registers[PC]
         step.after = State((*step.after.registers[:PC], None), step.after.slots, step.after.switched)
         if transfer.is_return_address(target):
@@ -139,9 +191,12 @@ class ThumbWalk(Walk):
             step.role = Role.JUMP
             step.targets = (self._reach(key, Key(key.context[:-1], key.context[-1]), step.after),)
             return step
-        previous = self.states[self._came_from[key]] if key in self._came_from else None
-        most = _LONG_LOOK_BACK if jump.name == "add" else _LOOK_BACK
-        if table := find_table(self._known.image, key.address, jump, state, self.earlier(key, most), previous):
+        if (back := self._way_back(key, state, jump)) is not None:
+            step.substitute = Substitute(encode(f"blx {NAMES[jump.m]}"))
+            step.role, step.after = Role.INDIRECT_CALL, self.frames.after_call(state, CALLEE_SAVED)
+            step.next = self._reach(key, Key(key.context, back), step.after)
+            return step
+        if table := self._table(key, state, jump):
             step.table = table = before_pool(
                 self._known.image, table, (s.literal for s in self.steps.values()), narrow=jump.flow is not Flow.TABLE
             )
@@ -152,18 +207,41 @@ class ThumbWalk(Walk):
             return self._fail(key, step, "a computed jump whose targets cannot be told")
         if key.address in self._known.labels:
             return self._go_to(key, step, Role.COMPUTED, self._known.labels[key.address])
+        return self._leave(key, state, step, jump, target)
+
+    def _leave(self, key: Key, state: State, step: Step, jump: Instruction, target: Value | None) -> Step | int:
+        """An indirect jump that is no return, and does not stay within the function."""
         if self._ends_exception(number_of(target, Kind.CONSTANT)):
             step.role = Role.RESUME
             return step
+        callee = self._function_at(target)
+        if callee is not None and callee not in self._known.walks:
+            return callee
+        if callee is not None and self._known.walks[callee].is_fragment and not step.literal:
+            return self._go_to(key, step, Role.JUMP, [callee])
         if transfer.may_leave(step.after) and (transfer.balanced(step.after) or number_of(target, Kind.CONSTANT)):
             step.role = Role.INDIRECT_TAIL_CALL
-            if transfer.balanced(step.after):
+            if self._may_come_back(key, step, callee) and transfer.balanced(step.after):
                 self._exit(step.after, CALLEE_SAVED)
             return step
         if state.switched and not jump.access:
             step.role = Role.LONG_JUMP
             return step
         return self._fail(key, step, self._kind_of_stray_jump(state, jump))
+
+    def _way_back(self, key: Key, state: State, jump: Instruction) -> int | None:
+        """Where a `bx` is a call, since lr was pointed to code nearby: the place that it returns to."""
+        back = self._function_at(state.registers[LR])
+        is_call = jump.name == "bx" and jump.m not in (SP, LR, PC) and back is not None
+        return back if is_call and abs((back or 0) - key.address) < _NEAR else None
+
+    def _table(self, key: Key, state: State, jump: Instruction) -> Table | None:
+        image = self._known.image
+        if jump.name == "add":
+            earlier = self.earlier(key, _LONG_LOOK_BACK)
+            return add_pc_table(image, key.address, jump, earlier, lambda at: self.states.get(Key(key.context, at)))
+        previous = self.states[self._came_from[key]] if key in self._came_from else None
+        return find_table(image, key.address, jump, state, self.earlier(key), previous)
 
     def _kind_of_stray_jump(self, state: State, jump: Instruction) -> str:
         if self._ends_exception(None):
