@@ -2,6 +2,7 @@
 
 from casehard.api import (
     attest,
+    boot_test,
     check,
     diff,
     enclave,
@@ -29,6 +30,7 @@ from casehard.model.version import VERSION
 from casehard.policies.policy import Policy
 from casehard.reports.results import (
     Attestation,
+    BootTest,
     Check,
     Difference,
     EnclaveImage,
@@ -46,6 +48,7 @@ from casehard.reports.results import (
 __version__ = VERSION
 __all__ = [
     "Attestation",
+    "BootTest",
     "CasehardError",
     "Check",
     "Difference",
@@ -74,6 +77,7 @@ __all__ = [
     "TaskRules",
     "Verification",
     "attest",
+    "boot_test",
     "check",
     "diff",
     "enclave",

@@ -17,6 +17,7 @@ from casehard.policies.lines import with_lines
 from casehard.policies.policy import Policy
 from casehard.reports.results import (
     Attestation,
+    BootTest,
     Check,
     Difference,
     EnclaveImage,
@@ -33,6 +34,7 @@ from casehard.reports.results import (
 PolicyLike = Policy | PathLike
 DEFAULT_STEPS = 1_000_000_000
 DEFAULT_TIMEOUT = 10.0
+DEFAULT_SEEDS, DEFAULT_LENGTH = 9, 4.0
 RUNTIMES = {"sfi": "passes/sfi/runtime", "enclaves": "verify/enclaves/monitor/include"}
 
 
@@ -81,11 +83,11 @@ def inspect(
     image: PathLike, options: Options | None = None, *, policy: PolicyLike | None = None, progress: Progress = silent
 ) -> Inspection:
     """Lifts an image, and reports its functions and whatever would make `harden` refuse it."""
-    from casehard.pipelines import hardening
+    from casehard.pipelines import inspection
 
     options, policy = _settings(options, policy)
     with with_lines(policy.files if policy else ()):
-        return hardening.inspect(image, options, progress)
+        return inspection.inspect(image, options, progress)
 
 
 @collecting_rarely()
@@ -106,7 +108,7 @@ def harden(
     list_gadgets: bool = False,
     progress: Progress = silent,
 ) -> Hardening:
-    """Rewrites an image, verifies the new file's bytes, and only then writes it to `output`.
+    """Rewrites an image, verifies and boots the new file's bytes, and only then writes it to `output`.
 
     Raises InputError for a file or option that cannot be used, RefusalError for firmware that cannot be
     hardened safely, and PolicyError for a result that misses the policy. An existing `output` then stays as it was.
@@ -131,6 +133,22 @@ def verify(
     subject = open_subject(image, options, trusts_manifest=True)
     progress("verifying")
     return verification(subject, os.fspath(image), policy.required if policy else None)
+
+
+def boot_test(
+    original: PathLike,
+    hardened: PathLike,
+    options: Options | None = None,
+    *,
+    policy: PolicyLike | None = None,
+    seeds: int = DEFAULT_SEEDS,
+    length: float = DEFAULT_LENGTH,
+    progress: Progress = silent,
+) -> BootTest:
+    """Boots both images with made-up devices, and compares what they do. `length` is in multiples of `harden`'s."""
+    from casehard.pipelines import booting
+
+    return booting.boot_test(original, hardened, _settings(options, policy)[0], seeds, length, progress)
 
 
 @collecting_rarely()

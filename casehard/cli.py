@@ -18,6 +18,7 @@ from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.ranges import parse_size
 from casehard.model.version import VERSION
 from casehard.pipelines.common import RARELY, Progress
+from casehard.reports.boot import boot_test_text
 from casehard.reports.enclaves import attestation_text, enclave_text
 from casehard.reports.escaping import printable
 from casehard.reports.location import location_text
@@ -77,7 +78,7 @@ def init(image: Path, **given: Any) -> None:
 )
 @flags.together(flags.image, flags.policy(), flags.hardening, flags.reporting)
 def harden(image: Path, output: Path, style: str | None, report: Path | None, **given: Any) -> None:
-    """Lift, rewrite and verify IMAGE. OUT appears only if it verifies, and meets the policy."""
+    """Lift, rewrite, verify and boot IMAGE. OUT appears only if all that succeeds, and it meets the policy."""
 
     def pipeline(progress: Progress) -> Hardening:
         is_page = style_of(style, report) == "html"
@@ -98,6 +99,27 @@ def verify(image: Path, style: str | None, report: Path | None, **given: Any) ->
     used = image, given["policy"]
     result = reported(
         lambda progress: api.verify(image, **flags.settings(**given), progress=progress), style, report, *used
+    )
+    sys.exit(Exit.FINE if result.passed else Exit.NOT_MET)
+
+
+@main.command("boot-test")
+@flags.together(click.argument("original", type=flags.FILE), click.argument("hardened", type=flags.FILE))
+@click.option("--seeds", default=api.DEFAULT_SEEDS, show_default=True, help="How many sets of made-up devices to try.")
+@click.option("--length", default=api.DEFAULT_LENGTH, show_default=True, help="Of each run, in multiples of harden's.")
+@flags.together(flags.policy(), flags.target, flags.plain_reporting)
+def boot_test(
+    original: Path, hardened: Path, seeds: int, length: float, style: str | None, report: Path | None, **given: Any
+) -> None:
+    """Boot ORIGINAL and HARDENED with made-up devices, and compare what they do."""
+    result = reported_plainly(
+        lambda p: api.boot_test(original, hardened, **flags.settings(**given), seeds=seeds, length=length, progress=p),
+        boot_test_text,
+        style,
+        report,
+        original,
+        hardened,
+        given["policy"],
     )
     sys.exit(Exit.FINE if result.passed else Exit.NOT_MET)
 

@@ -105,6 +105,9 @@ hardening = together(
     click.option(
         "--reclaim/--no-reclaim", default=None, help="Overwrite old code (the default), or leave it in place."
     ),
+    click.option(
+        "--boot-test/--no-boot-test", default=None, help="Boot the output before it is written (the default)."
+    ),
 )
 filtering = together(
     _choices("--ending", "endings", Ending, "Only those with this ending, or another that is given."),

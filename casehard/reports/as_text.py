@@ -11,6 +11,7 @@ from rich.text import Text
 from casehard.model.assessment import Assessment, Level, PolicyFinding, Standing, WaiverState, WaiverUse
 from casehard.model.findings import Status, Verdict
 from casehard.model.gadgets import Gadget, GadgetCounts, Reason
+from casehard.reports.boot import how_far
 from casehard.reports.escaping import hex_address, printable
 from casehard.reports.overview import counted, headline
 from casehard.reports.results import (
@@ -123,6 +124,7 @@ def _hardening(console: Console, result: Hardening) -> None:
     line(console, f"flash: {result.flash_before} -> {result.flash_after} bytes ({growth / result.flash_before:+.1%})")
     if (cost := result.cost).ram or cost.added_routines:
         line(console, f"RAM: {cost.ram} bytes; the added routines take {cost.added_routines} bytes of flash")
+    titled(console, "Boot test", how_far(result.boot_test) if result.boot_test else ["not run"])
     titled(
         console,
         "Grew most",

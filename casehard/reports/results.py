@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from casehard.model.address_map import Place
 from casehard.model.assessment import NOT_STORED, Assessment, PolicyFinding, SourceLine, WaiverUse
+from casehard.model.boot import BootSummary
 from casehard.model.cost import Cost
 from casehard.model.errors import CasehardError
 from casehard.model.findings import Finding, Verdict
@@ -119,6 +120,17 @@ class Hardening:
     assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
     gadgets_with_key: GadgetCounts | None = None
     cost: Cost = field(default_factory=Cost)
+    boot_test: BootSummary | None = None  # None if it was not run
+
+
+@dataclass(frozen=True)
+class BootTest:
+    """`passed` says that the hardened image did what the original did, as far as the test got."""
+
+    original: str
+    hardened: str
+    passed: bool
+    summary: BootSummary
 
 
 class PolicyError(CasehardError):
@@ -278,7 +290,7 @@ class PartList:
 
 
 Result = Inspection | Verification | GadgetCensus | Hardening | Check | Difference | Demonstration
-PlainResult = Location | Proof | EnclaveImage | Attestation | PartList  # these have only text and JSON
+PlainResult = BootTest | Location | Proof | EnclaveImage | Attestation | PartList  # these have only text and JSON
 COMMANDS: dict[type, str] = {
     Inspection: "inspect",
     Verification: "verify",
@@ -289,6 +301,7 @@ COMMANDS: dict[type, str] = {
     Demonstration: "demo",
     Location: "locate",
     Proof: "prove",
+    BootTest: "boot-test",
     EnclaveImage: "enclave",
     Attestation: "attest",
     PartList: "parts",

@@ -14,6 +14,7 @@ from casehard.image.image import Image
 from casehard.isa.riscv import ecr
 from casehard.model import enclaves, manifest
 from casehard.model.errors import InputError, RefusalError
+from casehard.model.evidence import Evidence
 from casehard.model.findings import Finding
 from casehard.model.manifest import Masking
 from casehard.model.memory import BANK
@@ -29,10 +30,12 @@ from casehard.verify import rules, verifiers
 from casehard.verify.verdicts import Derivation, judge
 
 if TYPE_CHECKING:
+    from casehard.emulation.original import OriginalBoot
     from casehard.rewriter.program import Program
 
 _MOSTLY_UNNAMED = 4  # symbols cover less than a quarter of the code
 _LARGEST_SETTINGS = 4096
+_START_UP = 0.4  # of the boot test's time
 
 
 def _around(span: Range) -> Range:
@@ -48,6 +51,7 @@ class Subject:
         self.arch, self.assumptions = architecture(image, self.options.arch)
         self.assumptions += [*of_part, *image.assumptions]
         self._add_settings_to_flash()
+        self._boots: list[OriginalBoot] = []
         self.lift_failure = "position-independent code cannot be lifted for an audit"
         if self.arch not in HARDENED:
             self.lift_failure = f"{self.arch} cannot be lifted"
@@ -166,6 +170,29 @@ class Subject:
             f"RAM is {', '.join(map(str, memory.ram))} ({ram}), and no part of it mirrors another",
         ]
 
+    def boot(self, options: Options) -> OriginalBoot | None:
+        """The boot test's runs of this image. Options that describe the same board share them."""
+        from casehard.emulation.original import boot_original, find_board
+
+        if (board := find_board(self.image, options.arch or self.arch, options)) is None:
+            return None
+        if all(known.board != board for known in self._boots):
+            self._boots.append(boot_original(self.image, board))
+        return next(known for known in self._boots if known.board == board)
+
+    def evidence(self, options: Options) -> Evidence:
+        booted = self.boot(options) if options.boot_test else None
+        return booted.evidence if booted else self._first_values
+
+    @cached_property
+    def _first_values(self) -> Evidence:
+        """What a Cortex-M's start-up code copies or unpacks to RAM. No lift is whole without that."""
+        from casehard.emulation.original import boot_original, find_board
+
+        board = find_board(self.image, self.arch, self.options) if self.arch in CORTEX_M else None
+        seen = boot_original(self.image, board, seeds=1, length=_START_UP).evidence if board else Evidence()
+        return Evidence(copies=seen.copies, pointers=seen.pointers)
+
     @cached_property
     def program(self) -> Program | None:
         """The lift of an image that was not hardened. Without one, `lift_failure` says why."""
@@ -174,7 +201,8 @@ class Subject:
         from casehard.rewriter.lifters import lift
 
         try:
-            program = lift(self.image, self.arch, self.options.exempt)
+            evidence = None if self.image.format == "elf" else self._first_values  # sections show what runs from RAM
+            program = lift(self.image, self.arch, self.options.exempt, evidence)
         except RefusalError as refusal:
             self.lift_failure = f"it cannot be lifted ({refusal.reason})"
             return None

@@ -69,6 +69,7 @@ class HardenTable(Table):
     isolation: Isolation = optional("How stores are confined.")
     on_violation: Text = optional("halt, reset, semihost, or a function's name or address.")
     reclaim: bool = optional("Whether old code is overwritten.")
+    boot_test: bool = optional("Whether the output is booted beside the original before it is written.")
     masking: Variant = optional("The variant of instruction masking.")
     seal: bool = optional("Whether a masked image is encrypted and authenticated.")
 

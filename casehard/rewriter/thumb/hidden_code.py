@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from casehard.image.image import SHF_EXECINSTR, Image
+from casehard.model.evidence import Copy
 from casehard.model.ranges import Range
 from casehard.rewriter.lifting.bare_image import with_copy
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.dialect import Thumb
-from casehard.rewriter.thumb.start_up import Copy, copies_at_start
 
 
 def _holds_code(program: Program, copy: Copy) -> bool:
@@ -27,7 +27,7 @@ def with_hidden_code(program: Program) -> Image | None:
     """The image, with that code marked as an ELF file would. None if it has none."""
     image = stored = program.image
     if image.format != "elf":
-        for copy in sorted(copies_at_start(image, program.vector_table.start), key=lambda copy: -copy.source.size):
+        for copy in sorted(program.evidence.copies, key=lambda copy: -copy.source.size):
             if not copy.source.overlaps(program.vector_table) and _holds_code(program, copy):
                 image = with_copy(image, copy.source, copy.target)
         return None if image is stored else image

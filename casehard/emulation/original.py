@@ -1,0 +1,130 @@
+"""Boots the original image with several seeds, and keeps what it did."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from casehard.emulation.board import Board, board_for
+from casehard.emulation.cortex_m import CortexM
+from casehard.emulation.machine import Machine
+from casehard.emulation.observer import Observer
+from casehard.emulation.riscv import RiscV
+from casehard.emulation.trace import Kind, Outcome, Trace
+from casehard.image.image import Image
+from casehard.isa.thumb.vectors import find_table
+from casehard.model.evidence import Evidence
+from casehard.model.options import CORTEX_M, Options
+from casehard.model.ranges import Range, merged
+
+SEEDS = 3
+SLICE, LONG_SLICE = 1000, 20_000  # instructions
+# In effort, which is about microseconds: for one seed, with no new code, and with no new code while watched.
+_BUDGET, _PATIENCE, _WATCHED_PATIENCE = 450_000, 220_000, 25_000
+_OTHER_SEEDS = 0.5  # their share of that time
+_LONGEST_IDLE_LOOP = 300
+_STEPS_TO_FIRST_SP = 100
+_FEW_READS = 4
+
+
+@dataclass(frozen=True)
+class Run:
+    seed: int
+    trace: Trace
+    evidence: Evidence
+    functions: set[int]
+
+    @property
+    def has_crashed(self) -> bool:
+        return self.trace.ending.outcome is Outcome.CRASHED
+
+
+@dataclass(frozen=True)
+class OriginalBoot:
+    image: Image
+    board: Board
+    runs: Sequence[Run]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """A run that crashed was probably led astray by a device. If all did, the one that wrote least counts."""
+        sound = [run.evidence for run in self.runs if not run.has_crashed]
+        least = min((run.evidence for run in self.runs), key=lambda seen: sum(span.size for span in seen.ram_written))
+        return _joined(sound or [least])
+
+
+def _joined(all_seen: Sequence[Evidence]) -> Evidence:
+    targets, reads = defaultdict[int, frozenset[int]](frozenset), defaultdict[int, tuple[Range, ...]](tuple)
+    for seen in all_seen:
+        for site, found in seen.targets.items():
+            targets[site] |= found
+        for site, spans in seen.reads.items():
+            reads[site] = tuple(merged([*reads[site], *spans]))
+    stacks = [stack for seen in all_seen for stack in seen.stacks]
+    return Evidence(
+        targets=dict(targets),
+        reads=dict(reads),
+        copies=tuple(dict.fromkeys(copy for seen in all_seen for copy in seen.copies)),
+        pointers=frozenset[int]().union(*(seen.pointers for seen in all_seen)),
+        ram_written=tuple(merged(span for seen in all_seen for span in seen.ram_written)),
+        flash_written=tuple(merged(span for seen in all_seen for span in seen.flash_written)),
+        stacks=tuple(sorted(merged(stacks), key=lambda stack: not stack.covers(stacks[0]))),
+        vector_tables=frozenset[int]().union(*(seen.vector_tables for seen in all_seen)),
+        handlers=frozenset[int]().union(*(seen.handlers for seen in all_seen)),
+        tasks=frozenset[int]().union(*(seen.tasks for seen in all_seen)),
+    )
+
+
+def machine_for(board: Board, image: Image, seed: int) -> Machine:
+    return CortexM(board, image, seed) if board.arch in CORTEX_M else RiscV(board, image, seed)
+
+
+def is_time_to_look(quiet_slices: int) -> bool:
+    """Looking for an idle loop is slow, so it is done ever less often while nothing happens."""
+    return quiet_slices.bit_count() == 1 or quiet_slices % 64 == 63
+
+
+def _run(board: Board, image: Image, seed: int, length: float) -> Run:
+    machine = machine_for(board, image, seed)
+    observer, trace, quiet, slices = Observer(machine), machine.trace, 0, 0
+    while not machine.has_ended:
+        events, slices = len(trace.events), slices + 1
+        machine.execute(SLICE if observer.is_watching or quiet < 16 else LONG_SLICE)
+        observer.between_slices()
+        if slices.bit_count() == 1 and slices <= 256:
+            observer.note_pointers()
+        quiet = quiet + 1 if len(trace.events) == events else 0
+        if is_time_to_look(quiet) and machine.is_idle(_LONGEST_IDLE_LOOP):
+            machine.wake(Kind.WAKE_FROM_LOOP, "loops")
+            quiet = 0
+        stale = trace.effort - observer.last_news
+        if trace.effort > length * _BUDGET or stale > length * _PATIENCE:
+            machine.end(Outcome.RUNNING, "was still running")
+        elif observer.is_watching and stale > _WATCHED_PATIENCE:
+            observer.look_away()
+    return Run(seed, trace, *observer.results())
+
+
+def _first_sp(image: Image, arch: str, options: Options) -> int:
+    """A RISC-V image does not state it, but start-up sets it before anything else."""
+    machine = machine_for(board_for(image, arch, options, image.entry, 0), image, 0)
+    machine.execute(_STEPS_TO_FIRST_SP)
+    return machine.cpu.get(machine.sp_register)
+
+
+def find_board(image: Image, arch: str, options: Options) -> Board | None:
+    """None for an image that shows no place to start."""
+    if arch not in CORTEX_M:
+        return board_for(image, arch, options, image.entry, 0 if options.ram else _first_sp(image, arch, options))
+    table = find_table(image.number, image.loaded, [])
+    return board_for(image, arch, options, table.start, image.number(table.start) or 0) if table else None
+
+
+def boot_original(image: Image, board: Board, seeds: int = SEEDS, length: float = 1) -> OriginalBoot:
+    """`length` scales the time for each seed. Firmware that hardly reads a device does the same with any."""
+    runs = [_run(board, image, 0, length)]
+    if sum(event.kind is Kind.READ for event in runs[0].trace.events) >= _FEW_READS:
+        runs += [_run(board, image, seed, length * _OTHER_SEEDS) for seed in range(1, seeds)]
+    return OriginalBoot(image, board, runs)
