@@ -67,7 +67,9 @@ def handlers_at(data: bytes, table: int = 0) -> list[int]:
         return []
     words = _SYSTEM_VECTORS.unpack_from(data, table)
     handlers = [words[number] for number in _HANDLERS if words[number]]
-    is_stack = 0 < words[0] < _SYSTEM_SPACE and words[0] % 4 == 0
+    is_stack = 0 < words[0] < _SYSTEM_SPACE
+    if words[0] % 4:  # the core ignores those bits, but few tables set them, so all handlers must then agree
+        is_stack &= len(handlers) >= 3 and max(handlers) - min(handlers) < len(data)
     is_thumb = all(word & 1 and word < _SYSTEM_SPACE for word in handlers)
     # Code that happens to pass those tests does not also repeat an address, or hold two that are close.
     agree = any(abs(first - second) < len(data) for n, first in enumerate(handlers) for second in handlers[:n])

@@ -6,6 +6,7 @@ import struct
 from dataclasses import replace
 
 from casehard.image.image import Image
+from casehard.image.imx_boot import ENTRY_OFFSET, Ivt, ivt_of
 
 _LPC_VECTORS = struct.Struct("<8I")  # the last is reserved by ARM, and makes the sum zero
 RP2040_FLASH, _SECOND_STAGE, _POLYNOMIAL = 0x1000_0000, 252, 0x1_04C1_1DB7
@@ -44,6 +45,12 @@ def _with_word(image: Image, address: int, value: int) -> Image:
     return replace(image, segments=tuple(segments))
 
 
+def _new_reset_vector(image: Image, original: Image, ivt: Ivt) -> int | None:
+    """Where the header names the reset handler, and not the vector table, it must follow that vector."""
+    slots = range(ivt.address + 0x104, ivt.address + 0x2000, 0x100)
+    return next((image.number(slot) for slot in slots if ivt.entry & 1 and original.number(slot) == ivt.entry), None)
+
+
 def renew_checksums(image: Image, original: Image) -> tuple[Image, list[str]]:
     """Renews those that were valid in the original, with a note for each that changed."""
     wanted = []
@@ -53,6 +60,8 @@ def renew_checksums(image: Image, original: Image) -> tuple[Image, list[str]]:
             wanted.append((address, new, "the LPC boot ROM's sum of the vectors"))
     if has_rp2040_second_stage(original):
         wanted.append((RP2040_FLASH + _SECOND_STAGE, _second_stage_crc(image), "the CRC of the RP2040's second stage"))
+    if (ivt := ivt_of(original)) and (reset := _new_reset_vector(image, original, ivt)):
+        wanted.append((ivt.address + ENTRY_OFFSET, reset, "the entry in the i.MX RT boot header"))
     notes = []
     for address, value, what in wanted:
         if image.number(address) not in (value, None):

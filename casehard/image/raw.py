@@ -8,6 +8,7 @@ from itertools import pairwise
 from casehard.image import base_address, opaque, signed
 from casehard.image.checksums import RP2040_FLASH, has_rp2040_second_stage
 from casehard.image.image import MOST_LOADED, Image, bare_image
+from casehard.image.imx_boot import find_ivt
 from casehard.model.errors import InputError
 
 UNKNOWN_FORMAT = "not an ELF file, Intel HEX, S-record, UF2 or DFU; a raw image needs --arch and --base"
@@ -20,6 +21,9 @@ def _inferred_base(data: bytes, evidence: base_address.Evidence | None, fallback
     if has_rp2040_second_stage(bare_image("", "raw", {RP2040_FLASH: data[:256]})):
         cause = "it starts with an RP2040's second stage, whose CRC is right"
         return RP2040_FLASH, f"the image loads at {RP2040_FLASH:#010x}, which is almost certain: {cause} (--base)"
+    if ivt := find_ivt(data):
+        base, cause = ivt.address - ivt.offset, "its i.MX RT boot header says so"
+        return base, f"the image loads at {base:#010x}, which is almost certain: {cause} (--base)"
     if evidence:
         return evidence.base, evidence.assumption
     if fallback is None:

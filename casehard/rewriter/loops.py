@@ -1,4 +1,4 @@
-"""Finds the small inner loops that a pass can hoist work out of."""
+"""Finds loops, above all the small inner ones that a pass can hoist work out of."""
 
 from __future__ import annotations
 
@@ -36,6 +36,13 @@ def _reached(start: Node, neighbours: Callable[[Node], Iterable[Node]], within: 
         seen.update(found)
         pending += found
     return seen
+
+
+def cycle_through(function: Function, node: Node, within: set[Node]) -> set[Node]:
+    """The nodes of the outermost loop that holds this one and stays `within`. Empty if there is none."""
+    forward = _reached(node, lambda other: other.successors, within)
+    cycle = _reached(node, function.predecessors().__getitem__, forward)
+    return cycle if len(cycle) > 1 else set()
 
 
 def quiet_loops(function: Function, predecessors: Mapping[Node, Sequence[Node]]) -> Iterator[Loop]:

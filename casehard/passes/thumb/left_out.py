@@ -26,7 +26,7 @@ from casehard.rewriter.values import Kind, number_of
 
 def _takes_over(program: Program, function: Function, virtual: bool) -> Iterator[tuple[Node, str]]:
     for node, access in accesses_of_vtor(function):
-        if virtual or (access.store and tables_set(program, function, node, access) != {program.vector_table.start}):
+        if virtual or (access.store and tables_set(program, function, node, access) - {program.vector_table.start}):
             yield node, "uses VTOR"
     for node in function.nodes:
         write = node.instruction if node.instruction and node.instruction.name == "msr" else None

@@ -12,7 +12,7 @@ from casehard.model.ranges import Range
 from casehard.model.settings import INLINE_CHECKS, OPEN_STORES
 from casehard.passes.closed_stores import closed_store
 from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
-from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, tables_set
+from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, stand_ins, tables_set
 from casehard.rewriter.values import Kind, number_of
 
 _NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
@@ -28,13 +28,16 @@ def _constants(node: Node, count: int) -> list[int | None]:
 
 def set_vector_table(program: Program, function: Function, node: Node, access: Access, core: Core) -> None:
     table, source = program.vector_table.start, access.registers[0]
-    if tables_set(program, function, node, access) != {table}:
+    others = tables_set(program, function, node, access) - {table}
+    if others - stand_ins(program, function):
         reason = "the firmware may move the vector table, to RAM or to another image"
         raise RefusalError(node.address, reason, "for a table in RAM, name that RAM and keep the pass shadow-stack")
 
     def listing(scratch: Scratch) -> str:
         where, value = scratch.names
-        lines = [core.load_constant(value, table), f"cmp {NAMES[source]}, {value}", "bne violation_store"]
+        lines = [core.load_constant(value, table)]
+        if not others:
+            lines += [f"cmp {NAMES[source]}, {value}", "bne violation_store"]
         lines += [core.load_constant(where, system.VTOR), f"str {value}, [{where}]"]
         return "\n".join(lines + core.add_constant(NAMES[access.base], NAMES[access.base], access.writeback))
 

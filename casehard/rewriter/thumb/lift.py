@@ -5,7 +5,7 @@ from __future__ import annotations
 from casehard.image.image import STT_OBJECT, Image
 from casehard.isa.thumb.registers import LR, SP
 from casehard.isa.thumb.system import RESET
-from casehard.isa.thumb.vectors import find_table, read_vectors
+from casehard.isa.thumb.vectors import find_table, first_sp, read_vectors
 from casehard.model.errors import RefusalError
 from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
@@ -97,7 +97,7 @@ def _lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence, copi
     program = Program(
         image,
         table,
-        image.number(table.start) or 0,
+        first_sp(image.number, table),
         vectors,
         functions,
         handlers,

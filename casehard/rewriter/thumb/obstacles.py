@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from casehard.image.imx_boot import ivt_of
 from casehard.isa.thumb.arithmetic import ADDITIONS, is_move
 from casehard.isa.thumb.system import CODE_REGION, RESET, SUPERVISOR_CALL, VTOR
+from casehard.isa.thumb.vectors import tables_of_other_images
 from casehard.model.errors import RefusalError
 from casehard.model.memory import BANK
 from casehard.model.ranges import Range, align_down
 from casehard.model.settings import EXTERNAL, Setting
 from casehard.rewriter.lifting.obstacles import NULL_PAGE, call_through_rom, foreign_call, in_whole_image
 from casehard.rewriter.program import Function, Node, Program, Role
+from casehard.rewriter.thumb.own_image import reads_of_own_image
 from casehard.rewriter.thumb.transfer import address_of
-from casehard.rewriter.thumb.vector_tables import other_tables
-from casehard.rewriter.values import Kind, number_of, on_stack
+from casehard.rewriter.values import Kind, number_of
 
 
 def _is_by_the_stack(program: Program, address: int) -> bool:
@@ -87,31 +89,6 @@ def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalErr
             yield call_through_rom(node.address, source)
 
 
-def _walks_from_start(program: Program, function: Function, node: Node) -> bool:
-    table, access = program.vector_table, node.instruction.access if node.instruction else None
-
-    def holds_start(*registers: int) -> bool:
-        return any(number_of(node.before.registers[register], Kind.CONSTANT) == table.start for register in registers)
-
-    if node.callee is not None:
-        return holds_start(0, 1) and _loads_in_a_loop(program.functions[node.callee])
-    if access is None or access.floating:
-        return False
-    address = address_of(access, node.before)
-    if access.store:  # unoptimised code keeps its pointer in the frame
-        return (
-            on_stack(address) and not access.writeback and holds_start(*access.registers) and _loads_in_a_loop(function)
-        )
-    return (number_of(address, Kind.NEAR) or -1) in table
-
-
-def _copies_vectors(program: Program, function: Function) -> bool:
-    """It, a caller or a callee points VTOR to another table."""
-    callees = (program.functions[node.callee] for node in function.nodes if node.callee is not None)
-    callers = (other for other in program.all_functions() if any(n.callee == function.address for n in other.nodes))
-    return any(other_tables(program, other) - {None} for other in (function, *callees, *callers))
-
-
 def _unhandled_system_calls(program: Program, function: Function) -> Iterator[RefusalError]:
     """A radio stack such as Nordic's SoftDevice is called this way. The boot stub would take the vectors from it."""
     handler = program.handlers.get(program.vectors.get(SUPERVISOR_CALL, -1))
@@ -130,14 +107,6 @@ def _unhandled_system_calls(program: Program, function: Function) -> Iterator[Re
         below = Range(align_down(start, BANK), start)
         setting = Setting("trusted.external-vectors", True) if program.exempt.external else Setting(EXTERNAL, [below])
         yield RefusalError(call.address, reason, "name that image as external, and leave it the vectors", setting)
-
-
-def _reads_own_code(program: Program, function: Function) -> Iterator[RefusalError]:
-    """A loop or a callee that is given the image's first address, as a checksum is. At zero, that is any null."""
-    for node in function.nodes if program.vector_table.start else ():
-        if _walks_from_start(program, function, node) and not _copies_vectors(program, function):
-            reason = "the firmware reads its own image, to copy it or to checksum it"
-            yield RefusalError(node.address, reason, "build it without that step, or apply the step after hardening")
 
 
 def _loads_in_a_loop(function: Function) -> bool:
@@ -162,9 +131,23 @@ def _copies_itself(program: Program) -> Iterator[RefusalError]:
                 yield RefusalError(function.address, reason, "build it to run in place, or to be loaded into RAM")
 
 
+def _several_images(program: Program) -> Iterator[RefusalError]:
+    """The lift knows one vector table, and would take another image's code for unused functions of the first."""
+    image, first = program.image, program.vector_table
+    for table in tables_of_other_images(image.number, image.loaded, first):
+        if not program.exempt.is_external(table.start):
+            reason = f"the file holds several images: one has its vectors at {first.start:#010x}, and another here"
+            remedy = "cut the application out, harden that with the rest named as external, and join the files again"
+            yield RefusalError(table.start, reason, remedy)
+
+
 def _whole_image(program: Program) -> Iterator[RefusalError]:
     image = program.image
+    yield from _several_images(program)
     yield from _copies_itself(program)
+    if (ivt := ivt_of(image)) and ivt.is_signed:
+        reason = "the image is signed for an i.MX RT's boot ROM, which would reject the changed bytes"
+        yield RefusalError(ivt.address, reason, "harden the image from before it was signed, and sign that")
     yield from in_whole_image(program, code_bit=1)
     index, table = image.section(".ARM.exidx") or image.section(".ARM"), image.section(".ARM.extab")
     if index and table and table.size and {index.address, index.span.end} <= program.mentioned:
@@ -177,10 +160,11 @@ def _whole_image(program: Program) -> Iterator[RefusalError]:
 
 def find_obstacles(program: Program) -> Iterator[RefusalError]:
     yield from _whole_image(program)
+    own_reads = reads_of_own_image(program)
     for function in program.all_functions():
         refusals = [
             *_indirect_calls(program, function),
-            *_reads_own_code(program, function),
+            *own_reads.get(function, ()),
             *_unhandled_system_calls(program, function),
         ]
         if refusals and not program.excuse(function, refusals[0]):

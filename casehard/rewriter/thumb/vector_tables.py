@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from casehard.isa.instruction import Access
-from casehard.isa.thumb.system import VTOR
-from casehard.rewriter.program import Function, Node, Program
+from casehard.isa.thumb.system import RESET, VTOR
+from casehard.model.memory import BANK
+from casehard.model.ranges import align_down
+from casehard.rewriter.program import EXITS, Function, Node, Program
+from casehard.rewriter.thumb.dead_code import never_runs
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.values import Kind, number_of
 
@@ -25,9 +28,13 @@ def tables_set(program: Program, function: Function, node: Node, access: Access)
     """The value that is stored. Failing that, what each caller passes: a table, or a base and an offset."""
     if access.size != 4 or access.floating:
         return {None}
+    if never_runs(function, node):
+        return set()
     stored, live = node.before.registers[access.registers[0]], function.nodes[0].live_in
     if stored and (stored.kind is Kind.CONSTANT or (stored.kind is Kind.NEAR and not live & 1)):
         return {stored.number}
+    if function.address == program.vectors[RESET] and program.evidence.vector_tables:
+        return set(program.evidence.vector_tables)  # it runs once, and the boot test has seen that
     calls = (
         call for caller in program.all_functions() for call in caller.nodes if call.known_callee == function.address
     )
@@ -37,13 +44,39 @@ def tables_set(program: Program, function: Function, node: Node, access: Access)
     }
 
 
-def other_tables(program: Program, function: Function) -> set[int | None]:
-    """Those that it may set, beside the one that the image starts with."""
+def _all_tables_set(program: Program, function: Function) -> set[int | None]:
     stores = ((node, access) for node, access in accesses_of_vtor(function) if access.store)
-    return {table for store in stores for table in tables_set(program, function, *store)} - {program.vector_table.start}
+    return {table for store in stores for table in tables_set(program, function, *store)}
+
+
+def stand_ins(program: Program, function: Function) -> set[int | None]:
+    """The values in whose place the function may write the image's own table to VTOR.
+
+    One is that table where flash shows at address 0. And a stock `SystemInit` writes the base of flash, even in an
+    application behind a bootloader, which then corrects that before it enables an interrupt.
+    """
+    start = program.vector_table.start
+    base = align_down(start, BANK)
+    values = _all_tables_set(program, function)
+    same, passing = values & {start - base}, values & {0, base}
+    if passing - same and any(function.with_role(*EXITS)):
+        later = {table for other in program.all_functions() for table in _all_tables_set(program, other)}
+        if any(table in (start, start - base) or _is_in_ram(program, table) for table in later):
+            same |= passing
+    return same - {start}
+
+
+def other_tables(program: Program, function: Function) -> set[int | None]:
+    """The tables that the function may set, beside the one that the image starts with."""
+    others = _all_tables_set(program, function) - {program.vector_table.start}
+    return others and others - stand_ins(program, function)
+
+
+def _is_in_ram(program: Program, table: int | None) -> bool:
+    """Before RAM is known: any table that does not lie in the image's own flash."""
+    return table is not None and table != 0 and abs(table - program.vector_table.start) >= _LARGEST_FLASH
 
 
 def has_table_in_ram(program: Program) -> bool:
-    """Before RAM is known: any table that does not lie in the image's own flash."""
     tables = (table for f in program.all_functions() if f.referenced for table in other_tables(program, f))
-    return any(table is not None and abs(table - program.vector_table.start) >= _LARGEST_FLASH for table in tables)
+    return any(_is_in_ram(program, table) for table in tables)

@@ -9,6 +9,7 @@ from casehard.isa.thumb.assembler import Block
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.narrow_assembler import NarrowBlock
 from casehard.isa.thumb.operands import WORD
+from casehard.isa.thumb.vectors import first_sp
 from casehard.model.manifest import Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, covered
@@ -30,7 +31,9 @@ def check_memory_map(evidence: Evidence, least_records: int = _ONE_RECORD) -> No
     check_layout(evidence, 4, least_records)
     check_plan(evidence, LAYOUT)
     require(evidence, vectors.size >= 8 and covered(vectors, image.loaded), "the vector table is not in the image")
-    require(evidence, image.number(vectors.start) == memory.main_stack.end, "the first sp is not the top of the stack")
+    require(
+        evidence, first_sp(image.number, vectors) == memory.main_stack.end, "the first sp is not the top of the stack"
+    )
     require(evidence, not any(map(system.PRIVATE_BUS.overlaps, memory.ram)), "RAM overlaps the system registers")
     core = core_of(evidence)
     require(evidence, core.checks or not core.narrow, "ARMv6-M has no unprivileged stores for an MPU to confine")
