@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from casehard.model.errors import InputError
-from casehard.model.ranges import ADDRESS_SPACE, Range
+from casehard.model.ranges import ADDRESS_SPACE, Range, without
 
 MOST_EXTERNAL = 16
 
@@ -19,6 +19,9 @@ class ExemptCode:
     external: Sequence[Range] = ()
     external_vectors: bool = False  # that code takes every exception first, and passes some on
     unhardened: Sequence[str | Range] = ()
+    # What is known of the addresses outside the image, which opening it fills in. Neither exempts anything by itself.
+    rom: Sequence[Range] = field(default=(), compare=False)  # the part's: it becomes external if the image calls it
+    ram: Sequence[Range] = field(default=(), compare=False)  # a pointer that is loaded from here is no ROM's
 
     def __post_init__(self) -> None:
         if isinstance(self.unhardened, str):
@@ -32,6 +35,9 @@ class ExemptCode:
 
     def is_external(self, address: int) -> bool:
         return any(address in span for span in self.external)
+
+    def with_external(self, more: Sequence[Range]) -> ExemptCode:
+        return replace(self, external=(*self.external, *without(more, self.external)))
 
     def leaves_out(self, name: str) -> bool:
         return any(isinstance(entry, str) and names_function(entry, name) for entry in self.unhardened)

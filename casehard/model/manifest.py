@@ -51,6 +51,7 @@ class Manifest:
     gates: tuple[int, ...] = ()  # the old entries that such code may call
     never_return: tuple[int, ...] = ()  # promises, which the verifier checks
     keeps: dict[int, int] = field(default_factory=dict)  # by function, the registers that it leaves alone
+    part: str | None = None  # the name of the part that it was hardened for
 
     def to_bytes(self) -> bytes:
         memory = self.memory
@@ -76,6 +77,7 @@ class Manifest:
             **({"tasks": memory.tasks} if memory.tasks else {}),
             **({"privileged": self.privileged} if self.privileged else {}),
             **({"unhardened": self.unhardened, "gates": self.gates} if self.unhardened or self.gates else {}),
+            **({"part": self.part} if self.part else {}),
             **({"masking": vars(self.masking)} if self.masking else {}),
         }
         return json.dumps(document, separators=(",", ":"), default=_plain).encode()
@@ -166,5 +168,6 @@ def _read(document: Any) -> Manifest:
         gates=tuple(map(_number, document.get("gates", ()))),
         never_return=tuple(map(_number, document.get("never_return", ()))),
         keeps={_number(entry): _number(mask) for entry, mask in document.get("keeps", ())},
+        part=str(document["part"]) if "part" in document else None,
         masking=_masking(document["masking"], document["arch"]) if "masking" in document else None,
     )

@@ -32,6 +32,7 @@ class Part:
     name: str
     arch: str
     other_cores: tuple[str, ...] = ()  # their architectures
+    core_start: tuple[Range, ...] = ()  # registers through which firmware starts those in its own image
     flash: tuple[Range, ...] = ()
     external_flash: bool = False  # the board decides how much of `flash` there is
     sectors: tuple[Sectors, ...] = ()

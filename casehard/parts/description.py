@@ -10,7 +10,7 @@ from casehard.model.errors import InputError
 from casehard.model.part import Mirror, Part, Sectors
 from casehard.model.ranges import ADDRESS_SPACE, Range, common, merged, parse_range, parse_size, without
 
-_RANGE_KEYS = ("flash", "settings", "ram", "devices", "closed", "rom", "boot_words", "off_at_reset")
+_RANGE_KEYS = ("core_start", "flash", "settings", "ram", "devices", "closed", "rom", "boot_words", "off_at_reset")
 
 
 def _range(text: str) -> Range:
@@ -55,7 +55,8 @@ def _clipped(mirrors: Iterable[Mirror], memory: list[Range]) -> tuple[Mirror, ..
 
 def described(part: Part, keys: Mapping[str, Any]) -> Part:
     """`part`, with the given keys in place of its own. Raises InputError for a value that cannot be read."""
-    fields = {key.replace("-", "_"): tuple(value) if isinstance(value, list) else value for key, value in keys.items()}
+    fields: dict[str, Any] = {key.replace("-", "_"): value for key, value in keys.items()}
+    fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
     for name in fields.keys() & _RANGE_KEYS:
         fields[name] = tuple(merged(map(_range, fields[name])))
     for name, read in (("mirrors", _mirror), ("striped", _mirror), ("sectors", _sectors)):

@@ -161,7 +161,7 @@ def _flash(part: Part, uses: _Uses, assumptions: list[str]) -> list[Range]:
 
 def _ram(part: Part, uses: _Uses, assumptions: list[str]) -> list[Range]:
     if part.family_known:
-        return merged([*part.ram, *(span for span in part.aliases(part.ram) if any(map(span.overlaps, uses.sections)))])
+        return merged([*part.ram, *common(uses.sections, part.aliases(part.ram))])
     banks = [bank for bank in part.ram if uses.occupies(bank)] or list(part.ram[:1])
     assumptions.append(
         f"only the core and memories of {part.name} are known: it is taken to have no protection unit or ROM, "
@@ -175,8 +175,8 @@ def fitted(options: Options, image: Image, needed_arch: Callable[[], str | None]
 
     What the options give already narrows the part. Raises InputError where the image or the options contradict it.
     """
-    if not (choices := catalogue.choices(options)):
-        return options, []
+    if image.object_file or not (choices := catalogue.choices(options)):
+        return replace(options, exempt=replace(options.exempt, ram=options.ram)), []
     needed = options.arch or needed_arch()
     uses = _Uses(image, (needed or choices[0].arch) in CORTEX_M)
     for choice in choices:
@@ -192,4 +192,17 @@ def fitted(options: Options, image: Image, needed_arch: Callable[[], str | None]
         assumptions.append(f"the part is {part.name}, the smallest {options.part} that the image fits (--part)")
     flash = options.flash or tuple(_flash(part, uses, assumptions))
     ram = options.ram or tuple(_ram(part, uses, assumptions))
-    return replace(options, part=part.name, facts=part, arch=part.arch, flash=flash, ram=ram), assumptions
+    taken = part.aliases([*flash, *ram, *options.spare_flash, *options.spare_ram, *image.loaded])
+    in_two_places = part.aliases(common(ram, (mirror.span for mirror in (*part.mirrors, *part.striped))))
+    rom = tuple(span for span in part.rom if not common([span], [*flash, *image.loaded, *uses.sections]))
+    options = replace(
+        options,
+        part=part.name,
+        facts=replace(part, off_at_reset=tuple(merged([*part.off_at_reset, *in_two_places]))),
+        arch=part.arch,
+        flash=flash,
+        ram=ram,
+        devices=tuple(merged([*options.devices, *without(part.devices, taken)])),
+        exempt=replace(options.exempt, rom=rom, ram=ram),
+    )
+    return options, assumptions

@@ -119,6 +119,7 @@ def with_manifest(program: Program, image: Image, layout: Layout, options: Optio
         tuple(program.gates),
         tuple(layout.symbols[f.symbol] for f in program.functions.values() if f.never_returns),
         {layout.symbols[f.symbol]: f.keeps for f in program.functions.values() if f.keeps},
+        None if options.part_keys else options.part,
     ).to_bytes()
     section = Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note)
     return replace(image, sections=(*image.sections, section, *debugging_sections(program, layout)))

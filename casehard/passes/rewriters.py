@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, cast
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.exempt import ExemptCode
 from casehard.model.options import CHECKS, DOMAINS, MASKING, RISC_V, Options, isolation_for
+from casehard.model.ranges import without
 from casehard.model.settings import INLINE_CHECKS
 from casehard.passes.isolation import isolation_notes
+from casehard.passes.mirrors import name_through_mirrors
 from casehard.passes.outcome import ExtraPass, Rewritten
 from casehard.passes.privileged import mark_privileged
 from casehard.rewriter.lifters import undo_passes
@@ -37,6 +39,7 @@ def rewrite(
 
     Where the isolation is left open and the part's protection unit turns out not to serve, inline checks do.
     """
+    options = replace(options, exempt=options.exempt.with_external(program.exempt.external))  # with the part's ROM
     is_chosen = options.isolation is not None or options.domains is not None
     try:
         rewritten = _rewrite(program, options, arch, extra, key)
@@ -51,6 +54,9 @@ def rewrite(
 
 
 def _rewrite(program: Program, options: Options, arch: str, extra: Sequence[ExtraPass], key: Key | None) -> Rewritten:
+    if options.facts:
+        name_through_mirrors(program, options.facts)
+        program.reclaimable = without(program.reclaimable, options.facts.boot_words)
     if DOMAINS in options.passes or options.domains:
         from casehard.passes.thumb.domains.settings import require_consistent
 

@@ -28,6 +28,7 @@ def _in_full(part: Part) -> list[str]:
     mirrors += [f"{_ranges([span])} shows {of:#010x} in another order" for span, of in part.striped]
     rows = {
         "cores": [", ".join((part.arch, *part.other_cores))],
+        "started through": [_ranges(part.core_start)],
         "flash": [_ranges(part.flash) + (", as much as the board has" if part.external_flash else "")],
         "sectors": [f"{_ranges([span])} in {_size(size)}" for span, size in part.sectors],
         "settings": [_ranges(part.settings)],

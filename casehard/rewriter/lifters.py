@@ -10,6 +10,7 @@ from casehard.model.options import RISC_V
 from casehard.rewriter.left_out import leave_out
 from casehard.rewriter.lifting.bare_image import with_sections
 from casehard.rewriter.program import Program
+from casehard.rewriter.rom_calls import called_rom
 
 
 def lift(image: Image, arch: str, exempt: ExemptCode | None = None, evidence: Evidence | None = None) -> Program:
@@ -18,6 +19,8 @@ def lift(image: Image, arch: str, exempt: ExemptCode | None = None, evidence: Ev
         if any(span.overlaps(part.loaded) or span.overlaps(part.running) for part in image.segments):
             raise InputError(f"trusted.external: {span} overlaps the image; trusted.unhardened leaves out its own code")
     program = _lift(image, arch, exempt, evidence or Evidence())
+    if (with_rom := exempt.with_external(called_rom(program, exempt.rom))).external != tuple(exempt.external):
+        program = _lift(image, arch, with_rom, evidence or Evidence())
     if exempt.unhardened:
         leave_out(program, exempt)
     program.source = image

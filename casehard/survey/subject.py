@@ -25,8 +25,10 @@ from casehard.parts.fitting import fitted
 from casehard.sealing.images import is_sealed
 from casehard.sealing.keys import Key, read_key
 from casehard.survey.architecture import Stretch, architecture, executable_memory, needed_architecture
+from casehard.survey.declared import for_verifier, part_assumptions
 from casehard.survey.functions import FunctionIndex, Owner, from_symbols, unnamed
 from casehard.verify import rules, verifiers
+from casehard.verify.own_map import declared_map
 from casehard.verify.verdicts import Derivation, judge
 
 if TYPE_CHECKING:
@@ -141,17 +143,16 @@ class Subject:
             finding = Finding(rule.id, start, "", (), "the image has no manifest", rule.remedy, rule.breaks)
             return Derivation(judge([finding], {}), (finding,))
         memory = self.manifest.memory if self._takes_map else verifiers.own_map(self.image, self.manifest)
-        flash = merged(self.options.flash) or memory.flash
-        ram = merged([*(self.options.ram or memory.ram), *self.options.spare_ram])
-        memory = replace(
-            memory, flash=tuple(flash), ram=tuple(ram), devices=tuple(merged(self.options.devices) or memory.devices)
-        )
-        hinted = replace(self.manifest, memory=memory)
+        hinted = replace(self.manifest, memory=declared_map(memory, self.options, self.arch))
         return (
             verifiers.verify_masked(self.image, hinted, self.key)
             if self.masking
-            else verifiers.verify(self.image, hinted, self.options)
+            else verifiers.verify(self.image, hinted, self._for_verifier)
         )
+
+    @cached_property
+    def _for_verifier(self) -> Options:
+        return for_verifier(self.options, self.image, self.manifest.part if self.manifest and self._takes_map else None)
 
     @property
     def _takes_map(self) -> bool:
@@ -168,6 +169,7 @@ class Subject:
         return [
             f"flash is {', '.join(map(str, memory.flash))} ({flash}), and cannot be written",
             f"RAM is {', '.join(map(str, memory.ram))} ({ram}), and no part of it mirrors another",
+            *part_assumptions(self._for_verifier, memory, self.arch),
         ]
 
     def boot(self, options: Options) -> OriginalBoot | None:

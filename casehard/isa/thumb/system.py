@@ -5,6 +5,9 @@ from casehard.model.ranges import Range, without
 CODE_REGION = Range(0, 0x2000_0000)
 PERIPHERALS = Range(0x4000_0000, 0x6000_0000)
 PRIVATE_BUS = Range(0xE000_0000, 0xE010_0000)  # an unprivileged access here always faults
+EXTERNAL_BUS = Range(0x6000_0000, 0xE000_0000)
+VENDOR_SPACE = Range(0xE010_0000, 0xFFFF_0000)
+OUTER_DEVICES = (EXTERNAL_BUS, VENDOR_SPACE)  # the architecture keeps on-chip RAM and flash out of these
 BIT_BAND = Range(0x2000_0000, 0x2010_0000)
 BIT_BAND_ALIAS = 0x2200_0000
 
@@ -52,7 +55,7 @@ OPEN_REGISTERS = (
     Range(FPCCR, FPCCR + 4),
     Range(0xE000_EF3C, 0xE000_EF40),  # FPDSCR
     Range(0xE000_EF90, 0xE000_F000),  # tightly coupled memory and cache control
-    Range(0xE010_0000, 0xFFFF_0000),  # the vendor's system space
+    VENDOR_SPACE,
 )
 
 

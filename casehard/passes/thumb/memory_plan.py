@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 from casehard.isa.thumb import system
 from casehard.isa.thumb.core import Core
@@ -19,6 +20,7 @@ from casehard.passes.target import Target, data_pages
 from casehard.passes.tasks.area import AreaRequest, task_areas
 from casehard.passes.tasks.listing import has_tasks, listed_tasks
 from casehard.passes.thumb.mpu_plan import MpuPlan, plan_mpu
+from casehard.passes.thumb.openings import beside, find_openings
 from casehard.passes.thumb.store_checks import owns_mpu
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.transfer import FRAMES
@@ -34,6 +36,14 @@ class MemoryPlan:
     mpu: MpuPlan | None
     assumptions: list[str]
     windows: list[Range]  # what inline checks let through, likeliest first
+
+
+class _Opened(NamedTuple):
+    """What an MPU opens beside RAM and the usual peripherals."""
+
+    devices: list[Range]
+    bit_band: bool
+    assumptions: list[str]
 
 
 def _immediate_step(distance: int) -> int:
@@ -82,7 +92,7 @@ def _windows(program: Program, options: Options, arch: str, target: Target, memo
     ram = without(words, secret)
     aliases = map(system.bit_band_alias, ram) if arch in ("armv7m", "armv7em") else ()
     closed = [*secret, *target.flash, *options.exempt.external, *map(system.bit_band_alias, [*secret, *target.flash])]
-    windows = without([*ram, system.PERIPHERALS, *aliases], closed)
+    windows = without([*beside(ram, secret, options), system.PERIPHERALS, *memory.devices, *aliases], closed)
 
     pages = common(data_pages(program.image, options), [system.CODE_REGION])
 
@@ -90,6 +100,38 @@ def _windows(program: Program, options: Options, arch: str, target: Target, memo
         return -sum(span.size for span in target.statics if window.covers(span)), not window.covers(memory.stack)
 
     return [*sorted(windows, key=rank), *pages, *[system.MPU_SETTINGS] * owns_mpu(program)]
+
+
+def _under_checks(
+    program: Program, options: Options, arch: str, target: Target, memory: MemoryMap, assumptions: list[str]
+) -> MemoryPlan:
+    if STORE_HARDENING not in options.passes:
+        return MemoryPlan(memory, None, assumptions, [])
+    openings, secret = find_openings(program, options, target), [*filter(None, (memory.shadow, memory.records))]
+    secret += memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
+    memory = replace(memory, devices=beside(openings.all, secret, options))
+    windows = _windows(program, options, arch, target, memory)
+    return MemoryPlan(memory, None, [*assumptions, *openings.assumptions], windows)
+
+
+def _mpu_choices(program: Program, options: Options, arch: str, target: Target) -> list[_Opened]:
+    """With the most open first: what the firmware does not name gives way when the regions run out."""
+    openings, bit_bands = find_openings(program, options, target), _bit_band_choices(program, arch, target)
+    devices = [openings.all, openings.named] if openings.unnamed else [openings.named]
+    return [_Opened(spans, bit_band, openings.assumptions) for spans in devices for bit_band in bit_bands]
+
+
+def _under_mpu(
+    options: Options, arch: str, memory: MemoryMap, block: Range | None, opened: _Opened, assumptions: list[str]
+) -> MemoryPlan | None:
+    """None if the regions do not suffice."""
+    if (guard := memory.guard) is None:
+        return MemoryPlan(memory, None, assumptions, [])
+    memory = replace(memory, devices=beside(opened.devices, [guard, *filter(None, [block])], options))
+    mpu = plan_mpu(arch, list(memory.ram), guard, block, opened.bit_band, memory.devices)
+    if len(mpu.regions) > regions_for(options, USUAL_REGIONS):
+        return None
+    return MemoryPlan(memory, mpu, [*assumptions, *opened.assumptions], [])
 
 
 def _too_many_regions(stack: Range, options: Options) -> RefusalError:
@@ -108,19 +150,17 @@ def _plan_tasks(program: Program, options: Options, arch: str, target: Target, c
         open_guard=_open_guard_size(program, arch) * (guarded and core.checks),
         closed_guard=guarded and not core.checks,
     )
+    choices = [] if core.checks else _mpu_choices(program, options, arch, target)
     for area in islice(task_areas(program, options, target, request), _MOST_TRIES):
         shadow, records, block = area.placement
         memory = MemoryMap(
             tuple(target.flash), tuple(target.ram), area.stack, area.guard, shadow, records, (), area.plan
         )
         if core.checks or not area.guard:
-            return MemoryPlan(
-                memory, None, area.assumptions, _windows(program, options, arch, target, memory) * guarded
-            )
-        for bit_band in _bit_band_choices(program, arch, target):
-            mpu = plan_mpu(arch, target.ram, area.guard, block, bit_band)
-            if len(mpu.regions) <= regions_for(options, USUAL_REGIONS):
-                return MemoryPlan(memory, mpu, area.assumptions, [])
+            return _under_checks(program, options, arch, target, memory, area.assumptions)
+        for opened in choices:
+            if plan := _under_mpu(options, arch, memory, block, opened, area.assumptions):
+                return plan
     raise _too_many_regions(target.stack, options)
 
 
@@ -136,12 +176,12 @@ def plan_memory(program: Program, options: Options, arch: str, target: Target, c
     if core.checks:
         shadow, records, block = choices[0]
         memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
-        windows = _windows(program, options, arch, target, memory) if guard else []
-        return MemoryPlan(memory, None, list(placement_assumptions(options, target, stack, block)), windows)
-    for bit_band in _bit_band_choices(program, arch, target):
+        assumed = list(placement_assumptions(options, target, stack, block))
+        return _under_checks(program, options, arch, target, memory, assumed)
+    for opened in _mpu_choices(program, options, arch, target):
         for shadow, records, block in choices:
-            mpu = plan_mpu(arch, target.ram, guard, block, bit_band) if guard else None
-            if mpu is None or len(mpu.regions) <= regions_for(options, USUAL_REGIONS):
-                memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
-                return MemoryPlan(memory, mpu, list(placement_assumptions(options, target, stack, block)), [])
+            memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
+            assumed = list(placement_assumptions(options, target, stack, block))
+            if plan := _under_mpu(options, arch, memory, block, opened, assumed):
+                return plan
     raise _too_many_regions(stack, options)

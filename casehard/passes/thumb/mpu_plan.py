@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from casehard.isa.thumb import system
 from casehard.isa.thumb.mpu import (
@@ -15,10 +17,11 @@ from casehard.isa.thumb.mpu import (
     WRITE_THROUGH,
     Permission,
 )
-from casehard.model.ranges import Range, align_down, align_up, merged, without
+from casehard.model.ranges import Range, align_down, align_up, common, covered, merged, without
 
 _AP_V7 = {Permission.ANYONE: 3, Permission.PRIVILEGED: 1, Permission.READ_ONLY: 5}
 _AP_V8 = {Permission.ANYONE: 1, Permission.PRIVILEGED: 0, Permission.READ_ONLY: 2}
+_AREAS = [Range(start << 29, end << 29) for start, end in pairwise((0, 2, 3, 5, 8))]  # memory, devices, and again
 _NEVER_EXECUTE_V7, _VALID = 1 << 28, 1 << 4
 
 
@@ -66,25 +69,49 @@ def _regions_v7(span: Range, permission: Permission) -> list[tuple[int, int]]:
     return regions
 
 
+def _open_v7(spans: list[Range]) -> list[tuple[int, int]]:
+    """Whole eighths of the address space share two regions: one for the devices, and one for external memory."""
+    eighths = [number for number in range(8) if covered(Range(number << 29, number + 1 << 29), spans)]
+    if len(eighths) <= 1:
+        eighths = []
+    regions = []
+    for kind in (DEVICE, WRITE_THROUGH):
+        if enabled := sum(1 << n for n in eighths if (memory_type(n << 29) == DEVICE) == (kind == DEVICE)):
+            attributes = _NEVER_EXECUTE_V7 | _AP_V7[Permission.ANYONE] << 24 | TEX_S_C_B[kind] << 16
+            regions.append((0, attributes | (~enabled & 0xFF) << 8 | 31 << 1 | 1))
+    rest = without(spans, (Range(number << 29, number + 1 << 29) for number in eighths))
+    return regions + [region for span in _by_type(rest) for region in _regions_v7(span, Permission.ANYONE)]
+
+
+def _by_type(spans: list[Range]) -> list[Range]:
+    """A region has one memory type."""
+    return [piece for area in _AREAS for piece in common(spans, [area])]
+
+
 def _region_v8(span: Range, permission: Permission) -> tuple[int, int]:
     return span.start | _AP_V8[permission] << 1 | 1, span.end - GRANULE | memory_type(span.start, permission) << 1 | 1
 
 
-def plan_mpu(arch: str, ram: list[Range], guard: Range, private: Range | None, bit_band: bool) -> MpuPlan:
-    """`guard` and `private` are multiples of the granule. Nothing but RAM and the peripherals is writable."""
-    ram = merged(Range(align_up(span.start, GRANULE), align_down(span.end, GRANULE)) for span in ram)
+def _in_granules(spans: Iterable[Range]) -> list[Range]:
+    return merged(Range(align_up(span.start, GRANULE), align_down(span.end, GRANULE)) for span in spans)
+
+
+def plan_mpu(
+    arch: str, ram: list[Range], guard: Range, private: Range | None, bit_band: bool, devices: Sequence[Range] = ()
+) -> MpuPlan:
+    """Only RAM, the usual peripherals and `devices` are writable. `guard` and `private` are in whole granules."""
+    ram, devices = _in_granules(ram), _in_granules([system.PERIPHERALS, *devices])
     hidden = [private] if private else []
-    opened = merged([system.PERIPHERALS, *ram])
     if arch == "armv8m":
-        writable = without(opened, [guard, *hidden])
-        spans = [(span, Permission.ANYONE) for span in without(writable, [system.PERIPHERALS])]
-        spans += [(system.PERIPHERALS, Permission.ANYONE), (guard, Permission.READ_ONLY)]
-        spans += [(span, Permission.PRIVILEGED) for span in without(hidden, [guard])]
+        writable = without([*ram, *devices], [guard, *hidden])
+        spans = [(span, Permission.ANYONE) for span in _by_type(writable)]
+        spans += [(guard, Permission.READ_ONLY), *((span, Permission.PRIVILEGED) for span in without(hidden, [guard]))]
         return MpuPlan([_region_v8(*entry) for entry in spans], writable, is_v8=True)
-    opened = [system.PERIPHERALS, *without(ram, [system.PERIPHERALS])]
+    devices = merged([*devices, *(span for span in ram if any(span.start == other.end for other in devices))])
+    opened = without(ram, devices)
     if bit_band:
         opened += merged(map(system.bit_band_alias, ram))
         hidden += merged(map(system.bit_band_alias, hidden))
     spans = [*((span, Permission.ANYONE) for span in opened), *((span, Permission.PRIVILEGED) for span in hidden)]
     regions = [region for entry in (*spans, (guard, Permission.READ_ONLY)) for region in _regions_v7(*entry)]
-    return MpuPlan(regions, without(opened, [guard, *hidden]), is_v8=False)
+    return MpuPlan([*_open_v7(devices), *regions], without([*devices, *opened], [guard, *hidden]), is_v8=False)

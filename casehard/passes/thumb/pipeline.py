@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import FLAGS, IP, STACK_LIMITS
 from casehard.isa.thumb.system import LARGEST_EXCEPTION_FRAME, MPU_SETTINGS
-from casehard.model.options import CFI, SHADOW_STACK, Options, isolation_for
+from casehard.model.options import CFI, SHADOW_STACK, STORE_HARDENING, Options, isolation_for
 from casehard.passes.heap import heap_warnings, leave_heap_whole
 from casehard.passes.long_jumps import fibre_assumptions
 from casehard.passes.outcome import (
@@ -28,11 +28,13 @@ from casehard.passes.thumb import (
     cfi,
     exceptions,
     moved_vectors,
+    other_cores,
     store_hardening,
 )
 from casehard.passes.thumb.labelled_link import link_with_label
 from casehard.passes.thumb.memory_plan import MemoryPlan, plan_memory
 from casehard.passes.thumb.narrow_code import require_narrow
+from casehard.passes.thumb.openings import in_known_block
 from casehard.passes.thumb.patcher import Patcher
 from casehard.rewriter.gates import plan_gates
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
@@ -109,8 +111,13 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
     core = _core(arch, options)
     if core.narrow:
         require_narrow(program)
+    if options.facts and options.passes:
+        other_cores.drop_parking(program, options.facts)
+    if options.facts and {STORE_HARDENING, SHADOW_STACK} & set(options.passes):
+        other_cores.refuse_starting(program, options.facts)
     stack_needed = estimate_stack(program, depth, LARGEST_EXCEPTION_FRAME)
-    target = infer_target(program, options, stack_needed, store_hardening.fixed_addresses(program))
+    written = {address for address in store_hardening.fixed_addresses(program) if not in_known_block(address)}
+    target = infer_target(program, options, stack_needed, written)
     moves_vectors = _prepare_vectors(program, options, target)
     options, target, for_heap = leave_heap_whole(program, options, arch, target)
     core = _core(arch, options)

@@ -44,6 +44,7 @@ class PartTable(Table):
 
     arch: Core = optional("The core.")
     other_cores: list[Core] = optional("Any further cores.")
+    core_start: list[Text] = optional("Registers through which firmware starts those in its own image.")
     flash: list[Text] = optional("Its flash, as ORIGIN:LENGTH.")
     external_flash: bool = optional("Whether the board decides how much of that flash there is.")
     sectors: list[Text] = optional("How flash is erased, as ORIGIN:LENGTH/SIZE.")

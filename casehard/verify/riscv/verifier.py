@@ -15,7 +15,7 @@ from casehard.isa.riscv.summary import instruction_set
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.options import PMP, Options
 from casehard.model.ranges import Range, covered, merged
-from casehard.verify import exempt, privileged, rules, tasks
+from casehard.verify import exempt, part, privileged, rules, tasks
 from casehard.verify.evidence import Evidence
 from casehard.verify.riscv import routines
 from casehard.verify.riscv.trusted import check_pmp, check_trusted, check_windows
@@ -103,6 +103,9 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         evidence.report(rules.PMP_SETTINGS, entry, "the boot stub does not set up the PMP")
     else:
         check_windows(evidence)
+    part.check_mirrors(evidence, options.facts, is_guard_closed=confined)
+    if confined:
+        part.check_unit(evidence, options.facts, rules.PMP_SETTINGS, entry, settings.get("entries", 0))
     exempt.check_external(evidence, evidence.routine("check"))
 
     walker = Walker(evidence, core, confined, settings.get("gp", 0))
@@ -133,6 +136,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         f"one little-endian hart starts at {entry:#010x} in machine mode, and takes every trap through mtvec",
         *([f"the part has no interrupt beyond number {vectors.parameters.get('slots', 0) - 1}"] if vectors else []),
         *tasks.assumptions(manifest.memory),
+        *part.assumptions(options.facts),
         *privileged.assumptions(evidence),
         *exempt.assumptions(evidence),
     )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from casehard.image.image import Image
 from casehard.isa.thumb import system
 from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CHECKS
+from casehard.model.ranges import common
 from casehard.verify.evidence import Evidence
 from casehard.verify.own_map import from_bytes
 from casehard.verify.thumb.boot import check_boot
@@ -20,4 +23,5 @@ def own_map(image: Image, manifest: Manifest) -> MemoryMap:
         evidence.writable = opened(routines.get("writable"))
     else:
         check_boot(evidence, routines.get("boot"))
-    return from_bytes(image, manifest.memory, evidence.writable, [system.PRIVATE_BUS])
+    memory = from_bytes(image, manifest.memory, evidence.writable, [system.PRIVATE_BUS])
+    return replace(memory, devices=tuple(common(memory.devices, system.OUTER_DEVICES)))

@@ -18,7 +18,7 @@ from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.manifest import Manifest
 from casehard.model.options import Options
 from casehard.model.ranges import Range, covered, merged
-from casehard.verify import exempt, privileged, rules, tasks
+from casehard.verify import exempt, part, privileged, rules, tasks
 from casehard.verify.evidence import Evidence
 from casehard.verify.thumb import routines, windows
 from casehard.verify.thumb.boot import check_boot
@@ -158,6 +158,9 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     boot = evidence.routines.get(reset)
     boot = boot if boot and boot.name == "boot" else None
     check_boot(evidence, boot)
+    part.check_mirrors(evidence, options.facts, is_guard_closed=not core_of(evidence).checks)
+    if boot:
+        part.check_unit(evidence, options.facts, rules.MPU_SETTINGS, boot.address, boot.parameters.get("regions", 0))
     exempt.check_external(evidence, evidence.routine("lookup"))
 
     walker = Walker(evidence)
@@ -189,6 +192,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * evidence.configures_core,
         *(windows.assumptions(evidence) if core_of(evidence).checks else ()),
         *tasks.assumptions(manifest.memory),
+        *part.assumptions(options.facts),
         *privileged.assumptions(evidence),
         *exempt.assumptions(evidence),
     )

@@ -1,0 +1,92 @@
+"""What a Cortex-M's firmware may write besides RAM and the usual peripherals: further devices, and mirrors of RAM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from casehard.isa.thumb import system
+from casehard.model.options import Options
+from casehard.model.ranges import Range, align_down, common, merged, without
+from casehard.passes.target import Target
+from casehard.passes.thumb.store_hardening import stores
+from casehard.rewriter.program import Program
+from casehard.rewriter.thumb.transfer import address_of
+from casehard.rewriter.values import Kind, number_of
+
+# Drivers get these through pointers: an LPC17's GPIO and its bit-band alias, an LPC8's GPIO or an STM32's FMC and
+# QUADSPI, an RP2040's SIO, and a Kinetis's fast GPIO.
+_KNOWN_BLOCKS = (
+    Range(0x2009_C000, 0x200A_0000),
+    Range(0x2338_0000, 0x2340_0000),
+    Range(0xA000_0000, 0xA000_8000),
+    Range(0xD000_0000, 0xD000_1000),
+    Range(0xF800_0000, 0xF810_0000),
+)
+_CHIP_SELECT, _VENDOR_BLOCK = 64 << 20, 1 << 20
+_ROUND = 16 << 20  # a multiple of this is more often a mask than an address
+
+
+@dataclass(frozen=True)
+class Openings:
+    """An MPU that is short of regions may leave out what the image does not name."""
+
+    named: list[Range]
+    unnamed: list[Range]
+    assumptions: list[str]
+
+    @property
+    def all(self) -> list[Range]:
+        return merged([*self.named, *self.unnamed])
+
+
+def beside(spans: list[Range], closed: list[Range], options: Options) -> tuple[Range, ...]:
+    """`spans`, without any address that shows the `closed` memory."""
+    return tuple(without(spans, options.facts.aliases(closed) if options.facts else closed))
+
+
+def in_known_block(address: int) -> bool:
+    return any(address in block for block in _KNOWN_BLOCKS)
+
+
+def _stored_to(program: Program) -> set[int]:
+    """The fixed addresses of stores, and those from which an indexed one starts."""
+    functions = (function for function in program.all_functions() if function.referenced)
+    values = (address_of(access, node.before) for function in functions for node, _, access in stores(function))
+    return {value.number for value in values if number_of(value, Kind.CONSTANT) or number_of(value, Kind.NEAR) if value}
+
+
+def _block_around(address: int) -> list[Range]:
+    size = _CHIP_SELECT if address in system.EXTERNAL_BUS else _VENDOR_BLOCK
+    start = align_down(address, size)
+    return common([Range(start, start + size)], system.OUTER_DEVICES)
+
+
+def _shown_by_code(program: Program, options: Options, stored_to: set[int]) -> Iterator[Range]:
+    """Only where the architecture leaves room for devices, unless nothing says where else they are."""
+    for address in stored_to:
+        yield from () if in_known_block(address) else _block_around(address)
+    pointers = stored_to | {address for address in program.used_by_code if address % _ROUND}
+    blocks = [block for block in _KNOWN_BLOCKS if any(address in block for address in pointers)]
+    yield from common(blocks, system.OUTER_DEVICES) if options.devices or options.facts else blocks
+
+
+def find_openings(program: Program, options: Options, target: Target) -> Openings:
+    part, stored_to = options.facts, _stored_to(program)
+    code = [*program.image.loaded, *target.flash, *target.spare_flash, *options.exempt.external]
+    code = part.aliases(code) if part else code
+    known = [*target.ram, *options.devices, *code, *(part.aliases(part.ram) if part else ())]
+    found = merged(block for block in _shown_by_code(program, options, stored_to) if not common([block], known))
+    assumptions = [
+        f"{block}, which the firmware addresses, is a device and mirrors no memory (--part)" for block in found
+    ]
+
+    mirrors = common(part.aliases(target.ram), (mirror.span for mirror in part.mirrors)) if part else []
+    pointers = {address for address in program.mentioned if address % 256 == 0} | program.used_by_code
+    mirrors = [span for span in mirrors if any(address in span for address in program.mentioned)]
+    named, unnamed = found, list[Range]()
+    for span in without([*options.devices, *mirrors], [*code, *target.ram, system.PERIPHERALS, system.PRIVATE_BUS]):
+        is_given = part is None or not common([span], [*part.devices, *mirrors])
+        is_named = is_given or any(address in span for address in (*stored_to, *pointers) if address & (address - 1))
+        (named if is_named else unnamed).append(span)
+    return Openings(merged(named), unnamed, assumptions)
