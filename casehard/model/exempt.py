@@ -21,6 +21,7 @@ class ExemptCode:
     unhardened: Sequence[str | Range] = ()
     # What is known of the addresses outside the image, which opening it fills in. Neither exempts anything by itself.
     rom: Sequence[Range] = field(default=(), compare=False)  # the part's: it becomes external if the image calls it
+    rom_calls_back: bool = field(default=True, compare=False)
     ram: Sequence[Range] = field(default=(), compare=False)  # a pointer that is loaded from here is no ROM's
 
     def __post_init__(self) -> None:
@@ -35,6 +36,11 @@ class ExemptCode:
 
     def is_external(self, address: int) -> bool:
         return any(address in span for span in self.external)
+
+    @property
+    def calls_back(self) -> bool:
+        """Whether external code may call the firmware's functions."""
+        return bool(self.external if self.rom_calls_back else without(self.external, self.rom))
 
     def with_external(self, more: Sequence[Range]) -> ExemptCode:
         return replace(self, external=(*self.external, *without(more, self.external)))

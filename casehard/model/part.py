@@ -45,6 +45,7 @@ class Part:
     devices: tuple[Range, ...] = ()  # on a Cortex-M, the peripherals outside 0x40000000 to 0x5FFFFFFF
     closed: tuple[Range, ...] = ()  # peripherals that refuse unprivileged stores after a reset
     rom: tuple[Range, ...] = ()  # code in ROM that firmware may call
+    rom_calls_back: bool = True  # whether that code calls functions of the firmware, as a USB stack does
     rom_ram: tuple[Range, ...] = ()  # RAM that this code uses
     boot_words: tuple[Range, ...] = ()  # flash that the boot ROM or the hardware reads at reset
     off_at_reset: tuple[Range, ...] = ()  # RAM that firmware must first switch on, or may assign elsewhere

@@ -203,6 +203,6 @@ def fitted(options: Options, image: Image, needed_arch: Callable[[], str | None]
         flash=flash,
         ram=ram,
         devices=tuple(merged([*options.devices, *without(part.devices, taken)])),
-        exempt=replace(options.exempt, rom=rom, ram=ram),
+        exempt=replace(options.exempt, rom=rom, rom_calls_back=part.rom_calls_back, ram=ram),
     )
     return options, assumptions

@@ -39,7 +39,7 @@ def _in_full(part: Part) -> list[str]:
         "interrupts": [f"at most {part.interrupts}" if part.interrupts else ""],
         "more devices": [_ranges(part.devices)],
         "privileged only": [_ranges(part.closed)],
-        "ROM": [_ranges(part.rom)],
+        "ROM": [_ranges(part.rom) + (", which may call back" if part.rom and part.rom_calls_back else "")],
         "the ROM's RAM": [_ranges(part.rom_ram)],
         "read at boot": [_ranges(part.boot_words)],
         "sources": list(part.sources),

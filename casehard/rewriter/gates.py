@@ -28,7 +28,7 @@ def plan_gates(
     in_table = set(program.vectors.values()) if program.calls_vectors or starts_tasks else set()  # these have pins
     pointed_to = [function for at, function in functions.items() if function.address_taken and at not in in_table]
     callers = [function for function in functions.values() if function.stays]
-    wanted, seen = pointed_to * bool(program.exempt.external or by_hardware or starts_tasks), set(callers)
+    wanted, seen = pointed_to * bool(program.exempt.calls_back or by_hardware or starts_tasks), set(callers)
     while callers or wanted:
         for caller in callers:
             wanted += [functions[node.callee] for node in caller.nodes if node.callee is not None]

@@ -57,6 +57,7 @@ class PartTable(Table):
     devices: list[Text] = optional("Its peripherals; on a Cortex-M, those outside 0x40000000 to 0x5FFFFFFF.")
     closed: list[Text] = optional("Peripherals that refuse unprivileged stores.")
     rom: list[Text] = optional("Code in ROM that firmware may call.")
+    rom_calls_back: bool = optional("Whether that code calls functions of the firmware. Default: true.")
     rom_ram: list[Text] = optional("RAM that this code uses; -SIZE stands for the end of the lowest bank.")
     boot_words: list[Text] = optional("Flash that the boot ROM or the hardware reads at reset.")
     off_at_reset: list[Text] = optional("RAM that firmware must first switch on, or may assign elsewhere.")

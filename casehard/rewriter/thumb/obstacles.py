@@ -14,6 +14,7 @@ from casehard.model.ranges import Range, align_down
 from casehard.model.settings import EXTERNAL, Setting
 from casehard.rewriter.lifting.obstacles import NULL_PAGE, call_through_rom, foreign_call, in_whole_image
 from casehard.rewriter.program import Function, Node, Program, Role
+from casehard.rewriter.thumb.generated_code import writes_trampolines
 from casehard.rewriter.thumb.own_image import reads_of_own_image
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.values import Kind, number_of
@@ -29,6 +30,8 @@ def _is_bare_ram(program: Program, address: int) -> bool:
 
 
 def _belongs_to(program: Program, address: int) -> bool:
+    if any(address in span for span in program.exempt.ram):
+        return True
     segments = program.image.segments
     return _is_bare_ram(program, address) or any(address in part.running or address in part.loaded for part in segments)
 
@@ -166,6 +169,7 @@ def find_obstacles(program: Program) -> Iterator[RefusalError]:
             *_indirect_calls(program, function),
             *own_reads.get(function, ()),
             *_unhandled_system_calls(program, function),
+            *writes_trampolines(function),
         ]
         if refusals and not program.excuse(function, refusals[0]):
             yield from refusals
