@@ -8,7 +8,7 @@ import unicorn
 
 from casehard.emulation.board import with_room_for
 from casehard.emulation.machine import Machine
-from casehard.emulation.original import LONG_SLICE, SLICE, OriginalBoot, Run, is_time_to_look, machine_for
+from casehard.emulation.original import LONG_SLICE, SLICE, OriginalBoot, Run, is_time_to_look, machine_for, pass_time
 from casehard.emulation.riscv import RiscV
 from casehard.emulation.trace import Ending, Event, Kind, Outcome, Trace
 from casehard.image.image import Image
@@ -73,9 +73,9 @@ class _Follower:
             ran, quiet = (ran, quiet + 1) if self.matched == before else (0, 0)
             is_behind = self.matched < len(expected)
             should_idle = is_behind and expected[self.matched].kind is Kind.WAKE_FROM_LOOP
-            if should_idle and is_time_to_look(quiet) and machine.is_idle(_LONGEST_IDLE_LOOP):
-                machine.wake(Kind.WAKE_FROM_LOOP, "loops")
-                ran = quiet = 0
+            if is_time_to_look(quiet) and pass_time(machine, _LONGEST_IDLE_LOOP if should_idle else 0):
+                quiet = 0
+                ran = ran if self.matched == before else 0
             if ran >= self._instructions_allowed():
                 machine.end(Outcome.HUNG if is_behind else Outcome.RUNNING, "hangs")
             elif machine.trace.effort > most_effort * self._original.effort + _EFFORT_SLACK:
@@ -131,7 +131,7 @@ def _is_repeatable(original: OriginalBoot, run: Run, events: int) -> bool:
     trace = replace(run.trace, events=run.trace.events[:events], ending=Ending(Outcome.CRASHED, 0, ""))
     was_woken = any(event.kind is Kind.WAKE_FROM_LOOP for event in trace.events)
     for rerun in range(_RERUNS if was_woken else 1):
-        machine = machine_for(original.board, original.image, run.seed)
+        machine = machine_for(original.board, original.image, run.seed, run.withheld)
         _spoil_dead_stack(machine, filler=0x3B + 0x44 * rerun)
         follower = _Follower(machine, trace)
         if follower.has_departed(follower.run(SLICE + 1 + 6 * rerun)):
@@ -153,7 +153,7 @@ def _compare(
     original: OriginalBoot, run: Run, hardened: Image, manifest: Manifest
 ) -> tuple[int, BootDifference | None]:
     """The number of events that were the same, and the difference that came next."""
-    machine = machine_for(with_room_for(original.board, hardened), hardened, run.seed)
+    machine = machine_for(with_room_for(original.board, hardened), hardened, run.seed, run.withheld)
     _stop_at_violations(machine, manifest)
     follower = _Follower(machine, run.trace, manifest.memory.stack)
     ending, expected = follower.run(), run.trace.events
@@ -171,11 +171,15 @@ def _compare(
 
 
 def compare(original: OriginalBoot, hardened: Image, manifest: Manifest) -> BootSummary:
-    """A run in which the original crashes was led astray, so a difference in it counts only if all seeds show one."""
+    """A made-up length or index can send stores astray, and the original then crashes where the output stops them.
+
+    So a refused store in such a run counts only if every seed shows a difference.
+    """
     runs = original.runs
     results = [_compare(original, run, hardened, manifest) for run in runs]
     found = [(run, difference) for run, (_, difference) in zip(runs, results, strict=True) if difference]
-    counting = [difference for run, difference in found if not run.has_crashed or len(found) == len(runs)]
+    is_unanimous = len(found) == len(runs)
+    counting = [what for run, what in found if is_unanimous or not (run.has_crashed and what.violation == "store")]
     furthest = max(runs, key=lambda run: len(run.functions))
     compared = (run.trace.events[:matched] for run, (matched, _) in zip(runs, results, strict=True))
     return BootSummary(

@@ -46,6 +46,8 @@ def _inside(address: int, spans: Sequence[Range]) -> bool:
 class CortexM(Machine):
     pc_register, sp_register, link_register = _PC, _SP, _LR
     argument_registers = arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R1
+    numbered_registers = (*range(arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R12 + 1), _SP, _LR, _PC)
+    other_registers = (_XPSR, *range(arm.UC_ARM_REG_S0, arm.UC_ARM_REG_S0 + 32))
     code_bit = 1
     sleep_instructions = b"\x30\xbf", b"\xaf\xf3\x03\x80"
 
@@ -63,9 +65,6 @@ class CortexM(Machine):
 
     def decode(self, address: int) -> Instruction | None:
         return decode(self.cpu.read(address, 4))
-
-    def register(self, number: int) -> int:
-        return self.cpu.get({13: _SP, 14: _LR, 15: _PC}.get(number, arm.UC_ARM_REG_R0 + number))
 
     def after_memory_hook(self) -> None:
         """Unicorn stores an IT block's state for such a hook, and would apply it again behind the block."""
@@ -113,9 +112,12 @@ class CortexM(Machine):
         return self._system.group(base) if base else scs.LOWEST_PRIORITY
 
     def sources(self) -> list[int]:
-        interrupts = sorted(self._system.enabled)
+        interrupts = sorted(self._system.enabled - self.withheld)
         ticks = [scs.SYSTICK] * (_TICKS_PER_ROUND + len(interrupts)) if self._system.is_ticking else []
         return [number for number in (*ticks, *interrupts) if not self._system.active or self._system.preempts(number)]
+
+    def running_interrupt(self) -> int | None:
+        return next((number for number in self._system.active if number >= scs.FIRST_INTERRUPT), None)
 
     def is_open_to_interrupts(self) -> bool:
         return not self._system.active and self._mask_ceiling() == scs.LOWEST_PRIORITY

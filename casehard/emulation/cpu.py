@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -96,6 +95,3 @@ class Cpu:
         while data and (room := self._room(address)):
             self.unicorn.mem_write(address, data[:room])
             address, data = address + room, data[room:]
-
-    def registers(self) -> bytes:
-        return pickle.dumps(self.unicorn.context_save())

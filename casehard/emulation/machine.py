@@ -23,7 +23,7 @@ from casehard.isa.instruction import Instruction
 from casehard.model.ranges import Range
 
 # Effort is counted in rough microseconds. It bounds a run's time, and unlike a clock gives the same result each time.
-_INSTRUCTION, _STOP, _EVENT, EXCEPTION_EFFORT = 0.02, 6, 8, 60
+_INSTRUCTION, _STOP, _EVENT, _REGISTERS, EXCEPTION_EFFORT = 0.02, 6, 8, 30, 60
 _READS_PER_INTERRUPT = (97, 23, 7)  # by seed
 _MOST_HOOKS = 64  # each slows every instruction down
 _NULL_PAGE = 256
@@ -37,10 +37,13 @@ class Machine(ABC):
     argument_registers: tuple[int, int]
     code_bit: int  # in a pointer to a function
     sleep_instructions: tuple[bytes, ...]
+    numbered_registers: Sequence[int]  # by the number that instructions use
+    other_registers: Sequence[int]  # flags and floating point
 
     def __init__(self, cpu: Cpu, board: Board, image: Image, seed: int) -> None:
         self.cpu, self.board, self.image, self.seed = cpu, board, image, seed
         self.trace, self.has_ended = Trace(), False
+        self.withheld: frozenset[int] = frozenset()  # interrupts that never come
         self.on_event: Callable[[Event], None] = lambda event: None
         self.on_start: Callable[[], None] = lambda: None
         self.on_exception: Callable[[int, int], None] = lambda suspended_at, handler: None
@@ -63,10 +66,6 @@ class Machine(ABC):
     def decode(self, address: int) -> Instruction | None: ...
 
     @abstractmethod
-    def register(self, number: int) -> int:
-        """By the number that instructions use."""
-
-    @abstractmethod
     def trap(self, number: int) -> None:
         """Handles what Unicorn reports as an interrupt."""
 
@@ -81,6 +80,10 @@ class Machine(ABC):
     @abstractmethod
     def is_open_to_interrupts(self) -> bool:
         """Whether nothing is masked, and no handler runs."""
+
+    def running_interrupt(self) -> int | None:
+        """The device's interrupt whose handler runs, where the core keeps track of that."""
+        return None
 
     @abstractmethod
     def pend(self, number: int) -> None: ...
@@ -101,6 +104,12 @@ class Machine(ABC):
     @property
     def pc(self) -> int:
         return self.cpu.get(self.pc_register)
+
+    def register(self, number: int) -> int:
+        return self.cpu.get(self.numbered_registers[number])
+
+    def set_register(self, number: int, value: int) -> None:
+        self.cpu.set(self.numbered_registers[number], value)
 
     def hook_each(self, code: bytes, callback: Callable[..., None]) -> list[int]:
         found = list(islice((at for at in self.image.occurrences(code) if at % 2 == 0), _MOST_HOOKS))
@@ -284,11 +293,15 @@ class Machine(ABC):
             if self.pc == start:
                 yield
 
+    def _registers(self) -> list[int]:
+        self.trace.effort += _REGISTERS
+        return [self.cpu.get(register) for register in (*self.numbered_registers, *self.other_registers)]
+
     def is_idle(self, steps: int) -> bool:
         """Whether registers and RAM come back to their values within that many instructions."""
-        registers, ram = self.cpu.registers(), None
+        registers, ram = self._registers(), None
         for _ in islice(self._rounds(steps), 8):
-            if self.cpu.registers() != registers:
+            if self._registers() != registers:
                 continue
             before, ram = ram, [self.cpu.banks[span][:] for span in self.board.ram]
             self.trace.effort += sum(map(len, ram)) / 10_000

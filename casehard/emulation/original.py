@@ -9,6 +9,7 @@ from functools import cached_property
 
 from casehard.emulation.board import Board, board_for
 from casehard.emulation.cortex_m import CortexM
+from casehard.emulation.delay_loops import skip_delay
 from casehard.emulation.machine import Machine
 from casehard.emulation.observer import Observer
 from casehard.emulation.riscv import RiscV
@@ -32,6 +33,8 @@ _FEW_READS = 4
 @dataclass(frozen=True)
 class Run:
     seed: int
+    withheld: frozenset[int]
+    stuck_in: int | None  # the interrupt in whose handler it crashed, or stayed
     trace: Trace
     evidence: Evidence
     functions: set[int]
@@ -49,27 +52,31 @@ class OriginalBoot:
 
     @cached_property
     def evidence(self) -> Evidence:
-        """A run that crashed was probably led astray by a device. If all did, the one that wrote least counts."""
-        sound = [run.evidence for run in self.runs if not run.has_crashed]
-        least = min((run.evidence for run in self.runs), key=lambda seen: sum(span.size for span in seen.ram_written))
-        return _joined(sound or [least])
+        """A run that crashed was probably led astray by a device, so what it did to memory rules nothing out.
+
+        If all crashed, the one that wrote least counts.
+        """
+        all_seen = [run.evidence for run in self.runs]
+        least = min(all_seen, key=lambda seen: sum(span.size for span in seen.ram_written))
+        return _joined(all_seen, [run.evidence for run in self.runs if not run.has_crashed] or [least])
 
 
-def _joined(all_seen: Sequence[Evidence]) -> Evidence:
+def _joined(all_seen: Sequence[Evidence], sound: Sequence[Evidence]) -> Evidence:
     targets, reads = defaultdict[int, frozenset[int]](frozenset), defaultdict[int, tuple[Range, ...]](tuple)
     for seen in all_seen:
         for site, found in seen.targets.items():
             targets[site] |= found
+    for seen in sound:
         for site, spans in seen.reads.items():
             reads[site] = tuple(merged([*reads[site], *spans]))
-    stacks = [stack for seen in all_seen for stack in seen.stacks]
+    stacks = [stack for seen in sound for stack in seen.stacks]
     return Evidence(
         targets=dict(targets),
         reads=dict(reads),
         copies=tuple(dict.fromkeys(copy for seen in all_seen for copy in seen.copies)),
         pointers=frozenset[int]().union(*(seen.pointers for seen in all_seen)),
-        ram_written=tuple(merged(span for seen in all_seen for span in seen.ram_written)),
-        flash_written=tuple(merged(span for seen in all_seen for span in seen.flash_written)),
+        ram_written=tuple(merged(span for seen in sound for span in seen.ram_written)),
+        flash_written=tuple(merged(span for seen in sound for span in seen.flash_written)),
         stacks=tuple(sorted(merged(stacks), key=lambda stack: not stack.covers(stacks[0]))),
         vector_tables=frozenset[int]().union(*(seen.vector_tables for seen in all_seen)),
         handlers=frozenset[int]().union(*(seen.handlers for seen in all_seen)),
@@ -77,8 +84,10 @@ def _joined(all_seen: Sequence[Evidence]) -> Evidence:
     )
 
 
-def machine_for(board: Board, image: Image, seed: int) -> Machine:
-    return CortexM(board, image, seed) if board.arch in CORTEX_M else RiscV(board, image, seed)
+def machine_for(board: Board, image: Image, seed: int, withheld: frozenset[int] = frozenset()) -> Machine:
+    machine = CortexM(board, image, seed) if board.arch in CORTEX_M else RiscV(board, image, seed)
+    machine.withheld = withheld
+    return machine
 
 
 def is_time_to_look(quiet_slices: int) -> bool:
@@ -86,8 +95,18 @@ def is_time_to_look(quiet_slices: int) -> bool:
     return quiet_slices.bit_count() == 1 or quiet_slices % 64 == 63
 
 
-def _run(board: Board, image: Image, seed: int, length: float) -> Run:
-    machine = machine_for(board, image, seed)
+def pass_time(machine: Machine, longest_idle_loop: int) -> bool:
+    """Skips a delay, or wakes the core from an idle loop. Returns whether it did either."""
+    if skip_delay(machine):
+        return True
+    if not longest_idle_loop or not machine.is_idle(longest_idle_loop):
+        return False
+    machine.wake(Kind.WAKE_FROM_LOOP, "loops")
+    return True
+
+
+def _run(board: Board, image: Image, seed: int, length: float, withheld: frozenset[int] = frozenset()) -> Run:
+    machine = machine_for(board, image, seed, withheld)
     observer, trace, quiet, slices = Observer(machine), machine.trace, 0, 0
     while not machine.has_ended:
         events, slices = len(trace.events), slices + 1
@@ -96,15 +115,14 @@ def _run(board: Board, image: Image, seed: int, length: float) -> Run:
         if slices.bit_count() == 1 and slices <= 256:
             observer.note_pointers()
         quiet = quiet + 1 if len(trace.events) == events else 0
-        if is_time_to_look(quiet) and machine.is_idle(_LONGEST_IDLE_LOOP):
-            machine.wake(Kind.WAKE_FROM_LOOP, "loops")
+        if is_time_to_look(quiet) and pass_time(machine, _LONGEST_IDLE_LOOP):
             quiet = 0
         stale = trace.effort - observer.last_news
         if trace.effort > length * _BUDGET or stale > length * _PATIENCE:
             machine.end(Outcome.RUNNING, "was still running")
         elif observer.is_watching and stale > _WATCHED_PATIENCE:
             observer.look_away()
-    return Run(seed, trace, *observer.results())
+    return Run(seed, withheld, machine.running_interrupt(), trace, *observer.results())
 
 
 def _first_sp(image: Image, arch: str, options: Options) -> int:
@@ -126,5 +144,8 @@ def boot_original(image: Image, board: Board, seeds: int = SEEDS, length: float 
     """`length` scales the time for each seed. Firmware that hardly reads a device does the same with any."""
     runs = [_run(board, image, 0, length)]
     if sum(event.kind is Kind.READ for event in runs[0].trace.events) >= _FEW_READS:
-        runs += [_run(board, image, seed, length * _OTHER_SEEDS) for seed in range(1, seeds)]
+        for seed in range(1, seeds):
+            # An interrupt with no cause often ends in a null pointer or a default handler. Later runs go on without it.
+            withheld = frozenset(run.stuck_in for run in runs if run.stuck_in is not None)
+            runs.append(_run(board, image, seed, length * _OTHER_SEEDS, withheld))
     return OriginalBoot(image, board, runs)

@@ -35,6 +35,8 @@ _CSR_DEVICES = 1 << 32  # a CSR that Unicorn lacks is a made-up device, at an ad
 class RiscV(Machine):
     pc_register, sp_register, link_register = _PC, riscv.UC_RISCV_REG_SP, riscv.UC_RISCV_REG_RA
     argument_registers = riscv.UC_RISCV_REG_A0, riscv.UC_RISCV_REG_A1
+    numbered_registers = range(_X0, _X0 + 32)
+    other_registers = range(riscv.UC_RISCV_REG_F0, riscv.UC_RISCV_REG_F0 + 32)
     code_bit = 0
     sleep_instructions = (bytes.fromhex("73005010"),)
 
@@ -51,9 +53,6 @@ class RiscV(Machine):
 
     def decode(self, address: int) -> Instruction | None:
         return decode(self.cpu.read(address, 4), self._core)
-
-    def register(self, number: int) -> int:
-        return self.cpu.get(_X0 + number)
 
     def close_to_user_mode(self, span: Range) -> None:
         """Unicorn asks the PMP only for the first access to each page, so small closed areas need a hook."""
@@ -100,7 +99,7 @@ class RiscV(Machine):
         if result is None:
             return False
         if instruction.d > 0:
-            self.cpu.set(_X0 + instruction.d, result)
+            self.set_register(instruction.d, result)
         self.cpu.set(_PC, address + instruction.size)
         self.trace.effort += 15
         return True

@@ -14,7 +14,7 @@ def how_far(summary: BootSummary) -> list[str]:
         ran.append(counted(summary.tasks, "task"))
     lines = [f"{', '.join(ran)} and {summary.accesses:,} equal accesses, with {counted(summary.seeds, 'seed')}"]
     if summary.ended_early:
-        return [*lines, f"ENDED EARLY, so it shows little: {summary.ending}"]
+        return [*lines, f"every run ended early: {summary.ending}"]
     return [*lines, summary.ending]
 
 
