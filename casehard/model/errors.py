@@ -42,7 +42,10 @@ class RefusalError(CasehardError):
 
     @property
     def advice(self) -> str:
-        return f"{self.remedy}; in a policy: {self.setting}" if self.setting else self.remedy
+        if self.setting is None:
+            return self.remedy
+        loss = f", which loses {self.setting.loss}" if self.setting.loss else ""
+        return f"{self.remedy}{loss}; in a policy: {self.setting}"
 
     def __str__(self) -> str:
         return f"cannot harden at {self.address:#010x}: {self.reason}\nremedy: {self.advice}"

@@ -6,9 +6,13 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from casehard.model.ranges import Range, align_up
-
 EXTERNAL, UNHARDENED, PASSES_KEPT = "trusted.external", "trusted.unhardened", "harden.passes"
+EXTERNAL_VECTORS, STACK, SPARE_FLASH = "trusted.external-vectors", "target.stack", "target.spare-flash"
+_PASS_GIVES = {
+    "store-hardening": ("store-confinement", "write-xor-execute"),
+    "shadow-stack": ("return-integrity", "context-integrity"),
+    "cfi": ("forward-cfi",),
+}
 
 
 class Setting(NamedTuple):
@@ -16,7 +20,7 @@ class Setting(NamedTuple):
 
     key: str  # with its table
     value: bool | int | str | list[object]
-    is_guess: bool = False  # only the part's data sheet can tell
+    is_guess: bool = False  # the image cannot tell: only the part's data sheet or the firmware's maker can
 
     @property
     def table(self) -> str:
@@ -25,17 +29,38 @@ class Setting(NamedTuple):
     @property
     def line(self) -> str:
         value = [str(item) for item in self.value] if isinstance(self.value, list) else self.value
-        return f"{self.key.partition('.')[2]} = {json.dumps(value)}{'  # a guess' * self.is_guess}"
+        line = f"{self.key.partition('.')[2]} = {json.dumps(value)}"
+        return f"{line}  # a guess" if self.is_guess else line
+
+    @property
+    def loss(self) -> str | None:
+        """What the hardened image lacks with this line, in words that can follow "this loses"."""
+        listed = [str(item) for item in self.value] if isinstance(self.value, list) else []
+        if self.key == PASSES_KEPT:
+            lost = [given for name, gives in _PASS_GIVES.items() if name not in listed for given in gives]
+            return f"{_in_words(lost)}, and leaves the other properties conditional"
+        if self.key == UNHARDENED:
+            return f"all protection inside {_in_words(listed)}, on which every property then rests"
+        if self.key == EXTERNAL:
+            return f"the checks inside the code at {_in_words(listed)}, on which every property then rests"
+        if self.key == EXTERNAL_VECTORS:
+            return "the protection of an interrupt's frame while another preempts it"
+        return None
 
     def __str__(self) -> str:
         return f"[{self.table}] {self.line}"
 
 
+def _in_words(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def without_pass(passes: Sequence[str], dropped: str) -> Setting | None:
+    """Returns None where that pass is not among them, or is the last."""
+    kept: list[object] = [name for name in passes if name != dropped]
+    return Setting(PASSES_KEPT, kept) if 0 < len(kept) < len(passes) else None
+
+
 INLINE_CHECKS = Setting("harden.isolation", "checks")
 ONLY_CFI = Setting(PASSES_KEPT, ["cfi"])
 OPEN_STORES = Setting(PASSES_KEPT, ["shadow-stack", "cfi"])
-
-
-def spare_ram_guess(ram: Sequence[Range], size: int) -> Setting:
-    """Behind the RAM that is known, with room to round a block of that size."""
-    return Setting("target.spare-ram", [Range(0, align_up(2 * size, 4096)).shifted(ram[-1].end)], is_guess=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, align_down, align_up
-from casehard.model.settings import OPEN_STORES, Setting, spare_ram_guess
+from casehard.model.settings import OPEN_STORES, Setting
 from casehard.rewriter.program import Node, Program
 
 _PAGE = 4096
@@ -19,8 +19,7 @@ def closed_store(node: Node, span: Range, program: Program, memory: MemoryMap, o
         return RefusalError(node.address, reason, "leave out the pass store-hardening", OPEN_STORES)
     if any(span.overlaps(ram) for ram in memory.ram):
         reason = f"the firmware writes {where}, where the shadow stack or the guard lies"
-        beyond = spare_ram_guess(memory.ram, memory.stack.size)
-        return RefusalError(node.address, reason, "name free RAM with --spare-ram, or change --stack", beyond)
+        return RefusalError(node.address, reason, "name free RAM with --spare-ram, or change --stack")
     page = Range(align_down(span.start, _PAGE), align_up(span.end, _PAGE))
     reason, more = f"the firmware writes {where}, which is not known to be RAM", [*memory.ram, page]
     return RefusalError(node.address, reason, f"list that memory with {options}", Setting("target.ram", [*more], True))

@@ -1,24 +1,25 @@
-"""Finds room in RAM for the stack guard, the shadow stack and the dispatcher's records."""
+"""Finds room in RAM for the shadow stack and the dispatcher's records."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from casehard.image.image import SHF_ALLOC
 from casehard.model.errors import RefusalError
-from casehard.model.options import Options
-from casehard.model.ranges import Range, align_down, align_up, without
-from casehard.model.settings import Setting, spare_ram_guess
-from casehard.passes.target import Target, is_heap
+from casehard.model.options import SHADOW_STACK, Options
+from casehard.model.ranges import Range, align_down, align_up, merged, without
+from casehard.model.settings import STACK, Setting
+from casehard.passes.target import NAME_THE_PART, Target
+from casehard.passes.variables import is_heap
 from casehard.rewriter.program import Program
 
 LUI_STEP = 4096
-_LARGE_STACK = 8192
 _MOST_OF_A_HEAP = 4  # a quarter
+_LEAST_HEAP = 1536  # newlib allocates nearly this much for its first `printf`
 _ROUND, _EDGE = 256, 4096
 _FINEST = 32  # the least that a protection unit is taken to tell apart
-
+_LAST_WORDS = 64  # of a bank, where firmware leaves messages for a bootloader
 
 Step = Callable[[int], int]  # for a distance, the multiples that one instruction can add to sp
 
@@ -29,53 +30,95 @@ class Placement(NamedTuple):
     block: Range | None  # the two, rounded out to what the MPU can protect
 
 
-def stack_and_guard(target: Target) -> tuple[Range, Range]:
-    """The guard goes below the stack, or into its last bytes where variables come right up to it."""
-    size = 1024 if target.stack.size >= _LARGE_STACK else 256
-    end = align_down(target.stack.start, size)
-    below = Range(end - size, target.stack.start)
-    if below.start < 0 or any(below.overlaps(span) for span in (*target.statics, *target.flash)):
-        end = align_up(target.stack.start, size) + size
-    if end >= target.stack.end:
-        raise RefusalError(
-            target.stack.start,
-            "the stack is too small to hold its guard",
-            "give a larger --stack",
-            Setting("target.stack", 4 * size, True),
-        )
-    return Range(end, target.stack.end), Range(end - size, end)
+class FreeRam:
+    """RAM that holds no variable, sorted by how sure it is that the firmware leaves it alone."""
 
+    def __init__(self, program: Program, options: Options, target: Target) -> None:
+        self._program, self._options, self._target = program, options, target
+        self._busy = merged(use.span for use in target.busy)
+        self._sections = [section.span for section in program.image.sections if section.flags & SHF_ALLOC]
+        self._reserved = options.facts.reserved_ram if options.facts else []
+        near_ram = merged(self._aliases(target.ram))
+        numbers = program.mentioned | program.used_by_code
+        self._names = [number for span in near_ram for number in numbers if number in span]
 
-def _is_named(program: Program, span: Range) -> bool:
-    """In a large image some word of data lies in any range by chance, but seldom a round one or one near an end."""
-    inside = (number for number in program.mentioned if number in span)
-    middle = Range(span.start + _EDGE, span.end - _EDGE)
-    return any(number in program.used_by_code or number % _ROUND == 0 or number not in middle for number in inside)
+    def _aliases(self, spans: Sequence[Range]) -> Sequence[Range]:
+        return self._options.facts.aliases(spans) if self._options.facts else spans
 
+    def _is_named(self, span: Range) -> bool:
+        """In a large image some word of data lies in any range by chance, but seldom a round one or one near an end."""
+        for alias in self._aliases([span]):
+            middle = Range(alias.start + _EDGE, alias.end - _EDGE)
+            for number in (number for number in self._names if number in alias):
+                if number in self._program.used_by_code or number % _ROUND == 0 or number not in middle:
+                    return True
+        return False
 
-def _rooms(program: Program, options: Options, target: Target, taken: Range) -> list[Range]:
-    """Free RAM, best first: unused RAM above the stack, the heap's room below it, then other unused RAM."""
-    if options.spare_ram:
+    def _is_tail(self, span: Range) -> bool:
+        """Code that names only the two ends of the RAM behind its variables takes no more than a heap would."""
+        return not self._is_named(Range(span.start + _LAST_WORDS, span.end - 4))
+
+    def _unwritten(self, rooms: Iterable[Range]) -> Iterator[Range]:
+        """Of each, what lies above all that the firmware writes there: a gap lower down may be part of a buffer."""
+        heap = self._target.heap
+        for room in without(rooms, self._reserved):
+            written = [span for span in self._busy if span.overlaps(room)]
+            end = min([room.end, *(span.start for span in written if span.start >= room.end - _LAST_WORDS)])
+            start = max([room.start, *(span.end for span in written if span.start < end)])
+            if heap and heap.span.overlaps(room) and not self._options.spare_ram:
+                start = max(start, min(max(start, heap.span.start) + _LEAST_HEAP, heap.span.end))
+            if start < end:
+                yield Range(start, end)
+
+    def _by_kind(self, taken: Range) -> tuple[list[Range], list[Range], list[Range], list[Range]]:
+        """The RAM above all else in the stack's bank; the heap's room; unnamed banks; the ends of banks in use."""
+        target, bank = self._target, self._target.bank
+        free = without(target.ram, [*target.statics, taken])
+        # A section for the heap says how much the firmware wants, unless it just fills what RAM is left.
+        heaps = [section.span for section in self._program.image.sections if is_heap(section)]
+        wanted = (Range(heap.start, heap.end - heap.size // _MOST_OF_A_HEAP) for heap in heaps)
+        below = without((span for span in free if span.end == taken.start), wanted)
+        # What a linker was told to leave out below the variables belongs to a bootloader or a radio stack.
+        lowest = min((span.start for span in target.statics if span.overlaps(bank)), default=bank.start)
+        below = [span for span in below if span.start >= lowest and target.bounds.is_exact]
+        free = without(free, self._sections)
+        tails = [span for span in free if span.start >= taken.end and span.end == bank.end and self._is_tail(span)]
+        elsewhere = [span for span in free if not span.overlaps(bank) and span.end in {ram.end for ram in target.ram}]
+        if self._options.facts and not self._options.facts.family_known:
+            elsewhere = []  # it may be a mirror
+        unnamed = [span for span in elsewhere if not self._is_named(span)]
+        behind_variables = [span for span in elsewhere if span not in (*target.ram, *unnamed) and self._is_tail(span)]
+        return tails, below, unnamed, behind_variables
+
+    def _spare(self, taken: Range) -> list[Range]:
         # Without sections the variables are a guess, which an image carried as data can widen to all RAM.
-        return without(options.spare_ram, [*(target.statics if program.image.format == "elf" else ()), taken])
-    free = without(target.ram, [*target.statics, taken])
-    # A section for the heap says how much the firmware wants, unless it just fills what RAM is left.
-    heaps = [section.span for section in program.image.sections if is_heap(section)]
-    wanted = (Range(heap.start, heap.end - heap.size // _MOST_OF_A_HEAP) for heap in heaps)
-    below = without((span for span in free if span.end == taken.start), wanted)
-    reserved = [section.span for section in program.image.sections if section.flags & SHF_ALLOC]
-    above = without((span for span in free if span.start == taken.end), reserved)
-    # Code that names only the two ends of the RAM above the stack takes no more than a heap would.
-    unused = [span for span in above if not _is_named(program, Range(span.start + 1, span.end - 4))]
-    others = [span for span in without(free, reserved) if not _is_named(program, span)]
-    return [*reversed(unused), *below, *others]
+        variables = self._target.statics if self._program.image.format == "elf" else ()
+        return without(self._options.spare_ram, [*variables, taken, *self._busy])
 
+    def unused(self, taken: Range) -> list[Range]:
+        """The rooms that no heap is known to grow into. `taken` holds the stack and its guard."""
+        if self._options.spare_ram:
+            return self._spare(taken)
+        tails, _, unnamed, _ = self._by_kind(taken)
+        heap = self._target.heap
+        # Some other allocator may grow into the lower half.
+        halves = [Range(span.start + span.size // 2, span.end) for span in tails]
+        rooms = [*without(halves, [heap.span] if heap else []), *(unnamed if self._options.facts else ())]
+        return [free for room in rooms for free in self._unwritten([room])]
 
-def free_above(program: Program, target: Target, address: int) -> int:
-    """Where the unused RAM that starts at `address` ends."""
-    reserved = [section.span for section in program.image.sections if section.flags & SHF_ALLOC]
-    free = [span for span in without(target.ram, [*target.statics, *reserved]) if address in span]
-    return free[0].end if free and not _is_named(program, Range(address + 1, free[0].end - 4)) else address
+    def rooms(self, taken: Range) -> list[Range]:
+        """All of them, best first. With no part, a bank that the image never names may be off, and comes late."""
+        if self._options.spare_ram:
+            return self._spare(taken)
+        tails, below, unnamed, behind_variables = self._by_kind(taken)
+        rooms = [*tails, *below, *unnamed, *behind_variables]
+        return [*self.unused(taken), *(free for room in rooms for free in self._unwritten([room]))]
+
+    def end_above(self, address: int) -> int:
+        """Where the unused RAM that starts at `address` ends."""
+        free = without(self._target.ram, [*self._target.statics, *self._sections, *self._reserved, *self._busy])
+        ends = (span.end for span in free if address in span and self._is_tail(Range(address, span.end)))
+        return next(ends, address)
 
 
 def _distance(exact: int, stack: Range, step_of: Step) -> int:
@@ -84,54 +127,54 @@ def _distance(exact: int, stack: Range, step_of: Step) -> int:
     return rounded if exact - rounded <= stack.size // 8 + _FINEST else align_down(exact, 8)
 
 
-def _placements(
-    room: Range, stack: Range, records_size: int, guard: Range | None, step_of: Step, shadowed: bool
+def placements_in(
+    rooms: Iterable[Range], stack: Range, guard: Range | None, records_size: int, step_of: Step, shadowed: bool = True
 ) -> Iterator[Placement]:
-    """At the room's far end, and ever more coarsely aligned, which takes fewer regions."""
-    for bits in range(5, 22):
-        granule = 1 << bits
-        end = align_down(room.end, granule)
-        if guard and room.end == guard.start and align_up(room.end, granule) <= guard.end:
-            end = align_up(room.end, granule)  # the guard's own region overrides this one
-        shadow = stack.shifted(_distance(min(end, room.end) - stack.end, stack, step_of))
-        top = shadow.start if shadowed else align_down(min(end, room.end), _FINEST)
-        records = Range(top - records_size, top)
-        block = Range(align_down(records.start, granule), end)
-        if block.start >= room.start:
-            yield Placement(shadow if shadowed else None, records, block)
+    """At each room's far end, and ever more coarsely aligned, which takes fewer regions."""
+    for room in rooms:
+        for bits in range(5, 22):
+            granule = 1 << bits
+            end = align_down(room.end, granule)
+            if guard and room.end == guard.start and align_up(room.end, granule) <= guard.end:
+                end = align_up(room.end, granule)  # the guard's own region overrides this one
+            shadow = stack.shifted(_distance(min(end, room.end) - stack.end, stack, step_of))
+            top = shadow.start if shadowed else align_down(min(end, room.end), _FINEST)
+            records = Range(top - records_size, top)
+            block = Range(align_down(records.start, granule), end)
+            if block.start >= room.start:
+                yield Placement(shadow if shadowed else None, records, block)
 
 
-def placements(
-    program: Program,
-    options: Options,
-    target: Target,
-    stack: Range,
-    guard: Range | None,
-    records_size: int,
-    step_of: Step,
-    shadowed: bool = True,
-) -> list[Placement]:
-    """Best first."""
-    taken = Range(min(target.stack.start, guard.start) if guard else stack.start, stack.end)
-    rooms = _rooms(program, options, target, taken)
-    found = [
-        placement for room in rooms for placement in _placements(room, stack, records_size, guard, step_of, shadowed)
-    ]
-    if not found:
-        beyond = spare_ram_guess(target.ram, stack.size + records_size)
-        reason = f"there is no free RAM for a shadow stack of {stack.size + records_size} bytes"
-        raise RefusalError(
-            stack.start, reason, "name some with --spare-ram or --ram, or give a smaller --stack", beyond
-        )
-    return found
+def lack_of_ram(
+    options: Options, target: Target, what: str, size: int, rooms: Sequence[Range], setting: Setting | None = None
+) -> RefusalError:
+    """The refusal where none of the rooms holds `size` bytes, for `what`. It suggests no RAM that is not declared.
+
+    `setting` is a smaller stack that fits, or else the passes that need less.
+    """
+    largest = max((room.size for room in rooms), default=0)
+    missing = max(size - largest, _FINEST)  # otherwise it is the alignment that does not fit
+    reason = f"there is no free RAM for {what}: that takes {size} bytes, and at least {missing} are missing"
+    beside = [*target.statics, target.stack]
+    culprits = (use for use in target.busy if sum(span.size for span in without([use.span], beside)) >= missing)
+    if culprit := next(culprits, None):
+        reason += f"; {culprit.cause}"
+    elif target.bounds.extent.reason:
+        reason += f"; the stack is taken to have {target.stack.size} bytes, {target.bounds.extent.reason}"
+    if not options.ram:
+        return RefusalError(target.stack.start, reason, NAME_THE_PART)
+    remedy = "name RAM that the firmware leaves alone with --spare-ram"
+    if setting and setting.key == STACK:
+        remedy = "give a smaller --stack, if the firmware never needs more"
+    elif setting:
+        remedy += f", or leave out the pass {SHADOW_STACK}"
+    return RefusalError(target.stack.start, reason, remedy, setting)
 
 
-def placement_assumptions(options: Options, target: Target, stack: Range, block: Range | None) -> Iterator[str]:
-    if stack.start > target.stack.start:
-        yield f"the stack never reaches its last {stack.start - target.stack.start} bytes, which hold the guard"
+def block_assumptions(options: Options, target: Target, block: Range | None) -> Iterator[str]:
     if block is None or options.spare_ram:
         return
-    if 0 <= stack.start - block.end <= stack.size:
+    if 0 <= target.stack.start - block.end <= max(target.stack.size, _EDGE):
         taken = f"the shadow stack takes the last {target.stack.start - block.start} bytes of its room"
         yield f"the heap stays below {block.start:#010x}: {taken} (--spare-ram)"
     else:

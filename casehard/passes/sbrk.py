@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from casehard.isa.instruction import Flow, bits
-from casehard.rewriter.program import Function, Node, Program
+from casehard.model.memory import BANK
+from casehard.rewriter.call_graph import callees_of
+from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.values import Kind, Value, number_of, on_stack
 
 _LONGEST = 80  # instructions
 _WORD = 0xFFFF_FFFF
+_MOST_WRAPPERS = 5  # from `operator new` down to `_sbrk_r`
+_CALL_TO_TEST, _LONGEST_LOOP = 4, 32
 
 
 class HeapEnd(NamedTuple):
@@ -52,13 +56,13 @@ def _limits(program: Program, function: Function) -> Iterator[int]:
 
 
 def heap_ends(program: Program) -> list[HeapEnd]:
-    """For each such function, the highest limit that is not above the stack."""
+    """For each such function, the highest limit that can lie in the stack's RAM."""
     found = []
     for function in program.functions.values():
         if len(function.nodes) <= _LONGEST and function.referenced:
             moves_pointer = set(_fixed_words(function, store=True)) & set(_fixed_words(function, store=False))
             if moves_pointer and any(number & _WORD == _WORD for number in constants_in(function)):
-                limits = [limit for limit in _limits(program, function) if 0 < limit <= program.initial_sp]
+                limits = [limit for limit in _limits(program, function) if 0 < limit <= program.initial_sp + BANK]
                 found += [HeapEnd(max(limits), function.address)] if limits else []
     return found
 
@@ -69,3 +73,46 @@ def mere_heap_ends(program: Program) -> set[int]:
     owners = {end.function for end in ends}
     others = (function for function in program.all_functions() if ends and function.address not in owners)
     return {end.address for end in ends}.difference(*map(constants_in, others))
+
+
+def _allocators(program: Program, sbrk: int) -> set[int]:
+    found = {sbrk}
+    callees = {at: {callee.address for callee in callees_of(program, f)} for at, f in program.functions.items()}
+    for _ in range(_MOST_WRAPPERS):
+        found |= {address for address, called in callees.items() if called & found}
+    return found
+
+
+def _test_of_result(program: Program, call: Node) -> Node | None:
+    result, node, is_read = bits(program.convention.arguments)[0], call.next, False
+    for _ in range(_CALL_TO_TEST):
+        if node is None or node.role not in (Role.PLAIN, Role.BRANCH):
+            break
+        is_read |= bool(node.reads >> result & 1)
+        if node.role is Role.BRANCH:
+            return node if is_read else None
+        node = node.next
+    return None
+
+
+def _leads_straight_to(program: Program, node: Node, call: Node) -> bool:
+    """With no decision on the way, and no call but of a leaf such as `memset`: so nothing is freed."""
+    for _ in range(_LONGEST_LOOP):
+        if node is call:
+            return True
+        calls_more = node.callee is not None and callees_of(program, program.functions[node.callee])
+        if node.role not in (Role.PLAIN, Role.JUMP, Role.CALL) or calls_more or not node.successors:
+            break
+        node = node.successors[0]
+    return False
+
+
+def exhausting_call(program: Program, sbrk: int) -> int | None:
+    """The address of a call that allocates in a loop which only its result can end."""
+    allocators = _allocators(program, sbrk)
+    for function in program.all_functions():
+        for call in function.with_role(Role.CALL) if function.referenced else ():
+            test = _test_of_result(program, call) if call.callee in allocators else None
+            if test and any(_leads_straight_to(program, node, call) for node in test.successors):
+                return call.address
+    return None

@@ -1,31 +1,70 @@
-"""Where the variables lie in an image that has no sections to say so."""
+"""Where the variables lie: from an ELF file's sections, or else from the addresses that the image names."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image, Section
 from casehard.model.memory import BANK
 from casehard.model.options import Options
-from casehard.model.ranges import Range, align_down, align_up
+from casehard.model.ranges import Range, align_down, align_up, merged, without
 from casehard.passes.sbrk import mere_heap_ends
+from casehard.passes.spare_flash import reserves_flash
 from casehard.rewriter.program import Program
 
 _LEAST_ARRAY = 64  # room for the last variable, whose end no address may name
 
 
-def guess_variables(program: Program, options: Options, written: set[int]) -> list[Range]:
-    """From the lowest address in the stack's RAM that the image names, to the highest that is not in the stack.
+def is_reserve(section: Section) -> bool:
+    """Linker scripts set room aside for the heap and the stack with sections that hold no variable."""
+    name = section.name.lower()
+    return section.type == SHT_NOBITS and any(word in name for word in ("heap", "stack", "sysmem"))
 
-    Start-up code names both ends of what it copies and clears. Above the first sp only code counts, as data
-    holds all numbers by chance.
+
+def is_heap(section: Section) -> bool:
+    return is_reserve(section) and "stack" not in section.name.lower()
+
+
+def ram_sections(image: Image) -> list[Section]:
+    in_ram = (section for section in image.sections if section.load_address != section.address)
+    return [
+        section
+        for section in in_ram
+        if section.flags & SHF_ALLOC and section.size and not reserves_flash(image, section)
+    ]
+
+
+def linked_variables(image: Image) -> list[Range]:
+    sections = ram_sections(image)
+    if any(section.type == SHT_NOBITS for section in sections):
+        return merged(section.span for section in sections if not is_reserve(section))
+    return merged(without((segment.running for segment in image.segments), image.loaded))
+
+
+def _hull(named: set[int], limit: int) -> list[Range]:
+    return [Range(align_down(min(named), 4), min(align_up(max(named) + _LEAST_ARRAY, 4), limit))] if named else []
+
+
+def guess_variables(
+    program: Program, options: Options, top: int, written: set[int], swept: Sequence[Range]
+) -> list[Range]:
+    """On each side of the stack, from the lowest address in its RAM that the image names to the highest.
+
+    Start-up code names both ends of what it copies and clears. Above `top`, the first sp, only code counts, as data
+    holds all numbers by chance. Another bank counts only if start-up is seen to clear it up to its last name:
+    otherwise a buffer of any size may follow that.
     """
-    top = program.initial_sp
-    bank = next((span for span in options.ram if top - 4 in span), None)
-    bank = bank or Range(align_down(top - 4, BANK), align_up(top, BANK))
-    stack = Range(top - (options.stack or 0), top + 1)
-    named = {address for address in program.mentioned if address in bank and address % 4 == 0 and address < top}
-    named |= {address for address in program.used_by_code | written if address in bank}
-    named = {address for address in named if address not in stack and not program.image.read(address, 1)}
-    named -= mere_heap_ends(program)
-    if not named:
-        return []
-    end = align_up(max(named) + _LEAST_ARRAY, 4)
-    return [Range(align_down(min(named), 4), min(end, stack.start if max(named) < top else bank.end))]
+    banks = merged(options.ram) or [Range(align_down(top - 4, BANK), align_up(top, BANK))]
+    stack, heap_ends = Range(top - (options.stack or 0), top + 1), mere_heap_ends(program)
+    by_code = (program.used_by_code | written) - heap_ends
+    by_data = {address for address in program.mentioned - heap_ends if address % 4 == 0}
+    found = []
+    for bank in banks:
+        named = {address for address in by_code if address in bank and not program.image.read(address, 1)}
+        if top - 4 in bank:
+            named |= {at for at in by_data if bank.start <= at < top and not program.image.read(at, 1)}
+            found += _hull({address for address in named if address < stack.start}, stack.start)
+            found += _hull({at for at in named if at > top or (at == top and at in written)}, bank.end)
+        elif named and any(span.start < max(named) <= span.end for span in swept):
+            found += _hull(named, bank.end)
+    return found

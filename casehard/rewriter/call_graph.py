@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from casehard.rewriter.program import Function, Program
 
@@ -12,7 +12,9 @@ def callees_of(program: Program, function: Function) -> list[Function]:
     return [program.functions[address] for address in sorted(addresses)]
 
 
-def callees_first(program: Program) -> Iterator[list[Function]]:
+def callees_first(
+    program: Program, edges: Callable[[Program, Function], list[Function]] = callees_of
+) -> Iterator[list[Function]]:
     """Functions that call one another come as one group, by Tarjan's algorithm."""
     lowest: dict[Function, int] = {}  # the earliest place among the open functions that each leads back to
     opened, finished = list[Function](), len(program.functions) + len(program.handlers)
@@ -22,7 +24,7 @@ def callees_first(program: Program) -> Iterator[list[Function]]:
         while fresh or path:
             if fresh:
                 lowest[fresh] = len(opened)
-                path.append((fresh, len(opened), iter(callees_of(program, fresh))))
+                path.append((fresh, len(opened), iter(edges(program, fresh))))
                 opened.append(fresh)
             function, place, callees = path[-1]
             callee = next(callees, None)

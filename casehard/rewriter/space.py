@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range, align_up
-from casehard.model.settings import Setting
 
 
 class Space:
@@ -47,10 +46,10 @@ class Space:
         return None
 
 
+class LackOfFlashError(RefusalError):
+    """The linker's refusal. `SpareFlash.explaining` adds why the spare flash ends where it does."""
+
+
 def lack_of_flash(short: int, spare: Sequence[Range]) -> RefusalError:
-    reason, end = (
-        f"the hardened code needs up to {short} more bytes of flash than are spare",
-        spare[-1].end if spare else 0,
-    )
-    more = Setting("target.flash", [Range(end, end + align_up(short, 4096))], is_guess=True) if spare else None
-    return RefusalError(end, reason, "name free flash with --spare-flash, or a larger --flash", more)
+    reason = f"the hardened code needs up to {short} more bytes of flash than are spare"
+    return LackOfFlashError(spare[-1].end if spare else 0, reason, "name free flash with --spare-flash")

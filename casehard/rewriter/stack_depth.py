@@ -2,35 +2,64 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from casehard.rewriter.call_graph import callees_first, callees_of
-from casehard.rewriter.program import Function, Program, Role
-from casehard.rewriter.values import State
+from casehard.rewriter.program import Function, Node, Program, Role
+from casehard.rewriter.values import Kind, State, number_of
+
+_LOAD_TO_CALL = 12  # instructions
 
 
 class StackNeed(NamedTuple):
-    """Both count a recursive group once, and have one exception on top."""
+    """Both sizes count a recursive group once, and have one exception on top."""
 
-    direct: int  # the deepest chain of direct calls
-    likely: int  # the same, with one call through a pointer on the way
+    direct: int  # the deepest chain of calls whose targets are known
+    likely: int  # the same, with one call through any other pointer on the way
+    recursive: int | None = None  # a function that can call itself, so that neither is a bound
+
+
+def _first_pointer(program: Program, call: Node, predecessors: dict[Node, list[Node]]) -> int | None:
+    """Where the call's target is loaded from a fixed address, returns what the image first puts there."""
+    node = call
+    for _ in range(_LOAD_TO_CALL):
+        if call.register < 0 or len(predecessors[node]) != 1:
+            return None
+        node = predecessors[node][0]
+        if node.writes >> call.register & 1:
+            access = node.instruction.access if node.instruction and node.literal is None else None
+            base = number_of(node.before.registers[access.base], Kind.CONSTANT) if access else None
+            if access is None or base is None or access.index >= 0:
+                return None
+            return program.image.number(program.image.initial_address(base + access.offset))
+    return None
+
+
+def _pointer_callees(program: Program, function: Function) -> Iterator[Function]:
+    calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
+    predecessors = function.predecessors() if calls else {}
+    for call in calls:
+        pointers = (call.known_callee, _first_pointer(program, call, predecessors))
+        targets = {pointer & ~1 for pointer in pointers if pointer} | program.evidence.targets.get(call.address, set())
+        yield from (program.functions[target] for target in sorted(targets) if target in program.functions)
 
 
 def estimate_stack(program: Program, depth_of: Callable[[State], int | None], exception_frame: int) -> StackNeed:
     frames = {f: max(depth_of(node.before) or 0 for node in f.nodes) for f in program.all_functions()}
+    edges = {f: [*callees_of(program, f), *_pointer_callees(program, f)] for f in frames}
     groups = [
-        (group, {callee for function in group for callee in callees_of(program, function)}.difference(group))
-        for group in callees_first(program)
+        (group, {callee for function in group for callee in edges[function]}.difference(group))
+        for group in callees_first(program, lambda _, function: edges[function])
     ]
     calling_pointers = {function for function in frames if any(function.with_role(Role.INDIRECT_CALL))}
 
     def chains(through_pointer: int) -> dict[Function, int]:
         needed: dict[Function, int] = {}
         for group, callees in groups:
-            below = max(
-                [through_pointer * (not calling_pointers.isdisjoint(group)), *(needed[callee] for callee in callees)]
-            )
+            below = max((needed[callee] for callee in callees), default=0)
+            if not calling_pointers.isdisjoint(group):
+                below = max(below, through_pointer)
             needed |= dict.fromkeys(group, max(frames[function] for function in group) + below)
         return needed
 
@@ -40,4 +69,6 @@ def estimate_stack(program: Program, depth_of: Callable[[State], int | None], ex
 
     direct = chains(0)
     pointed_to = (size for function, size in direct.items() if function.address_taken and function.referenced)
-    return StackNeed(total(direct), total(chains(max(pointed_to, default=0))))
+    in_cycles = [f for group, _ in groups for f in group if f.referenced and (len(group) > 1 or f in edges[f])]
+    recursive = max(in_cycles, key=frames.__getitem__).address if in_cycles else None
+    return StackNeed(total(direct), total(chains(max(pointed_to, default=0))), recursive)

@@ -170,8 +170,9 @@ def test_too_little_ram_is_refused_with_the_bytes_that_would_do(board, tmp_path)
     image, output, free = build("microkernel", board), tmp_path / "out.elf", BOARDS[board].ram + BOARDS[board].ram_size
     ram = [Range(BOARDS[board].ram, free + (2 << 20))]
     refusal = refusal_of(image, tmp_path, options_for(board, ram=ram, spare_ram=[Range(free, free + 4096)]))
-    needed = int(re.search(r"needs (\d+) bytes", refusal.reason)[1])
-    assert all(key in refusal.remedy for key in ("spare-ram", "[target]"))
+    needed = int(re.search(r"takes (\d+) bytes", refusal.reason)[1])
+    assert f"{needed - 4096} are missing" in refusal.reason
+    assert "--spare-ram" in refusal.remedy
     casehard.harden(image, output, options_for(board, ram=ram, spare_ram=[Range(free, free + needed)]))
     assert_runs_the_same(image, output, board)
 
@@ -192,8 +193,9 @@ def test_stacks_that_fill_most_of_ram_leave_no_room_for_their_shadow(board, tmp_
     linked = Range(BOARDS[board].ram, BOARDS[board].ram + BOARDS[board].ram_size)
     rules = TaskRules(memory=Range(linked.start, linked.start + linked.size * 3 // 4))
     refusal = refusal_of(build("microkernel", board), tmp_path, options_for(board, ram=[linked], tasks=rules))
-    assert int(re.search(r"needs (\d+) bytes", refusal.reason)[1]) > rules.memory.size
-    assert 'ram = ["ORIGIN:LENGTH"]' in refusal.remedy
+    assert int(re.search(r"takes (\d+) bytes", refusal.reason)[1]) > rules.memory.size
+    assert "--spare-ram" in refusal.remedy
+    assert refusal.setting is None  # there is no more RAM to suggest
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,10 @@ def guard_budget(guard_size: int) -> tuple[int, int]:
     return most // 2, most
 
 
+def deepest_nesting(arch: str) -> int:
+    return _NARROW_NESTING if arch == "armv6m" else DEEPEST_NESTING
+
+
 def exception_room(arch: str, exceptions: int) -> int:
     """The stack that exceptions take when each preempts the one before, ahead of its check of sp.
 
@@ -80,4 +84,4 @@ def exception_room(arch: str, exceptions: int) -> int:
     """
     narrow = arch == "armv6m"
     first = _BASIC_FRAME + 8 if narrow else LARGEST_EXCEPTION_FRAME
-    return first + _BASIC_FRAME * (max(1, min(exceptions, _NARROW_NESTING if narrow else DEEPEST_NESTING)) - 1)
+    return first + _BASIC_FRAME * (max(1, min(exceptions, deepest_nesting(arch))) - 1)

@@ -30,7 +30,8 @@ from casehard.passes.masking.seal import sealed
 from casehard.passes.masking.transfers import Transfers, table_jump, with_rows
 from casehard.passes.masking.traps import Traps
 from casehard.passes.outcome import Hints, Rewritten, common_assumptions, cost_of, with_manifest
-from casehard.passes.placement import LUI_STEP, placement_assumptions, placements
+from casehard.passes.placement import LUI_STEP
+from casehard.passes.stack_layout import StackRequest, stack_layouts
 from casehard.passes.target import infer_target
 from casehard.rewriter.output import Layout, Placed, build_image
 from casehard.rewriter.program import Function
@@ -163,10 +164,9 @@ def _left_plain(program: RiscVProgram) -> list[str]:
 
 def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
     target = infer_target(program, options, estimate_stack(program, program.frames.depth, 0), set())
-    shadow, records, block = placements(
-        program, options, target, target.stack, None, _RECORDS_SIZE, lambda _: LUI_STEP
-    )[0]
-    memory = MemoryMap(tuple(target.flash), tuple(target.ram), target.stack, None, shadow, records)
+    request = StackRequest(records_size=lambda _: _RECORDS_SIZE, step_of=lambda _: LUI_STEP, alignment=4)
+    chosen = next(stack_layouts(program, options, target, request))
+    target, memory, records = chosen.target, chosen.memory, chosen.placement.records
     mtvec, variant = records.start if records else 0, options.masking or SPLIT_20
     slots = (Range(slot, slot + 4).shifted(-VECTORED) for slot in program.trap_vectors if slot & VECTORED)
     program.reclaimable = merged([*program.reclaimable, *slots])  # the trap entry takes the vector table's place
@@ -180,7 +180,8 @@ def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
         scheme = Scheme(splits=variant != WHOLE_CHUNKS, bits=20 if variant == SPLIT_20 else 32, far=far)
         blocks = {name: _block(name, items, name in headed, scheme) for name, items in listings.items()}
         try:
-            layout = _layout(program, blocks, target.spare_flash, key, scheme)
+            with target.spare.explaining(options):
+                layout = _layout(program, blocks, target.spare_flash, key, scheme)
             break
         except EncodingError:  # a `jal` falls short; the long form reaches all of RV32's addresses
             if far:
@@ -189,7 +190,7 @@ def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
     image = with_manifest(program, build_image(program, layout), layout, options, "rv32", hints)
     chunks = sum(1 for unmasked in blocks.values() for _ in unmasked.chunks())
     counts = {"functions": len(program.functions.keys() | program.handlers.keys()), "chunks": chunks, **patcher.counts}
-    assumptions = common_assumptions(target, list(placement_assumptions(options, target, target.stack, block)), options)
+    assumptions = common_assumptions(target, chosen.assumptions, options)
     program.notes += [_NEEDS_ECR, *([] if options.seal else _left_plain(program))]
     return Rewritten(
         sealed(image, layout, target, key) if options.seal else image,

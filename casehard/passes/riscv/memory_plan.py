@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 
 from casehard.isa.riscv import machine
@@ -13,7 +14,8 @@ from casehard.model.options import PMP, SHADOW_STACK, STORE_HARDENING, Options, 
 from casehard.model.ranges import Range, align_down, align_up, common, merged, without
 from casehard.model.settings import INLINE_CHECKS
 from casehard.passes.long_jumps import setjmp_functions
-from casehard.passes.placement import LUI_STEP, Placement, placement_assumptions, placements, stack_and_guard
+from casehard.passes.placement import LUI_STEP
+from casehard.passes.stack_layout import LARGE_STACK, StackLayout, StackRequest, stack_layouts, usual_guard_size
 from casehard.passes.target import Target
 from casehard.passes.tasks.area import AreaRequest, TaskArea, task_areas
 from casehard.passes.tasks.listing import has_tasks, listed_tasks
@@ -23,11 +25,11 @@ from casehard.verify.riscv.routines.tasks import layout
 
 _GRAIN = 32
 _OPEN_GUARD = 512
-_LARGE_STACK = 8192
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
+    target: Target  # with the stack that was chosen
     memory: MemoryMap
     writable: list[Range]  # empty without store hardening
     pmp: list[PmpEntry]  # empty unless the PMP confines the stores
@@ -36,15 +38,8 @@ class MemoryPlan:
 
 def _records_size(program: RiscVProgram, stack: Range, has_tasks: bool = False) -> int:
     """Traps nest only where a handler lets them. One more record takes the trap that finds no room."""
-    records = (8 if stack.size >= _LARGE_STACK else 4) + 1 if program.handlers or has_tasks else 0
+    records = (8 if stack.size >= LARGE_STACK else 4) + 1 if program.handlers or has_tasks else 0
     return KEPT_SIZE + align_up((HEADER_WORDS + records * record_words(has_tasks)) * program.core.xlen // 8, 16)
-
-
-def _placement(program: RiscVProgram, options: Options, target: Target, stack: Range, guard: Range | None) -> Placement:
-    size = _records_size(program, stack)
-    return placements(program, options, target, stack, guard, size, lambda _: LUI_STEP, SHADOW_STACK in options.passes)[
-        0
-    ]
 
 
 def _pmp_entries(flash: list[Range], ram: list[Range], writable: list[Range], locks_flash: bool) -> list[PmpEntry]:
@@ -61,18 +56,17 @@ def _pmp_entries(flash: list[Range], ram: list[Range], writable: list[Range], lo
     return [PmpEntry(end, config | TOP_OF_RANGE) for end, (_, config) in zip(ends, spans, strict=True)]
 
 
-def _one_stack(program: RiscVProgram, options: Options, target: Target) -> tuple[Range, Range | None, Placement]:
-    outside = without([Range(0, target.stack.start)], target.ram)
-    stack, guard = target.stack, None
-    if STORE_HARDENING in options.passes:
-        stack, guard = stack_and_guard(replace(target, statics=[*target.statics, *outside]))
-    stack = Range(align_up(stack.start, 16), stack.end)
-    is_needed = guard is not None or SHADOW_STACK in options.passes
-    return (
-        stack,
-        guard,
-        _placement(program, options, target, stack, guard) if is_needed else Placement(None, None, None),
+def _one_stack(program: RiscVProgram, options: Options, isolation: str, target: Target) -> StackLayout:
+    guarded, shadowed = STORE_HARDENING in options.passes, SHADOW_STACK in options.passes
+    request = StackRequest(
+        records_size=partial(_records_size, program) if guarded or shadowed else None,
+        step_of=lambda _: LUI_STEP,
+        shadowed=shadowed,
+        open_guard=usual_guard_size if guarded and isolation != PMP else None,
+        closed_guard=guarded and isolation == PMP,
+        alignment=16,
     )
+    return next(stack_layouts(program, options, target, request))
 
 
 def _task_area(program: RiscVProgram, options: Options, isolation: str, target: Target) -> TaskArea:
@@ -94,7 +88,10 @@ def _task_area(program: RiscVProgram, options: Options, isolation: str, target: 
 def plan_memory(program: RiscVProgram, options: Options, isolation: str, target: Target) -> MemoryPlan:
     hardens_stores, flash = STORE_HARDENING in options.passes, merged([*target.flash, *program.image.loaded])
     area = _task_area(program, options, isolation, target) if has_tasks(program, options) else None
-    stack, guard, placement = (area.stack, area.guard, area.placement) if area else _one_stack(program, options, target)
+    if area:
+        stack, guard, placement, assumptions = area.stack, area.guard, area.placement, area.assumptions
+    else:
+        target, stack, guard, placement, assumptions = _one_stack(program, options, isolation, target)
     shadow, records, block = placement
     devices = merged(options.devices) or machine.usual_devices([*flash, *target.spare_flash, *target.ram])
     if common(devices, [*flash, *target.ram]):
@@ -109,13 +106,12 @@ def plan_memory(program: RiscVProgram, options: Options, isolation: str, target:
         tuple(devices),
         area.plan if area else None,
     )
-    assumptions = area.assumptions if area else list(placement_assumptions(options, target, stack, block))
     if not hardens_stores or not guard or not block:
-        return MemoryPlan(memory, [], [], assumptions)
+        return MemoryPlan(target, memory, [], [], assumptions)
     opened = common([*target.ram, *devices], [Range(0, machine.LAST_PMP_ADDRESS)])
     if isolation != PMP:
         isolated = area.plan.stacks if area and area.plan.isolated else []
-        return MemoryPlan(memory, without(opened, [block, *isolated]), [], assumptions)
+        return MemoryPlan(target, memory, without(opened, [block, *isolated]), [], assumptions)
     rounded = (Range(align_up(span.start, _GRAIN), align_down(span.end, _GRAIN)) for span in opened)
     writable = without(rounded, [guard, block])
     entries = _pmp_entries([*flash, *target.spare_flash], target.ram, writable, not options.privileged.functions)
@@ -128,4 +124,4 @@ def plan_memory(program: RiscVProgram, options: Options, isolation: str, target:
     assumptions.append(
         f"the part has user mode and a PMP of at least {len(entries)} entries; without them, the image stops at boot"
     )
-    return MemoryPlan(memory, writable, entries, assumptions)
+    return MemoryPlan(target, memory, writable, entries, assumptions)

@@ -9,8 +9,7 @@ from casehard.isa.instruction import EncodingError
 from casehard.isa.riscv.registers import T0, T1, T2
 from casehard.model.errors import RefusalError
 from casehard.model.options import CFI, Options, isolation_for
-from casehard.model.ranges import Range
-from casehard.passes.heap import heap_warnings, leave_heap_whole
+from casehard.passes.heap import heap_warnings
 from casehard.passes.outcome import (
     ExtraPass,
     Hints,
@@ -27,6 +26,7 @@ from casehard.passes.riscv import cfi, store_checks
 from casehard.passes.riscv.memory_plan import plan_memory
 from casehard.passes.riscv.patcher import Patcher
 from casehard.passes.runtime.riscv import Runtime
+from casehard.passes.spare_flash import SpareFlash
 from casehard.passes.target import infer_target
 from casehard.rewriter.gates import plan_gates
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
@@ -40,13 +40,14 @@ from casehard.verify.riscv.routines import label_bytes
 
 
 def _link(
-    program: RiscVProgram, options: Options, runtime: Runtime, pins: Pins, spare: Sequence[Range], labelled: bool
+    program: RiscVProgram, options: Options, runtime: Runtime, pins: Pins, spare: SpareFlash, labelled: bool
 ) -> tuple[Image, Layout] | None:
     """The label is chosen last, as a halfword that the new code leaves unused. None if there is no such halfword."""
     reclaimed, enforced = program.reclaimable if options.reclaim else [], CFI in options.passes
     runtime.add_call_check(pins, 1, enforced)
     linker = Linker(program, pins, runtime.items)
-    linker.place(spare)
+    with spare.explaining(options):
+        linker.place(spare.spans)
     layout = linker.layout(runtime.aliases, label_bytes(0) * labelled, reclaimed)
     image = build_image(program, layout)
     if not labelled or not pins.functions:
@@ -79,10 +80,9 @@ def rewrite(program: RiscVProgram, options: Options, arch: str, extra: Sequence[
         span.start for function in program.all_functions() for _, span in store_checks.fixed_spans(function, frames)
     }
     target = infer_target(program, options, estimate_stack(program, frames.depth, 0), written)
-    options, target, for_heap = leave_heap_whole(program, options, arch, target)
     plan = plan_memory(program, options, isolation_for(arch, options), target)
-    plan.assumptions.extend(for_heap)
-    program.notes += heap_warnings(program, options, arch, target, plan.memory)
+    target = plan.target
+    program.notes += heap_warnings(target.heap, options, plan.memory, closes_guard=bool(plan.pmp))
     forced: dict[int, Hashable] = {program.image.entry: "boot" if plan.memory.records else "firmware_reset"}
     forced |= {} if plan.memory.records else {address: ("handler", address) for address in program.handlers}
     far = is_far(program, target.spare_flash)
@@ -102,10 +102,10 @@ def rewrite(program: RiscVProgram, options: Options, arch: str, extra: Sequence[
         pins = plan_pins(
             program, forced, options.reclaim, labelled, far or (labelled and is_far(program, target.spare_flash))
         )
-        linked = _link(program, options, runtime, pins, target.spare_flash, labelled)
+        linked = _link(program, options, runtime, pins, target.spare, labelled)
         if linked is None:
             pins = plan_pins(program, forced, options.reclaim, labelled, pins.far, pinning=False)
-            linked = _link(program, options, runtime, pins, target.spare_flash, labelled)
+            linked = _link(program, options, runtime, pins, target.spare, labelled)
     except EncodingError as error:
         reason = f"the code and the spare flash lie too far apart: {error}"
         raise RefusalError(program.image.entry, reason, "name nearer flash with --spare-flash") from error

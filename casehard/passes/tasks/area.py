@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 
 from casehard.model.errors import RefusalError
 from casehard.model.options import Options
-from casehard.model.ranges import Range, align_down, align_up, merged
+from casehard.model.ranges import Range, align_down, align_up, merged, without
 from casehard.model.settings import INLINE_CHECKS
 from casehard.model.tasks import USUAL_TASKS, ListedTask, TaskPlan
-from casehard.passes.placement import Placement, Step, free_above, placements
+from casehard.passes.placement import FreeRam, Placement, Step, lack_of_ram, placements_in
 from casehard.passes.target import Target
 from casehard.rewriter.program import Program
 from casehard.rewriter.tasks import find_tasks
@@ -22,7 +22,7 @@ from casehard.verify.tasks import TableLayout
 
 _GUARD = 1024
 _STEPS = 32
-_ROUNDING = 4096  # room to align the shadow
+_ROUNDING = 16  # aligning the shadow may waste this share of it
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,17 @@ def _require_clear(program: Program, guard: Range, listed: tuple[ListedTask, ...
             raise RefusalError(stack.start, reason, remedy)
 
 
-def _tops(program: Program, options: Options, target: Target, hull: Range, floor: int) -> Iterator[tuple[int, Options]]:
-    """For the area: first where it is, then ever lower."""
-    yield hull.end, options
+def _tops(
+    free: FreeRam, options: Options, target: Target, hull: Range, floor: int
+) -> Iterator[tuple[int, list[Range]]]:
+    """Each top that the area can have, first where it is and then ever lower, with the rooms for its shadow."""
+    yield hull.end, free.rooms(hull)
     if target.stack.start >= floor and not options.spare_ram:
-        end = free_above(program, target, hull.end)
+        end = free.end_above(hull.end)
         step = max(256, (1 << hull.size.bit_length() - 1) // _STEPS)
         half = align_down(hull.start + (end - hull.start) // 2, step)
         for top in range(min(half, align_down(hull.end - 1, step)), floor + target.stack.size - 1, -step):
-            yield top, replace(options, spare_ram=[Range(top, end)])
+            yield top, [Range(top, end)]
 
 
 def _assumptions(target: Target, stack: Range, main: Range, block: Range, guard: Range | None) -> list[str]:
@@ -92,15 +94,29 @@ def _assumptions(target: Target, stack: Range, main: Range, block: Range, guard:
     return found
 
 
+def _lack_of_room(
+    free: FreeRam, options: Options, target: Target, area: Range, floor: int, records: int
+) -> RefusalError:
+    """Counts on the main stack moving down to the variables, where it may."""
+    what = "the shadow of all memory that can hold a task's stack"
+    size, rooms = area.size, free.rooms(area)
+    if not options.spare_ram and target.stack.start >= floor:
+        top = max(floor, area.start) + target.stack.size
+        size, rooms = top - area.start, [*rooms, Range(top, free.end_above(area.end))]
+    return lack_of_ram(options, target, what, align_up(size + size // _ROUNDING + records, _GUARD), rooms)
+
+
 def task_areas(program: Program, options: Options, target: Target, request: AreaRequest) -> Iterator[TaskArea]:
     """Best first. Raises RefusalError if there is none."""
+    target.require_exact_stack()
     rules, hull = options.tasks, _hull(options, target, request.listed, request.open_guard)
     table_size = request.layout.size(rules.most or rules.at_boot or max(USUAL_TASKS, len(request.listed)))
     given = [*(task.stack for task in request.listed if task.stack), *filter(None, [rules.memory])]
-    floor = max([hull.start, *(span.end for span in (*target.statics, *given) if hull.overlaps(span))])
+    busy = without((use.span for use in target.busy), [target.stack])
+    floor = max([hull.start, *(span.end for span in (*target.statics, *given, *busy) if hull.overlaps(span))])
     start, size = align_up(hull.start + request.open_guard, 16), align_up(request.records_size, 16) + table_size
     guard = Range(hull.start, start) if request.open_guard else Range(start - _GUARD, start)
-    if request.closed_guard and (guard.start < 0 or any(map(guard.overlaps, program.image.loaded))):
+    if request.closed_guard and (guard.start < 0 or any(map(guard.overlaps, [*program.image.loaded, *busy]))):
         raise RefusalError(
             start, "no guard fits below the RAM that holds the stacks", "choose --isolation checks", INLINE_CHECKS
         )
@@ -109,14 +125,11 @@ def task_areas(program: Program, options: Options, target: Target, request: Area
     inside = Range(start, hull.end)
     listed = tuple(replace(t, stack=t.stack and Range(max(start, t.stack.start), t.stack.end)) for t in request.listed)
     is_found, is_guarded = False, request.open_guard or request.closed_guard
-    for top, chosen in _tops(program, options, target, hull, floor):
+    free = FreeRam(program, options, target)
+    for top, rooms in _tops(free, options, target, hull, floor):
         stack, main = Range(start, top), target.stack.shifted((top - target.stack.end) * (top != hull.end))
         main = Range(max(start, align_up(main.start, 16)), main.end)
-        try:
-            choices = placements(program, chosen, replace(target, stack=stack), stack, None, size, request.step_of)
-        except RefusalError:
-            continue
-        for placement in choices:
+        for placement in placements_in(rooms, stack, None, size, request.step_of):
             if placement.records and placement.block and not placement.block.overlaps(guard):
                 table = Range(placement.records.end - table_size, placement.records.end)
                 closed = rules.at_boot or 0, rules.isolated, request.has_tokens
@@ -124,8 +137,4 @@ def task_areas(program: Program, options: Options, target: Target, request: Area
                 assumed = _assumptions(target, stack, main, placement.block, guard if is_guarded else None)
                 yield TaskArea(stack, guard if is_guarded else None, placement, plan, assumed)
     if not is_found:
-        moved = min(inside.size, max(floor - start, 0) + target.stack.size)
-        needed = align_up((inside.size if options.spare_ram else moved) + size + _ROUNDING, _ROUNDING)
-        reason = f"the shadow of all memory that can hold a stack needs {needed} bytes of free RAM"
-        remedy = 'list more with ram = ["ORIGIN:LENGTH"] or spare-ram under [target], or give a smaller stack there'
-        raise RefusalError(hull.start, reason, remedy)
+        raise _lack_of_room(free, options, target, inside, floor, size)

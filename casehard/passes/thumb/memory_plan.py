@@ -12,11 +12,12 @@ from casehard.isa.thumb.mpu import USUAL_REGIONS
 from casehard.model.errors import RefusalError
 from casehard.model.memory import KEPT_SIZE, MemoryMap
 from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options, regions_for
-from casehard.model.ranges import Range, align_down, align_up, common, covered, without
-from casehard.model.settings import INLINE_CHECKS, Setting
+from casehard.model.ranges import Range, align_down, align_up, common, without
+from casehard.model.settings import INLINE_CHECKS
 from casehard.passes.long_jumps import setjmp_functions
-from casehard.passes.placement import Placement, placement_assumptions, placements, stack_and_guard
-from casehard.passes.target import Target, data_pages
+from casehard.passes.spare_flash import data_pages
+from casehard.passes.stack_layout import StackRequest, stack_layouts
+from casehard.passes.target import Target
 from casehard.passes.tasks.area import AreaRequest, task_areas
 from casehard.passes.tasks.listing import has_tasks, listed_tasks
 from casehard.passes.thumb.mpu_plan import MpuPlan, plan_mpu
@@ -32,6 +33,7 @@ _MOST_TRIES = 400
 
 @dataclass(frozen=True)
 class MemoryPlan:
+    target: Target  # with the stack that was chosen
     memory: MemoryMap
     mpu: MpuPlan | None
     assumptions: list[str]
@@ -50,8 +52,8 @@ def _immediate_step(distance: int) -> int:
     return 1 << max(3, abs(distance).bit_length() - 8)
 
 
-def _records_size(program: Program, extra: int = 0) -> int:
-    depth = min(len(program.vectors) - 1, system.DEEPEST_NESTING)
+def _records_size(program: Program, arch: str, extra: int = 0) -> int:
+    depth = min(len(program.vectors) - 1, system.deepest_nesting(arch))
     return align_up(KEPT_SIZE + RECORDS_HEADER + depth * (extra + RECORD_SIZE + FRAME_COPY_SIZE), 8)
 
 
@@ -66,22 +68,6 @@ def _bit_band_choices(program: Program, arch: str, target: Target) -> tuple[bool
 
 def _open_guard_size(program: Program, arch: str) -> int:
     return system.CHECKED_SLACK + system.exception_room(arch, len(program.vectors) - 1)
-
-
-def _stack_and_open_guard(program: Program, arch: str, target: Target) -> tuple[Range, Range]:
-    """Nothing closes this guard, so it must hold all that can be pushed ahead of a check."""
-    size, end = _open_guard_size(program, arch), align_up(target.stack.start, 8)
-    below = Range(end - size, end)
-    if not covered(below, target.ram) or any(map(below.overlaps, target.statics)):
-        end += size
-    if end >= target.stack.end:
-        raise RefusalError(
-            target.stack.start,
-            "the stack is too small to hold its guard",
-            "give a larger --stack",
-            Setting("target.stack", 2 * size, True),
-        )
-    return Range(end, target.stack.end), Range(end - size, end)
 
 
 def _windows(program: Program, options: Options, arch: str, target: Target, memory: MemoryMap) -> list[Range]:
@@ -106,12 +92,12 @@ def _under_checks(
     program: Program, options: Options, arch: str, target: Target, memory: MemoryMap, assumptions: list[str]
 ) -> MemoryPlan:
     if STORE_HARDENING not in options.passes:
-        return MemoryPlan(memory, None, assumptions, [])
+        return MemoryPlan(target, memory, None, assumptions, [])
     openings, secret = find_openings(program, options, target), [*filter(None, (memory.shadow, memory.records))]
     secret += memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
     memory = replace(memory, devices=beside(openings.all, secret, options))
     windows = _windows(program, options, arch, target, memory)
-    return MemoryPlan(memory, None, [*assumptions, *openings.assumptions], windows)
+    return MemoryPlan(target, memory, None, [*assumptions, *openings.assumptions], windows)
 
 
 def _mpu_choices(program: Program, options: Options, arch: str, target: Target) -> list[_Opened]:
@@ -122,16 +108,22 @@ def _mpu_choices(program: Program, options: Options, arch: str, target: Target) 
 
 
 def _under_mpu(
-    options: Options, arch: str, memory: MemoryMap, block: Range | None, opened: _Opened, assumptions: list[str]
+    options: Options,
+    arch: str,
+    target: Target,
+    memory: MemoryMap,
+    block: Range | None,
+    opened: _Opened,
+    assumptions: list[str],
 ) -> MemoryPlan | None:
     """None if the regions do not suffice."""
     if (guard := memory.guard) is None:
-        return MemoryPlan(memory, None, assumptions, [])
+        return MemoryPlan(target, memory, None, assumptions, [])
     memory = replace(memory, devices=beside(opened.devices, [guard, *filter(None, [block])], options))
     mpu = plan_mpu(arch, list(memory.ram), guard, block, opened.bit_band, memory.devices)
     if len(mpu.regions) > regions_for(options, USUAL_REGIONS):
         return None
-    return MemoryPlan(memory, mpu, [*assumptions, *opened.assumptions], [])
+    return MemoryPlan(target, memory, mpu, [*assumptions, *opened.assumptions], [])
 
 
 def _too_many_regions(stack: Range, options: Options) -> RefusalError:
@@ -145,7 +137,7 @@ def _plan_tasks(program: Program, options: Options, arch: str, target: Target, c
         listed_tasks(program, options.tasks, 4),
         bool(setjmp_functions(program, FRAMES)),
         LAYOUT,
-        _records_size(program, MARK_SIZE),
+        _records_size(program, arch, MARK_SIZE),
         _immediate_step,
         open_guard=_open_guard_size(program, arch) * (guarded and core.checks),
         closed_guard=guarded and not core.checks,
@@ -159,7 +151,7 @@ def _plan_tasks(program: Program, options: Options, arch: str, target: Target, c
         if core.checks or not area.guard:
             return _under_checks(program, options, arch, target, memory, area.assumptions)
         for opened in choices:
-            if plan := _under_mpu(options, arch, memory, block, opened, area.assumptions):
+            if plan := _under_mpu(options, arch, target, memory, block, opened, area.assumptions):
                 return plan
     raise _too_many_regions(target.stack, options)
 
@@ -167,21 +159,23 @@ def _plan_tasks(program: Program, options: Options, arch: str, target: Target, c
 def plan_memory(program: Program, options: Options, arch: str, target: Target, core: Core) -> MemoryPlan:
     if has_tasks(program, options):
         return _plan_tasks(program, options, arch, target, core)
-    stack, guard = target.stack, None
-    if STORE_HARDENING in options.passes:
-        stack, guard = _stack_and_open_guard(program, arch, target) if core.checks else stack_and_guard(target)
-    choices = [Placement(None, None, None)]
-    if SHADOW_STACK in options.passes:
-        choices = placements(program, options, target, stack, guard, _records_size(program), _immediate_step)
-    if core.checks:
-        shadow, records, block = choices[0]
-        memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
-        assumed = list(placement_assumptions(options, target, stack, block))
-        return _under_checks(program, options, arch, target, memory, assumed)
+    guarded, shadowed = STORE_HARDENING in options.passes, SHADOW_STACK in options.passes
+    records_size, guard_size = _records_size(program, arch), _open_guard_size(program, arch)
+    request = StackRequest(
+        records_size=(lambda _: records_size) if shadowed else None,
+        step_of=_immediate_step,
+        shadowed=shadowed,
+        open_guard=(lambda _: guard_size) if guarded and core.checks else None,
+        closed_guard=guarded and not core.checks,
+        closes_any_address=True,
+    )
+    if core.checks or not guarded:
+        layout = next(stack_layouts(program, options, target, request))
+        return _under_checks(program, options, arch, layout.target, layout.memory, layout.assumptions)
+    layouts = list(stack_layouts(program, options, target, request))
     for opened in _mpu_choices(program, options, arch, target):
-        for shadow, records, block in choices:
-            memory = MemoryMap(tuple(target.flash), tuple(target.ram), stack, guard, shadow, records)
-            assumed = list(placement_assumptions(options, target, stack, block))
-            if plan := _under_mpu(options, arch, memory, block, opened, assumed):
+        for layout in layouts:
+            block = layout.placement.block
+            if plan := _under_mpu(options, arch, layout.target, layout.memory, block, opened, layout.assumptions):
                 return plan
-    raise _too_many_regions(stack, options)
+    raise _too_many_regions(target.stack, options)

@@ -108,7 +108,9 @@ class Patcher:
         calls = [
             node for node in function.with_role(Role.CALL, Role.INDIRECT_CALL) if node.known_callee in self._setjmp
         ]
-        stack_pointer.protect_stack_pointer(function, shadow, bool(calls), any_tokens=bool(self._setjmp))
+        stack_pointer.protect_stack_pointer(
+            function, shadow, bool(calls), any_tokens=bool(self._setjmp), table=self._program.vector_table.start
+        )
         if function.is_handler:
             exceptions.dispatch(function, self._runtime.additions.aliases, self._core, self._leave)
             if self._vtor is not None:

@@ -8,7 +8,7 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import FLAGS, IP, STACK_LIMITS
 from casehard.isa.thumb.system import LARGEST_EXCEPTION_FRAME, MPU_SETTINGS
 from casehard.model.options import CFI, SHADOW_STACK, STORE_HARDENING, Options, isolation_for
-from casehard.passes.heap import heap_warnings, leave_heap_whole
+from casehard.passes.heap import heap_warnings
 from casehard.passes.long_jumps import fibre_assumptions
 from casehard.passes.outcome import (
     ExtraPass,
@@ -119,11 +119,9 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
     written = {address for address in store_hardening.fixed_addresses(program) if not in_known_block(address)}
     target = infer_target(program, options, stack_needed, written)
     moves_vectors = _prepare_vectors(program, options, target)
-    options, target, for_heap = leave_heap_whole(program, options, arch, target)
-    core = _core(arch, options)
     plan = plan_memory(program, options, arch, target, core)
-    plan.assumptions.extend(for_heap)
-    program.notes += heap_warnings(program, options, arch, target, plan.memory)
+    target = plan.target
+    program.notes += heap_warnings(target.heap, options, plan.memory, closes_guard=plan.mpu is not None)
     by_hardware = (
         not plan.memory.shadow
         and not plan.memory.guard

@@ -9,19 +9,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import partial
 
-from casehard.isa.instruction import Instruction
+from casehard.isa.instruction import Access, Instruction
 from casehard.isa.thumb.arithmetic import displacement, is_move
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.encode import render
 from casehard.isa.thumb.registers import CONTROL, FLAGS, IP, LOW, LR, NAMES, NUMBERS, PC, PSP, SP
+from casehard.isa.thumb.system import VTOR
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range
 from casehard.model.settings import ONLY_CFI
 from casehard.passes.thumb.shadow_stack import Shadow
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
-from casehard.rewriter.thumb.transfer import depth, return_slots
+from casehard.rewriter.thumb.transfer import address_of, depth, return_slots
 from casehard.rewriter.values import Kind, Value, number_of
 
+_LOAD_TO_USE = 8  # instructions
 _NO_RTOS = "stay privileged, and change stacks only by an exception return; or leave out the pass shadow-stack"
 
 
@@ -140,6 +142,38 @@ def _source(node: Node, instruction: Instruction) -> Value | None:
     return node.before.registers[instruction.n if instruction.name == "msr" else instruction.m]
 
 
+def _loaded_from(node: Node, register: int, predecessors: dict[Node, list[Node]]) -> tuple[Node, Access] | None:
+    """The load that gave the register the value which it has at the node."""
+    for _ in range(_LOAD_TO_USE):
+        if len(predecessors[node]) != 1:
+            break
+        node = predecessors[node][0]
+        if node.instruction and node.writes >> register & 1:
+            if not is_move(node.instruction):
+                return (node, node.instruction.access) if node.instruction.access else None
+            register = node.instruction.m
+    return None
+
+
+def _reloads_of_first_sp(function: Function, table: int) -> set[Node]:
+    """The nodes that give sp the first word of the vector table, found by its address or through VTOR."""
+    switches = [node for node in function.nodes if node.stack_change is StackChange.SWITCH]
+    predecessors, found = function.predecessors() if switches else {}, set[Node]()
+
+    def address(load: tuple[Node, Access] | None) -> int | None:
+        return number_of(address_of(load[1], load[0].before), Kind.CONSTANT) if load else None
+
+    for node in switches:
+        if (instruction := node.instruction) is None:
+            continue
+        source = instruction.n if instruction.name == "msr" else instruction.m
+        load = (node, instruction.access) if instruction.access else _loaded_from(node, max(source, 0), predecessors)
+        through = _loaded_from(load[0], load[1].base, predecessors) if load and load[1].offset == 0 else None
+        if address(load) == table or address(through) == VTOR:
+            found.add(node)
+    return found
+
+
 def _require_same_stack(node: Node, instruction: Instruction, stack: Range, may_be_unknown: bool) -> None:
     source = _source(node, instruction)
     hint = int.from_bytes(node.literal, "little") if node.literal else None
@@ -157,12 +191,14 @@ def refuse_other_stacks(function: Function, stack: Range) -> None:
             _require_same_stack(node, node.instruction, stack, may_be_unknown=True)
 
 
-def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool) -> None:
+def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool, is_first_sp: bool) -> None:
     source = _source(node, instruction)
     tasks = frame.shadow.tasks
     # A kernel reads the first sp from the vector table, and the routine checks what it gets.
     first = tasks.main_stack.shifted(tasks.first_sp - tasks.main_stack.end) if tasks else frame.stack
-    _require_same_stack(node, instruction, first, may_be_unknown=bool(tasks) and instruction.name == "msr")
+    _require_same_stack(
+        node, instruction, first, may_be_unknown=is_first_sp or (bool(tasks) and instruction.name == "msr")
+    )
     if has_tokens or tasks:
         holds_ip = number_of(node.before.registers[IP], Kind.ENTRY) != IP  # an `svc` only might read it
         if node.live_out & (holds_ip << IP | 1 << LR | FLAGS):
@@ -189,7 +225,8 @@ def _record_on_the_way_in(function: Function, frame: _Frame) -> None:
             )
 
 
-def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, any_tokens: bool) -> None:
+def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, any_tokens: bool, table: int) -> None:
+    """`table` is where the vectors lie."""
     changes = [
         (node, node.instruction)
         for node in function.nodes
@@ -198,11 +235,11 @@ def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, a
     dynamic = [node for node in function.nodes if depth(node.before) is None]
     lowest = min((slot for node in dynamic for slot in return_slots(node.before)), default=0)
     frame = _Frame(shadow, floor=4 - lowest + 4 * has_token)
-    core = shadow.core
+    core, reloads = shadow.core, _reloads_of_first_sp(function, table)
     for node, instruction in changes:
         before, after = depth(node.before), depth(node.after)
         if node.stack_change is StackChange.SWITCH:
-            _switch_stack(node, instruction, frame, any_tokens)
+            _switch_stack(node, instruction, frame, any_tokens, node in reloads)
         elif after is None and node.before.switched:
             reason = "start-up code builds a list on the stack, as the crt0 of rdimon.specs does"
             raise RefusalError(node.address, reason, "link with other start-up code")

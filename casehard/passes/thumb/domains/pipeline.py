@@ -34,6 +34,7 @@ from casehard.verify.thumb.domains.layout import STACKS_END, Layout, state_size
 
 def _plan(program: Program, options: Options, arch: str, target: Target, domains: Domains) -> Layout:
     """The state lies in spare RAM, or else at the far end of the main stack."""
+    target.require_exact_stack()
     room = min(options.spare_ram, default=target.stack)
     state = Range(0, state_size(domains)).shifted(align_up(room.start, 8))
     if options.spare_ram and (not room.covers(state) or any(map(state.overlaps, [*target.statics, target.stack]))):
