@@ -141,6 +141,7 @@ def boot_test(
     options: Options | None = None,
     *,
     policy: PolicyLike | None = None,
+    arguments: Sequence[str] = (),
     seeds: int = DEFAULT_SEEDS,
     length: float = DEFAULT_LENGTH,
     progress: Progress = silent,
@@ -148,7 +149,7 @@ def boot_test(
     """Boots both images with made-up devices, and compares what they do. `length` is in multiples of `harden`'s."""
     from casehard.pipelines import booting
 
-    return booting.boot_test(original, hardened, _settings(options, policy)[0], seeds, length, progress)
+    return booting.boot_test(original, hardened, _settings(options, policy)[0], arguments, seeds, length, progress)
 
 
 @collecting_rarely()

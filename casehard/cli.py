@@ -25,7 +25,7 @@ from casehard.reports.location import location_text
 from casehard.reports.overview import headline
 from casehard.reports.parts import parts_text
 from casehard.reports.proof import proof_text
-from casehard.reports.results import Hardening, PolicyError, Result
+from casehard.reports.results import BootTest, Hardening, PolicyError, Result
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -105,22 +105,21 @@ def verify(image: Path, style: str | None, report: Path | None, **given: Any) ->
 
 @main.command("boot-test")
 @flags.together(click.argument("original", type=flags.FILE), click.argument("hardened", type=flags.FILE))
+@click.argument("arguments", metavar="[ARGUMENT]...", nargs=-1)
 @click.option("--seeds", default=api.DEFAULT_SEEDS, show_default=True, help="How many sets of made-up devices to try.")
 @click.option("--length", default=api.DEFAULT_LENGTH, show_default=True, help="Of each run, in multiples of harden's.")
 @flags.together(flags.policy(), flags.target, flags.plain_reporting)
-def boot_test(
-    original: Path, hardened: Path, seeds: int, length: float, style: str | None, report: Path | None, **given: Any
-) -> None:
-    """Boot ORIGINAL and HARDENED with made-up devices, and compare what they do."""
-    result = reported_plainly(
-        lambda p: api.boot_test(original, hardened, **flags.settings(**given), seeds=seeds, length=length, progress=p),
-        boot_test_text,
-        style,
-        report,
-        original,
-        hardened,
-        given["policy"],
-    )
+def boot_test(original: Path, hardened: Path, style: str | None, report: Path | None, **given: Any) -> None:
+    """Boot ORIGINAL and HARDENED with made-up devices, and compare what they do.
+
+    The firmware gets the ARGUMENTs by semihosting. Exit status 1 if the two differ.
+    """
+    runs = {name: given.pop(name) for name in ("arguments", "seeds", "length")}
+
+    def pipeline(progress: Progress) -> BootTest:
+        return api.boot_test(original, hardened, **flags.settings(**given), **runs, progress=progress)
+
+    result = reported_plainly(pipeline, boot_test_text, style, report, original, hardened, given["policy"])
     sys.exit(Exit.FINE if result.passed else Exit.NOT_MET)
 
 

@@ -28,6 +28,7 @@ class Board:
     has_external_vectors: bool
     regions: int  # of the MPU
     page: int  # Unicorn maps nothing finer
+    command_line: bytes = b""  # what semihosting gives the firmware
 
 
 def _pages(spans: list[Range], page: int) -> list[Range]:

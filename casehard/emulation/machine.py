@@ -50,7 +50,7 @@ class Machine(ABC):
         self.on_resume: Callable[[int], None] = lambda address: None
         self.refused_store: int | None = None  # the last address that the protection unit refused
         self.vector_tables: set[int] = set()
-        self.devices, self._host = Devices(seed), semihosting.Host(cpu, cpu.mask.bit_length() // 8)
+        self.devices, self._host = Devices(seed), semihosting.Host(cpu, board.command_line)
         self._after_stop: list[Callable[[], None]] = []
         self._repeated: tuple[int, int] | None = None  # the address and value of an access that will be made again
         self._reads = self._turn = self._last_sleep = 0

@@ -11,8 +11,9 @@ _LONGEST_TEXT = 4096
 
 
 class Host:
-    def __init__(self, cpu: Cpu, word: int) -> None:
-        self._cpu, self._word, self._clock = cpu, word, 0
+    def __init__(self, cpu: Cpu, command_line: bytes) -> None:
+        self._cpu, self._command_line = cpu, command_line
+        self._word, self._clock = cpu.mask.bit_length() // 8, 0
 
     def _field(self, block: int, number: int) -> int:
         return self._cpu.number(block + number * self._word, self._word)
@@ -42,8 +43,10 @@ class Host:
                 return self._clock
             self._cpu.write(argument, self._clock.to_bytes(8, "little"))
         elif call == _COMMAND_LINE:
-            self._cpu.write(self._field(argument, 0), b"\0")
-            self._cpu.write(argument + self._word, bytes(self._word))
+            if len(self._command_line) >= self._field(argument, 1):
+                return -1
+            self._cpu.write(self._field(argument, 0), self._command_line + b"\0")
+            self._cpu.write(argument + self._word, len(self._command_line).to_bytes(self._word, "little"))
         elif call == _HEAP_INFO:
             self._cpu.write(self._field(argument, 0), bytes(4 * self._word))  # zeros leave the linker's choice
         return {_READ_CHARACTER: -1, _IS_CONSOLE: 1, _TICK_RATE: 100}.get(call, 0)

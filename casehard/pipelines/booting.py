@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 
 from casehard.emulation.comparison import compare
@@ -17,7 +18,13 @@ _MOST_SEEDS, _MOST_LENGTH = 1000, 1000
 
 
 def boot_test(
-    original: PathLike, hardened: PathLike, options: Options, seeds: int, length: float, progress: Progress
+    original: PathLike,
+    hardened: PathLike,
+    options: Options,
+    arguments: Sequence[str],
+    seeds: int,
+    length: float,
+    progress: Progress,
 ) -> BootTest:
     if not (1 <= seeds <= _MOST_SEEDS and 0 < length <= _MOST_LENGTH):
         raise InputError(f"give 1 to {_MOST_SEEDS} seeds, and a length above 0 and up to {_MOST_LENGTH}")
@@ -37,7 +44,7 @@ def boot_test(
     if board is None or (old.arch in CORTEX_M and board.start != manifest.vectors.start):
         raise InputError(f"{names[1]} was not made from {names[0]}: their vector tables do not lie alike")
     progress("booting the original")
-    booted = boot_original(old.image, board, seeds, length)
+    booted = boot_original(old.image, replace(board, command_line=os.fsencode(" ".join(arguments))), seeds, length)
     progress("booting the hardened image")
     summary = compare(booted, new.image, manifest)
     return BootTest(*names, passed=summary.difference is None, summary=summary)
