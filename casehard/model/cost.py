@@ -20,3 +20,14 @@ class Cost:
     ram: int = 0  # the bytes of guard, shadow stack and records
     added_routines: int = 0  # bytes of flash
     grown_most: tuple[FunctionGrowth, ...] = ()
+    ram_in_use: int = 0  # `ram`, the variables and the stack, but no heap
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Bytes that the output uses, and that the part has. A size is None where neither a part nor a memory is given."""
+
+    flash_used: int
+    flash_size: int | None
+    ram_used: int
+    ram_size: int | None

@@ -79,7 +79,7 @@ def reported_counts(program: Program, options: Options, counts: Mapping[str, int
     return {"functions": functions, **chosen, **({"labels": labels} if CFI in options.passes else {})}
 
 
-def cost_of(program: Program, layout: Layout, memory: MemoryMap) -> Cost:
+def cost_of(program: Program, layout: Layout, target: Target, memory: MemoryMap) -> Cost:
     after = Counter[int]()
     for name, placed in layout.placed.items():
         after[name[1] if isinstance(name, tuple) else _NO_FUNCTION] += placed.span.size
@@ -93,7 +93,13 @@ def cost_of(program: Program, layout: Layout, memory: MemoryMap) -> Cost:
     most = sorted(
         (entry for entry in grown if entry.after > entry.before), key=lambda entry: entry.before - entry.after
     )
-    return Cost(sum(span.size for span in memory.protected), after[_NO_FUNCTION], tuple(most[:_MOST_GROWN]))
+    in_use = merged([*target.statics, memory.main_stack, *memory.protected])
+    return Cost(
+        ram=sum(span.size for span in memory.protected),
+        added_routines=after[_NO_FUNCTION],
+        grown_most=tuple(most[:_MOST_GROWN]),
+        ram_in_use=sum(span.size for span in in_use),
+    )
 
 
 def with_manifest(program: Program, image: Image, layout: Layout, options: Options, arch: str, hints: Hints) -> Image:
@@ -123,10 +129,3 @@ def with_manifest(program: Program, image: Image, layout: Layout, options: Optio
     ).to_bytes()
     section = Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note)
     return replace(image, sections=(*image.sections, section, *debugging_sections(program, layout)))
-
-
-def common_assumptions(target: Target, placed: Sequence[str], options: Options) -> list[str]:
-    assumptions = [*target.assumptions, *placed, "the firmware does not read its own code as data, as a checksum does"]
-    if STORE_HARDENING in options.passes:
-        assumptions.append("no store goes outside the writable memory, as programming flash or painting all RAM would")
-    return assumptions

@@ -29,7 +29,7 @@ from casehard.passes.masking.returns import ReturnMasks
 from casehard.passes.masking.seal import sealed
 from casehard.passes.masking.transfers import Transfers, table_jump, with_rows
 from casehard.passes.masking.traps import Traps
-from casehard.passes.outcome import Hints, Rewritten, common_assumptions, cost_of, with_manifest
+from casehard.passes.outcome import Hints, Rewritten, cost_of, with_manifest
 from casehard.passes.placement import LUI_STEP
 from casehard.passes.stack_layout import StackRequest, stack_layouts
 from casehard.passes.target import infer_target
@@ -190,12 +190,12 @@ def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
     image = with_manifest(program, build_image(program, layout), layout, options, "rv32", hints)
     chunks = sum(1 for unmasked in blocks.values() for _ in unmasked.chunks())
     counts = {"functions": len(program.functions.keys() | program.handlers.keys()), "chunks": chunks, **patcher.counts}
-    assumptions = common_assumptions(target, chosen.assumptions, options)
+    assumptions = [*target.assumptions, *chosen.assumptions]
     program.notes += [_NEEDS_ECR, *([] if options.seal else _left_plain(program))]
     return Rewritten(
         sealed(image, layout, target, key) if options.seal else image,
         target.stack.size,
         assumptions,
         counts,
-        cost_of(program, layout, memory),
+        cost_of(program, layout, target, memory),
     )

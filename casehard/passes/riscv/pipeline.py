@@ -14,7 +14,6 @@ from casehard.passes.outcome import (
     ExtraPass,
     Hints,
     Rewritten,
-    common_assumptions,
     cost_of,
     reported_counts,
     with_manifest,
@@ -116,11 +115,11 @@ def rewrite(program: RiscVProgram, options: Options, arch: str, extra: Sequence[
     image, layout = linked
     hints = Hints(plan.memory, pins.functions, runtime.hints(layout.symbols))
     counts = reported_counts(program, options, patcher.counts, len(pins.functions))
-    assumptions = common_assumptions(target, [*plan.assumptions, *copied_code_assumptions(program)], options)
+    assumptions = [*target.assumptions, *plan.assumptions, *copied_code_assumptions(program)]
     return Rewritten(
         with_manifest(program, image, layout, options, arch, hints),
         target.stack.size,
         assumptions,
         counts,
-        cost_of(program, layout, plan.memory),
+        cost_of(program, layout, target, plan.memory),
     )

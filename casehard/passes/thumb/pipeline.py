@@ -14,7 +14,6 @@ from casehard.passes.outcome import (
     ExtraPass,
     Hints,
     Rewritten,
-    common_assumptions,
     cost_of,
     reported_counts,
     with_manifest,
@@ -142,7 +141,7 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
 
     image, layout, pins, runtime = link_with_label(program, options, target, core, labels, patch)
     hints = Hints(plan.memory, pins.functions, runtime.hints(layout.symbols))
-    assumptions = common_assumptions(target, plan.assumptions, options)
+    assumptions = [*target.assumptions, *plan.assumptions]
     assumptions += copied_code_assumptions(program)
     assumptions += fibre_assumptions(program, FRAMES) if plan.memory.shadow else ()
     assumptions += [_MOVED_VECTORS] * moves_vectors
@@ -155,5 +154,5 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
         target.stack.size,
         assumptions,
         counts,
-        cost_of(program, layout, plan.memory),
+        cost_of(program, layout, target, plan.memory),
     )

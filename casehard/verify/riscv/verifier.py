@@ -133,7 +133,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     vectors = evidence.routine("vectors")
     assumptions = (
         f"no alias of flash or RAM lies among the devices, {', '.join(map(str, manifest.memory.devices))}",
-        f"one little-endian hart starts at {entry:#010x} in machine mode, and takes every trap through mtvec",
+        f"the hart starts at {entry:#010x}",
         *([f"the part has no interrupt beyond number {vectors.parameters.get('slots', 0) - 1}"] if vectors else []),
         *tasks.assumptions(manifest.memory),
         *part.assumptions(options.facts),

@@ -16,6 +16,7 @@ from casehard.isa.thumb.registers import PC
 from casehard.isa.thumb.summary import THUMB
 from casehard.isa.thumb.vectors import find_table, read_vectors
 from casehard.model.manifest import Manifest
+from casehard.model.memory import BANK
 from casehard.model.options import Options
 from casehard.model.ranges import Range, covered, merged
 from casehard.verify import exempt, part, privileged, rules, tasks
@@ -147,6 +148,16 @@ def labelled_entries(evidence: Evidence) -> set[int]:
     return entries
 
 
+def _vector_assumptions(manifest: Manifest, options: Options) -> Iterator[str]:
+    """The manual says that the core starts from the table. That goes without saying only at the start of flash."""
+    table, entries = manifest.vectors.start, manifest.vectors.size // 4
+    if table % BANK:
+        yield f"whatever starts the image does so from its vector table at {table:#010x}"
+    interrupts = options.facts.interrupts if options.facts else None
+    if interrupts is None or system.SYSTEM_VECTORS + interrupts > entries:
+        yield f"the part has no interrupt beyond the {entries} entries of the vector table"
+
+
 def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     evidence = Evidence(image, manifest)
     check_memory_map(evidence)
@@ -187,8 +198,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         frozenset(address for address, routine in evidence.routines.items() if routine.name in routines.CHECKS),
     )
     assumptions = (
-        f"the core starts from the vector table at {manifest.vectors.start:#010x}",
-        f"the part has no interrupt beyond the {manifest.vectors.size // 4} entries of that table",
+        *_vector_assumptions(manifest, options),
         *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * evidence.configures_core,
         *(windows.assumptions(evidence) if core_of(evidence).checks else ()),
         *tasks.assumptions(manifest.memory),

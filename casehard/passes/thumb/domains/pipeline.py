@@ -13,7 +13,7 @@ from casehard.model.memory import MemoryMap
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_up, covered
 from casehard.model.settings import Setting
-from casehard.passes.outcome import Hints, Rewritten, common_assumptions, cost_of, reported_counts, with_manifest
+from casehard.passes.outcome import Hints, Rewritten, cost_of, reported_counts, with_manifest
 from casehard.passes.target import Target, infer_target
 from casehard.passes.thumb import cfi, exceptions, store_hardening
 from casehard.passes.thumb.domains import foresight, patches
@@ -154,7 +154,7 @@ def rewrite(program: Program, options: Options, arch: str, domains: Domains) -> 
             program, image, placed, options, arch, Hints(memory, pins.functions, runtime.hints(placed.symbols))
         ),
         target.stack.size,
-        [*common_assumptions(target, [], options), *copied_code_assumptions(program), needs],
+        [*target.assumptions, *copied_code_assumptions(program), needs],
         reported_counts(program, options, counts, len(pins.functions)),
-        cost_of(program, placed, memory),
+        cost_of(program, placed, target, memory),
     )
