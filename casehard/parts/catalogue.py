@@ -58,11 +58,12 @@ def names() -> list[str]:
 @cache
 def named(name: str) -> Part:
     """The part with exactly this name. Each row of its family applies, a later one over an earlier one."""
-    rows = [row for pattern, row in _families() if pattern.match(name)]
-    keys = {key: value for row in (_entries()[name], *rows) for key, value in row.items() if key != "source"}
-    keys["settings"] = [span for row in (_entries()[name], *rows) for span in row.get("settings", ())]
-    sources = tuple(row["source"] for row in (_entries()[name], *rows))
-    return described(Part(name=name, arch="", family_known=bool(rows), sources=sources), keys)
+    rows = [_entries()[name], *(row for pattern, row in _families() if pattern.match(name))]
+    keys = {key: value for row in rows for key, value in row.items() if key not in ("source", "more-ram")}
+    keys["ram"] = [*keys["ram"], *(span for row in rows for span in row.get("more-ram", ()))]
+    keys["settings"] = [span for row in rows for span in row.get("settings", ())]
+    sources = tuple(dict.fromkeys(row["source"] for row in rows))
+    return described(Part(name=name, arch="", family_known=len(rows) > 1, sources=sources), keys)
 
 
 def _plain(name: str) -> str:

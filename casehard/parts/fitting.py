@@ -10,6 +10,7 @@ from casehard.image.image import SHF_ALLOC, Image
 from casehard.isa.thumb.vectors import find_table
 from casehard.model import manifest
 from casehard.model.errors import InputError
+from casehard.model.memory import BANK
 from casehard.model.options import CORTEX_M, Options
 from casehard.model.part import Mirror, Part, Sectors
 from casehard.model.ranges import Range, common, merged, without
@@ -18,6 +19,7 @@ from casehard.parts import catalogue
 # Where a Cortex-M's map leaves room for the board's own memories, and for backup RAM among the peripherals.
 _BOARD = Range(0x4000_0000, 0xE000_0000)
 _SMALLEST_EXTERNAL_FLASH = 256 << 10
+_LARGEST_SETTINGS = 4096
 _RUNS = {  # the code that each core can run
     "armv6m": ("armv6m",),
     "armv7m": ("armv6m", "armv7m"),
@@ -118,6 +120,12 @@ def _listed(spans: tuple[Range, ...]) -> str:
     return ", ".join(map(str, spans)) or "none"
 
 
+def _holds_settings(span: Range, part: Part, uses: _Uses) -> bool:
+    """Configuration words are few, and lie far from every memory. No table lists them all."""
+    around = Range(span.start - BANK, span.end + BANK)
+    return span.size <= _LARGEST_SETTINGS and uses.start not in span and not common([around], [*part.flash, *part.ram])
+
+
 def _require_fit(part: Part, uses: _Uses, options: Options) -> None:
     board = [_BOARD] if part.arch in CORTEX_M else []
     declared = [*options.flash, *options.ram, *options.spare_flash, *options.spare_ram]
@@ -131,7 +139,8 @@ def _require_fit(part: Part, uses: _Uses, options: Options) -> None:
                 f"{beyond[0]} is given as {kind}, but the {kind} of {part.name} is {_listed(own)}; "
                 "a policy's [part] can add to it"
             )
-    if outside := without(uses.image.loaded, [*part.flash, *part.aliases(part.ram), *part.settings, *declared]):
+    programmed = [span for span in uses.image.loaded if not _holds_settings(span, part, uses)]
+    if outside := without(programmed, [*part.flash, *part.aliases(part.ram), *part.settings, *declared]):
         raise InputError(
             f"the image loads {outside[0].start:#010x}, but the flash of {part.name} is {_listed(part.flash)}"
         )
