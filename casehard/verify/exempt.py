@@ -1,4 +1,4 @@
-"""Code that runs as it is. Only the policy can exempt it, and the properties are then conditional."""
+"""Code that runs as it is. Only the policy or the part can exempt it, and the properties are then conditional."""
 
 from __future__ import annotations
 
@@ -53,7 +53,8 @@ def conditions(evidence: Evidence, others: Mapping[Property, tuple[str, ...]]) -
         if (costs := _costs(evidence, name))
     ]
     if evidence.calls_external or evidence.external_vectors:
-        spans = ", ".join(map(str, evidence.exempt.external))
+        rom = evidence.exempt.rom
+        spans = ", ".join(f"{span} (the part's ROM)" if span in rom else str(span) for span in evidence.exempt.external)
         found.append(
             f"the external code at {spans} is entered only at its functions, keeps the calling convention, "
             "stays within the stack, writes nothing protected, and calls only functions of the firmware"
