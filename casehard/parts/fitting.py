@@ -45,10 +45,10 @@ class _Uses:
         return holds_stack or any(map(span.overlaps, (*self.sections, *self.image.loaded)))
 
     def pointers_into(self, span: Range) -> int:
-        """Counts the different words that may point there. The first address is often a mask, so it is left out."""
+        """Counts the different words that may point there. A power of two is taken for a mask."""
         runs = (self.image.read(run.start + -run.start % 4, run.size) for run in self.image.loaded)
         words = (word for run in runs for (word,) in struct.iter_unpack("<I", run[: len(run) & ~3]))
-        return len({word for word in words if span.start < word < span.end and word & (word - 1)})
+        return len({word for word in words if word in span and word & (word - 1)})
 
 
 def _lives_in(mirror: Mirror, part: Part, uses: _Uses) -> bool:

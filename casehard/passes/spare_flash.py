@@ -119,7 +119,6 @@ def _neighbours(program: Program, options: Options, taken: list[Range], start: i
         (taken, "the file has other contents there"),
         (reserved, "a section reserves what follows"),
         ((*options.privileged.opened, *options.exempt.external), "the policy names what follows"),
-        (options.facts.boot_words if options.facts else (), "the part reads what follows at reset"),
     )
     for spans, cause in kinds:
         yield from (_Limit(span.start, cause) for span in spans if span.start >= start)
@@ -135,7 +134,7 @@ def _given(image: Image, options: Options) -> SpareFlash:
             raise InputError(f"--spare-flash {span} overlaps bytes that the image loads")
         if options.flash and not covered(span, options.flash):
             raise InputError(f"--spare-flash {span} lies outside --flash")
-    return SpareFlash(merged(options.spare_flash))
+    return SpareFlash(without(options.spare_flash, options.facts.boot_words if options.facts else ()))
 
 
 def find_spare_flash(program: Program, options: Options, ram_size: int) -> SpareFlash:
@@ -161,6 +160,7 @@ def find_spare_flash(program: Program, options: Options, ram_size: int) -> Spare
         sector_at(options, at) for span in program.evidence.flash_written for at in range(span.start, span.end, PAGE)
     ]
     holes += [whole for hole in holes if (whole := sector_at(options, hole.start)).start == hole.start]
+    holes += options.facts.boot_words if options.facts else ()
     return SpareFlash(without([Range(start, limit.address)], holes), limit)
 
 

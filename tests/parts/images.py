@@ -5,7 +5,8 @@ import subprocess
 import casehard
 from tests.programs import functions, link
 
-_RESET = "bl main; ldr r1, =status; ldr r2, =0x20026; str r2, [r1]; str r0, [r1, #4]; movs r0, #0x20; bkpt #0xab; b ."
+_EXIT = "ldr r1, =status; ldr r2, =0x20026; str r2, [r1]; str r0, [r1, #4]; movs r0, #0x20; bkpt #0xab; b ."
+_RESET = f"movs r0, #0; bl main; {_EXIT}"
 
 
 def firmware(folder, main, flash=0, ram=0x2000_0000, size=0x4000, more="", options=(), first="reset"):

@@ -127,7 +127,7 @@ def test_a_rom_is_trusted_only_where_the_image_calls_it(tmp_path):
         "armv7m", ".word entry\n" + functions(entry="movs r0, #9; bx lr"), tmp_path / "rom.elf", "-Ttext=0x300000"
     )
     output, result = hardened(firmware(tmp_path, "ldr r1, =0x300000; ldr r1, [r1]; blx r1"), policy)
-    assert all("external code at 0x00300000:0x1000" in found.conditions[0] for found in result.verification.properties)
+    assert all("0x00300000:0x1000 (the part's ROM)" in found.conditions[0] for found in result.verification.properties)
     assert status(output, "mps2-an385", "-device", f"loader,file={rom}") == 9
     assert not casehard.verify(output, policy=policy_file(tmp_path, MPS2)).passed
     result = hardened(firmware(tmp_path, "nop"), policy_file(tmp_path, MPS2 + 'rom = ["0x300000:4K"]'))[1]
@@ -166,6 +166,9 @@ def test_the_words_that_a_boot_rom_reads_stay(tmp_path):
     before, after = (load(path) for path in (image, hardened(image, part="LPC1768")[0]))
     assert before.read(0x2FC, 4) == after.read(0x2FC, 4)
     assert before.read(0x100, 0x200) != after.read(0x100, 0x200)
+    short = load(hardened(firmware(tmp_path, "nop", ram=0x1000_0000), part="LPC1768")[0])
+    assert short.loaded[-1].end > 0x300
+    assert short.read(0x2FC, 4) in (b"", b"\xff" * 4)
 
 
 TWO_CORES = MPS2 + 'other-cores = ["armv7m"]\ncore-start = ["0x40020000:4"]\nrom = ["0x300000:4K"]'
