@@ -140,8 +140,8 @@ class _Lowering:
         return [*check, Switch(node.register, tuple(map(self._label, node.targets)))]
 
     def _tree(self, node: Node) -> Hashable:
-        """Computed jumps through one register share a search, on ARMv6-M only where their targets are the same."""
-        key = (node.register, *node.targets) if self._narrow else node.register
+        """Computed jumps through one register share a search, where their targets are the same."""
+        key = (node.register, *node.targets)
         if key not in self._trees:
             label, tree = Serves(node), (narrow_jumps if self._narrow else jumps).search_tree(node, self._label)
             self._trees[key] = label, tree

@@ -14,6 +14,7 @@ from casehard.model.ranges import Range, align_up
 from casehard.rewriter.lifting.repair import literal_halfwords
 from casehard.rewriter.lifting.walk import Key, Knowledge, Step, Walk
 from casehard.rewriter.program import Role
+from casehard.rewriter.thumb.inline_arguments import arguments_behind
 from casehard.rewriter.thumb.narrow_idioms import bounded_tables
 from casehard.rewriter.values import Kind, number_of
 
@@ -57,8 +58,12 @@ def addresses_built(steps: dict[Key, Step]) -> set[int]:
 
 
 def data_in_code(image: Image, steps: dict[Key, Step]) -> Iterator[Range]:
-    """What a function reaches with `adr`: the strings that Arm's and IAR's compilers put behind it, and constants."""
+    """Arguments behind a call, and what `adr` reaches: constants, and the strings that Arm and IAR put in code."""
     tables = {step.table.data.start for step in steps.values() if step.table}
+    for key, step in steps.items():
+        call = step.instruction
+        if call and call.flow is Flow.CALL and step.substitute:
+            yield from filter(None, [arguments_behind(image, key.address + call.size, key.address + (call.imm or 0))])
     for step in steps.values():
         adr, user = step.instruction, steps[step.next].instruction if step.next in steps and step.next else None
         start = _result(step, adr.d) if adr and adr.n == PC and displacement(adr) is not None else None
@@ -88,6 +93,8 @@ def _looks_local(walk: Walk, key: Key, jump: Instruction) -> bool:
 def _may_be_computed(walk: Walk, key: Key, step: Step) -> bool:
     jump = step.instruction
     if jump is None or jump.flow is not Flow.INDIRECT_JUMP or jump.access or jump.m == PC or jump.name == "add":
+        return False
+    if step.table:
         return False
     if step.problem and not step.problem.unbalanced:
         return jump.m != LR or _looks_local(walk, key, jump)

@@ -10,6 +10,8 @@ from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import FLAGS, SP
 
+_ALWAYS_BLOCKS = {0xBFE8: 1, 0xBFE4: 2, 0xBFE2: 3, 0xBFE1: 4}  # their lengths, by the `it` that opens them
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -22,6 +24,22 @@ class Choice:
     @property
     def members(self) -> list[int]:
         return sorted(self.taken + self.otherwise)
+
+
+def unconditional_block(image: Image, address: int) -> dict[int, Instruction] | None:
+    """If an `it al` lies here, those of its members that would set the flags without it, by address.
+
+    IAR's library has such blocks, for the sake of the shorter encodings.
+    """
+    count = _ALWAYS_BLOCKS.get(image.number(address, 2) or 0)
+    members, address = {}, address + 2
+    for _ in range(count or 0):
+        if (member := decode(image.read(address, 4), True)) is None or member.name == "it":
+            return None
+        if member.size == 2 and "{flags}" in member.syntax:
+            members[address] = member
+        address += member.size
+    return members if count else None
 
 
 def split_block(image: Image, address: int, it: Instruction) -> tuple[list[Choice], int] | None:

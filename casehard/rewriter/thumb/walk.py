@@ -5,24 +5,28 @@ from __future__ import annotations
 import struct
 from functools import cached_property, partial
 
+from casehard.image.image import Image
 from casehard.isa.instruction import Access, Flow, Instruction
+from casehard.isa.layout import word
 from casehard.isa.thumb.arithmetic import is_move, literal_base
 from casehard.isa.thumb.decode import decode
-from casehard.isa.thumb.effects import stops
-from casehard.isa.thumb.encode import encode
-from casehard.isa.thumb.registers import CALLEE_SAVED, LR, NAMES, PC, PSP, SP
+from casehard.isa.thumb.effects import TRAPS, stops
+from casehard.isa.thumb.encode import encode, render
+from casehard.isa.thumb.registers import CALLEE_SAVED, IP, LR, NAMES, PC, PSP, SP
 from casehard.model.ranges import Range
-from casehard.rewriter.lifting.walk import LONGEST_FUNCTION, Key, Step, Substitute, Tag, Walk
+from casehard.rewriter.lifting.walk import DEEPEST_INLINING, LONGEST_FUNCTION, Key, Step, Substitute, Tag, Walk
 from casehard.rewriter.program import Role, StackChange, Table
 from casehard.rewriter.thumb import transfer
 from casehard.rewriter.thumb.evaluated_tables import add_pc_table, helper_table
+from casehard.rewriter.thumb.inline_arguments import arguments_behind, slots_at
 from casehard.rewriter.thumb.narrow_idioms import ignores_link, reloaded
-from casehard.rewriter.thumb.predication import split_block
+from casehard.rewriter.thumb.predication import split_block, unconditional_block
 from casehard.rewriter.thumb.stack_changes import before_return, stack_setup
 from casehard.rewriter.thumb.tables import before_pool, find_table
 from casehard.rewriter.values import NOWHERE, Kind, State, Value, number_of
 
 _LONG_LOOK_BACK = 48  # clang schedules much between a comparison and its `add pc`
+_LONGEST_WAY_BACK, _TIMES_FOUR = 4, 2 << 2  # instructions; the operand `lsl #2`
 _LOWEST_EXC_RETURN = 0xFFFF_FF80
 _NEAR = 1024  # compilers estimate distances, so a far jump may be well within the reach of `b`
 
@@ -35,6 +39,16 @@ def _with_sp_first(code: bytes) -> Instruction | None:
     return decode(struct.pack("<2H", first & ~15 | SP, second & ~15 | first & 15))
 
 
+def _loads_its_own_jump(image: Image, address: int, load: Instruction, literal: Range) -> bool:
+    """A fault handler that is widely copied has `ldr r2, [pc]; bx r2; .word f`, which only works at a multiple of 4.
+
+    Anywhere else the literal starts with the `bx`, which is even, so the jump faults.
+    """
+    jump = decode(image.read(address + load.size, 2))
+    is_jump = jump is not None and jump.name == "bx" and load.writes == 1 << jump.m
+    return is_jump and literal.start == address + load.size
+
+
 class ThumbWalk(Walk):
     @cached_property
     def _choices(self) -> dict[Key, tuple[int, Key, Key]]:
@@ -44,19 +58,26 @@ class ThumbWalk(Walk):
     def _substitutes(self) -> dict[int, Substitute]:
         return {}
 
+    @cached_property
+    def _with_arguments(self) -> set[int]:
+        """The return addresses of calls that are followed by their arguments."""
+        return set()
+
     def _execute(self, key: Key, state: State) -> Step | int:
         if key.tag is Tag.CHOICE:
             condition, taken, otherwise = self._choices[key]
             targets = (self._reach(key, taken, state),)
             return Step(None, state, Role.CONDITION, self._reach(key, otherwise, state), targets, condition=condition)
         code = self._known.image.read(key.address, 4)
-        instruction = decode(code, key.tag is Tag.PREDICATED) or _with_sp_first(code)
+        instruction = decode(code, key.tag is Tag.PREDICATED) or self._unusual_instruction(key.address, code)
         if instruction is None or len(self.steps) > LONGEST_FUNCTION:
             return self._cannot_go_on(key, state, instruction)
         literal = self._literal(key, instruction.access, state) if instruction.access else None
         value = self._known.image.read(literal.start, literal.size) if literal else None
         if literal and len(value or b"") < literal.size:
             return self._fail(key, Step(instruction, state), "a literal lies outside the image")
+        if literal and _loads_its_own_jump(self._known.image, key.address, instruction, literal):
+            return Step(instruction, state, Role.STOP, substitute=Substitute(encode(f"udf #{TRAPS[0]}")))
         after, change = transfer.step(instruction, key.address, state, value)
         if change is not None and key.tag is Tag.CODE and key.address not in self._substitutes:
             after, change = self._change_stack(key, instruction, state, value, change)
@@ -70,6 +91,14 @@ class ThumbWalk(Walk):
         if instruction.writes >> SP & 1 and (transfer.depth(after) or 0) < 0:
             return self._fail(key, step, "sp rises above its value at the function's entry", unbalanced=True)
         return self._flow(key, state, step, instruction)
+
+    def _unusual_instruction(self, address: int, code: bytes) -> Instruction | None:
+        """Stands in for what other toolchains write, and the decoder does not take."""
+        if (members := unconditional_block(self._known.image, address)) is None:
+            return _with_sp_first(code)
+        self._substitutes[address] = Substitute(None)
+        self._substitutes.update({at: Substitute(encode(render(member))) for at, member in members.items()})
+        return encode("nop")
 
     def _change_stack(
         self, key: Key, instruction: Instruction, state: State, literal: bytes | None, change: StackChange
@@ -142,12 +171,44 @@ class ThumbWalk(Walk):
         if table := helper_table(self._known.image, key.address, target, partial(self.earlier, key)):
             step.table = table
             return self._go_to(key, step, Role.SWITCH, table.targets)
+        if self._known.image.arch != "armv6m" and arguments_behind(self._known.image, key.address + 4, target):
+            return self._enter_with_arguments(key, state, step, target)
         if self._is_far_jump(key, state, target):
             if not self.frames.return_slots(state) and self._is_in_a_frame(target):  # a guess at dead code
                 return self._fail(key, step, "a jump into the middle of another function")
             return self._go_to(key, step, Role.JUMP, [target])
         step.role = Role.CALL
+        callee = self._known.walks.get(target)
+        if callee and transfer.is_return_address(state.registers[IP]) and not transfer.return_slots(state):
+            return self._inline(key, step, callee)  # IAR's division does this; no real call could be trusted with ip
         return self._call(key, step, target)
+
+    def _enter_with_arguments(self, key: Key, state: State, step: Step, helper: int) -> Step:
+        back = key.address + 4
+        if len(key.context) >= DEEPEST_INLINING:
+            return self._fail(key, step, "calls that are followed by their arguments nest too deeply")
+        load = encode("ldr lr, [pc, #0]")
+        step.substitute = Substitute(load, word(back + 1))
+        step.after, _ = transfer.step(load, key.address, state, word(back + 1))
+        step.next = self._reach(key, Key((*key.context, back), helper), step.after)
+        self._with_arguments.add(back)
+        return step
+
+    def _back_behind_arguments(self, key: Key, step: Step, jump: Instruction, target: Value | None) -> Step | None:
+        """How a helper that has read its arguments goes on in its caller: at a fixed place, or in one of some slots."""
+        if not key.context or key.context[-1] not in self._with_arguments:
+            return None
+        places = [target.number & ~1] if target and target.kind is Kind.CONSTANT else []
+        for source in self.earlier_keys(key, _LONGEST_WAY_BACK) if not places else ():
+            add = self.steps[source].instruction
+            is_indexed = add is not None and (add.name, add.d, add.operands.get("s")) == ("add", jump.m, _TIMES_FOUR)
+            if add and is_indexed and (start := number_of(self.states[source].registers[add.n], Kind.CONSTANT)):
+                places = slots_at(self._known.image, start & ~1)
+        if not places or jump.access:
+            return None
+        step.role, step.table = Role.COMPUTED, Table(jump.m, places, Range(places[0], places[0]))
+        step.targets = tuple(self._reach(key, Key(key.context[:-1], place), step.after) for place in places)
+        return step
 
     def _predicate(self, key: Key, step: Step, it: Instruction) -> Step:
         block = split_block(self._known.image, key.address, it)
@@ -191,6 +252,8 @@ class ThumbWalk(Walk):
             step.role = Role.JUMP
             step.targets = (self._reach(key, Key(key.context[:-1], key.context[-1]), step.after),)
             return step
+        if found := self._back_behind_arguments(key, step, jump, target):
+            return found
         if (back := self._way_back(key, state, jump)) is not None:
             step.substitute = Substitute(encode(f"blx {NAMES[jump.m]}"))
             step.role, step.after = Role.INDIRECT_CALL, self.frames.after_call(state, CALLEE_SAVED)
