@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -13,6 +12,7 @@ from casehard.rewriter.lifting.computed_pointers import Recipe, addresses_in, re
 from casehard.rewriter.lifting.copied_code import sources_of_copies
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.obstacles import NULL_PAGE
+from casehard.rewriter.lifting.stored_words import StoredWords
 from casehard.rewriter.lifting.walk import Body, Problem, Step, Tag
 from casehard.rewriter.program import EXITS, Role
 from casehard.rewriter.values import Kind, number_of
@@ -27,6 +27,7 @@ class Discovery:
         self._dialect, self._bit = explorer.known.dialect, explorer.known.dialect.code_bit
         self._ambiguous = vector_table.start < _SMALL_NUMBERS
         self._sources = sources_of_copies(self._image)
+        self._words = StoredWords(self._image, vector_table)
         self._rejected: dict[int, list[Problem]] = {}
         self._built: dict[int, tuple[Body, set[int]]] = {}
         self.roots = set(explorer.bodies)  # what the vectors lead to
@@ -46,7 +47,7 @@ class Discovery:
         while True:
             count = len(explorer.bodies)
             self._collect_constants()
-            pointers = sorted(n - self._bit for n in self.mentioned | self.unaligned if n & 1 == self._bit)
+            pointers = self._pointers()
             self._try(address for address in pointers if self._is_free(address) and self._has_prologue(address))
             if len(explorer.bodies) == count:
                 self._try_surely(observed.entered(explorer, self._vectors))
@@ -99,24 +100,18 @@ class Discovery:
         return framed and any(step.role in (Role.CALL, *EXITS) for step in steps)
 
     def _collect_constants(self) -> None:
-        code = self._explorer.code
-        self.mentioned, self.unaligned = set(), set()
-        for span in self._image.loaded:
-            data = self._image.read(span.start, span.size)
-            for phase in range(4):
-                start = span.start + phase
-                words = struct.unpack_from(f"<{max(0, span.size - phase) // 4}I", data, min(phase, span.size))
-                outside = (
-                    word
-                    for word, at in zip(words, range(start & ~1, span.end, 4), strict=False)
-                    if at not in code and at + 2 not in code and not self._table.start - 4 < at < self._table.end
-                )
-                (self.unaligned if start % 4 else self.mentioned).update(outside)
+        self.mentioned, self.unaligned = self._words.outside(self._explorer.code)
         for entry, body in self._explorer.bodies.items():
             if entry not in self._built or self._built[entry][0] is not body:
                 self._built[entry] = body, self._dialect.addresses_built(body.steps)
             self.used_by_code |= self._built[entry][1]
         self.mentioned |= self.used_by_code | observed.stored_pointers(self._explorer)
+
+    def _pointers(self) -> list[int]:
+        """The addresses in the image that some constant would call."""
+        lowest, highest = self._image.loaded[0].start, self._image.loaded[-1].end
+        inside = {number for number in self.mentioned if lowest <= number < highest} | self.unaligned
+        return sorted(number - self._bit for number in inside if number & 1 == self._bit)
 
     def _is_free(self, address: int) -> bool:
         taken = address in self._explorer.code or self._is_data_in_code(address) or address in self._table

@@ -34,10 +34,14 @@ def arguments_behind(image: Image, back: int, callee: int) -> Range | None:
 
 
 def slots_at(image: Image, start: int) -> list[int]:
-    """Where a jump to `start` plus a multiple of four may land. Every slot but the last ends in a jump."""
+    """Where a jump to `start` plus a multiple of four may land. Every slot but the last ends in a jump.
+
+    There are none if the arguments never choose one.
+    """
     slots: list[int] = []
     for slot in range(start, start + _SLOT_SIZE * _MOST_SLOTS, _SLOT_SIZE):
-        if not image.number(slot, 2) or decode(image.read(slot, 4)) is None:
+        first = decode(image.read(slot, 4)) if image.number(slot, 2) else None
+        if first is None or (first.reads >> LR & 1 and first.flow is Flow.NEXT):  # padding, or the next function
             break
         slots.append(slot)
         inside = [found for address, found in straight_line(image, slot, 2) if address < slot + _SLOT_SIZE]

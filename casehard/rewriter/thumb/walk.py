@@ -27,6 +27,7 @@ from casehard.rewriter.values import NOWHERE, Kind, State, Value, number_of
 
 _LONG_LOOK_BACK = 48  # clang schedules much between a comparison and its `add pc`
 _LONGEST_WAY_BACK, _TIMES_FOUR = 4, 2 << 2  # instructions; the operand `lsl #2`
+_TRAP = Substitute(encode(f"udf #{TRAPS[0]}"))
 _LOWEST_EXC_RETURN = 0xFFFF_FF80
 _NEAR = 1024  # compilers estimate distances, so a far jump may be well within the reach of `b`
 
@@ -77,7 +78,7 @@ class ThumbWalk(Walk):
         if literal and len(value or b"") < literal.size:
             return self._fail(key, Step(instruction, state), "a literal lies outside the image")
         if literal and _loads_its_own_jump(self._known.image, key.address, instruction, literal):
-            return Step(instruction, state, Role.STOP, substitute=Substitute(encode(f"udf #{TRAPS[0]}")))
+            return Step(instruction, state, Role.STOP, substitute=_TRAP)
         after, change = transfer.step(instruction, key.address, state, value)
         if change is not None and key.tag is Tag.CODE and key.address not in self._substitutes:
             after, change = self._change_stack(key, instruction, state, value, change)
@@ -198,14 +199,17 @@ class ThumbWalk(Walk):
         """How a helper that has read its arguments goes on in its caller: at a fixed place, or in one of some slots."""
         if not key.context or key.context[-1] not in self._with_arguments:
             return None
-        places = [target.number & ~1] if target and target.kind is Kind.CONSTANT else []
-        for source in self.earlier_keys(key, _LONGEST_WAY_BACK) if not places else ():
+        places = [target.number & ~1] if target and target.kind is Kind.CONSTANT else None
+        for source in self.earlier_keys(key, _LONGEST_WAY_BACK) if places is None else ():
             add = self.steps[source].instruction
             is_indexed = add is not None and (add.name, add.d, add.operands.get("s")) == ("add", jump.m, _TIMES_FOUR)
             if add and is_indexed and (start := number_of(self.states[source].registers[add.n], Kind.CONSTANT)):
                 places = slots_at(self._known.image, start & ~1)
-        if not places or jump.access:
+        if places is None or jump.access:
             return None
+        if not places:
+            step.role, step.substitute = Role.STOP, _TRAP
+            return step
         step.role, step.table = Role.COMPUTED, Table(jump.m, places, Range(places[0], places[0]))
         step.targets = tuple(self._reach(key, Key(key.context[:-1], place), step.after) for place in places)
         return step
