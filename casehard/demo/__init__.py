@@ -22,12 +22,13 @@ _HIJACKED, _UNHARMED = 66, 0  # the sample's exit statuses
 
 
 def _attack(image: Path) -> Attack:
+    """The command line `!` makes the sample receive the overlong packet."""
     command = [_QEMU, "-M", "netduinoplus2", "-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"]
     command += [
         "-chardev",
         "stdio,id=console",
         "-semihosting-config",
-        "enable=on,chardev=console",
+        "enable=on,chardev=console,arg=!",
         "-kernel",
         str(image),
     ]

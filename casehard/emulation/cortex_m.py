@@ -58,7 +58,9 @@ class CortexM(Machine):
         self._system = SystemControl(board.arch, board.start, board.regions, priority_bits)
         self._writable = self._system.writable
         self._hooked_ram: list[Range] = []
-        self._allowed: set[int] = set()  # the addresses that were stored to since the MPU last changed
+        self._allowed: set[tuple[int, int]] = (
+            set()
+        )  # instructions and their addresses, until the MPU or the mode changes
         self.cpu.set(_SP, self.cpu.number(board.start) & ~3)
         self.cpu.set(_LR, 0xFFFF_FFFF)
         self.cpu.set(_PC, self.cpu.number(board.start + 4))
@@ -253,9 +255,10 @@ class CortexM(Machine):
             self._hooked_ram = merged([*self._hooked_ram, span])
 
     def _on_closed_store(self, _unicorn: object, _access: int, address: int, size: int, _value: int, _: object) -> None:
-        self.trace.effort += 2
-        if address not in self._allowed and self.may_store(address, self.cpu.read(address, size)):
-            self._allowed.add(address)
+        self.trace.effort += 3
+        store = self.cpu.get(_PC), address
+        if store not in self._allowed and self.may_store(address, self.cpu.read(address, size)):
+            self._allowed.add(store)
         self.after_memory_hook()
 
     def _is_unprivileged(self) -> bool:

@@ -35,10 +35,12 @@ NOINLINE static void receive(uint8_t command, uint8_t length, uint32_t filler) {
 }
 
 void reset(void) {
-    volatile char room[256]; /* so that the overflow stays inside RAM */
-    room[0] = 0;
+    char command_line[256]; /* also keeps the overflow inside RAM */
+    command_line[0] = 0;
+    sys_semihost_get_cmdline(command_line, sizeof command_line);
     receive(1, 0, 0);
     receive(2, 4, 0x31323334);
+    while (command_line[0] != '!') sys_semihost_exit_with(0); /* no attacker has come */
     say("a 48-byte argument arrives, for a 16-byte buffer\n");
     receive(0, 48, (uint32_t)unlock);
     say("STOPPED: the parser returns to its caller, and the door stays locked\n");
