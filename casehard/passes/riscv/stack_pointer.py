@@ -94,6 +94,14 @@ def _is_overwritten(switch: Node) -> bool:
     return False
 
 
+def _restart(new_sp: str, live: list[int], scratch: Scratch) -> str:
+    """The routine needs the temporaries, so those that are live wait in other registers."""
+    pairs = [(NAMES[register], other) for register, other in zip(live, scratch.names, strict=True)]
+    parked = [f"mv {other}, {register}" for register, other in pairs]
+    fetched = [f"mv {register}, {other}" for register, other in pairs]
+    return "\n".join([*parked, new_sp, f"jal {NAMES[T2]}, restart", *fetched])
+
+
 def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool, has_traps: bool) -> None:
     tasks, value = frame.shadow.memory.tasks, new_sp(frame.shadow.frames, node)
     stack = tasks.main_stack.shifted(tasks.first_sp - tasks.main_stack.end) if tasks else frame.shadow.memory.stack
@@ -105,11 +113,10 @@ def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_token
         where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {stack}"
         raise RefusalError(node.address, f"the firmware switches sp to {where}", _ONE_STACK, ONLY_CFI)
     # What a temporary held on entry means nothing, although a first task may inherit it.
-    is_live = any(number_of(node.before.registers[n], Kind.ENTRY) != n for n in bits(node.live_out & _RESTART_USES))
-    if has_tokens or tasks or (has_traps and not is_live):  # a handler may start the firmware again
-        if is_live:
-            raise RefusalError(node.address, "temporary registers are live where sp is set", "set sp first")
-        node.replace(Patch(f"{new_sp_into(node, instruction, NAMES[T1])}\njal {NAMES[T2]}, restart"))
+    live = [n for n in bits(node.live_out & _RESTART_USES) if number_of(node.before.registers[n], Kind.ENTRY) != n]
+    if has_tokens or tasks or (has_traps and not live):  # a handler may start the firmware again
+        restart = partial(_restart, new_sp_into(node, instruction, NAMES[T1]), live)
+        node.replace(Patch(restart, scratch=len(live), keep=_RESTART_USES | node.reads, moves_sp=True))
     elif instruction.name != CONSTANT:
         new_sp_into(node, instruction, "t1")  # refuses early what it cannot express
         node.replace(Patch(partial(frame.switch, node, instruction), scratch=2, moves_sp=True))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import cast
 
 from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction, bits
@@ -117,7 +118,8 @@ class RiscV(Dialect):
         ]
         if not sites:
             return {}
-        is_label = partial(self.is_label, known, walk.entry, self.end_after(known, max(sites)))
+        start = cast(RiscVWalk, walk).start_of_code_at(min(sites))
+        is_label = partial(self.is_label, known, start, self.end_after(known, max(sites)))
         built = pointers.addresses_built(steps)
         in_tables = set(pointers.labels_among(known.image, built, self.core.xlen // 8, is_label)) - built
         # The next function may not be known yet, so a constant that lies far on is taken for something else.

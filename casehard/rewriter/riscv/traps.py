@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.riscv.machine import MTVEC, written_csr
+from casehard.isa.riscv.registers import RA
 from casehard.model.errors import RefusalError
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.walk import Body
@@ -19,6 +20,18 @@ _MOST_SLOTS, _FEWEST_SLOTS = 256, 4
 def ends_a_trap(body: Body) -> bool:
     steps = body.steps.values()
     return any(s.role in (Role.RETURN, Role.RESUME) and s.instruction and s.instruction.name == "mret" for s in steps)
+
+
+def _computes_with_link(body: Body) -> bool:
+    """A handler may tell from `ra` which slot has called it. Saving it is no such use."""
+    readers = (key for key, step in body.steps.items() if step.instruction and step.instruction.reads >> RA & 1)
+    saved = {key for key, step in body.steps.items() if step.instruction and step.instruction.access}
+    frames = body.walk.frames
+    return any(key not in saved and frames.is_return_address(body.walk.states[key].registers[RA]) for key in readers)
+
+
+def _is_handler(body: Body) -> bool:
+    return not (body.problems or body.walk.returns or _computes_with_link(body))
 
 
 def _writes(explorer: Explorer) -> Iterator[tuple[int, Instruction, int | None]]:
@@ -37,6 +50,28 @@ class Traps:
         self.is_written = False
         self._values = set[int]()
 
+    def _called_for_good(self, address: int) -> int | None:
+        """The handler that a `jal ra` here leads to, if that was meant as a jump: it never returns to `ra`.
+
+        The original loses the interrupted `ra` that way, and gets away with it only where that is dead.
+        """
+        call = self._dialect.decode_at(self._image, address)
+        if call is None or call.flow is not Flow.CALL or call.d != RA:
+            return None
+        target = address + (call.imm or 0)
+        if target not in self._explorer.bodies and self._image.read(target, 2):
+            self._explorer.attempt(target, lambda fresh: _is_handler(fresh[target]))
+        body = self._explorer.bodies.get(target)
+        return target if body and _is_handler(body) else None
+
+    def _handler_at(self, address: int) -> int:
+        """Goes past a stub that only calls the handler, and keeps that from being taken for a function."""
+        target = self._called_for_good(address)
+        if target is None or not self.leads_to_handler(target):
+            return address
+        self._explorer.known.literals.add(address)
+        return target
+
     def _slots(self, base: int) -> Iterator[tuple[int, int]]:
         """A table of jumps. Any other instruction in it starts a handler in place, which ends the table."""
         end, waiting = base + 4 * _MOST_SLOTS, []
@@ -47,8 +82,8 @@ class Traps:
             if self._image.number(slot, 2) in self._dialect.nops:
                 waiting.append(slot)
             elif any(first.code):
-                is_jump = first.flow is Flow.JUMP and first.size <= 4
-                target = slot + (first.imm or 0) * is_jump
+                is_jump = first.size <= 4 and (first.flow is Flow.JUMP or self._called_for_good(slot) is not None)
+                target = slot + (first.imm or 0) if is_jump else slot
                 yield from ((early, target) for early in (*waiting, slot))
                 end, waiting = min(end, target) if target > slot else end, []
                 if not is_jump and first.name != "mret":
@@ -66,8 +101,9 @@ class Traps:
             self.refusals.append(RefusalError(site, reason, "link it into this image's flash"))
         elif self._image.read(base, 2):
             slots = list(self._slots(base)) if value & VECTORED else [(base, base)]
+            jumps = [slot for slot, target in slots if target != slot]
+            slots = [(slot, self._handler_at(target)) for slot, target in slots]
             self.handlers |= {slot + (value & VECTORED): target for slot, target in slots}
-            jumps = (slot for slot, target in slots if target != slot)
             self._explorer.known.literals.update(half for slot in jumps for half in (slot, slot + 2))
             self._explorer.known.entries.update(target for _, target in slots)
             for target in sorted({target for _, target in slots} - self._explorer.bodies.keys()):

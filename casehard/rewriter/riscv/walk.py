@@ -180,13 +180,19 @@ class RiscVWalk(Walk):
                 path.append((key.address, instruction, self.states[key]))
         return path[::-1]
 
+    def start_of_code_at(self, address: int) -> int:
+        """Where the function that holds `address` starts: at the entry, unless that has jumped to an earlier one."""
+        if self.entry <= address:
+            return self.entry
+        known = max((entry for entry in self._known.entries if entry <= address), default=0)
+        return min(key.address for key in self.states if known <= key.address)
+
     def _table(self, key: Key, state: State, jump: Instruction) -> Table | None:
         image, lookup = self._known.image, find_lookup(self._path_to(key), key.address, jump.n)
         if lookup is None or not image.read(lookup.table, lookup.width):
             return None
-        is_label = partial(
-            self._dialect.is_label, self._known, self.entry, self._dialect.end_after(self._known, key.address)
-        )
+        start, end = self.start_of_code_at(key.address), self._dialect.end_after(self._known, key.address)
+        is_label = partial(self._dialect.is_label, self._known, start, end)
         bank = key.address & -ADDRESS_SPACE  # a table yields the low 32 bits, and its cases lie near the jump
         lows, is_whole = read_targets(image, lookup, self._dialect.boundaries, lambda low: is_label(bank | low))
         targets = [bank | low for low in lows]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from casehard.image.imx_boot import ivt_of
 from casehard.isa.thumb.arithmetic import ADDITIONS, is_move
+from casehard.isa.thumb.registers import SP
 from casehard.isa.thumb.system import CODE_REGION, RESET, SUPERVISOR_CALL, VTOR
 from casehard.isa.thumb.vectors import tables_of_other_images
 from casehard.model.errors import RefusalError
@@ -13,7 +14,7 @@ from casehard.model.memory import BANK
 from casehard.model.ranges import Range, align_down
 from casehard.model.settings import EXTERNAL, Setting
 from casehard.rewriter.lifting.obstacles import NULL_PAGE, call_through_rom, foreign_call, in_whole_image
-from casehard.rewriter.program import Function, Node, Program, Role
+from casehard.rewriter.program import Function, Node, Program, Role, StackChange
 from casehard.rewriter.thumb.generated_code import writes_trampolines
 from casehard.rewriter.thumb.own_image import reads_of_own_image
 from casehard.rewriter.thumb.transfer import address_of
@@ -112,6 +113,27 @@ def _unhandled_system_calls(program: Program, function: Function) -> Iterator[Re
         yield RefusalError(call.address, reason, "name that image as external, and leave it the vectors", setting)
 
 
+def _pops_from_another_stack(end: Node, predecessors: dict[Node, list[Node]]) -> bool:
+    """Whether the straight run that ends here replaces sp, and then pops registers."""
+    node, has_popped = end, False
+    while True:
+        access = node.instruction.access if node.instruction else None
+        if access and access.base == SP and access.writeback > 0:
+            has_popped = True
+        elif node.stack_change:
+            return has_popped and node.stack_change is not StackChange.RESTORE
+        if len(predecessors[node]) != 1 or (node := predecessors[node][0]).role is not Role.PLAIN:
+            return False
+
+
+def _switches_in_thread_code(program: Program, function: Function) -> Iterator[RefusalError]:
+    """Names the cause of a jump that the lift could not follow."""
+    for end in function.with_role(Role.STOP) if not function.is_handler else ():
+        if end.address in program.loose_ends and _pops_from_another_stack(end, function.predecessors()):
+            reason = "the kernel switches tasks in thread code: it loads another sp, and pops that task's registers"
+            yield RefusalError(end.address, reason, "no option avoids this: only switches in a handler are supported")
+
+
 def _loads_in_a_loop(function: Function) -> bool:
     loads = any(
         node.instruction and node.instruction.access and not node.instruction.access.store for node in function.nodes
@@ -167,6 +189,7 @@ def find_obstacles(program: Program) -> Iterator[RefusalError]:
     for function in program.all_functions():
         refusals = [
             *_indirect_calls(program, function),
+            *_switches_in_thread_code(program, function),
             *own_reads.get(function, ()),
             *_unhandled_system_calls(program, function),
             *writes_trampolines(function),

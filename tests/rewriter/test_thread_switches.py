@@ -1,0 +1,19 @@
+"""A kernel that switches tasks without an exception is refused as that."""
+
+import pytest
+
+import casehard
+from tests.programs import cortex_m
+
+SAVE = "push {r0-r7, lr}; ldr r2, =0x20000000; mov r3, sp; str r3, [r2]; ldr r3, [r2, #4]; mov sp, r3"
+
+
+@pytest.mark.parametrize("resume", ["pop {r0-r7, pc}", "pop {r0-r7, lr}; bx lr"])
+def test_the_refusal_names_the_switch_and_offers_no_policy(resume, tmp_path):
+    main = "push {r4, lr}; bl switch; pop {r4, pc}"
+    image = cortex_m(
+        tmp_path / "in.elf", main=main, switch=f"mrs r0, primask; push {{r0}}; {SAVE}; pop {{r0}}; {resume}"
+    )
+    with pytest.raises(casehard.RefusalError, match="switches tasks in thread code") as refused:
+        casehard.harden(image, tmp_path / "out.elf")
+    assert "unhardened" not in str(refused.value)
