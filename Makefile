@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test prove blobs rust bench bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts toolchains
+.PHONY: demo test prove field recovery rust bench bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -58,11 +58,14 @@ soak: toolchains
 sweep: toolchains
 	$(BIN)/python -m corpus.sweep $(SWEEP)
 
-blobs: toolchains
-	$(BIN)/python -m corpus.blobs
+field: toolchains npm
+	$(BIN)/python -m bench.field $(IMAGES)
 
-prove: toolchains
-	$(BIN)/python -m corpus.proofs $(PROOFS)
+recovery: toolchains
+	$(BIN)/python -m bench.recovery
+
+prove: toolchains npm
+	$(BIN)/python -m bench.proofs $(PROOFS)
 
 rust: toolchains
 	$(BIN)/python -m corpus.languages.rust $(PROFILES)
@@ -72,6 +75,9 @@ sample: toolchains
 
 parts: toolchains
 	$(BIN)/python -m scripts.extract_parts
+
+npm:
+	@command -v npm >/dev/null || scripts/install-packages $(PYTHON) npm
 
 toolchains:
 	@scripts/install-packages $(PYTHON) $$(cat corpus/packages.txt)

@@ -12,17 +12,22 @@ from collections import Counter
 from pathlib import Path
 
 import casehard
+from bench.field import outcome_of
+from bench.prebuilt import download, read_table
+from bench.recovery import rtos_demo
 from casehard.image.files import load
 from casehard.model.proofs import Standing
-from corpus import blobs
 from corpus.boards import run
 from corpus.build import build
 from corpus.measure import options_for
 from corpus.mutants import KINDS, mutants
+from corpus.recipes import FIRMWARE
 
 _ON_BOTH = ("coremark", "codec", "idioms", "pointers", "storm", "siege", "victim")
 _PROGRAMS = {"m3": (*_ON_BOTH, "drivers", "handwritten", "script"), "rv32": (*_ON_BOTH, "riscv_idioms", "script")}
 _LEAST_SHARE, _MOST_SECONDS, _MUTANTS = 0.99, 120, 100
+_POLICIES = FIRMWARE.with_name("policies")
+_MICROPYTHON = Path("/usr/share/firmware-microbit-micropython/firmware.hex")
 _HANG = 2  # seconds; CoreMark takes a small part of one
 
 
@@ -80,13 +85,13 @@ def seeded_changes(folder: Path) -> bool:
 
 def vendor(folder: Path) -> bool:
     passed = True
-    for original, policy in blobs.images():
-        output = folder / f"hardened{original.suffix}"
-        try:
-            casehard.harden(original, output, policy=blobs.POLICIES / f"{policy}.toml")
-        except casehard.CasehardError:
-            continue
-        passed &= _prove(f"{policy}: {original.name}", original, output)[0].passed
+    for image in read_table():
+        if output := outcome_of(image, folder).output:
+            passed &= _prove(image.name, download(image), output)[0].passed
+    for original, policy in ((rtos_demo(32), "rtos-demo"), (_MICROPYTHON, "micropython")):
+        output = folder / "hardened.elf"
+        casehard.harden(original, output, policy=_POLICIES / f"{policy}.toml")
+        passed &= _prove(f"{original.name}, with {policy}.toml", original, output)[0].passed
     return passed
 
 

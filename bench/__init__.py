@@ -1,0 +1,1 @@
+"""Measurements of casehard on firmware that others built."""
