@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import partial
 
 from casehard.isa.instruction import Flow
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, merged
 from casehard.rewriter.lifting import observed
 from casehard.rewriter.lifting.computed_pointers import Recipe, addresses_in, recipes_of, targets_of
 from casehard.rewriter.lifting.copied_code import sources_of_copies
@@ -19,6 +20,7 @@ from casehard.rewriter.values import Kind, number_of
 
 _SMALL_NUMBERS = 1 << 20  # flash that starts below this shares its addresses with ordinary integers
 _LONGEST_PADDING = 64
+_LARGE_DATA = 2048  # more than lies between two functions, unless it is a table or a file
 
 
 class Discovery:
@@ -29,6 +31,7 @@ class Discovery:
         self._sources = sources_of_copies(self._image)
         self._words = StoredWords(self._image, vector_table)
         self._rejected: dict[int, list[Problem]] = {}
+        self._calling_known: set[int] = set()  # rejected, although they call a known function, as data does not
         self._built: dict[int, tuple[Body, set[int]]] = {}
         self.roots = set(explorer.bodies)  # what the vectors lead to
         self.guessed: set[int] = set()
@@ -81,12 +84,13 @@ class Discovery:
 
     def unexplained(self) -> dict[int, Problem]:
         """Code that a pointer plainly leads to, but that could not be lifted."""
-        hull = self._hull()
+        hull, neighbourhood = self._hull(), self._neighbourhood()
         return {
             address: problems[0]
             for address, problems in sorted(self._rejected.items())
             if problems and self._is_free(address) and address + self._bit in self.mentioned
             if not (self._bit and address in self.mentioned)
+            if address in self._calling_known or any(address in span for span in neighbourhood)
             if (self._has_prologue(address) and address < hull.end + _LONGEST_PADDING)
             or (self._has_prologue(address) and self._image.initial_address(address) != address)
             or (address in hull and self.follows_code(address) and not self._ambiguous and not problems[0].unbalanced)
@@ -152,6 +156,16 @@ class Discovery:
         start = self._table.end if self._table.end <= start else start
         return Range(start, max((address + size for address, size, _ in last.instructions()), default=last.walk.entry))
 
+    def _neighbourhood(self) -> list[Range]:
+        """The runs of code that calls connect with the vectors, each with a margin, and all code in RAM."""
+        bodies, image = self._explorer.bodies, self._image
+        runs = merged((Range(address, address + 2) for address in self._explorer.code), _LARGE_DATA)
+        connected = self.roots | {entry for entry, body in bodies.items() if not self.roots.isdisjoint(body.callees())}
+        connected = connected.union(*(bodies[entry].callees() for entry in connected))
+        near = (run for run in runs if any(entry in run for entry in connected))
+        copies = (span for span in image.loaded if image.initial_address(span.start) != span.start)
+        return [*(Range(max(0, run.start - _LARGE_DATA), run.end + _LARGE_DATA) for run in near), *copies]
+
     def _fits(self, body: Body) -> bool:
         explorer = self._explorer
         for address, size, frame in body.instructions():
@@ -171,9 +185,13 @@ class Discovery:
         body = fresh[entry]
         broken = [other for other in fresh.values() if other.problems and (other is body or not other.walk.is_fragment)]
         self._rejected[entry] = [problem for other in broken for problem in other.problems]
+        if broken and not body.callees().isdisjoint(self._explorer.bodies):
+            self._calling_known.add(entry)
+        if not broken and entry in self._seen:
+            return True  # even where its bytes serve as something else too
         if broken or not all(map(self._fits, fresh.values())):
             return False
-        if self.is_plainly_code(body) or entry in self._seen:
+        if self.is_plainly_code(body):
             return True
         leaves = any(step.role in (*EXITS, Role.CALL, Role.LONG_JUMP) for step in body.steps.values())
         if leaves and entry in self._computed and self.follows_code(entry):
@@ -265,7 +283,8 @@ class Discovery:
             is_copy = self._image.initial_address(span.start) != span.start
             if not span.overlaps(hull) and not is_copy:
                 continue
-            for address in range((span.start if is_copy else max(span.start, hull.start)) + 1 & ~1, span.end, 2):
+            start = span.start if is_copy else max(span.start, hull.start)
+            for address in range(start + 1 & ~1, span.end, 2) if is_copy else self._near_code(start, span.end):
                 if not self._is_free(address) or self._image.number(address, 2) in self._dialect.padding:
                     continue
                 at_edge = self.follows_code(address) or address == hull.start
@@ -274,6 +293,18 @@ class Discovery:
                 is_data = address in self.data_pointers()
                 if self._has_prologue(address) or (at_edge and not is_data and not self._jumps_into_code(address)):
                     self._try((address,))
+
+    def _near_code(self, start: int, end: int) -> Iterator[int]:
+        """The halfwords in between, but for the inside of large blocks of data, where some always look like code."""
+        entries, last = sorted(self._explorer.bodies), start
+        address = start + 1 & ~1
+        while address < end:
+            yield address
+            last = address if address in self._explorer.code else last
+            address += 2
+            if address - last > _LARGE_DATA:
+                following = bisect_left(entries, address)
+                last = address = max(address, entries[following] - _LARGE_DATA if following < len(entries) else end)
 
     def _second_entries(self, pointers: set[int]) -> list[int]:
         """Pointers into a known function, at a place where another function could begin."""
