@@ -113,25 +113,32 @@ def _unhandled_system_calls(program: Program, function: Function) -> Iterator[Re
         yield RefusalError(call.address, reason, "name that image as external, and leave it the vectors", setting)
 
 
-def _pops_from_another_stack(end: Node, predecessors: dict[Node, list[Node]]) -> bool:
-    """Whether the straight run that ends here replaces sp, and then pops registers."""
+def _new_stack_before(end: Node, predecessors: dict[Node, list[Node]]) -> tuple[Node | None, bool]:
+    """Where the straight run that ends here replaces sp, and whether it then pops registers."""
     node, has_popped = end, False
     while True:
         access = node.instruction.access if node.instruction else None
         if access and access.base == SP and access.writeback > 0:
             has_popped = True
         elif node.stack_change:
-            return has_popped and node.stack_change is not StackChange.RESTORE
+            return None if node.stack_change is StackChange.RESTORE else node, has_popped
         if len(predecessors[node]) != 1 or (node := predecessors[node][0]).role is not Role.PLAIN:
-            return False
+            return None, has_popped
 
 
-def _switches_in_thread_code(program: Program, function: Function) -> Iterator[RefusalError]:
+def _leaves_its_stack(program: Program, function: Function) -> Iterator[RefusalError]:
     """Names the cause of a jump that the lift could not follow."""
-    for end in function.with_role(Role.STOP) if not function.is_handler else ():
-        if end.address in program.loose_ends and _pops_from_another_stack(end, function.predecessors()):
+    ends = (node for node in function.with_role(Role.STOP, Role.RESUME) if node.address in program.loose_ends)
+    for end in ends if not function.is_handler else ():
+        switch, has_popped = _new_stack_before(end, function.predecessors())
+        load = switch.instruction.access if switch and switch.instruction else None
+        table = number_of(address_of(load, switch.before), Kind.CONSTANT) if switch and load else None
+        if switch and has_popped:
             reason = "the kernel switches tasks in thread code: it loads another sp, and pops that task's registers"
             yield RefusalError(end.address, reason, "no option avoids this: only switches in a handler are supported")
+        elif table and table < CODE_REGION.end and not _belongs_to(program, table):
+            reason = f"the firmware starts another image: it takes sp from the vector table at {table:#010x}"
+            yield RefusalError(end.address, reason, "leave this function out", program.leaving_out(function.address))
 
 
 def _loads_in_a_loop(function: Function) -> bool:
@@ -189,7 +196,7 @@ def find_obstacles(program: Program) -> Iterator[RefusalError]:
     for function in program.all_functions():
         refusals = [
             *_indirect_calls(program, function),
-            *_switches_in_thread_code(program, function),
+            *_leaves_its_stack(program, function),
             *own_reads.get(function, ()),
             *_unhandled_system_calls(program, function),
             *writes_trampolines(function),
