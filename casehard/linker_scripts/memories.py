@@ -52,6 +52,7 @@ def _kind(region: Region) -> Kind:
 def with_memories(options: Options, path: Path) -> Options:
     """Fills in flash and RAM, where the options leave them open."""
     regions = read_script(path).regions
+    options = replace(options, flash_regions=tuple(region.span for region in regions))
     if options.flash and options.ram:
         return options
     given = [*options.flash, *options.ram]
@@ -65,7 +66,6 @@ def with_memories(options: Options, path: Path) -> Options:
             )
     return replace(
         options,
-        flash_regions=tuple(region.span for region in flash),
         flash=options.flash or tuple(without((region.span for region in flash), [*given, *options.spare_ram])),
         ram=options.ram or tuple(without((region.span for region in ram), [*given, *options.spare_flash])),
     )

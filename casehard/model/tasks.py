@@ -37,7 +37,11 @@ class TaskRules:
     at_boot: int | None = None  # no task starts once this many have
     isolated: bool = False
     most: int | None = None  # the rows: for live tasks, and deleted ones whose stacks are not reused yet
-    memory: Range | None = None  # more RAM that may hold stacks
+    memory: Sequence[Range] | Range | None = None  # more RAM that may hold stacks
+
+    @property
+    def more_memory(self) -> list[Range]:
+        return [self.memory] if isinstance(self.memory, Range) else list(self.memory or ())
 
     def __post_init__(self) -> None:
         for name, count in (("at-boot", self.at_boot), ("most", self.most), ("list", len(self.listed) or None)):

@@ -11,12 +11,22 @@ from casehard.rewriter.program import Node, Program
 _PAGE = 4096
 
 
+class FlashWriteError(RefusalError):
+    """The firmware programs flash that is not open to it. `explaining_flash` knows a better remedy."""
+
+
+def flash_write(address: int, reason: str) -> FlashWriteError:
+    return FlashWriteError(address, reason, "leave out the pass store-hardening", OPEN_STORES)
+
+
 def closed_store(node: Node, span: Range, program: Program, memory: MemoryMap, options: str) -> RefusalError:
     """`options` are those that open more memory."""
     where = f"{span.start:#010x}"
-    if any(span.overlaps(flash) for flash in (*program.image.loaded, *memory.flash)):
-        reason = f"the firmware programs its own flash at {where}"
+    if any(map(span.overlaps, program.image.loaded)):
+        reason = f"the firmware programs its own image at {where}"
         return RefusalError(node.address, reason, "leave out the pass store-hardening", OPEN_STORES)
+    if any(map(span.overlaps, memory.flash)):
+        return flash_write(node.address, f"the firmware programs its own flash at {where}")
     if any(span.overlaps(ram) for ram in memory.ram):
         reason = f"the firmware writes {where}, where the shadow stack or the guard lies"
         return RefusalError(node.address, reason, "name free RAM with --spare-ram, or change --stack")

@@ -11,7 +11,7 @@ from casehard.model.options import SHADOW_STACK, Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
 from casehard.model.settings import STACK, Setting
 from casehard.passes.target import NAME_THE_PART, Target
-from casehard.passes.variables import is_heap
+from casehard.passes.variables import is_heap, pointers_in_data
 from casehard.rewriter.program import Program
 
 LUI_STEP = 4096
@@ -39,7 +39,7 @@ class FreeRam:
         self._sections = [section.span for section in program.image.sections if section.flags & SHF_ALLOC]
         self._reserved = options.facts.reserved_ram if options.facts else []
         near_ram = merged(self._aliases(target.ram))
-        numbers = program.mentioned | program.used_by_code
+        numbers = pointers_in_data(program) | program.used_by_code
         self._names = [number for span in near_ram for number in numbers if number in span]
 
     def _aliases(self, spans: Sequence[Range]) -> Sequence[Range]:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image, Section
-from casehard.model.errors import InputError, RefusalError
+from casehard.model.errors import InputError
 from casehard.model.memory import BANK
-from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
+from casehard.model.options import Options
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, covered, merged, without
-from casehard.model.settings import without_pass
 from casehard.passes.flash_use import PAGE, used_addresses
 from casehard.rewriter.program import Program
-from casehard.rewriter.space import LackOfFlashError
 
 SAME_IMAGE = 4096  # a load range further from the code than this holds settings, not the program
 _ERASED = re.compile(rb"\xff{%d,}" % (3 * PAGE))
@@ -24,16 +21,19 @@ _OWN_FLASH = 256 << 10  # an image at a multiple of this may be the first in its
 _SMALL_PART, _LEAST_BESIDE_LARGE_RAM = 16 << 10, 64 << 10
 
 
-class _Limit(NamedTuple):
+class Limit(NamedTuple):
+    """Where spare flash ends, and why."""
+
     address: int
     cause: str
-    is_assumed: bool = False
+    is_assumed: bool = False  # as no part is known
+    is_in_use: bool = False  # the firmware accesses what follows
 
 
 @dataclass(frozen=True)
 class SpareFlash:
     spans: list[Range]
-    limit: _Limit | None = None  # where they end, unless the user has named them
+    limit: Limit | None = None  # where they end, unless the user has named them
 
     @property
     def assumptions(self) -> list[str]:
@@ -41,21 +41,6 @@ class SpareFlash:
             return []
         where = ", ".join(map(str, self.spans[:1])) or "no flash"
         return [f"{where}, behind the image, is free for the added code; {self.limit.cause} (--spare-flash)"]
-
-    @contextmanager
-    def explaining(self, options: Options) -> Iterator[None]:
-        """Adds the cause and the remedy to the linker's refusal for lack of flash."""
-        try:
-            yield
-        except LackOfFlashError as lack:
-            if self.limit is None:
-                raise RefusalError(lack.address, lack.reason, "give a larger --spare-flash") from lack
-            reason = f"{lack.reason}: spare flash ends at {self.limit.address:#010x}, as {self.limit.cause}"
-            if self.limit.is_assumed:
-                raise RefusalError(self.limit.address, reason, "name the part with --part, or give --flash") from lack
-            fewer = without_pass(options.passes, STORE_HARDENING) or without_pass(options.passes, SHADOW_STACK)
-            remedy = "name other free flash with --spare-flash" + (", or leave out a pass" if fewer else "")
-            raise RefusalError(self.limit.address, reason, remedy, fewer) from lack
 
 
 def reserves_flash(image: Image, section: Section) -> bool:
@@ -101,16 +86,16 @@ def least_flash(used: int, ram: int) -> int:
     return max(smallest, min(2 * ram, _SMALL_PART), min(1 << (ram - 1).bit_length(), _LEAST_BESIDE_LARGE_RAM))
 
 
-def _end_of_flash(options: Options, code: Range, ram_size: int) -> _Limit:
+def _end_of_flash(options: Options, code: Range, ram_size: int) -> Limit:
     if options.flash:
         end = next((span.end for span in merged(options.flash) if code.end - 1 in span), code.end)
-        return _Limit(end, "the flash ends there")
+        return Limit(end, "the flash ends there")
     bases = {align_down(code.start, BANK), align_down(code.start, _OWN_FLASH)}
     end = min(base + least_flash(code.end - base, ram_size) for base in bases)
-    return _Limit(min(end, ADDRESS_SPACE), "the smallest part that could run the image has no more", is_assumed=True)
+    return Limit(min(end, ADDRESS_SPACE), "the smallest part that could run the image has no more", is_assumed=True)
 
 
-def _neighbours(program: Program, options: Options, taken: list[Range], start: int) -> Iterator[_Limit]:
+def _neighbours(program: Program, options: Options, taken: list[Range], start: int) -> Iterator[Limit]:
     image = program.image
     reserved = (
         section.span for section in image.sections if section.flags & SHF_ALLOC and reserves_flash(image, section)
@@ -121,10 +106,10 @@ def _neighbours(program: Program, options: Options, taken: list[Range], start: i
         ((*options.privileged.opened, *options.exempt.external), "the policy names what follows"),
     )
     for spans, cause in kinds:
-        yield from (_Limit(span.start, cause) for span in spans if span.start >= start)
+        yield from (Limit(span.start, cause) for span in spans if span.start >= start)
     for region in options.flash_regions:
         if start - 1 in region:
-            yield _Limit(region.end, "the image's region in the linker script ends there")
+            yield Limit(region.end, "the image's region in the linker script ends there")
 
 
 def _given(image: Image, options: Options) -> SpareFlash:
@@ -151,7 +136,7 @@ def find_spare_flash(program: Program, options: Options, ram_size: int) -> Spare
     limit = min([_end_of_flash(options, file, ram_size), *_neighbours(program, options, taken, start)])
     for address, cause in sorted(used_addresses(program, Range(start, limit.address)).items())[:1]:
         sector = sector_at(options, address).start
-        limit = _Limit(sector if sector >= start else max(start, align_down(address, PAGE)), cause)
+        limit = Limit(sector if sector >= start else max(start, align_down(address, PAGE)), cause, is_in_use=True)
     # A word of data may look like the address of a page by chance, so it costs only that page.
     pages = (at for at in program.mentioned if start >= BANK and start <= at < limit.address and at % PAGE == 0)
     holes = [Range(page, page + min(page & -page, SAME_IMAGE)) for page in pages]

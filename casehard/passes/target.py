@@ -18,6 +18,7 @@ from casehard.passes.variables import guess_variables, is_heap, is_reserve, link
 from casehard.rewriter.program import Program
 from casehard.rewriter.stack_depth import StackNeed
 
+_USUAL_STACK = 2048
 NAME_THE_PART = "name the part with --part, or give its RAM with --ram"
 
 
@@ -57,7 +58,7 @@ class Target:
     def require_exact_stack(self) -> None:
         """For plans in which the main stack must hold no variable, such as another stack."""
         if not self.bounds.is_exact:
-            size = max(min(self.bounds.likely, align_down(self.stack.size, 8)), SMALLEST_STACK)
+            size = max(min(max(2 * self.bounds.likely, _USUAL_STACK), align_down(self.stack.size, 4)), SMALLEST_STACK)
             reason = "the stack lies among the variables, and the image does not show its size"
             raise RefusalError(self.stack.end, reason, "give it with --stack", Setting(STACK, size, is_guess=True))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Sequence
 
 from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image, Section
@@ -12,6 +13,7 @@ from casehard.passes.sbrk import mere_heap_ends
 from casehard.passes.spare_flash import reserves_flash
 from casehard.rewriter.program import Program
 
+_TEXT = string.printable.encode()
 _LEAST_ARRAY = 64  # room for the last variable, whose end no address may name
 
 
@@ -41,6 +43,15 @@ def linked_variables(image: Image) -> list[Range]:
     return merged(without((segment.running for segment in image.segments), image.loaded))
 
 
+def pointers_in_data(program: Program) -> set[int]:
+    """The words that may point to RAM. The end of one string and a space that starts the next look the same."""
+
+    def is_text(word: int) -> bool:
+        return word >> 16 == 0x2000 and all(byte in _TEXT for byte in (word & 0xFF, word >> 8 & 0xFF))
+
+    return {word for word in program.mentioned if word % 4 == 0 and not is_text(word)}
+
+
 def _hull(named: set[int], limit: int) -> list[Range]:
     return [Range(align_down(min(named), 4), min(align_up(max(named) + _LEAST_ARRAY, 4), limit))] if named else []
 
@@ -57,7 +68,7 @@ def guess_variables(
     banks = merged(options.ram) or [Range(align_down(top - 4, BANK), align_up(top, BANK))]
     stack, heap_ends = Range(top - (options.stack or 0), top + 1), mere_heap_ends(program)
     by_code = (program.used_by_code | written) - heap_ends
-    by_data = {address for address in program.mentioned - heap_ends if address % 4 == 0}
+    by_data = pointers_in_data(program) - heap_ends
     found = []
     for bank in banks:
         named = {address for address in by_code if address in bank and not program.image.read(address, 1)}

@@ -20,24 +20,9 @@ from casehard.policies.policy import Policy
 from casehard.reports.results import (
     Hardening,
     PolicyError,
-    TaskSummary,
 )
 from casehard.rewriter.output import drops_debug_information
-from casehard.rewriter.tasks import find_tasks, first_switch
-from casehard.survey.subject import Subject
 from casehard.survey.twins import twin_path
-
-
-def tasks_of(subject: Subject) -> tuple[TaskSummary, ...] | None:
-    if subject.manifest and (plan := subject.manifest.memory.tasks):
-        return tuple(TaskSummary(task.entry, task.name, task.stack) for task in plan.listed)
-    if subject.program is None or first_switch(subject.program) is None:
-        return None
-    names = subject.image.function_names
-    return tuple(
-        TaskSummary(task.entry, names.get(task.entry, f"function_{task.entry:08x}"), task.stack)
-        for task in find_tasks(subject.program)
-    )
 
 
 def harden(

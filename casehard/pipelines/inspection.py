@@ -9,8 +9,7 @@ from casehard.model.assessment import Level
 from casehard.model.errors import RefusalError
 from casehard.model.options import Options
 from casehard.pipelines.common import PathLike, Progress, open_subject
-from casehard.pipelines.hardening import tasks_of
-from casehard.pipelines.obstacles import try_passes
+from casehard.pipelines.remedies import find_policy
 from casehard.policies import rules as policy_rules
 from casehard.policies.evaluation import described
 from casehard.policies.fingerprints import Draft, draft, without_numbers
@@ -18,8 +17,11 @@ from casehard.reports.results import (
     FunctionSummary,
     Inspection,
     Obstacle,
+    TaskSummary,
 )
 from casehard.rewriter.program import Function, Program
+from casehard.rewriter.tasks import find_tasks, first_switch
+from casehard.survey.subject import Subject
 
 
 def _summary(program: Program, function: Function) -> FunctionSummary:
@@ -47,10 +49,22 @@ def _as_finding(refusal: RefusalError) -> Draft:
     return found._replace(finding=replace(found.finding, remedy=refusal.advice))
 
 
+def tasks_of(subject: Subject) -> tuple[TaskSummary, ...] | None:
+    if subject.manifest and (plan := subject.manifest.memory.tasks):
+        return tuple(TaskSummary(task.entry, task.name, task.stack) for task in plan.listed)
+    if subject.program is None or first_switch(subject.program) is None:
+        return None
+    names = subject.image.function_names
+    return tuple(
+        TaskSummary(task.entry, names.get(task.entry, f"function_{task.entry:08x}"), task.stack)
+        for task in find_tasks(subject.program)
+    )
+
+
 def inspect(image: PathLike, options: Options, progress: Progress) -> Inspection:
     name, subject = os.fspath(image), open_subject(image, options, trusts_manifest=True)
-    trial = try_passes(subject, progress)
-    rewritten, refusals = trial.rewritten, trial.refusals
+    trial = find_policy(subject, progress)
+    rewritten, refusals = trial.done.rewritten if trial.done else None, trial.refusals
     program, assumptions = subject.program, (*subject.assumptions, *(rewritten.assumptions if rewritten else ()))
     assessment = described(subject, name, map(_as_finding, refusals))
     return Inspection(
@@ -66,4 +80,5 @@ def inspect(image: PathLike, options: Options, progress: Progress) -> Inspection
         tasks=tasks_of(subject),
         policy=tuple(trial.policy_lines()),
         settled=trial.is_settled,
+        loses=tuple(trial.losses),
     )

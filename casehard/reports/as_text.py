@@ -165,7 +165,11 @@ def _inspection(console: Console, result: Inspection) -> None:
             f"    {entry.policy or 'no policy settles this'}",
         ]
     titled(console, "In the way of hardening", lines or ["nothing"])
-    titled(console, f"These policy lines settle {'all' if result.settled else 'only some'} of that", result.policy)
+    titled(console, "The policy below loses", result.loses)
+    settings = [text for text in result.policy if not text.startswith("#")]
+    titled(console, "These policy lines settle all of that, as a trial run has shown", settings)
+    if not result.settled:
+        line(console, "No policy was found with which the image hardens.", "bold")
     titled(console, "Assumed", result.assumptions)
 
 

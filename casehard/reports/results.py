@@ -55,8 +55,9 @@ class Inspection:
     assumptions: tuple[str, ...]
     assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
     tasks: tuple[TaskSummary, ...] | None = None  # those that could be found; None without a kernel
-    policy: tuple[str, ...] = ()  # the lines of all obstacles, as TOML
-    settled: bool = False  # with them, nothing is in the way
+    policy: tuple[str, ...] = ()  # as TOML: the lines with which the image was hardened, verified and booted
+    settled: bool = False  # nothing is in the way, with those lines if there are any
+    loses: tuple[str, ...] = ()  # the protection that they give up
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Space:
 
 
 class LackOfFlashError(RefusalError):
-    """The linker's refusal. `SpareFlash.explaining` adds why the spare flash ends where it does."""
+    """The linker's refusal. `explaining_flash` adds why the spare flash ends where it does."""
 
 
 def lack_of_flash(short: int, spare: Sequence[Range]) -> RefusalError:

@@ -40,7 +40,7 @@ MISTAKES = {
     "isolated = 1": "tasks.isolated: expected true or false",
     "isolated = true": "tasks.isolated needs tasks.list",
     'isolated = true\nlist = [{ entry = "a", stack = "b" }, { entry = "c" }]': "a stack for every task",
-    'memory = ["0x20000000:4K"]': "tasks.memory: expected text",
+    "memory = [4096]": "tasks.memory: expected text",
     'memory = "heap"': "tasks.memory: 'heap' is not ORIGIN:LENGTH",
 }
 
@@ -83,6 +83,12 @@ def test_every_key_is_read(tmp_path):
     wanted = TaskRules(listed=listed, at_boot=3, isolated=True, most=4, memory=Range(0x2000_2000, 0x2000_4000))
     assert casehard.load_policy(policy_file(tmp_path, EVERY_KEY)).options.tasks == wanted
     jsonschema.validate(tomllib.loads(f"version = 1\n{EVERY_KEY}"), json.loads(casehard_command("schema").stdout))
+
+
+def test_memory_may_be_a_list_as_ram_is(tmp_path):
+    policy = policy_file(tmp_path, '[tasks]\nmemory = ["0x20002000:4K", "0x20004000:1K"]')
+    spans = [Range(0x2000_2000, 0x2000_3000), Range(0x2000_4000, 0x2000_4400)]
+    assert casehard.load_policy(policy).options.tasks.more_memory == spans
 
 
 def test_a_list_replaces_the_one_that_it_extends(tmp_path):

@@ -20,6 +20,7 @@ from casehard.model.manifest import Masking
 from casehard.model.memory import MemoryMap
 from casehard.model.options import SPLIT_20, WHOLE_CHUNKS, Options
 from casehard.model.ranges import Range, merged, without
+from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.long_jumps import setjmp_functions
 from casehard.passes.masking import runtime
 from casehard.passes.masking.chunks import Scheme, in_chunks
@@ -180,7 +181,7 @@ def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
         scheme = Scheme(splits=variant != WHOLE_CHUNKS, bits=20 if variant == SPLIT_20 else 32, far=far)
         blocks = {name: _block(name, items, name in headed, scheme) for name, items in listings.items()}
         try:
-            with target.spare.explaining(options):
+            with explaining_flash(program, options, target.spare):
                 layout = _layout(program, blocks, target.spare_flash, key, scheme)
             break
         except EncodingError:  # a `jal` falls short; the long form reaches all of RV32's addresses

@@ -9,6 +9,7 @@ from casehard.isa.instruction import EncodingError
 from casehard.isa.riscv.registers import T0, T1, T2
 from casehard.model.errors import RefusalError
 from casehard.model.options import CFI, Options, isolation_for
+from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.heap import heap_warnings
 from casehard.passes.outcome import (
     ExtraPass,
@@ -45,7 +46,7 @@ def _link(
     reclaimed, enforced = program.reclaimable if options.reclaim else [], CFI in options.passes
     runtime.add_call_check(pins, 1, enforced)
     linker = Linker(program, pins, runtime.items)
-    with spare.explaining(options):
+    with explaining_flash(program, options, spare):
         linker.place(spare.spans)
     layout = linker.layout(runtime.aliases, label_bytes(0) * labelled, reclaimed)
     image = build_image(program, layout)

@@ -47,12 +47,12 @@ class AreaRequest:
 
 def _hull(options: Options, target: Target, listed: tuple[ListedTask, ...], room_below: int) -> Range:
     ram = next(span for span in merged(target.ram) if target.stack.end - 1 in span)
-    given = [*(task.stack for task in listed if task.stack), *filter(None, [options.tasks.memory])]
+    given = [*(task.stack for task in listed if task.stack), *options.tasks.more_memory]
     for span in given:
         if not ram.covers(span):
             reason = f"a task's stack at {span} lies in other RAM than the main stack, {ram}"
             raise RefusalError(span.start, reason, "link all stacks into one memory, or correct [tasks] in the policy")
-        if span != options.tasks.memory and span.overlaps(target.stack):
+        if span not in options.tasks.more_memory and span.overlaps(target.stack):
             reason = f"a task's stack at {span} overlaps the main stack, {target.stack}"
             raise RefusalError(span.start, reason, "correct tasks.list in the policy, or give a smaller --stack")
     spans = [target.stack, *given, *(span for span in target.statics if ram.overlaps(span))]
@@ -108,10 +108,9 @@ def _lack_of_room(
 
 def task_areas(program: Program, options: Options, target: Target, request: AreaRequest) -> Iterator[TaskArea]:
     """Best first. Raises RefusalError if there is none."""
-    target.require_exact_stack()
     rules, hull = options.tasks, _hull(options, target, request.listed, request.open_guard)
     table_size = request.layout.size(rules.most or rules.at_boot or max(USUAL_TASKS, len(request.listed)))
-    given = [*(task.stack for task in request.listed if task.stack), *filter(None, [rules.memory])]
+    given = [*(task.stack for task in request.listed if task.stack), *rules.more_memory]
     busy = without((use.span for use in target.busy), [target.stack])
     floor = max([hull.start, *(span.end for span in (*target.statics, *given, *busy) if hull.overlaps(span))])
     start, size = align_up(hull.start + request.open_guard, 16), align_up(request.records_size, 16) + table_size
@@ -131,6 +130,7 @@ def task_areas(program: Program, options: Options, target: Target, request: Area
         main = Range(max(start, align_up(main.start, 16)), main.end)
         for placement in placements_in(rooms, stack, None, size, request.step_of):
             if placement.records and placement.block and not placement.block.overlaps(guard):
+                target.require_exact_stack()
                 table = Range(placement.records.end - table_size, placement.records.end)
                 closed = rules.at_boot or 0, rules.isolated, request.has_tokens
                 plan, is_found = TaskPlan(main, target.stack.end, table, listed, *closed), True

@@ -41,8 +41,7 @@ def link_with_label(
             runtime = patch(pins)
         else:
             runtime.relabel(pins)
-        with target.spare.explaining(options):
-            layout = link(program, pins, runtime.additions, target.spare_flash, reclaimed)
+        layout = link(program, pins, runtime.additions, target.spare_flash, reclaimed)
         layout.writes[program.vector_table.start] = word(runtime.first_sp)
         image = build_image(program, layout)
         if not _has_stray_label(image, layout, pins):

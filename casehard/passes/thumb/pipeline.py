@@ -8,6 +8,7 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import FLAGS, IP, STACK_LIMITS
 from casehard.isa.thumb.system import LARGEST_EXCEPTION_FRAME, MPU_SETTINGS
 from casehard.model.options import CFI, SHADOW_STACK, STORE_HARDENING, Options, isolation_for
+from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.heap import heap_warnings
 from casehard.passes.long_jumps import fibre_assumptions
 from casehard.passes.outcome import (
@@ -139,7 +140,8 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
         share_endings(program, core)
         return runtime
 
-    image, layout, pins, runtime = link_with_label(program, options, target, core, labels, patch)
+    with explaining_flash(program, options, target.spare, core.checks):
+        image, layout, pins, runtime = link_with_label(program, options, target, core, labels, patch)
     hints = Hints(plan.memory, pins.functions, runtime.hints(layout.symbols))
     assumptions = [*target.assumptions, *plan.assumptions]
     assumptions += copied_code_assumptions(program)

@@ -8,15 +8,19 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import NAMES, SP
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, covered
 from casehard.model.settings import INLINE_CHECKS, OPEN_STORES
-from casehard.passes.closed_stores import closed_store
+from casehard.passes.closed_stores import closed_store, flash_write
 from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
+from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, stand_ins, tables_set
 from casehard.rewriter.values import Kind, number_of
 
 _NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
-_FLASH_KEY = 0x4567_0123  # unlocks the flash controller of the STM32 and its relatives
+# Each with an address or number that shows its meaning: the key of the STM32 and its relatives, and the SAM D's
+# command to write a page, with that controller.
+_FLASH_KEYS = {0x4567_0123: 0x4567_0123, 0xA504: 0x4100_4000}
+_NVMC_CONFIG = 0x4001_E504  # of an nRF51 or nRF52
 _NAMED_ONLY = (system.CCR, system.SHCSR, system.FPCCR)
 _CLOSED = (system.VTOR, *range(system.MPU_CTRL, system.MPU_RASR + 4, 4))
 _NO_PASS = "leave out the pass store-hardening"
@@ -64,12 +68,30 @@ def _passed_register(program: Program, node: Node) -> int | None:
     return None
 
 
-def check_indirect(program: Program, function: Function, writable: list[Range]) -> None:
-    """Signs of a protected store whose address the storing function does not know."""
-    has_key = _FLASH_KEY in program.used_by_code
+def _enabling_flash_writes(program: Program, function: Function) -> Node | None:
+    """These controllers take their data by stores to the flash itself."""
+    keys = {key for key, beside in _FLASH_KEYS.items() if {key, beside} <= program.used_by_code}
+    for node in function.nodes if keys else ():
+        if any(number_of(value, Kind.CONSTANT) in keys for value in node.after.registers):
+            return node
     for node in function.nodes:
-        if has_key and any(number_of(value, Kind.CONSTANT) == _FLASH_KEY for value in node.after.registers):
-            raise RefusalError(node.address, "the firmware unlocks its flash, to program it", _NO_PASS, OPEN_STORES)
+        access = node.instruction.access if node.instruction else None
+        address = number_of(address_of(access, node.before), Kind.CONSTANT) if access and access.store else None
+        if (
+            access
+            and address == _NVMC_CONFIG
+            and number_of(node.before.registers[access.registers[0]], Kind.CONSTANT) != 0
+        ):
+            return node
+    return None
+
+
+def check_indirect(program: Program, function: Function, memory: MemoryMap, writable: list[Range]) -> None:
+    """Signs of a protected store whose address the storing function does not know."""
+    has_data_pages = any(covered(span, memory.flash) for span in writable)
+    if not has_data_pages and (node := _enabling_flash_writes(program, function)):
+        raise flash_write(node.address, "the firmware unlocks its flash, to program it")
+    for node in function.nodes:
         register = _passed_register(program, node)
         if register is not None and not any(register in span for span in writable):
             reason = f"the address of the system register {register:#010x} is passed to a function"

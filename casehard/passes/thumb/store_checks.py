@@ -117,7 +117,7 @@ class StoreChecker:
 
     def settle_fixed_stores(self, function: Function) -> None:
         """Refuses those that could only end in a violation."""
-        check_indirect(self._program, function, self._windows)
+        check_indirect(self._program, function, self._memory, self._windows)
         for node, _, access in stores(function):
             if node.replacement or (span := _fixed_span(node, access)) is None or covered(span, self._open):
                 continue

@@ -163,7 +163,7 @@ def harden_stores(
 ) -> int:
     """Returns the number of stores that were rewritten. Where code `is_shared`, others may come with other values."""
     count, sources = 0, function.predecessors()
-    check_indirect(program, function, writable)
+    check_indirect(program, function, memory, writable)
     for node, instruction, access in stores(function):
         address, window = address_of(access, node.before), None
         if node.replacement or in_own_frame(node, access, address):

@@ -15,6 +15,7 @@ from casehard.policies.schema.values import (
     Pass,
     Size,
     Span,
+    Spans,
     Table,
     Text,
     Variant,
@@ -91,7 +92,7 @@ class TasksTable(Table):
     at_boot: int = optional("No new task starts once this many have.", ge=1, le=MOST_TASKS)
     isolated: bool = optional("Whether one task is kept from writing another's stack.")
     most: int = optional("The most tasks that the dispatcher keeps track of at one time.", ge=1, le=MOST_TASKS)
-    memory: Span = optional("RAM above the variables that may hold task stacks too.")
+    memory: Spans = optional("RAM above the variables that may hold task stacks too: one range, or a list.")
 
 
 class ArgumentTable(Table):

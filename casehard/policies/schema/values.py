@@ -49,6 +49,10 @@ def _range(value: object) -> Range:
     return span
 
 
+def _ranges(value: object) -> Range | tuple[Range, ...]:
+    return tuple(map(_range, value)) if isinstance(value, list) else _range(value)
+
+
 def _limit(value: object) -> Limit:
     share = _SHARE.fullmatch(value.strip()) if isinstance(value, str) else None
     return Limit(Fraction(share[1]), is_share=True) if share else Limit(Fraction(_size(value)))
@@ -94,7 +98,9 @@ def one_of(choices: Sequence[str]) -> tuple[PlainValidator, WithJsonSchema]:
 
 
 Size = Annotated[int, *_checked(_size, _NUMBER_OR_TEXT)]
-Span = Annotated[Range, *_checked(_range, {"type": "string", "pattern": ":"})]
+_SPAN = {"type": "string", "pattern": ":"}
+Span = Annotated[Range, *_checked(_range, _SPAN)]
+Spans = Annotated[Range | tuple[Range, ...], *_checked(_ranges, {"anyOf": [_SPAN, {"type": "array", "items": _SPAN}]})]
 Growth = Annotated[Limit, *_checked(_limit, _NUMBER_OR_TEXT)]
 Budget = Annotated[Limit, *_checked(_budget, _NUMBER_OR_TEXT | {"pattern": "%"})]
 Share = Annotated[Fraction, *_checked(_share, {"type": "string", "pattern": "%"})]

@@ -13,6 +13,7 @@ from casehard.model.memory import MemoryMap
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_up, covered
 from casehard.model.settings import Setting
+from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.outcome import Hints, Rewritten, cost_of, reported_counts, with_manifest
 from casehard.passes.target import Target, infer_target
 from casehard.passes.thumb import cfi, exceptions, store_hardening
@@ -144,9 +145,10 @@ def rewrite(program: Program, options: Options, arch: str, domains: Domains) -> 
         runtime.add_call_checks(pins, enforced=True)
         return runtime
 
-    image, placed, pins, _ = link_with_label(
-        program, options, target, Core(), cfi.unused_labels(program.image), check_calls
-    )
+    with explaining_flash(program, options, target.spare):
+        image, placed, pins, _ = link_with_label(
+            program, options, target, Core(), cfi.unused_labels(program.image), check_calls
+        )
     program.notes += [*tables.notes, *_notes(program, parties, layout)]
     needs = f"the part has an MPU with at least {domains.regions} regions; without one, the image stops at boot"
     return Rewritten(
