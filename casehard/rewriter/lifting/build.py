@@ -74,6 +74,7 @@ def build_functions(
     """`called` is what the reset vector and the handlers call; `in_table`, what is called through the vectors."""
     bodies = explorer.bodies
     whole = {entry for entry, body in bodies.items() if not body.walk.is_fragment and entry not in left_out}
+    whole = whole.difference(*(body.switch_helpers() for body in bodies.values()))
     pointed_to = {entry for entry in whole if discovery.is_pointed_to(entry)} | in_table
     callees = {callee for entry, body in bodies.items() for callee in body.callees() if callee != entry}
     taken = pointed_to | (whole & discovery.guessed) - callees
@@ -101,4 +102,5 @@ def find_reclaimable(program: Program, explorer: Explorer, discovery: Discovery)
     framed = {entry for entry in program.functions if discovery.is_plainly_code(explorer.bodies[entry])}
     reclaim.settle_doubts(explorer.known, functions, framed, program.mentioned, discovery.data_pointers())
     read = (Range(span.start & ~1, span.end + 1 & ~1) for span in observed.read_as_data(explorer))
-    program.reclaimable = without(reclaim.reclaimable(explorer.known, functions, program.mentioned), read)
+    arrays = (span for f in functions if f.address_taken and discovery.is_array(f.address) for span in f.code)
+    program.reclaimable = without(reclaim.reclaimable(explorer.known, functions, program.mentioned), [*read, *arrays])

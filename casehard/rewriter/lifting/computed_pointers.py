@@ -29,6 +29,9 @@ class Recipe(NamedTuple):
     anchors: frozenset[int]  # the bases that are constants
 
 
+AS_STORED = Recipe(True, frozenset(), frozenset())
+
+
 def _recipe(body: Body, key: Key, jump: Instruction) -> Recipe | None:
     """Follows the target back to the loads that it comes from. None if it is called as it was loaded."""
     walk, needed = body.walk, jump.reads

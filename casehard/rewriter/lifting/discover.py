@@ -12,11 +12,9 @@ from casehard.rewriter.lifting import observed
 from casehard.rewriter.lifting.computed_pointers import Recipe, addresses_in, recipes_of, targets_of
 from casehard.rewriter.lifting.copied_code import sources_of_copies
 from casehard.rewriter.lifting.explore import Explorer
-from casehard.rewriter.lifting.obstacles import NULL_PAGE
 from casehard.rewriter.lifting.stored_words import StoredWords
 from casehard.rewriter.lifting.walk import Body, Problem, Step, Tag
 from casehard.rewriter.program import EXITS, Role
-from casehard.rewriter.values import Kind, number_of
 
 _SMALL_NUMBERS = 1 << 20  # flash that starts below this shares its addresses with ordinary integers
 _LONGEST_PADDING = 64
@@ -62,7 +60,6 @@ class Discovery:
                 # Without a bit that marks code, every string's address would be worth a try.
                 self._try(at for at in aligned if self._is_free(at) and (self._bit or at in hull))
                 self._try(self._second_entries(set(pointers)))
-                self._try(self._called_by_constant())
                 self._try(self._turned_down_early(pointers))
             if len(explorer.bodies) == count:
                 self._follow_computed_pointers()
@@ -75,6 +72,10 @@ class Discovery:
         pointers = (address + self._bit,) if self._ambiguous else (address + self._bit, address)
         is_stored = any(pointer in self.mentioned or pointer in self.unaligned for pointer in pointers)
         return is_stored or address in self._seen or address in self._computed
+
+    def is_array(self, address: int) -> bool:
+        """Whether code forms this function's address without the Thumb bit, as it does for machine code in data."""
+        return bool(self._bit) and address in self.used_by_code
 
     def data_pointers(self) -> set[int]:
         """The constants that are taken for addresses of data, if they are even."""
@@ -108,6 +109,7 @@ class Discovery:
         for entry, body in self._explorer.bodies.items():
             if entry not in self._built or self._built[entry][0] is not body:
                 self._built[entry] = body, self._dialect.addresses_built(body.steps)
+                self._built[entry][1].update(target + self._bit for target in body.known_targets())
             self.used_by_code |= self._built[entry][1]
         self.mentioned |= self.used_by_code | observed.stored_pointers(self._explorer)
 
@@ -255,20 +257,6 @@ class Discovery:
         """The constants that may be addresses in the image, or of its variables."""
         image, numbers = self._image, self.used_by_code if self._ambiguous else self.mentioned
         return [at for at in numbers if at not in self._table and image.read(image.initial_address(at), 2)]
-
-    def _called_by_constant(self) -> list[int]:
-        """The targets of long calls are entries, even inside what was taken for another function."""
-        targets = (
-            number_of(body.walk.states[key].registers[step.instruction.m], Kind.CONSTANT)
-            for body in self._explorer.bodies.values()
-            for key, step in body.steps.items()
-            if step.role in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) and step.instruction
-            if step.instruction.name in ("bx", "blx")
-        )
-        found = {target for target in targets if target and target & 1 and target > NULL_PAGE}
-        self.used_by_code |= found
-        self.mentioned |= found
-        return sorted(target - 1 for target in found if self._image.read(target - 1, 2))
 
     def _turned_down_early(self, pointers: list[int]) -> Iterator[int]:
         """A sound function may have lacked only its neighbour, or the code that names it."""

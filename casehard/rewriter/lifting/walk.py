@@ -10,7 +10,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, NamedTuple
 
 from casehard.image.image import Image
-from casehard.isa.instruction import Instruction
+from casehard.isa.instruction import Flow, Instruction
 from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import Range
@@ -299,8 +299,15 @@ class Body:
     problems: list[Problem]
 
     def callees(self) -> set[int]:
-        found = (step.known_target or step.callee for step in self.steps.values())
-        return {callee for callee in found if callee is not None}
+        return {step.callee for step in self.steps.values() if step.callee is not None} | self.known_targets()
+
+    def known_targets(self) -> set[int]:
+        return {step.known_target for step in self.steps.values() if step.known_target is not None}
+
+    def switch_helpers(self) -> set[int]:
+        """Functions that it calls to jump through a table. The rewritten jump does without them."""
+        calls = ((key, step.instruction) for key, step in self.steps.items() if step.table and step.instruction)
+        return {key.address + (call.imm or 0) for key, call in calls if call.flow is Flow.CALL}
 
     def instructions(self) -> Iterator[tuple[int, int, int | None]]:
         """Each one's address and size, and the frame's depth before it."""

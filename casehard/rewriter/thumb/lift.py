@@ -15,6 +15,7 @@ from casehard.rewriter.lifting.copied_code import with_copied_code
 from casehard.rewriter.lifting.discover import Discovery
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.obstacles import from_problems, one_for_each_address
+from casehard.rewriter.lifting.packed_data import allow_for_hidden_pointers
 from casehard.rewriter.lifting.walk import Body
 from casehard.rewriter.liveness import compute_liveness
 from casehard.rewriter.program import Program, Role
@@ -108,6 +109,7 @@ def _lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence, copi
         evidence=evidence,
     )
     unlifted = from_problems(program, bodies, discovery.unexplained(), "ARMv7-M or ARMv8-M")
+    allow_for_hidden_pointers(program, explorer)
     find_reclaimable(program, explorer, discovery)
     refusals = [*obstacles.find_obstacles(program), *unlifted]
     program.obstacles = one_for_each_address(refusals)
