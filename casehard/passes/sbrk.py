@@ -84,13 +84,20 @@ def _allocators(program: Program, sbrk: int) -> set[int]:
 
 
 def _test_of_result(program: Program, call: Node) -> Node | None:
-    result, node, is_read = bits(program.convention.arguments)[0], call.next, False
+    """The branch right behind the call that asks whether the result is null."""
+    holders, node, flags_show_it = {bits(program.convention.arguments)[0]}, call.next, False
     for _ in range(_CALL_TO_TEST):
-        if node is None or node.role not in (Role.PLAIN, Role.BRANCH):
+        if node is None or (found := node.instruction) is None or node.role not in (Role.PLAIN, Role.BRANCH):
             break
-        is_read |= bool(node.reads >> result & 1)
+        sources = {number for number in (found.n, found.m) if number >= 0 and found.reads >> number & 1}
+        if not program.code_bit:
+            sources.discard(0)  # RISC-V's zero register
+        takes_result = bool(sources) and sources <= holders and found.access is None
         if node.role is Role.BRANCH:
-            return node if is_read else None
+            return node if takes_result or (flags_show_it and not sources) else None
+        keeps_result = takes_result and not found.imm
+        flags_show_it = keeps_result if found.sets_flags or found.name == "cmp" else flags_show_it
+        holders = (holders | {found.d}) if keeps_result else holders - set(bits(node.writes))
         node = node.next
     return None
 

@@ -18,7 +18,10 @@ from casehard.rewriter.program import Program
 SAME_IMAGE = 4096  # a load range further from the code than this holds settings, not the program
 _ERASED = re.compile(rb"\xff{%d,}" % (3 * PAGE))
 _OWN_FLASH = 256 << 10  # an image at a multiple of this may be the first in its flash
-_SMALL_PART, _LEAST_BESIDE_LARGE_RAM = 16 << 10, 64 << 10
+KIB = 1024
+# In kilobytes, from the catalogue of parts: with at least this much RAM, hardly a part has less than that much flash.
+# The largest RAMs come with a small flash that only starts an external one, as on the STM32F730.
+_LEAST_FLASH = ((256, 64), (80, 128), (36, 64), (16, 32), (5, 16), (2, 8), (0, 4))
 
 
 class Limit(NamedTuple):
@@ -78,12 +81,11 @@ def sector_at(options: Options, address: int) -> Range:
 def least_flash(used: int, ram: int) -> int:
     """The smallest flash that a part can have with `used` bytes in it, and that much RAM.
 
-    Sizes are powers of two, or one and a half times that. Small parts have twice as much flash as RAM, and only
-    large RAMs come with less flash than RAM.
+    Sizes are powers of two, or one and a half times that.
     """
     power = 1 << (used - 1).bit_length()
     smallest = power * 3 // 4 if power * 3 // 4 >= used else power
-    return max(smallest, min(2 * ram, _SMALL_PART), min(1 << (ram - 1).bit_length(), _LEAST_BESIDE_LARGE_RAM))
+    return max(smallest, next(flash for least_ram, flash in _LEAST_FLASH if ram // KIB >= least_ram) * KIB)
 
 
 def _end_of_flash(options: Options, code: Range, ram_size: int) -> Limit:

@@ -125,7 +125,9 @@ def infer_target(program: Program, options: Options, stack_needed: StackNeed, wr
     flash, statics, swept = merged(options.flash), linked_variables(image), swept_ram(program, top)
     if image.format != "elf":
         statics = guess_variables(program, options, top, written, [use.span for use in swept])
-        inferences += [f"variables lie in {span}, which holds the addresses that the image names" for span in statics]
+        inferences += [
+            f"the variables lie in {span}, which holds the addresses that the image names" for span in statics
+        ]
     in_ram = _loaded_into_ram(program, options, statics)
     if in_ram or not top:
         _require_only_cfi(program, options, in_ram)

@@ -39,8 +39,9 @@ def test_with_no_options_the_report_says_what_was_assumed(tmp_path):
     memory, assumed = result.verification.memory, "\n".join(result.assumptions)
     assert memory.ram == (Range(_RAM, _RAM + 0x2_0000),)
     assert memory.records.end <= memory.shadow.start < memory.shadow.end <= memory.guard.start
-    for words in ("--spare-flash", "RAM is 0x20000000:0x20000", "--stack", "the heap stays below", "an MPU"):
+    for words in ("--spare-flash", "RAM is 0x20000000:0x20000", "--stack", "the heap stays below"):
         assert words in assumed
+    assert "an MPU" in "\n".join(result.notes)
     assert_runs_the_same(original, tmp_path / "out.elf", "stm32")
 
 
@@ -84,7 +85,10 @@ def test_the_shadow_goes_to_the_spare_ram_that_is_named(hardened):
         (Options(flash=[Range(0x0800_0000, 0x0800_0300)]), casehard.RefusalError, "more bytes of flash"),
         (Options(spare_flash=[Range(0x0800_0000, 0x0801_0000)]), casehard.InputError, "overlaps bytes"),
         (
-            Options(ram=[Range(_RAM + (n << 24), _RAM + (n << 24) + 0x2_0000) for n in (0, 4, 5, 6, 7, 8, 9)]),
+            Options(
+                isolation="mpu",
+                ram=[Range(_RAM + (n << 24), _RAM + (n << 24) + 0x2_0000) for n in (0, 4, 5, 6, 7, 8, 9)],
+            ),
             casehard.RefusalError,
             "regions",
         ),
