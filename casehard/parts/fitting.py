@@ -130,17 +130,17 @@ def _require_fit(part: Part, uses: _Uses, options: Options) -> None:
     board = [_BOARD] if part.arch in CORTEX_M else []
     declared = [*options.flash, *options.ram, *options.spare_flash, *options.spare_ram]
     memory = [*part.aliases([*part.flash, *part.ram]), *part.settings]
+    settings = [*part.settings, *(span for span in uses.image.loaded if _holds_settings(span, part, uses))]
     for kind, given, own in (
         ("flash", (*options.flash, *options.spare_flash), part.flash),
         ("RAM", (*options.ram, *options.spare_ram), part.ram),
     ):
-        if beyond := without(given, [*part.aliases(own), *part.settings, *board]):
+        if beyond := without(given, [*part.aliases(own), *settings, *board]):
             raise InputError(
                 f"{beyond[0]} is given as {kind}, but the {kind} of {part.name} is {_listed(own)}; "
                 "a policy's [part] can add to it"
             )
-    programmed = [span for span in uses.image.loaded if not _holds_settings(span, part, uses)]
-    if outside := without(programmed, [*part.flash, *part.aliases(part.ram), *part.settings, *declared]):
+    if outside := without(uses.image.loaded, [*part.flash, *part.aliases(part.ram), *settings, *declared]):
         raise InputError(
             f"the image loads {outside[0].start:#010x}, but the flash of {part.name} is {_listed(part.flash)}"
         )
