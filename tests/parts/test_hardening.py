@@ -121,6 +121,12 @@ def test_vendors_devices_are_writable_with_and_without_the_part(part, layout, re
     assert casehard.verify(output, options).passed
 
 
+def test_start_up_may_program_the_uicr(tmp_path):
+    output, result = hardened(firmware(tmp_path, "ldr r1, =0x10001200; str r0, [r1]"), part="nRF52840")
+    assert Range(0x1000_1000, 0x1000_2000) in result.verification.writable
+    assert casehard.verify(output, Options(part="nRF52840")).passed
+
+
 def test_a_rom_is_trusted_only_where_the_image_calls_it(tmp_path):
     policy = policy_file(tmp_path, MPS2 + 'rom = ["0x300000:4K"]')
     rom = link(
