@@ -14,7 +14,7 @@ from casehard.proving.leader import MOST_PATHS, TRAP_RETURN, End, Leader, Way, d
 from casehard.proving.machine import RETURN, VIOLATION, Machine
 from casehard.proving.path import Path, UnsupportedError
 from casehard.proving.solver import Solver
-from casehard.proving.switches import cases_of
+from casehard.proving.switches import cases_of, excuse_helper
 from casehard.proving.terms import LINK, WORD, Term, Value, make, split, substitute
 
 _BLOCK, _FUNCTION, _RAW, _STOP, _LOST = "block", "function", "raw", "stop", "lost"
@@ -74,6 +74,8 @@ class Lockstep:
         outcome = Outcome()
         try:
             for end in self._leader.ends(old):
+                if end.way is Way.JUMP and not self._hints.moved.issuperset(end.path.visited):
+                    excuse_helper(end.path)  # one that bounds the index has gone to the default case
                 outcome.absorb(self.match(end, new, depth))
                 if depth and outcome.has_strayed:
                     break

@@ -40,7 +40,7 @@ def cases_of(end: End, hints: Hints, solver: Solver, is_scaled: bool) -> Cases |
     variable, scale = (offset, shift) if is_scaled else (index, 0)
     tests = path.tests
     is_compared = any(substitute(test, {index: 0x4000_0000}) == 0 for test in tests)
-    _excuse_helper(path, position)
+    excuse_helper(path, position)
 
     def case(number: int) -> Path | None:
         given: dict[Term, Value] = {index: number & WORD}
@@ -86,7 +86,7 @@ def _first_case(case: Callable[[int], Path | None], index: Term, tests: list[Val
     return first
 
 
-def _excuse_helper(path: Path, load: int) -> None:
+def excuse_helper(path: Path, load: int | None = None) -> None:
     """The hardened code has a table of its own, and needs neither the old one nor what a helper pushed and popped."""
     for position, event in enumerate(path.events):
         is_store = event.kind.startswith("store")
