@@ -193,12 +193,17 @@ def _whole_image(program: Program) -> Iterator[RefusalError]:
 def find_obstacles(program: Program) -> Iterator[RefusalError]:
     yield from _whole_image(program)
     own_reads = reads_of_own_image(program)
+    has_named_system_calls = False  # a radio stack has hundreds, all with one remedy
     for function in program.all_functions():
+        system_calls = list(_unhandled_system_calls(program, function))
+        if function.referenced and has_named_system_calls:
+            system_calls = []
+        has_named_system_calls |= function.referenced and bool(system_calls)
         refusals = [
             *_indirect_calls(program, function),
             *_leaves_its_stack(program, function),
             *own_reads.get(function, ()),
-            *_unhandled_system_calls(program, function),
+            *system_calls,
             *writes_trampolines(function),
         ]
         if refusals and not program.excuse(function, refusals[0]):
