@@ -110,7 +110,9 @@ def read_descriptions(file: ObjectFile, index: int) -> list[Description]:
     except (ValueError, LookupError, struct.error) as error:
         why = str(error) if isinstance(error, ValueError) else "it is damaged"
         reason = f"the unwind information in {SECTION} cannot be rewritten: {why}"
-        raise RefusalError(file.address_of(Place(index, 0)), reason, "build with -fno-exceptions") from error
+        raise RefusalError(
+            file.address_of(Place(index, 0)), reason, "ask its maker for an object without exceptions (-fno-exceptions)"
+        ) from error
 
 
 def _advance(steps: int) -> bytes:

@@ -9,6 +9,11 @@ if TYPE_CHECKING:
 
 Key = tuple[str | int, ...]  # of a policy: the names of its tables, and positions from 0 in lists
 
+# Remedies that many refusals share. Each is something that a user with no source can do.
+LEAVE_IT_OUT = "leave this function out, if you trust it"
+ONLY_CHECK_CALLS = "harden it with --pass cfi alone"
+AUDIT_INSTEAD = "no option avoids this; `casehard check --policy audit` still reports what the image offers an attacker"
+
 
 class CasehardError(Exception):
     """The base of every error that casehard raises on purpose."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from casehard.isa.instruction import Flow
-from casehard.model.errors import RefusalError
+from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
 from casehard.model.settings import INLINE_CHECKS, ONLY_CFI
 from casehard.passes.long_jumps import setjmp_functions
 from casehard.rewriter.frames import Frames
@@ -13,7 +13,7 @@ from casehard.rewriter.program import Function, Node, Program, Role
 def not_left_out(program: Program, function: Function, node: Node, action: str) -> RefusalError:
     wish = "be left out" if function.stays else "keep its old code"
     reason = f"{program.name_of(function.address)} cannot {wish}: it {action}"
-    return RefusalError(node.address, reason, "change the firmware, or choose --pass cfi", ONLY_CFI)
+    return RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
 
 
 def runs_as_it_is(program: Program, function: Function) -> bool:

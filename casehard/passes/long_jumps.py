@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from casehard.model.errors import RefusalError
+from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
 from casehard.model.settings import ONLY_CFI
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Program, Role
@@ -71,13 +71,13 @@ def token_places(function: Function, calls: list[Node], frames: Frames, width: i
         now = frames.depth(call.before)
         if now is None or len(slots) > 1 or not -now <= slot < -width:
             reason = "setjmp is called from a frame whose size is not fixed"
-            raise RefusalError(call.address, reason, "move the variable-length array or alloca to a callee")
+            raise RefusalError(call.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
         armed.append((call, slot + now))
     for node in function.nodes:
         before, after = frames.depth(node.before), frames.depth(node.after)
         if after is not None and after < -slot and (before is None or before >= -slot):
             if before is None:
                 reason = "a frame that called setjmp ends in one step from an unknown size"
-                raise RefusalError(node.address, reason, "move the alloca to a callee")
+                raise RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
             cleared.append((node, slot + before))
     return armed, cleared

@@ -39,7 +39,7 @@ def mark_privileged(program: Program, options: Options) -> None:
     for function, name in trusted.items():
         if function.address_taken and function.referenced and function.address + program.code_bit in program.mentioned:
             reason = f"a pointer may lead to the trusted function {name}, which must have no label"
-            raise RefusalError(function.address, reason, "call it directly, or remove it from trusted.privileged")
+            raise RefusalError(function.address, reason, "remove it from trusted.privileged")
         function.trusted_as, function.address_taken = name, False
     for caller in (function for function in program.all_functions() if function not in trusted):
         for node in caller.nodes:
@@ -72,7 +72,9 @@ def _require_checkable(program: Program, entry: Function, argument: int, uses: i
         reason = (
             f"argument {argument} of {entry.trusted_as} is passed on the stack, where it could change after a check"
         )
-        raise RefusalError(entry.address, reason, "pass pointers and sizes among the first arguments")
+        raise RefusalError(
+            entry.address, reason, "remove that argument from trusted.arguments, or the function from trusted.entries"
+        )
     if entry.nodes[0].live_in & uses:
         reason = f"a caller of {entry.trusted_as} keeps a value in a register that the check of its arguments needs"
-        raise RefusalError(entry.address, reason, "build the trusted code in a file of its own")
+        raise RefusalError(entry.address, reason, "add that caller to trusted.privileged, and make it the entry")

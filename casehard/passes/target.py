@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from casehard.model.errors import InputError, RefusalError
+from casehard.model.errors import ONLY_CHECK_CALLS, InputError, RefusalError
 from casehard.model.memory import BANK
 from casehard.model.options import CFI, SMALLEST_STACK, Options
 from casehard.model.ranges import Range, align_down, align_up, covered, merged, without
@@ -103,7 +103,7 @@ def _require_only_cfi(program: Program, options: Options, in_ram: Range | None) 
     address = in_ram.start if in_ram else program.image.entry
     reason = "the image loads bytes straight into RAM" if in_ram else "the start-up code sets sp to no constant"
     if not program.code_bit:
-        raise RefusalError(address, reason, "harden it with --pass cfi alone", ONLY_CFI)
+        raise RefusalError(address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
     raise RefusalError(address, reason, "harden the file that is written to flash, if the maker ships one")
 
 

@@ -44,7 +44,9 @@ def _open_kernel(path: PathLike, options: Options) -> Subject:
     if kernel.is_rewritten:
         raise RefusalError(start, "casehard has already rewritten this kernel", "give the original")
     if extensions is not None and "m" not in extensions:
-        raise RefusalError(start, "the kernel is built without the extension M", "the monitor needs it; build with it")
+        raise RefusalError(
+            start, "the kernel is built without the extension M", "the monitor needs it, so take a kernel that has it"
+        )
     return kernel
 
 

@@ -1,6 +1,9 @@
 """`inspect` lists every obstacle at once. It and `init` print only a policy that they have tried."""
 
+import ast
+import re
 import tomllib
+from pathlib import Path
 
 import casehard
 from casehard import Options, Range
@@ -97,3 +100,16 @@ def test_init_writes_the_part_and_leaves_its_memories_to_it(tmp_path):
     casehard.harden(image, tmp_path / "by-policy.elf", policy=policy)
     casehard.harden(image, tmp_path / "by-option.elf", Options(part=PART))
     assert (tmp_path / "by-policy.elf").read_bytes() == (tmp_path / "by-option.elf").read_bytes()
+
+
+def test_no_remedy_asks_for_the_source():
+    """Looks at the text of each refusal that gives its remedy in place."""
+    trees = (ast.parse(path.read_text()) for path in Path(casehard.__path__[0]).rglob("*.py"))
+    calls = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call) and len(node.args) >= 3)
+    remedies = [
+        ast.unparse(call.args[2]) for call in calls if ast.unparse(call.func).endswith(("RefusalError", "refusal"))
+    ]
+    assert len(remedies) > 100
+    assert [
+        text for text in remedies if re.search(r"\b(build|link|inline) (it|this|the|with)\b|switch statement", text)
+    ] == []

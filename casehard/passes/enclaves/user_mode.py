@@ -31,7 +31,7 @@ _EMULATED = {
     0xB00, 0xB02, 0xB80, 0xB82, *range(0xC00, 0xC03), *range(0xC80, 0xC83),
 }  # fmt: skip
 _FLOATING_POINT = range(1, 4)
-_OWN_MODES = "the monitor cannot give a kernel that; build it for plain machine mode"
+_OWN_MODES = "the monitor cannot give a kernel that, so take one that runs in plain machine mode"
 
 
 def _change(instruction: Instruction, old: str, new: str) -> tuple[list[str], str]:

@@ -63,7 +63,7 @@ def _expand(function: Function, original: Core) -> None:
         if wide is None:
             form = form_of(found.code, original)
             reason = f"the masked core has no {found.name}, of the extension {form.extension if form else 'at hand'}"
-            raise RefusalError(node.address, reason, "build it for RV32IM or RV32IMAC")
+            raise RefusalError(node.address, reason, "choose the other passes")
         node.instruction = wide
 
 
@@ -139,7 +139,7 @@ def _layout(
     entry, space = program.image.entry, Space(program.reclaimable)
     if entry % 4 or not space.claim(Range(entry, entry + blocks[runtime.START].block.size)):
         reason = "the core starts here, and there is no aligned room to load a mask and jump"
-        raise RefusalError(entry, reason, "start with a longer function, at a multiple of four")
+        raise RefusalError(entry, reason, "choose the other passes")
     sized = {name: unmasked.block for name, unmasked in blocks.items()}
     starts = pack(sized, {runtime.START: entry}, space, spare)
     symbols: dict[Hashable, int] = {}

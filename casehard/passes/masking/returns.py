@@ -99,7 +99,7 @@ class ReturnMasks:
             address = pending.pop()
             if address is None or next(self.program.functions[address].with_role(*_CALLS), None):
                 reason = "a function without a frame calls one that calls on, so its return mask has no place"
-                raise RefusalError(call.address, reason, "give this function a frame")
+                raise RefusalError(call.address, reason, "choose the other passes")
             seen.add(address)
             tails = self.program.functions[address].with_role(Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)
             pending += [tail.callee for tail in tails if tail.callee not in seen]

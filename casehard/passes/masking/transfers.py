@@ -79,7 +79,7 @@ class Transfers:
                 top = value.number if value and value.kind in (Kind.CONSTANT, Kind.NEAR) else None
                 if top is None or not self.stack.start < top <= self.stack.end:
                     reason = "the firmware switches to another stack, or makes a longjmp that no setjmp function serves"
-                    raise RefusalError(node.address, reason, "keep the firmware on one stack")
+                    raise RefusalError(node.address, reason, "choose the other passes")
 
     def redirect(self, function: Function) -> int:
         """Returns the number of indirect calls."""

@@ -72,7 +72,7 @@ class Traps:
         for node in handler.with_role(Role.RETURN):
             if node.instruction is None or node.instruction.name != "mret":
                 reason = "a trap handler goes on without an mret, as one that probes for a CSR does"
-                raise RefusalError(node.address, reason, "step over the instruction in a handler of its own")
+                raise RefusalError(node.address, reason, "choose the other passes")
             node.replace(Patch("\n".join([*add_constant("sp", "sp", room), listings.leave(self.distance)])))
 
     def settle(self, function: Function) -> None:

@@ -15,7 +15,7 @@ from casehard.isa.instruction import Instruction
 from casehard.isa.riscv import machine
 from casehard.isa.riscv.machine import FREE_STATUS_BITS, MPP, MPRV, MSCRATCH, MSTATUS, MTVEC, written_csr
 from casehard.isa.riscv.registers import CSR_NAMES, NAMES, SP, ZERO
-from casehard.model.errors import RefusalError
+from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
 from casehard.model.ranges import Range
 from casehard.model.settings import INLINE_CHECKS, ONLY_CFI
 from casehard.passes.riscv.shadow_stack import privileged
@@ -89,7 +89,7 @@ def _refuse_others(node: Node, instruction: Instruction, csr: int, confined: boo
         reason = (
             f"the firmware writes {name} ({instruction.code.hex(' ')}), which may change how stores or traps behave"
         )
-        raise RefusalError(node.address, reason, "leave out that write, or choose --pass cfi", ONLY_CFI)
+        raise RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
 
 
 def settle_csrs(function: Function, records: Range, width: int, confined: bool) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from casehard.image.image import Image
 from casehard.isa.instruction import EncodingError
 from casehard.isa.riscv.registers import T0, T1, T2
-from casehard.model.errors import RefusalError
+from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.model.options import CFI, Options, isolation_for
 from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.heap import heap_warnings
@@ -68,7 +68,7 @@ def _plan_gates(program: RiscVProgram, options: Options, far: bool, has_dispatch
     plan_gates(program, JUMP_SIZE * (options.reclaim and not far), starts_tasks=starts_tasks)
     for function in sorted(program.kept, key=lambda function: function.address) if starts_tasks else ():
         if not program.image.read(function.address, 2):
-            raise RefusalError(function.address, "a task could run this function in RAM", "link it into flash")
+            raise RefusalError(function.address, "a task could run this function in RAM", AUDIT_INSTEAD)
         if options.passes and any(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL, Role.COMPUTED)):
             reason = "a task could run this function's old code, whose calls are not checked"
             raise RefusalError(function.address, reason, "add the pass shadow-stack")

@@ -12,7 +12,7 @@ from functools import partial
 from casehard.isa.instruction import Instruction, bits
 from casehard.isa.riscv.items import add_constant
 from casehard.isa.riscv.registers import NAMES, SP, T0, T1, T2
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, ONLY_CHECK_CALLS, RefusalError
 from casehard.model.settings import ONLY_CFI
 from casehard.passes.riscv.shadow_stack import Shadow
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
@@ -20,7 +20,6 @@ from casehard.rewriter.riscv.fetch import CONSTANT
 from casehard.rewriter.riscv.transfer import new_sp
 from casehard.rewriter.values import Kind, number_of
 
-_ONE_STACK = "keep the firmware on one stack, or leave out the pass shadow-stack"
 _RESTART_USES = 1 << T0 | 1 << T1 | 1 << T2 | 3 << 28
 
 
@@ -33,7 +32,7 @@ def new_sp_into(node: Node, instruction: Instruction, register: str) -> str:
         return f"{name} {register}, {instruction.imm}({first})"
     if name in ("addi", "andi", "add", "sub", "and"):
         return f"{name} {register}, {first}, {NAMES[instruction.m] if instruction.imm is None else instruction.imm}"
-    raise RefusalError(node.address, f"the firmware switches stacks with {name}", _ONE_STACK, ONLY_CFI)
+    raise RefusalError(node.address, f"the firmware switches stacks with {name}", ONLY_CHECK_CALLS, ONLY_CFI)
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_token
         return
     if hint is None or not stack.start < hint <= stack.end:
         where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {stack}"
-        raise RefusalError(node.address, f"the firmware switches sp to {where}", _ONE_STACK, ONLY_CFI)
+        raise RefusalError(node.address, f"the firmware switches sp to {where}", ONLY_CHECK_CALLS, ONLY_CFI)
     # What a temporary held on entry means nothing, although a first task may inherit it.
     live = [n for n in bits(node.live_out & _RESTART_USES) if number_of(node.before.registers[n], Kind.ENTRY) != n]
     if has_tokens or tasks or (has_traps and not live):  # a handler may start the firmware again
@@ -132,7 +131,7 @@ def _record_on_the_way_in(function: Function, frame: _Frame) -> None:
                 raise RefusalError(
                     node.address,
                     "paths with different stack depths meet here",
-                    "build this function with a frame pointer",
+                    LEAVE_IT_OUT,
                 )
             (node.insert_after if node.role is Role.PLAIN else node.insert_before)(
                 Patch(partial(frame.record, now), scratch=3)

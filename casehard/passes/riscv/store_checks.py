@@ -22,7 +22,7 @@ from casehard.isa.instruction import Access, Instruction
 from casehard.isa.riscv.arithmetic import signed
 from casehard.isa.riscv.items import add_constant
 from casehard.isa.riscv.registers import FLOAT_NAMES, NAMES, SP
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, align_down, covered, merged
 from casehard.passes.closed_stores import closed_store
@@ -127,9 +127,7 @@ class StoreChecks:
     def _through_copy(self, instruction: Instruction, access: Access, scratch: Scratch) -> str:
         copy, value = scratch.names[4], (FLOAT_NAMES if access.floating else NAMES)[access.registers[0]]
         if access.registers[0] == SP and not access.floating and scratch.sp_shift:
-            raise RefusalError(
-                0, "no register is free to check a store of sp", "build this function with other options"
-            )
+            raise RefusalError(0, "no register is free to check a store of sp", LEAVE_IT_OUT)
         lines = add_constant(copy, NAMES[access.base], access.offset + scratch.sp_shift * (access.base == SP))
         lines += self._check(copy, Range(0, access.size), scratch.names[:4])
         if instruction.imm is not None:

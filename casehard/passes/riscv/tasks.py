@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from casehard.isa.riscv.machine import MSCRATCH, written_csr
 from casehard.isa.riscv.registers import NAMES, SP, T0, T1, T2
-from casehard.model.errors import RefusalError
+from casehard.model.errors import AUDIT_INSTEAD, ONLY_CHECK_CALLS, RefusalError
 from casehard.model.ranges import align_up
 from casehard.model.settings import ONLY_CFI
 from casehard.passes.riscv.shadow_stack import Shadow, privileged
@@ -24,7 +24,6 @@ from casehard.rewriter.values import Kind, number_of
 _USED = (T0, T1, T2, 28)  # by the two routines
 _SUNK = range(27, 32)
 _CALLS = (Role.CALL, Role.INDIRECT_CALL, Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)
-_ONLY_TRAPS = "choose a port of the kernel that saves and switches contexts in its trap handler alone"
 
 
 def _is_switch(node: Node) -> bool:
@@ -95,7 +94,7 @@ class Switches:
         if instruction.operands["c"] != MSCRATCH or (
             writes and (instruction.name != "csrrw" or instruction.n in _USED)
         ):
-            raise RefusalError(node.address, "sp comes from a CSR in an unusual way", "exchange it with mscratch")
+            raise RefusalError(node.address, "sp comes from a CSR in an unusual way", ONLY_CHECK_CALLS, ONLY_CFI)
         value = (
             f"addi t2, {old_sp}, {self._spills(node)[1]}" if instruction.n == SP else f"mv t2, {NAMES[instruction.n]}"
         )
@@ -113,9 +112,7 @@ class Switches:
                 or (node.role is Role.BRANCH and node.reads >> SP & 1)
             ):
                 reason = "a handler uses its new sp as more than an empty stack"
-                raise RefusalError(
-                    node.address, reason, "give traps a stack of their own, and load sp again before mret"
-                )
+                raise RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
         exchange = self._write_mscratch(switch, "t1")
         lines = [*self._spill(switch), "jal t0, trap_stack", *[f"li t0, {self.mscratch}"] * bool(exchange), *exchange]
         switch.replace(Patch("\n".join([*lines, *self._reload(switch, T1)])))
@@ -137,7 +134,7 @@ class Switches:
         for node, sources in predecessors.items():
             if node in inside and any(source not in inside and source not in switches for source in sources):
                 reason = "a path that has loaded a new sp joins one that has not"
-                raise RefusalError(node.address, reason, "load sp from the saved context on every path")
+                raise RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
         for switch in (switch for switch in switches if switch not in inside):
             self._drop(switch, "drop_stack" if function.is_handler else "leave_main")
         for switch in switches:
@@ -162,7 +159,7 @@ class Switches:
             loading |= more
         for switch in (switch for switch in regions if switch not in loading):
             if not function.is_handler and any(node in resumes for node in regions[switch]):
-                raise RefusalError(switch.address, "the firmware works on a stack that it has loaded", _ONLY_TRAPS)
+                raise RefusalError(switch.address, "the firmware works on a stack that it has loaded", AUDIT_INSTEAD)
             if function.is_handler and switch not in working and any(map(_is_switch, regions[switch])):
                 switch.replace(Patch(""))  # only a step towards the next
             elif function.is_handler:
@@ -172,7 +169,7 @@ class Switches:
             access = node.instruction.access if node.instruction else None
             if access and access.store and not access.floating and access.registers[0] == SP:
                 raise RefusalError(
-                    node.address, "a function saves its own context, and switches to another", _ONLY_TRAPS
+                    node.address, "a function saves its own context, and switches to another", AUDIT_INSTEAD
                 )
         for node in resumes:
             by_jump = node.instruction is not None and node.instruction.name == "jalr"

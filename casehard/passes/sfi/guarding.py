@@ -67,7 +67,9 @@ class _Round:
                 self._leave(node, emitter.known)
             except NoRegisterError as error:
                 reason = "no register is free for its guard"
-                raise self._context.program.refusal(node.place, reason, "build it with -ffixed-x15") from error
+                raise self._context.program.refusal(
+                    node.place, reason, "ask its maker for an object compiled with -ffixed-x15"
+                ) from error
             self._output.nodes[node] = emitter.items
 
     def _spilled_for(self, jump: Node) -> int | None:

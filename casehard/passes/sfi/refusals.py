@@ -19,8 +19,8 @@ from casehard.rewriter.a64.program import Node, Program
 from casehard.verify.sfi import facts, structure
 
 _RETURN_TWICE = ("setjmp", "sigsetjmp", "longjmp", "siglongjmp", "longjmp_chk", "vfork", "getcontext", "swapcontext")
-_TO_HOST = "move that code to the host, and call it as an import"
-_NO_MODULES = "build it as a plain object; Linux cannot enforce confinement"
+_TO_HOST = "ask its maker for an object that leaves this to the host, as an import"
+_NO_MODULES = "ask its maker for a plain object; Linux cannot enforce confinement"
 _READ_BY_LINUX = (".modinfo", ".gnu.linkonce.this_module", "__versions", "__param", "__ksymtab", "__kcrctab", "__trace")
 _TEMPORARIES = 0x1FF << 9
 
@@ -30,17 +30,26 @@ def of_sections(program: Program) -> Iterator[RefusalError]:
         is_known = section.holds_code or structure.holds_data(section) or section.name == eh_frame.SECTION
         if section.is_loaded and section.size and not (is_known or section.type == SHT_NOTE):
             reason = "the host gives this section a meaning that casehard cannot confine"
-            remedy = "build it without; for plain data, rename the section to .data.NAME with objcopy"
+            remedy = (
+                "for plain data, rename the section to .data.NAME with objcopy; otherwise ask for an object without it"
+            )
             if section.name in kernel_tables.SECTIONS:
                 reason, remedy = "a kernel patches or redirects the code that this section lists", _NO_MODULES
             elif section.name.startswith(_READ_BY_LINUX):
                 reason, remedy = "Linux's loader reads this section", _NO_MODULES
             elif section.name.startswith((".init_array", ".fini_array", ".ctors", ".dtors")):
-                reason, remedy = "the host would run these constructors unconfined", "call them from an entry instead"
+                reason, remedy = (
+                    "the host would run these constructors unconfined",
+                    "remove the section with objcopy, and have the host call them as entries",
+                )
             yield program.refusal(Place(index, 0), reason, remedy)
     for place in dict.fromkeys(program.loose_pointers):
         reason = "its address is taken, but it is neither a function nor a case"
-        yield program.refusal(place, reason, "keep data in .rodata, as confined code cannot read the code's own memory")
+        yield program.refusal(
+            place,
+            reason,
+            "ask for an object with its data in .rodata, as confined code cannot read the code's own memory",
+        )
 
 
 def used_imports(program: Program, nodes: list[Node]) -> dict[str, tuple[Place, bool]]:
@@ -65,7 +74,9 @@ def of_imports(
 ) -> Iterator[RefusalError]:
     for name, (place, is_taken) in imports.items():
         if name.lstrip("_") in _RETURN_TWICE or name.lstrip("_").startswith("casehard_sfi") or not name:
-            yield program.refusal(place, f"{name or 'an absolute address'} cannot be wrapped", "build it without")
+            yield program.refusal(
+                place, f"{name or 'an absolute address'} cannot be wrapped", "ask its maker for an object without it"
+            )
         elif interface.import_named(name) is None:
             remedy = f"add `{name} = {{}}` under [sfi.imports], with its pointer arguments"
             remedy += "; a variable of the host must be passed as an argument instead" * is_taken
@@ -78,9 +89,15 @@ def of_instructions(program: Program, nodes: list[Node]) -> Iterator[RefusalErro
         if operation.unfit and operation.word not in AUTHENTICATED_RETURNS:
             yield program.refusal(node.place, f"it is {operation.unfit}, which an extension may not run", _TO_HOST)
         elif access and access.base == SP and access.writes_back and not facts.steps_sp(operation):
-            yield program.refusal(node.place, "it leaves sp unaligned", "step sp by multiples of 16")
+            yield program.refusal(
+                node.place, "it leaves sp unaligned", "ask its maker for an object that keeps sp a multiple of 16"
+            )
         elif node.imported and (operation.flow is Flow.BRANCH or node.relocations[0].addend):
-            yield program.refusal(node.place, f"it is no plain call of {node.imported}", "call it with b or bl")
+            yield program.refusal(
+                node.place,
+                f"it is no plain call of {node.imported}",
+                "ask its maker for an object that calls it with b or bl",
+            )
 
 
 def of_guessed_functions(program: Program, liveness: Liveness) -> Iterator[RefusalError]:

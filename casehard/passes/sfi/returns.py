@@ -40,7 +40,7 @@ def _refuse_long_jumps(program: Program, last_steps: list[Node], before: Mapping
         access = node.operation.access
         if node.operation.is_adr or (access and access.base not in (SP, _FRAME_POINTER)):
             reason = "it returns to an address that is not its caller's, as longjmp does"
-            raise program.refusal(node.place, reason, "build it without longjmp and coroutines")
+            raise program.refusal(node.place, reason, "ask its maker for an object without longjmp and coroutines")
 
 
 def _plan_group(program: Program, plan: ReturnPlan, nodes: list[Node]) -> None:
@@ -73,7 +73,11 @@ def _refuse_shared_slots(program: Program, plan: ReturnPlan, nodes: list[Node]) 
             and any(later.is_exit for later in reachable([node]))
             and not framed.intersection(reachable([node]))
         ):
-            raise program.refusal(node.place, "it calls with no stack frame of its own", "give the function a frame")
+            raise program.refusal(
+                node.place,
+                "it calls with no stack frame of its own",
+                "ask its maker for an object in which each caller has a frame",
+            )
 
 
 def plan_returns(program: Program, nodes: list[Node]) -> ReturnPlan:

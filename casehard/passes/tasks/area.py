@@ -51,7 +51,11 @@ def _hull(options: Options, target: Target, listed: tuple[ListedTask, ...], room
     for span in given:
         if not ram.covers(span):
             reason = f"a task's stack at {span} lies in other RAM than the main stack, {ram}"
-            raise RefusalError(span.start, reason, "link all stacks into one memory, or correct [tasks] in the policy")
+            raise RefusalError(
+                span.start,
+                reason,
+                "all stacks must lie in one memory: correct [tasks] in the policy, or --ram if the two are one",
+            )
         if span not in options.tasks.more_memory and span.overlaps(target.stack):
             reason = f"a task's stack at {span} overlaps the main stack, {target.stack}"
             raise RefusalError(span.start, reason, "correct tasks.list in the policy, or give a smaller --stack")
@@ -65,7 +69,7 @@ def _require_clear(program: Program, guard: Range, listed: tuple[ListedTask, ...
     for stack in filter(None, (task.stack for task in listed or find_tasks(program))):
         if stack.start + stack.size // 2 < guard.end:
             reason = f"a task's stack at {stack} lies in the first {guard.size} bytes of RAM, which must be a guard"
-            remedy = "link other variables first, or start ram under [target] that much lower if nothing lies there"
+            remedy = "use an MPU or PMP, whose guard takes no RAM, or give the RAM below with --ram if there is any"
             raise RefusalError(stack.start, reason, remedy)
 
 

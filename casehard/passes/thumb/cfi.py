@@ -16,7 +16,7 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.items import Item, Jump, parse
 from casehard.isa.thumb.registers import EQ, IP, NAMES
 from casehard.isa.thumb.sequences import is_immediate, load_constant
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.rewriter.program import Function, Node, Patch, Role
 from casehard.rewriter.thumb.lower import HALT, load_into
 from casehard.rewriter.thumb.transfer import balanced
@@ -37,7 +37,7 @@ def _target_in_register(node: Node) -> tuple[list[str], int]:
     if node.literal is not None:
         return [load_constant("ip", int.from_bytes(node.literal, "little"))], IP
     if instruction is None or (instruction.access and IP in instruction.access.registers):
-        raise RefusalError(node.address, "an indirect jump leaves no register for its check", "keep ip free here")
+        raise RefusalError(node.address, "an indirect jump leaves no register for its check", LEAVE_IT_OUT)
     if instruction.name == "mov":  # which ignores the Thumb bit
         return [f"orr ip, {NAMES[node.register]}, #1"], IP
     return ([], node.register) if 0 <= node.register <= IP else ([load_into(instruction, IP)], IP)

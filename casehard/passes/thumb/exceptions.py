@@ -21,7 +21,7 @@ def require_system_vectors(program: Program) -> None:
     table = program.vector_table
     if table.size < 4 * SYSTEM_VECTORS or HARD_FAULT not in program.vectors:
         reason = "the vector table lacks a HardFault handler, or some of the sixteen entries that every core has"
-        raise RefusalError(table.start, reason, "complete the table")
+        raise RefusalError(table.start, reason, "check that the file is the whole image, and --base")
 
 
 def filter_faults(program: Program) -> None:

@@ -13,8 +13,9 @@ from casehard.isa.instruction import Access
 from casehard.isa.thumb import system
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import LOW, MSP, NAMES, PSP
-from casehard.model.errors import RefusalError
+from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
 from casehard.model.ranges import Range
+from casehard.model.settings import ONLY_CFI
 from casehard.passes.thumb.store_hardening import stores
 from casehard.rewriter.program import Function, Patch, Program, Role, Scratch
 from casehard.rewriter.thumb.transfer import address_of, balanced
@@ -60,7 +61,7 @@ def complete_table(program: Program) -> None:
     table = program.vector_table
     if any(number >= table.size // 4 for number in _enabled_exceptions(program)):
         reason = "the firmware enables interrupts, and only its table in RAM has vectors for them"
-        raise RefusalError(table.end, reason, "give the table in flash a vector for each interrupt")
+        raise RefusalError(table.end, reason, ONLY_CHECK_CALLS, ONLY_CFI)
     for function in program.functions.values():
         if (
             function.address_taken
@@ -69,7 +70,7 @@ def complete_table(program: Program) -> None:
             and _needs_the_frame(function)
         ):
             reason = "this handler may be installed in the table in RAM, and it works on its exception's frame"
-            raise RefusalError(function.address, reason, "put it in the table in flash")
+            raise RefusalError(function.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
     unused = (*system.RESERVED_VECTORS, system.SECURE_FAULT)
     for number in range(system.RESET + 1, table.size // 4):
         if number not in unused and not program.image.number(table.start + 4 * number):
@@ -89,9 +90,13 @@ def redirect_vtor(program: Program, function: Function, ram: Sequence[Range], wo
     tables = other_tables(program, function)
     for node, access in accesses_of_vtor(function):
         if access.size != 4 or access.floating or access.writeback or access.exclusive:
-            raise RefusalError(node.address, "VTOR is not accessed as one word", "read and write it by itself")
+            raise RefusalError(node.address, "VTOR is not accessed as one word", ONLY_CHECK_CALLS, ONLY_CFI)
         if access.store and not all(is_own_table(program, ram, table) for table in tables):
-            raise RefusalError(node.address, "the firmware may move the vector table to another image", "keep its own")
+            raise RefusalError(
+                node.address,
+                "the firmware may move the vector table to another image",
+                "harden each image by itself, and leave out the function that starts the other",
+            )
         scratch = 1 + (core.narrow and access.registers[0] not in LOW)
         node.replace(Patch(partial(_access, access, word, core), scratch))
 

@@ -23,7 +23,6 @@ _FLASH_KEYS = {0x4567_0123: 0x4567_0123, 0xA504: 0x4100_4000}
 _NVMC_CONFIG = 0x4001_E504  # of an nRF51 or nRF52
 _NAMED_ONLY = (system.CCR, system.SHCSR, system.FPCCR)
 _CLOSED = (system.VTOR, *range(system.MPU_CTRL, system.MPU_RASR + 4, 4))
-_NO_PASS = "leave out the pass store-hardening"
 
 
 def _constants(node: Node, count: int) -> list[int | None]:
@@ -96,7 +95,7 @@ def check_indirect(program: Program, function: Function, memory: MemoryMap, writ
         if register is not None and not any(register in span for span in writable):
             reason = f"the address of the system register {register:#010x} is passed to a function"
             if register in _NAMED_ONLY:
-                raise RefusalError(node.address, reason, f"write the register directly, or {_NO_PASS}", OPEN_STORES)
+                raise RefusalError(node.address, reason, "leave out the pass store-hardening", OPEN_STORES)
             program.notes.append(f"at {node.address:#010x}, {reason}; a store to it is a violation")
 
 
@@ -108,6 +107,8 @@ def refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) -
         raise RefusalError(node.address, reason, "harden it with --isolation checks", INLINE_CHECKS)
     if span.start in system.PRIVATE_BUS:
         reason = f"the firmware writes the protected system register {where}"
-        raise RefusalError(node.address, reason, "leave out that write, its function, or the pass store-hardening")
+        raise RefusalError(
+            node.address, reason, "leave out this function, if you trust it, or the pass store-hardening"
+        )
     if _NULL_REACH <= span.start < 0xFFFF_0000:
         raise closed_store(node, span, program, memory, "--ram")

@@ -23,7 +23,7 @@ from casehard.isa.instruction import NO_REGISTER, Access
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import FLAGS, LOW, LR, NAMES, SP, register_list
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range
 from casehard.rewriter.program import Node
 from casehard.rewriter.thumb.patches import dead_registers, spillable
@@ -127,7 +127,7 @@ class Site:
 
     def _no_register(self) -> RefusalError:
         reason = "no register is free for the check that belongs here"
-        return RefusalError(self.node.address, reason, "build this function with other options")
+        return RefusalError(self.node.address, reason, LEAVE_IT_OUT)
 
     def _exact(self, live: int, sp_shift: int) -> tuple[list[str], list[int]]:
         in_the_way = [number for number in _CHANGED_BY_ROUTINE if live >> number & 1]

@@ -22,7 +22,7 @@ from casehard.isa.instruction import Access, Instruction
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import IP, LOW, LR, NAMES, PC, SP, register_list
 from casehard.isa.thumb.sequences import add_constant
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range
 from casehard.model.tasks import TaskPlan
 from casehard.passes.return_plan import ReturnPlan, is_simple, plan_returns
@@ -153,7 +153,7 @@ def _reload(node: Node, instruction: Instruction, access: Access, register: int,
         ]
         lines += ["bx lr"] * (register == PC)
     else:
-        raise RefusalError(node.address, "the return address is popped from too far below sp", "restore it last")
+        raise RefusalError(node.address, "the return address is popped from too far below sp", LEAVE_IT_OUT)
     node.replace(Patch("\n".join(lines)))
 
 

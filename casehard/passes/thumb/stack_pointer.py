@@ -15,7 +15,7 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.encode import render
 from casehard.isa.thumb.registers import CONTROL, FLAGS, IP, LOW, LR, NAMES, NUMBERS, PC, PSP, SP
 from casehard.isa.thumb.system import VTOR
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, ONLY_CHECK_CALLS, RefusalError
 from casehard.model.ranges import Range
 from casehard.model.settings import ONLY_CFI
 from casehard.passes.thumb.shadow_stack import Shadow
@@ -24,7 +24,6 @@ from casehard.rewriter.thumb.transfer import address_of, depth, return_slots
 from casehard.rewriter.values import Kind, Value, number_of
 
 _LOAD_TO_USE = 8  # instructions
-_NO_RTOS = "stay privileged, and change stacks only by an exception return; or leave out the pass shadow-stack"
 
 
 def new_sp_into(node: Node, instruction: Instruction, register: int, core: Core) -> list[str]:
@@ -45,15 +44,13 @@ def new_sp_into(node: Node, instruction: Instruction, register: int, core: Core)
     if instruction.name == "ldr" and instruction.access.registers == (SP,):
         return [render(instruction, t=register)]
     if instruction.access.floating or PC in instruction.access.registers:
-        raise RefusalError(
-            node.address, "a return while the frame's size is not fixed", "restore sp from a frame pointer first"
-        )
+        raise RefusalError(node.address, "a return while the frame's size is not fixed", LEAVE_IT_OUT)
     return add_constant(name, "sp", instruction.access.writeback)
 
 
 def new_sp_in_ip(node: Node, instruction: Instruction, core: Core) -> list[str]:
     if core.narrow and not (instruction.name == "msr" or is_move(instruction)):
-        raise RefusalError(node.address, "the firmware computes a new sp in place", "move it there from a register")
+        raise RefusalError(node.address, "the firmware computes a new sp in place", ONLY_CHECK_CALLS, ONLY_CFI)
     return new_sp_into(node, instruction, IP, core)
 
 
@@ -181,7 +178,7 @@ def _require_same_stack(node: Node, instruction: Instruction, stack: Range, may_
         hint = source.number
     if not (may_be_unknown if hint is None else stack.start < hint <= stack.end):
         where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {stack}"
-        raise RefusalError(node.address, f"the firmware switches sp to {where}", _NO_RTOS, ONLY_CFI)
+        raise RefusalError(node.address, f"the firmware switches sp to {where}", ONLY_CHECK_CALLS, ONLY_CFI)
 
 
 def refuse_other_stacks(function: Function, stack: Range) -> None:
@@ -202,7 +199,7 @@ def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_token
     if has_tokens or tasks:
         holds_ip = number_of(node.before.registers[IP], Kind.ENTRY) != IP  # an `svc` only might read it
         if node.live_out & (holds_ip << IP | 1 << LR | FLAGS):
-            raise RefusalError(node.address, "ip, lr or the flags are live where sp is set", "set sp first")
+            raise RefusalError(node.address, "ip, lr or the flags are live where sp is set", ONLY_CHECK_CALLS, ONLY_CFI)
         node.replace(Patch("\n".join([*new_sp_in_ip(node, instruction, frame.core), "bl restart"])))
     elif node.literal is None and not (source is not None and source.kind is Kind.CONSTANT and source.proven):
         node.replace(Patch(partial(frame.switch, node, instruction), scratch=2, sets_flags=True, moves_sp=True))
@@ -217,7 +214,7 @@ def _record_on_the_way_in(function: Function, frame: _Frame) -> None:
                 raise RefusalError(
                     node.address,
                     "paths with different stack depths meet here",
-                    "build this function with a frame pointer",
+                    LEAVE_IT_OUT,
                 )
             insert = node.insert_after if node.role is Role.PLAIN and not node.predicated else node.insert_before
             insert(
@@ -242,7 +239,7 @@ def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, a
             _switch_stack(node, instruction, frame, any_tokens, node in reloads)
         elif after is None and node.before.switched:
             reason = "start-up code builds a list on the stack, as the crt0 of rdimon.specs does"
-            raise RefusalError(node.address, reason, "link with other start-up code")
+            raise RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
         elif after is None:
             new_sp_into(node, instruction, 0, core)  # refuses early what it cannot express
             scratch = 1 if is_move(instruction) and (instruction.m in LOW or not core.narrow) else 2
@@ -274,13 +271,16 @@ def settle_mode_changes(function: Function, core: Core) -> None:
             raise RefusalError(
                 node.address,
                 "the firmware uses the process stack, and no exception return goes there",
-                _NO_RTOS,
+                ONLY_CHECK_CALLS,
                 ONLY_CFI,
             )
         if special == CONTROL and node.instruction:
             if not _keeps_mode(node, node.instruction.n, function.predecessors()):
                 raise RefusalError(
-                    node.address, "the firmware may drop its privilege or leave the main stack", _NO_RTOS, ONLY_CFI
+                    node.address,
+                    "the firmware may drop its privilege or leave the main stack",
+                    ONLY_CHECK_CALLS,
+                    ONLY_CFI,
                 )
             listing = partial(_write_narrow_control if core.narrow else _write_control, NAMES[node.instruction.n])
             node.replace(Patch(listing, scratch=1 + core.narrow, sets_flags=core.narrow))

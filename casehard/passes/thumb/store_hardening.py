@@ -16,7 +16,7 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.encode import render
 from casehard.isa.thumb.registers import NAMES, SP
 from casehard.isa.thumb.sequences import add_constant, load_constant
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, merged
 from casehard.passes.thumb.protected_stores import check_indirect, refuse_fixed, set_vector_table
@@ -130,9 +130,7 @@ def _probe_exclusive(node: Node, instruction: Instruction, access: Access) -> No
     if access.offset <= _LARGEST_OFFSET:
         node.replace(Patch(f"{probe.format(access.offset)}\n{render(instruction)}"))
     elif access.base in (SP, *access.registers):
-        raise RefusalError(
-            node.address, "an exclusive store cannot be checked here", "use a pointer to the variable itself"
-        )
+        raise RefusalError(node.address, "an exclusive store cannot be checked here", LEAVE_IT_OUT)
     else:
         there, back = add_constant(base, base, access.offset), add_constant(base, base, -access.offset)
         node.replace(Patch("\n".join([*there, probe.format(0), render(instruction, i=0), *back])))

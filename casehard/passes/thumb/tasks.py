@@ -11,7 +11,7 @@ from functools import partial
 from casehard.isa.instruction import Instruction
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import CONTROL, LOW, LR, NAMES, PSP
-from casehard.model.errors import RefusalError
+from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
 from casehard.rewriter.thumb.lower import load_into
 from casehard.rewriter.values import Kind, number_of
@@ -48,7 +48,7 @@ def _bits_set(node: Node, write: Instruction, function: Function) -> int:
 def require_privilege(node: Node, write: Instruction, function: Function) -> None:
     """Of a write to CONTROL."""
     if _bits_set(node, write, function) & _UNPRIVILEGED:
-        raise RefusalError(node.address, "the firmware drops its privilege", "build the kernel without its MPU port")
+        raise RefusalError(node.address, "the firmware drops its privilege", AUDIT_INSTEAD)
 
 
 def _write_control(node: Node, write: Instruction, function: Function) -> None:
@@ -56,7 +56,7 @@ def _write_control(node: Node, write: Instruction, function: Function) -> None:
     requested = _bits_set(node, write, function)
     if requested & _PROCESS_STACK and not function.is_handler and not any(function.with_role(Role.RESUME)):
         reason = "thread code moves to the process stack, which only an exception return may do"
-        raise RefusalError(node.address, reason, "start the first task from SVC or PendSV")
+        raise RefusalError(node.address, reason, AUDIT_INSTEAD)
     node.replace(Patch(partial(_same_mode, write.n), scratch=1 + (write.n not in LOW), sets_flags=True))
 
 
@@ -76,4 +76,4 @@ def follow_switches(function: Function, core: Core) -> None:
             _write_control(node, instruction, function)
         elif node.stack_change is StackChange.SWITCH and function.is_handler:
             reason = "a handler changes the main stack pointer, as a kernel does whose tasks run on the main stack"
-            raise RefusalError(node.address, reason, "choose a port of the kernel that uses the process stack")
+            raise RefusalError(node.address, reason, AUDIT_INSTEAD)

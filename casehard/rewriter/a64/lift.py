@@ -24,10 +24,12 @@ def _check_relocations(program: Program) -> None:
             place, name = Place(index, entry.offset), file.symbols[entry.symbol].name or "a section"
             node = program.node_holding(place)
             if entry.type in kinds.THREAD_LOCAL:
-                raise program.refusal(place, f"{name} is thread-local", "build it without thread-local variables")
+                raise program.refusal(
+                    place, f"{name} is thread-local", "ask its maker for an object without thread-local variables"
+                )
             if file.symbols[entry.symbol].type == STT_GNU_IFUNC:
                 reason = f"{name} is an indirect function, whose resolver the host would run"
-                raise program.refusal(place, reason, "build it without ifunc and target_clones")
+                raise program.refusal(place, reason, "ask its maker for an object without ifunc and target_clones")
             if not kinds.is_known(entry.type):
                 raise program.refusal(place, f"the relocation of type {entry.type}, to {name}, is unknown", _REBUILD)
             if entry.type in kinds.IN_DATA:
@@ -72,7 +74,7 @@ def _follow_pointers(program: Program, switches: dict[Place, Switch]) -> None:
             node.function.is_address_taken = True
         elif kind in kinds.RELATIVE and node and not node.is_data:
             reason = "a table holds distances into a function, and is not one that casehard knows"
-            raise program.refusal(source, reason, "build it with -fno-jump-tables")
+            raise program.refusal(source, reason, "ask its maker for an object compiled with -fno-jump-tables")
         elif node and not node.is_data and any(other.may_leave for other in node.function.nodes):
             taken = labels.setdefault(node.function, {})
             taken[target] = taken.get(target, False) or source in program.nodes

@@ -78,7 +78,9 @@ class Relinker:
             words, labels, self._relocated[index] = assemble(items, self._program.rigid)
         except OutOfReachError as error:
             place = error.word.origin or self._program.functions[0].start
-            raise self._program.refusal(place, "its target would be out of reach", "split the object") from error
+            raise self._program.refusal(
+                place, "its target would be out of reach", "ask its maker for several smaller objects"
+            ) from error
         self.places |= {key: Place(index, offset) for key, offset in labels.items()}
         data = struct.pack(f"<{len(words)}I", *words)
         self.file.sections[index] = replace(self.file.sections[index], data=data, size=len(data), relocations=())

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from casehard.image.image import SHF_EXECINSTR, Image
 from casehard.image.signed import signed_container
-from casehard.model.errors import RefusalError
+from casehard.model.errors import AUDIT_INSTEAD, LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range, align_down
 from casehard.model.settings import EXTERNAL, Setting
 from casehard.rewriter.lifting.walk import Body, Problem
@@ -23,7 +23,7 @@ def _runs_from_ram(image: Image, address: int) -> bool:
 
 def foreign_call(image: Image, site: int, target: int) -> RefusalError:
     if _runs_from_ram(image, target):
-        return RefusalError(site, f"the function at {target:#010x} runs from RAM", "link it into flash")
+        return RefusalError(site, f"the function at {target:#010x} runs from RAM", AUDIT_INSTEAD)
     reason = f"a call to {target:#010x} goes into ROM or another image"
     return RefusalError(site, reason, _NAME_IT, Setting(EXTERNAL, [Range(target, target + 2)]))
 
@@ -40,7 +40,7 @@ def call_through_rom(site: int, table: int) -> RefusalError:
 def _refusal_for(program: Program, entry: int, problem: Problem, built_for: str) -> RefusalError:
     if problem.outside is not None:
         return foreign_call(program.image, problem.address, problem.outside)
-    remedy = f"build this code for plain {built_for}, on one stack and with ordinary calls and returns"
+    remedy = f"casehard follows plain {built_for} code with ordinary calls and returns; {LEAVE_IT_OUT}"
     return RefusalError(problem.address, problem.reason, remedy, program.leaving_out(entry))
 
 
@@ -60,7 +60,7 @@ def _returns_on_another_stack(program: Program) -> Iterator[RefusalError]:
         callee = program.functions.get(address)
         if callee and not any(callee.with_role(Role.CALL, Role.INDIRECT_CALL)):
             for node in (node for node in callee.with_role(Role.HALT) if node.before.switched):
-                yield RefusalError(node.address, "a function gives sp a new value, and returns", "inline it")
+                yield RefusalError(node.address, "a function gives sp a new value, and returns", AUDIT_INSTEAD)
 
 
 def in_whole_image(program: Program, code_bit: int) -> Iterator[RefusalError]:

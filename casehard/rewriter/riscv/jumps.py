@@ -8,7 +8,7 @@ from casehard.isa.layout import Label
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.items import Branch, Item, Jump, Slots, parse
 from casehard.isa.riscv.registers import NAMES, ZERO
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.rewriter.program import Node, Patch, Role
 from casehard.rewriter.riscv.patches import dead_registers
 
@@ -46,7 +46,7 @@ def switch(
 def _count_down(jump: Node, label_of: Callable[[Node], Hashable], core: Core, expand: Expand) -> list[Item]:
     """With no register to compare with, the jump's own is counted down from each target to the next."""
     if jump.live_out >> jump.register & 1:
-        raise RefusalError(jump.address, "no register is free at a computed jump", "use a switch statement here")
+        raise RefusalError(jump.address, "no register is free at a computed jump", LEAVE_IT_OUT)
     name, reached = NAMES[jump.register], min(jump.labels)
     first = Patch(
         lambda s: f"li {s.names[0]}, {min(jump.labels)}\nsub {name}, {name}, {s.names[0]}",

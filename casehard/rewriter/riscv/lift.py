@@ -11,7 +11,7 @@ from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction, bits
 from casehard.isa.riscv.core import Core, declared_extensions
 from casehard.isa.riscv.registers import ARGUMENTS, CALLEE_SAVED, GP, NAMES, RA, SP, TEMPORARIES, TP, ZERO
-from casehard.model.errors import RefusalError
+from casehard.model.errors import AUDIT_INSTEAD, LEAVE_IT_OUT, RefusalError
 from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import ADDRESS_SPACE, Range, without
@@ -58,9 +58,9 @@ class RiscVProgram(Program):
 
 def _require_supported(image: Image) -> None:
     if image.flags & _EF_RISCV_RVE or "e" in (declared_extensions(image.isa) or ()):
-        raise RefusalError(image.entry, "the image is for RV32E, which has too few registers", "build it for RV32I")
+        raise RefusalError(image.entry, "the image is for RV32E, which has too few registers", AUDIT_INSTEAD)
     if not image.read(image.entry, 4):
-        raise RefusalError(image.entry, "the entry is not where the image is loaded", "link it to run in place")
+        raise RefusalError(image.entry, "the entry is not where the image is loaded", AUDIT_INSTEAD)
 
 
 def _sets_other_gp(explorer: Explorer, gp: int) -> bool:
@@ -104,9 +104,7 @@ def _in_function(program: RiscVProgram, function: Function) -> Iterator[RefusalE
             reason = (
                 "a trap handler resumes somewhere else" if function.is_handler else "an mret goes to an unknown address"
             )
-            yield RefusalError(
-                node.address, reason, "resume only what a trap has interrupted, or a task's saved context"
-            )
+            yield RefusalError(node.address, reason, AUDIT_INSTEAD)
         if node.role in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) and node.instruction:
             held = node.before.registers[node.register]
             target = (number_of(held, Kind.CONSTANT) or 0) + (node.instruction.imm or 0) * (node.register != ZERO)
@@ -126,7 +124,7 @@ def _reads_own_code(program: RiscVProgram, core: Core, dialect: Dialect) -> Iter
 
     for site in reads_of_own_code(program.image, core, decode_at):
         reason = "the firmware reads its own code, as one does that moves itself, copies itself or checksums itself"
-        refusal = RefusalError(site, reason, "build it without that step, or apply the step after hardening")
+        refusal = RefusalError(site, reason, AUDIT_INSTEAD)
         owners = [function for function in program.all_functions() if any(site in span for span in function.code)]
         if not owners or sum(program.excuse(function, refusal) for function in owners) < len(owners):
             yield refusal
@@ -135,16 +133,14 @@ def _reads_own_code(program: RiscVProgram, core: Core, dialect: Dialect) -> Iter
 def _obstacles(program: RiscVProgram, traps: Traps, strays: set[int]) -> Iterator[RefusalError]:
     if any(max(segment.running.end, segment.loaded.end) > ADDRESS_SPACE for segment in program.image.segments):
         reason = "the image reaches past 4 GB, and the manifest and the added routines hold 32-bit addresses"
-        yield RefusalError(program.image.entry, reason, "link it lower")
+        yield RefusalError(program.image.entry, reason, AUDIT_INSTEAD)
     yield from in_whole_image(program, code_bit=0)
     yield from traps.refusals
     if strays and not traps.is_written:
         reason = "there is a trap handler, but the firmware never sets mtvec, so its use cannot be told"
-        yield RefusalError(min(strays), reason, "set mtvec in the start-up code")
+        yield RefusalError(min(strays), reason, AUDIT_INSTEAD)
     if (table := program.image.section(".gcc_except_table")) and table.size:
-        yield RefusalError(
-            table.address, "the image can unwind its stack, as C++ exceptions do", "build it with -fno-exceptions"
-        )
+        yield RefusalError(table.address, "the image can unwind its stack, as C++ exceptions do", AUDIT_INSTEAD)
     for function in program.all_functions():
         refusals = list(_in_function(program, function))
         if refusals and not program.excuse(function, refusals[0]):
@@ -159,7 +155,7 @@ def _takes_temporaries(program: RiscVProgram) -> Iterator[RefusalError]:
             is_label = function.address_taken and function.referenced and function.certain
             if live and is_label and function.address in program.mentioned and _computes_with(function, live):
                 reason = f"a pointer leads to code that expects a value in {NAMES[bits(live)[0]]}"
-                yield RefusalError(function.address, reason, "use a switch statement in place of the computed goto")
+                yield RefusalError(function.address, reason, LEAVE_IT_OUT)
 
 
 def _computes_with(function: Function, live: int) -> bool:

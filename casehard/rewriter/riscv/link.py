@@ -13,7 +13,7 @@ from casehard.isa.riscv.assembler import JUMP_REACH, OPPOSITE, Block
 from casehard.isa.riscv.items import Branch, Item, Jump, Relative, Slots
 from casehard.isa.riscv.machine import TRAP
 from casehard.isa.riscv.registers import RA
-from casehard.model.errors import RefusalError
+from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.model.ranges import Range, common, covered, merged
 from casehard.rewriter.output import Layout, Placed
 from casehard.rewriter.program import RESET
@@ -61,12 +61,10 @@ def plan_pins(
     for address in forced:
         if not program.image.read(address, 2):
             reason = "a trap handler runs from RAM, and only the passes that take over mtvec can run it from flash"
-            raise RefusalError(address, reason, "add the pass shadow-stack, or link the handler into flash")
+            raise RefusalError(address, reason, "add the pass shadow-stack")
         span = Range(address, address + JUMP_SIZE * (1 + (far and address == program.vectors[RESET])))
         if not needed.claim(span):
-            raise RefusalError(
-                address, "the core starts here, and there is no room for a jump", "start with a longer function"
-            )
+            raise RefusalError(address, "the core starts here, and there is no room for a jump", AUDIT_INSTEAD)
         pins.space.claim(span)
     main_run = next(span for span in program.image.loaded if program.image.entry in span)
     gates = {at for at in program.gates if at not in forced and pins.space.claim(Range(at, at + JUMP_SIZE))}

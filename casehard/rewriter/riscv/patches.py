@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from casehard.isa.riscv.registers import NAMES, RA, SAVED
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import align_up
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Patch, Scratch
@@ -33,9 +33,7 @@ def expand(patch: Patch, live: int, keep: int, state: State, address: int, frame
         others = [number for number in dead_registers(keep, many) if number not in lent]
         spilled = sorted(others, key=relied_on)[: patch.scratch - len(lent)]
     if len(lent) + len(spilled) < patch.scratch or (spilled and patch.moves_sp):
-        raise RefusalError(
-            address, "no register is free for the check that belongs here", "build this function with other options"
-        )
+        raise RefusalError(address, "no register is free for the check that belongs here", LEAVE_IT_OUT)
     room = align_up(width * len(spilled), 16)
     scratch = Scratch(tuple(NAMES[number] for number in lent + spilled), room)
     listing = patch.listing if isinstance(patch.listing, str) else patch.listing(scratch)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.riscv.machine import MTVEC, written_csr
 from casehard.isa.riscv.registers import RA
-from casehard.model.errors import RefusalError
+from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.walk import Body
 from casehard.rewriter.program import Role
@@ -93,12 +93,10 @@ class Traps:
         base = value & ~3
         self._values.add(value)
         if value & 2:
-            self.refusals.append(
-                RefusalError(site, "mtvec is set to a mode of the CLIC", "use direct or vectored mode")
-            )
+            self.refusals.append(RefusalError(site, "mtvec is set to a mode of the CLIC", AUDIT_INSTEAD))
         elif base and not self._image.read(base, 2):
             reason = f"the trap handler at {base:#010x} lies in RAM, ROM or another image"
-            self.refusals.append(RefusalError(site, reason, "link it into this image's flash"))
+            self.refusals.append(RefusalError(site, reason, AUDIT_INSTEAD))
         elif self._image.read(base, 2):
             slots = list(self._slots(base)) if value & VECTORED else [(base, base)]
             jumps = [slot for slot, target in slots if target != slot]

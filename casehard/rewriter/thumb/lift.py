@@ -6,7 +6,7 @@ from casehard.image.image import STT_OBJECT, Image
 from casehard.isa.thumb.registers import LR, SP
 from casehard.isa.thumb.system import RESET
 from casehard.isa.thumb.vectors import find_table, first_sp, read_vectors
-from casehard.model.errors import RefusalError
+from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import Range
@@ -39,7 +39,7 @@ def _vector_table(image: Image) -> Range:
         table.start in segment.loaded and segment.run_address != segment.load_address for segment in image.segments
     ):
         reason = "the image runs from another address than it is loaded at"
-        raise RefusalError(table.start, reason, "link it to run in place")
+        raise RefusalError(table.start, reason, AUDIT_INSTEAD)
     return table
 
 

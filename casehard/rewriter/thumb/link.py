@@ -14,7 +14,7 @@ from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
 from casehard.isa.thumb.narrow_assembler import NarrowBlock
 from casehard.isa.thumb.registers import IP
 from casehard.isa.thumb.system import RESET
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range, align_up, common
 from casehard.rewriter.output import PART, Layout, Placed
 from casehard.rewriter.program import Program
@@ -173,7 +173,7 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
         target = symbols[reset if number == RESET else ("handler", address)]
         if address not in pins.vectors and program.calls_vectors:
             reason = "the firmware calls handlers through the vector table, and this vector would have to change"
-            raise RefusalError(address, reason, "leave out --no-reclaim, or call the handler by name")
+            raise RefusalError(address, reason, "leave out --no-reclaim")
         is_named = number != RESET and address + 1 in program.used_by_code
         if address not in pins.vectors and is_named and first_switch(program):
             reason = "a kernel may compare this handler with its vector, as FreeRTOS does, and that must change"
@@ -214,7 +214,7 @@ def link(
         try:
             layout.writes[address] = block.encode(address, symbols)
         except EncodingError as error:
-            reason, remedy = f"a function cannot be laid out: {error}", "split it, or build it with other options"
+            reason, remedy = f"a function cannot be laid out: {error}", LEAVE_IT_OUT
             raise RefusalError(name[1] if isinstance(name, tuple) else address, reason, remedy) from error
         data = [Range(start, end).shifted(address) for start, end in block.data_spans()]
         layout.placed[name] = Placed(Range(address, address + block.size), data, block.labels)

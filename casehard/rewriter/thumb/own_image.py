@@ -31,7 +31,7 @@ _LONGEST_TABLE_COPY = 1024  # firmware often copies a round number of vectors, a
 _SHORTEST_LENGTH = 8  # smaller arguments are seeds and flags
 _CALLS = (Role.CALL, Role.TAIL_CALL, Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL)
 _REASON = "the firmware reads its own image, to copy it or to checksum it, and hardening changes those bytes"
-_REMEDY = "no option avoids this: it takes a build without that step, or one whose checksum is filled in afterwards"
+_REMEDY = "no option avoids this; ask the firmware's maker for an image without that check, or audit this one"
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from casehard.isa.thumb.items import Item, parse
 from casehard.isa.thumb.registers import FLAGS, IP, LOW, LR, NAMES, register_list
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.rewriter.program import Patch, Scratch
 from casehard.rewriter.thumb.transfer import is_return_address
 from casehard.rewriter.values import Kind, State
@@ -41,9 +41,7 @@ def expand(patch: Patch, live: int, keep: int, state: State, address: int, narro
         lent += parked
         spilled = victims[len(parked) :][: wanted - len(lent)]
     if len(lent) + len(spilled) < wanted or (spilled and patch.moves_sp):
-        raise RefusalError(
-            address, "no register is free for the check that belongs here", "build this function with other options"
-        )
+        raise RefusalError(address, "no register is free for the check that belongs here", LEAVE_IT_OUT)
     names = [NAMES[number] for number in lent + spilled]
     scratch = Scratch(tuple(names[: patch.scratch]), 4 * len(spilled), flags_free=patch.sets_flags or not live & FLAGS)
     listing = patch.listing if isinstance(patch.listing, str) else patch.listing(scratch)

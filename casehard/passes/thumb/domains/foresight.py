@@ -41,7 +41,7 @@ def require_exact_check_can_run(grant: Grant, called: set[Function], served: set
     """`slow` are the bytes that no region opens. The check needs a fault, and makes no exclusive store."""
     for _, node in uses(called | served if slow else (), *SETS_FAULTMASK):
         reason = f"under FAULTMASK, the exact check of the task {grant.task.name} would lock the core up"
-        raise RefusalError(node.address, reason, f"mask interrupts with PRIMASK, or {_ALIGN}")
+        raise RefusalError(node.address, reason, _ALIGN)
     for node, access, span in _stores(called):
         if access.exclusive and span and any(map(span.overlaps, slow)):
             reason = f"the task {grant.task.name} makes an exclusive store to {span}, which no region opens"

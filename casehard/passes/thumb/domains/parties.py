@@ -103,7 +103,7 @@ class _Reach:
             return None
         access = instruction.access
         if node.role is Role.RESUME:
-            return "end an exception by itself", "let a handler's task end by returning"
+            return "end an exception by itself", "remove it from domains.tasks"
         if is_for_kernel_alone(instruction, self._traps):
             return "use a special register of the kernel", _AS_SERVICE
         start = number_of(address_of(access, node.before), Kind.CONSTANT) if access else None

@@ -42,7 +42,7 @@ def leave_protection_alone(program: Program, function: Function, has_traps: bool
     """The MPU, privilege, the vector table and one `svc` number belong to the routines."""
     for node, _, access in stores(function):
         if writes_mpu(node, access):
-            raise RefusalError(node.address, "the firmware sets up the MPU itself", "build it without that step")
+            raise RefusalError(node.address, "the firmware sets up the MPU itself", "choose the other passes")
     for node, found in ((node, node.instruction) for node in function.nodes if node.instruction):
         if found.name == "msr" and found.operands.get("k") == CONTROL:
             require_privilege(node, found, function)
@@ -51,7 +51,7 @@ def leave_protection_alone(program: Program, function: Function, has_traps: bool
     try:
         keep_vector_table(program, function, Core())
     except RefusalError as refusal:  # its remedy is a pass that does not go with this one
-        raise RefusalError(refusal.address, refusal.reason, "keep the vector table where it is linked") from refusal
+        raise RefusalError(refusal.address, refusal.reason, "choose the other passes") from refusal
 
 
 def _bounded_sp(node: Node, instruction: Instruction, scratch: Scratch) -> str:
@@ -120,4 +120,4 @@ def require_free_ip(program: Program, services: Sequence[Function]) -> None:
     suspects = [service for service in services if service.nodes[0].live_in >> IP & 1]
     for service in suspects and _keeping_ip(program, suspects):
         reason = f"a caller of {program.name_of(service.address)} keeps a value in ip, which its gate needs"
-        raise RefusalError(service.address, reason, "keep that value in another register")
+        raise RefusalError(service.address, reason, "remove it from domains.services")

@@ -45,7 +45,7 @@ def _plan(program: Program, options: Options, arch: str, target: Target, domains
     has_fpu = any(instruction.name.startswith("v") for instruction in instructions if instruction)
     layout = Layout(domains, stack, state, arch == "armv8m", has_fpu)
     if stack.end > STACKS_END:
-        raise RefusalError(stack.end, f"the stack lies above {STACKS_END:#x}", "link it into other RAM")
+        raise RefusalError(stack.end, f"the stack lies above {STACKS_END:#x}", "choose the other passes")
     if not layout.fits:
         reason = f"a main stack of {target.stack.size} bytes is too small for the kernel's headroom and a task"
         setting = Setting("target.stack", 2 * target.stack.size + domains.headroom, is_guess=True)
@@ -70,10 +70,14 @@ def _thread_entries(grants: Sequence[Grant], parties: Parties, free: Sequence[Ra
             raise PolicyKeyError(grant.task.key("entry"), "no pointer leads to it, so no thread can start there")
         reason = f"no branch to the moved code fits at the entry of the task {grant.task.name}"
         if not function.certain:
-            raise RefusalError(function.address, f"{reason}, whose bytes may be data", "keep the image's symbols")
+            raise RefusalError(
+                function.address,
+                f"{reason}, whose bytes may be data",
+                "harden the ELF file with its symbols, if you have it",
+            )
         head = Range(function.address, function.address + BRANCH_SIZE)
         if not covered(head, free) or not covered(head, function.code):
-            raise RefusalError(function.address, reason, "leave out --no-reclaim, or make the function longer")
+            raise RefusalError(function.address, reason, "leave out --no-reclaim; otherwise choose the other passes")
         yield function.address
 
 
