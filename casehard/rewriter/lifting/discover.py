@@ -75,7 +75,7 @@ class Discovery:
 
     def is_array(self, address: int) -> bool:
         """Whether code forms this function's address without the Thumb bit, as it does for machine code in data."""
-        return bool(self._bit) and address in self.used_by_code
+        return bool(self._bit) and address in self.used_by_code and address not in (self._table.end, *self._vectors)
 
     def data_pointers(self) -> set[int]:
         """The constants that are taken for addresses of data, if they are even."""

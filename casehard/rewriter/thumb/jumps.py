@@ -6,9 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 
 from casehard.isa.layout import Label
 from casehard.isa.thumb.items import Item, Jump, parse
-from casehard.isa.thumb.registers import EQ, FLAGS, HI, HS, LO, LS, LT, NAMES, NE
+from casehard.isa.thumb.registers import EQ, FLAGS, HI, HS, LO, LS, LT, NAMES, NE, register_list
 from casehard.isa.thumb.sequences import add_constant, is_immediate
-from casehard.model.errors import RefusalError
 from casehard.rewriter.program import Node, Patch, Role
 from casehard.rewriter.thumb.patches import dead_registers, spillable
 
@@ -52,11 +51,16 @@ def bound_check(switch: Node) -> Patch:
 def search_tree(jump: Node, label_of: Callable[[Node], Hashable]) -> list[Item]:
     """A label's address keeps its old value, so a binary search finds the code that it now stands for."""
     live = jump.live_out | 1 << jump.register
-    if live & FLAGS:
-        raise RefusalError(jump.address, "flags are live across a computed jump", "use a switch statement here")
-    free = dead_registers(live)
-    rest = NAMES[free[0] if free else spillable(jump.before, 1 << jump.register)[0]]
-    items = parse(("" if free else f"push {{{rest}}}\n") + f"bic {rest}, {NAMES[jump.register]}, #1")
+    wanted = 2 if live & FLAGS else 1
+    free = dead_registers(live)[:wanted]
+    others = [number for number in spillable(jump.before, 1 << jump.register) if number not in free]
+    spilled = others[: wanted - len(free)]
+    rest, *keeper = (NAMES[number] for number in (*free, *spilled))
+    first = [f"mrs {name}, apsr" for name in keeper]
+    last = [f"msr apsr_nzcvq, {name}" for name in keeper]
+    if spilled:
+        first, last = [f"push {register_list(spilled)}", *first], [*last, f"pop {register_list(spilled)}"]
+    items = parse("\n".join([*first, f"bic {rest}, {NAMES[jump.register]}, #1"]))
 
     def search(targets: Sequence[tuple[int, Node]], subtracted: int) -> None:
         if not targets:
@@ -65,10 +69,10 @@ def search_tree(jump: Node, label_of: Callable[[Node], Hashable]) -> list[Item]:
         middle = len(targets) // 2
         (address, target), lower, other = targets[middle], object(), object()
         items.extend(parse("\n".join([*add_constant(rest, rest, subtracted - address), f"cmp {rest}, #0"])))
-        if free:
-            items.append(Jump(label_of(target), EQ))
+        if last:
+            items.extend([Jump(other, NE), *parse("\n".join(last)), Jump(label_of(target)), Label(other)])
         else:
-            items.extend([Jump(other, NE), *parse(f"pop {{{rest}}}"), Jump(label_of(target)), Label(other)])
+            items.append(Jump(label_of(target), EQ))
         if middle:
             items.append(Jump(lower, LT))
         search(targets[middle + 1 :], address)
