@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from casehard.model.options import protection_unit
+from corpus.boards import BOARDS
 from corpus.build import build
 from corpus.measure import options_for
 from corpus.stopwatch import Cost, measure
@@ -35,6 +37,8 @@ def _harden(program: str, board: str, folder: Path) -> Cost:
             *memories,
             "--stack",
             "32K",
+            "--isolation",
+            protection_unit(BOARDS[board].part.arch) or "checks",
         ]
     )
 

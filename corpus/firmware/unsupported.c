@@ -22,7 +22,7 @@ int main(void) {
 #elif defined CASE_flash_write
 int main(void) { REG(FLASH_START + 0x100) = value; return 0; }
 #elif defined CASE_unknown_memory
-int main(void) { REG(0x60000000) = value; return 0; }
+int main(void) { REG(0x30000000) = value; return 0; }
 #elif defined CASE_process_stack
 int main(void) { __asm volatile("msr psp, %0" ::"r"(value)); return 0; }
 #elif defined CASE_unprivileged

@@ -50,9 +50,8 @@ def test_a_report_can_go_to_a_file(sample, style):
 
 def test_the_same_input_gives_the_same_bytes(hardened, tmp_path):
     original, output = hardened("idioms", "stm32")
-    assert (
-        casehard_command("harden", original, "-o", tmp_path / "again.elf", "--on-violation", "semihost").exit_code == 0
-    )
+    words = "--on-violation", "semihost", "--isolation", "mpu"
+    assert casehard_command("harden", original, "-o", tmp_path / "again.elf", *words).exit_code == 0
     assert (tmp_path / "again.elf").read_bytes() == output.read_bytes()
 
 

@@ -106,7 +106,9 @@ def test_the_firmware_handles_the_faults_of_its_own_mpu(checked):
 
 def test_the_mpu_scheme_suggests_checks_for_such_firmware(tmp_path):
     with pytest.raises(casehard.RefusalError, match="--isolation checks"):
-        casehard.harden(build("checked", "m3", "gcc", OWN_MPU), tmp_path / "out.elf", options_for("m3"))
+        casehard.harden(
+            build("checked", "m3", "gcc", OWN_MPU), tmp_path / "out.elf", options_for("m3", isolation="mpu")
+        )
 
 
 def test_a_larger_core_s_code_is_refused_for_armv6m(tmp_path):

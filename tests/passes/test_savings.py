@@ -11,6 +11,7 @@ from corpus.boards import run
 from tests.programs import cortex_m
 from tests.support import as_json, casehard_command, manifest_of, patched, tool
 
+UNDER_MPU = casehard.Options(isolation="mpu", boot_test=False)  # these functions are not made to run
 BODIES = {
     "main": "push {r4, lr}; bl leaf; bl early; bl fill; bl local; ldr r0, =leaf; bl visit\n"
     "cbz r0, 1f; bl fatal; 1: pop {r4, pc}",
@@ -27,7 +28,7 @@ BODIES = {
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     folder = tmp_path_factory.mktemp("savings")
-    casehard.harden(cortex_m(folder / "in.elf", **BODIES), folder / "out.elf")
+    casehard.harden(cortex_m(folder / "in.elf", **BODIES), folder / "out.elf", UNDER_MPU)
     return folder / "out.elf"
 
 
@@ -91,17 +92,18 @@ def test_no_saving_is_made_where_another_path_would_see_it(tmp_path):
         "twice": "push {r4, lr}; ldr lr, [sp, #4]; mov r0, lr; bl first; pop {r4, pc}",
         "far": "adds r2, r0, #12; ldr r1, [r2, #4092]; str r1, [r2, #-8]; movs r2, #0; bx lr",
     }
-    casehard.harden(cortex_m(tmp_path / "in.elf", **bodies), tmp_path / "out.elf")
+    casehard.harden(cortex_m(tmp_path / "in.elf", **bodies), tmp_path / "out.elf", UNDER_MPU)
     assert "adds subs strt" in mnemonics(tmp_path / "out.elf", "first")
 
 
 def test_the_report_has_the_cost(tmp_path):
     image, output = cortex_m(tmp_path / "in.elf", **BODIES), tmp_path / "out.elf"
-    cost = as_json("harden", image, "-o", output)["cost"]
+    command = "harden", image, "-o", output, "--isolation", "mpu", "--no-boot-test"
+    cost = as_json(*command)["cost"]
     sizes = {symbol.name: symbol.size for symbol in load(output).symbols}
     assert cost["ram"] == sum(span.size for span in manifest_of(output).memory.protected) > 0
     assert cost["added_routines"] == sum(size for name, size in sizes.items() if name.startswith("__casehard_"))
     assert [(grown["before"], grown["after"]) for grown in cost["grown_most"] if grown["name"] == "early"] == [
         (12, sizes["early"])
     ]
-    assert f"+{sizes['early'] - 12} bytes, from 12: early" in casehard_command("harden", image, "-o", output).stdout
+    assert f"+{sizes['early'] - 12} bytes, from 12: early" in casehard_command(*command).stdout

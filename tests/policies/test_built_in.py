@@ -51,7 +51,7 @@ def test_one_pass_meets_a_conditional_requirement_and_no_more(sample, policy):
 def test_check_takes_no_memory_map_from_the_manifest(sample, policy):
     ram, mirror = casehard.Range(0x2000_0000, 0x2002_0000), casehard.Range(0x3000_0000, 0x3002_0000)
     output = sample.with_name("out.elf")
-    casehard.harden(sample, output, casehard.Options(ram=[ram, mirror]))
+    casehard.harden(sample, output, casehard.Options(ram=[ram, mirror], isolation="mpu"))
     assert casehard.verify(output).passed
     assert {rule for rule, _ in findings(output, "hardened")} == {"mpu-settings"}
     assert not casehard.verify(output, casehard.Options(ram=[ram])).passed

@@ -60,7 +60,7 @@ def test_sizes_agree_with_the_symbol_table():
 def test_what_cannot_be_hardened_is_refused_by_name(case, reason, tmp_path):
     image, output = build(f"unsupported-{case}", "stm32"), tmp_path / "out.elf"
     output.write_text("earlier")
-    done = casehard_command("harden", image, "-o", output)
+    done = casehard_command("harden", image, "-o", output, "--isolation", "mpu")
     assert done.exit_code == 3
     assert reason in done.stderr
     assert "remedy: " in done.stderr
@@ -92,14 +92,14 @@ def test_what_else_the_file_loads_can_stand_in_the_way(sample, address, data, re
 
 
 def test_an_unused_function_that_cannot_be_hardened_is_reported(tmp_path):
-    notes = casehard.harden(build("pointers"), tmp_path / "out.elf").notes
+    notes = casehard.harden(build("pointers"), tmp_path / "out.elf", casehard.Options(isolation="mpu")).notes
     assert len(notes) == 2
     assert all(reason in " ".join(notes) for reason in ("process stack", "sets up the MPU"))
 
 
 def test_the_remedy_for_unknown_memory_works(tmp_path):
-    ram = [casehard.Range(0x2000_0000, 0x2002_0000), casehard.Range(0x6000_0000, 0x6001_0000)]
+    ram = [casehard.Range(0x2000_0000, 0x2002_0000), casehard.Range(0x3000_0000, 0x3001_0000)]
     result = casehard.harden(
         build("unsupported-unknown_memory", "stm32"), tmp_path / "out.elf", casehard.Options(ram=ram)
     )
-    assert any(0x6000_0000 in span for span in result.verification.writable)
+    assert any(0x3000_0000 in span for span in result.verification.writable)

@@ -56,7 +56,7 @@ def test_zcmp_is_refused_by_name(name, code, tmp_path):
 @pytest.mark.parametrize("program", ["riscv_own-pmp", "riscv_own-user"])
 def test_under_the_pmp_the_firmware_may_not_program_it(program, tmp_path):
     image = build(program, "rv32")
-    message = refusal_of(image, tmp_path)
+    message = refusal_of(image, tmp_path, "--isolation", "pmp")
     assert "programs the PMP" in message
     assert "--isolation checks" in message
     assert any(f"{at:#010x}" in message for at in addresses_of(image, lambda _, text: text.startswith("csrw pmp")))
@@ -65,7 +65,9 @@ def test_under_the_pmp_the_firmware_may_not_program_it(program, tmp_path):
 def test_under_the_pmp_the_firmware_may_not_enter_a_lower_mode(tmp_path):
     image, nop = build("riscv_own-user", "rv32"), bytes.fromhex("13000000")
     pmp_writes = addresses_of(image, lambda _, text: text.startswith("csrw pmp"))
-    message = refusal_of(patched(image, tmp_path / "user.elf", dict.fromkeys(pmp_writes, nop)), tmp_path)
+    message = refusal_of(
+        patched(image, tmp_path / "user.elf", dict.fromkeys(pmp_writes, nop)), tmp_path, "--isolation", "pmp"
+    )
     assert "enters a lower mode" in message
     assert "--isolation checks" in message
     assert any(f"{at:#010x}" in message for at in addresses_of(image, lambda _, text: text == "mret"))
@@ -75,7 +77,7 @@ def test_a_pmp_plan_that_does_not_fit_is_refused_and_its_remedy_works(tmp_path):
     image, output = build("victim", "rv32"), tmp_path / "out.elf"
     devices = [Range(start, start + 0x1_0000) for start in range(0x0200_0000, 0x0B00_0000, 0x0100_0000)]
     with pytest.raises(casehard.RefusalError, match=r"(?s)needs \d+ PMP entries.*at most 16.*--isolation checks"):
-        casehard.harden(image, output, options_for("rv32", devices=devices))
+        casehard.harden(image, output, options_for("rv32", devices=devices, isolation="pmp"))
     assert not output.exists()
     result = casehard.harden(image, output, options_for("rv32", devices=devices, isolation="checks"))
     assert set(devices) <= set(result.verification.writable)
