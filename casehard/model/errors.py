@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from casehard.model.settings import Setting
+from casehard.model.settings import STACK, Setting
 
 Key = tuple[str | int, ...]  # of a policy: the names of its tables, and positions from 0 in lists
 
@@ -49,7 +46,7 @@ class RefusalError(CasehardError):
     def advice(self) -> str:
         if self.setting is None:
             return self.remedy
-        loss = f", which loses {self.setting.loss}" if self.setting.loss else ""
+        loss = f", which loses {self.setting.loss}" if self.setting.loss and self.setting.key != STACK else ""
         return f"{self.remedy}{loss}; in a policy: {self.setting}"
 
     def __str__(self) -> str:

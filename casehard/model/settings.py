@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 EXTERNAL, UNHARDENED, PASSES_KEPT = "trusted.external", "trusted.unhardened", "harden.passes"
 EXTERNAL_VECTORS, STACK, SPARE_FLASH = "trusted.external-vectors", "target.stack", "target.spare-flash"
+SPARE_RAM = "target.spare-ram"
 _PASS_GIVES = {
     "store-hardening": ("store-confinement", "write-xor-execute"),
     "shadow-stack": ("return-integrity", "context-integrity"),
@@ -43,6 +44,8 @@ class Setting(NamedTuple):
             return f"all protection inside {_in_words(listed)}, on which every property then rests"
         if self.key == EXTERNAL:
             return f"the checks inside the code at {_in_words(listed)}, on which every property then rests"
+        if self.key == STACK:
+            return f"any stack beyond {self.value} bytes: firmware that needs more stops with a violation"
         if self.key == EXTERNAL_VECTORS:
             return "the protection of an interrupt's frame while another preempts it"
         return None

@@ -19,8 +19,7 @@ def flash_write(address: int, reason: str) -> FlashWriteError:
     return FlashWriteError(address, reason, "leave out the pass store-hardening", OPEN_STORES)
 
 
-def closed_store(node: Node, span: Range, program: Program, memory: MemoryMap, options: str) -> RefusalError:
-    """`options` are those that open more memory."""
+def closed_store(node: Node, span: Range, program: Program, memory: MemoryMap) -> RefusalError:
     where = f"{span.start:#010x}"
     if any(map(span.overlaps, program.image.loaded)):
         reason = f"the firmware programs its own image at {where}"
@@ -32,4 +31,5 @@ def closed_store(node: Node, span: Range, program: Program, memory: MemoryMap, o
         return RefusalError(node.address, reason, "name free RAM with --spare-ram, or change --stack")
     page = Range(align_down(span.start, _PAGE), align_up(span.end, _PAGE))
     reason, more = f"the firmware writes {where}, which is not known to be RAM", [*memory.ram, page]
-    return RefusalError(node.address, reason, f"list that memory with {options}", Setting("target.ram", [*more], True))
+    remedy = "name the part with --part, or list that memory with --ram or --device"
+    return RefusalError(node.address, reason, remedy, Setting("target.ram", [*more], True))

@@ -9,7 +9,8 @@ from casehard.image.image import SHF_ALLOC
 from casehard.model.errors import RefusalError
 from casehard.model.options import SHADOW_STACK, Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
-from casehard.model.settings import STACK, Setting
+from casehard.model.settings import PASSES_KEPT, STACK, Setting
+from casehard.passes.flash_use import PAGE
 from casehard.passes.target import NAME_THE_PART, Target
 from casehard.passes.variables import is_heap, pointers_in_data
 from casehard.rewriter.program import Program
@@ -114,6 +115,19 @@ class FreeRam:
         rooms = [*tails, *below, *unnamed, *behind_variables]
         return [*self.unused(taken), *(free for room in rooms for free in self._unwritten([room]))]
 
+    def named_only_by_data(self) -> Range | None:
+        """RAM among the guessed variables that no instruction names, and that start-up left alone in the boot test.
+
+        An image that carries another as data names that one's variables too.
+        """
+        program, hulls = self._program, [span for span in self._target.statics if span.overlaps(self._target.bank)]
+        if program.image.format == "elf" or not program.evidence.ram_written or not hulls:
+            return None
+        used = [at for at in program.used_by_code if at in hulls[0]]
+        used += [span.end for span in self._busy if span.overlaps(hulls[0])]
+        start, end = align_up(max([hulls[0].start, *used]) + _LAST_WORDS, PAGE), align_down(hulls[0].end, PAGE)
+        return Range(start + (end - start) // 2, end) if start < end else None
+
     def end_above(self, address: int) -> int:
         """Where the unused RAM that starts at `address` ends."""
         free = without(self._target.ram, [*self._target.statics, *self._sections, *self._reserved, *self._busy])
@@ -150,7 +164,7 @@ def lack_of_ram(
 ) -> RefusalError:
     """The refusal where none of the rooms holds `size` bytes, for `what`. It suggests no RAM that is not declared.
 
-    `setting` is a smaller stack that fits, or else the passes that need less.
+    `setting` is RAM that seems unused, a smaller stack that fits, or else the passes that need less.
     """
     largest = max((room.size for room in rooms), default=0)
     missing = max(size - largest, _FINEST)  # otherwise it is the alignment that does not fit
@@ -166,7 +180,7 @@ def lack_of_ram(
     remedy = "name RAM that the firmware leaves alone with --spare-ram"
     if setting and setting.key == STACK:
         remedy = "give a smaller --stack, if the firmware never needs more"
-    elif setting:
+    elif setting and setting.key == PASSES_KEPT:
         remedy += f", or leave out the pass {SHADOW_STACK}"
     return RefusalError(target.stack.start, reason, remedy, setting)
 

@@ -18,6 +18,7 @@ from casehard.rewriter.program import Program
 SAME_IMAGE = 4096  # a load range further from the code than this holds settings, not the program
 _ERASED = re.compile(rb"\xff{%d,}" % (3 * PAGE))
 _OWN_FLASH = 256 << 10  # an image at a multiple of this may be the first in its flash
+_PADDING = 8
 KIB = 1024
 # In kilobytes, from the catalogue of parts: with at least this much RAM, hardly a part has less than that much flash.
 # The largest RAMs come with a small flash that only starts an external one, as on the STM32F730.
@@ -124,6 +125,14 @@ def _given(image: Image, options: Options) -> SpareFlash:
     return SpareFlash(without(options.spare_flash, options.facts.boot_words if options.facts else ()))
 
 
+def _past_overruns(program: Program, end: int) -> int:
+    """Code that copies whole pages of its image reads on behind it, and must find the same bytes there."""
+    for span in merged(span for spans in program.evidence.reads.values() for span in spans):
+        if span.start <= end < span.end:
+            return align_up(span.end, PAGE if span.end - end > _PADDING else _PADDING)
+    return end
+
+
 def find_spare_flash(program: Program, options: Options, ram_size: int) -> SpareFlash:
     """From the end of the image up to the first thing that shows other use. `ram_size` is what the image shows."""
     image = program.image
@@ -134,8 +143,8 @@ def find_spare_flash(program: Program, options: Options, ram_size: int) -> Spare
         next(span for span in merged(spans, SAME_IMAGE) if program.vector_table.start in span)
         for spans in (taken, image.loaded)
     )
-    start = code.end
-    limit = min([_end_of_flash(options, file, ram_size), *_neighbours(program, options, taken, start)])
+    start = _past_overruns(program, code.end)
+    limit = min([_end_of_flash(options, file, ram_size), *_neighbours(program, options, taken, code.end)])
     for address, cause in sorted(used_addresses(program, Range(start, limit.address)).items())[:1]:
         sector = sector_at(options, address).start
         limit = Limit(sector if sector >= start else max(start, align_down(address, PAGE)), cause, is_in_use=True)

@@ -26,6 +26,7 @@ from casehard.rewriter.values import Kind, number_of
 LARGEST_DEFAULT_STACK = 64 << 10
 _LARGEST_LINKED_STACK = 16 << 10
 _KEPT_AT_RAM_END = 64  # linker scripts leave a few words there to a ROM or a bootloader
+_RADIO_STACK = 1536  # what one that takes the exceptions first, as a SoftDevice does, may add to the main stack
 _SPILLS = 64  # what hardened code may push beyond the original
 
 
@@ -160,6 +161,8 @@ def find_stack(
     written: set[int],
 ) -> StackBounds:
     """`written` holds the fixed addresses that the firmware stores to."""
+    if options.exempt.external_vectors:
+        needed = needed._replace(direct=needed.direct + _RADIO_STACK, likely=needed.likely + _RADIO_STACK)
     is_inside = any(span.start < top - 4 < span.end for span in variables)
     room = top - max([bank.start, *(span.end for span in variables if span.end < top)])
     seen = max((top - stack.start for stack in program.evidence.stacks[:1] if stack.start in bank), default=0)

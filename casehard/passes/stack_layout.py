@@ -7,14 +7,14 @@ shadow keeps the return addresses. So where RAM allows, the stack is taken large
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import SHADOW_STACK, SMALLEST_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, align_down, align_up, covered
-from casehard.model.settings import INLINE_CHECKS, STACK, Setting, without_pass
+from casehard.model.settings import INLINE_CHECKS, SPARE_RAM, STACK, Setting, without_pass
 from casehard.passes.placement import FreeRam, Placement, Step, block_assumptions, lack_of_ram, placements_in
 from casehard.passes.stack_bounds import LARGEST_DEFAULT_STACK, Extent
 from casehard.passes.target import Target
@@ -66,13 +66,14 @@ def _shrinking(start: int, least: int) -> Iterator[int]:
 class _Planner:
     def __init__(self, program: Program, options: Options, target: Target, request: StackRequest) -> None:
         self._options, self._target, self._request = options, target, request
-        self._free, self._image = FreeRam(program, options, target), program.image
+        self._program, self._free = program, FreeRam(program, options, target)
         # Otherwise inline checks are tried next, whose guard takes nothing from the stack.
         self._is_last_resort = bool(request.open_guard or options.isolation)
+        self._was_cramped = False
 
     def _may_close(self, target: Target, guard: Range) -> bool:
         """Whether the firmware never writes there, unless its stack overflows."""
-        written = [*target.statics, *target.flash, *self._image.loaded, *(use.span for use in target.busy)]
+        written = [*target.statics, *target.flash, *self._program.image.loaded, *(use.span for use in target.busy)]
         if self._options.spare_ram and target.heap:  # the user has given RAM so that the heap stays whole
             written.append(target.heap.span)
         if not target.bounds.is_exact:
@@ -124,7 +125,7 @@ class _Planner:
             yield Extent(align_down(bounds.room, 8), "all that is free below it"), True
         yield bounds.extent, False
         if self._request.closed_guard and (whole_bank.size <= LARGEST_DEFAULT_STACK or not self._request.shadowed):
-            yield whole_bank, True
+            yield whole_bank, not bounds.is_fixed
         for size in () if bounds.is_exact else _shrinking(bounds.extent.size, bounds.likely):
             yield Extent(size, f"of {bounds.extent.size} {bounds.extent.reason}; {bounds.need_in_words}"), False
 
@@ -153,9 +154,22 @@ class _Planner:
             assumptions = list(self._assumptions(target, stack, guard, placement.block))
             yield StackLayout(target, stack, guard, placement, assumptions)
 
+    def _is_cramped(self, layout: StackLayout) -> bool:
+        """Whether a closed guard takes room that the stack may need, and that inline checks would leave it."""
+        bounds, request = self._target.bounds, self._request
+        if self._is_last_resort or bounds.is_fixed or not bounds.extent.reason or not request.records_size:
+            return False
+        whole = Range(bounds.top - bounds.room, bounds.top)
+        has_shadow = any(room.size >= whole.size + request.records_size(whole) for room in self._free.unused(whole))
+        return request.closed_guard and layout.stack.size < min(bounds.likely, bounds.room) and has_shadow
+
     def layouts(self) -> Iterator[StackLayout]:
         for extent, only_unused in self._extents():
-            yield from self.layouts_for(self._target.with_stack(extent), only_unused, at_any_cost=False)
+            for layout in self.layouts_for(self._target.with_stack(extent), only_unused, at_any_cost=False):
+                if self._is_cramped(layout):
+                    self._was_cramped = True
+                else:
+                    yield layout
         if self._is_last_resort:
             yield from self.layouts_for(self._target, only_unused=False, at_any_cost=True)
 
@@ -182,8 +196,11 @@ class _Planner:
     def _smaller_stack(self) -> Setting | None:
         """The largest `--stack` that fits, and that the firmware is not known to overflow."""
         bounds = self._target.bounds
-        for size in () if bounds.is_fixed or self._options.stack else _shrinking(bounds.extent.size, bounds.least):
-            if any(self.layouts_for(self._target.with_stack(Extent(size, None)), False, at_any_cost=False)):
+        is_known = self._options.stack or (bounds.is_fixed and bounds.is_exact)
+        for size in () if is_known else _shrinking(min(bounds.extent.size, bounds.room + 8), bounds.least):
+            given = replace(bounds, extent=Extent(size, None), is_fixed=False, is_exact=True)
+            target = replace(self._target, bounds=given)
+            if any(_Planner(self._program, self._options, target, self._request).layouts_for(target, False, False)):
                 return Setting(STACK, size, is_guess=True)
         return None
 
@@ -193,12 +210,18 @@ class _Planner:
         smaller = self._smaller_stack()
         if not smaller and not bounds.is_fixed and bounds.extent.reason and bounds.least < bounds.extent.size:
             target = target.with_stack(Extent(bounds.least, f"as {bounds.need_in_words}"))
-        if (guarded := self.guarded(target, self._is_last_resort)) is None or request.records_size is None:
+        if (
+            (guarded := self.guarded(target, self._is_last_resort)) is None
+            or request.records_size is None
+            or self._was_cramped
+        ):
             return self._no_guard()
         stack, guard = guarded
         size = request.records_size(stack) + (stack.size if request.shadowed else 0)
         what = "a shadow stack and the records of exceptions" if request.shadowed else "the records of exceptions"
-        setting = smaller or without_pass(self._options.passes, SHADOW_STACK)
+        unnamed = self._free.named_only_by_data()
+        spare = Setting(SPARE_RAM, [unnamed], is_guess=True) if unnamed and unnamed.size >= 2 * size else None
+        setting = spare or smaller or without_pass(self._options.passes, SHADOW_STACK)
         return lack_of_ram(self._options, target, what, size, self._rooms(target, stack, guard), setting)
 
 

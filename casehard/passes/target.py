@@ -124,7 +124,9 @@ def infer_target(program: Program, options: Options, stack_needed: StackNeed, wr
     image, top, inferences = program.image, first_sp(program), list[str]()
     flash, statics, swept = merged(options.flash), linked_variables(image), swept_ram(program, top)
     if image.format != "elf":
-        statics = guess_variables(program, options, top, written, [use.span for use in swept])
+        statics = guess_variables(
+            program, options, top, written, [*(use.span for use in swept), *program.evidence.ram_written]
+        )
         inferences += [
             f"the variables lie in {span}, which holds the addresses that the image names" for span in statics
         ]

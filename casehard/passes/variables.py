@@ -9,6 +9,7 @@ from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image, Section
 from casehard.model.memory import BANK
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
+from casehard.passes.flash_use import PAGE
 from casehard.passes.sbrk import mere_heap_ends
 from casehard.passes.spare_flash import reserves_flash
 from casehard.rewriter.program import Program
@@ -49,7 +50,14 @@ def pointers_in_data(program: Program) -> set[int]:
     def is_text(word: int) -> bool:
         return word >> 16 == 0x2000 and all(byte in _TEXT for byte in (word & 0xFF, word >> 8 & 0xFF))
 
-    return {word for word in program.mentioned if word % 4 == 0 and not is_text(word)}
+    def bounds_nothing(word: int) -> bool:
+        """A table for start-up gives an empty section the same start and end."""
+        if word % PAGE or not 0 <= program.initial_sp - word < BANK:
+            return False
+        places = {at for at in program.image.occurrences(word.to_bytes(4, "little")) if at % 4 == 0}
+        return bool(places) and all(at - 4 in places or at + 4 in places for at in places)
+
+    return {word for word in program.mentioned if word % 4 == 0 and not is_text(word) and not bounds_nothing(word)}
 
 
 def _hull(named: set[int], limit: int) -> list[Range]:
@@ -76,6 +84,8 @@ def guess_variables(
             named |= {at for at in by_data if bank.start <= at < top and not program.image.read(at, 1)}
             found += _hull({address for address in named if address < stack.start}, stack.start)
             found += _hull({at for at in named if at > top or (at == top and at in written)}, bank.end)
-        elif named and any(span.start < max(named) <= span.end for span in swept):
+            continue
+        named.discard(bank.end - 4)  # linker scripts name the last word as a heap's limit
+        if named and any(span.start < max(named) <= span.end for span in swept):
             found += _hull(named, bank.end)
     return found

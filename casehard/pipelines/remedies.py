@@ -22,6 +22,7 @@ from casehard.rewriter.program import Program
 from casehard.survey.subject import Subject
 
 _MOST_ROUNDS = 12
+_QUICK_TO_LIFT = 32 << 10
 
 
 @dataclass
@@ -81,10 +82,20 @@ def with_settings(options: Options, settings: Iterable[Setting]) -> Options:
     return options
 
 
+def _is_hopeless(program: Program) -> bool:
+    """Whether no policy can help, and the image is too large to go on only to see what else is in the way."""
+    is_large = sum(span.size for span in program.image.loaded) > _QUICK_TO_LIFT
+    return is_large and any(refusal.setting is None for refusal in program.obstacles)
+
+
 def _outcome(subject: Subject, program: Program, options: Options, progress: Progress) -> Attempt | list[RefusalError]:
     """The passes are tried once the lift is whole, even if something that no policy settles remains."""
     obstacles = list(program.obstacles)
-    if any(refusal.setting for refusal in obstacles) or (obstacles and program.image.loaded[-1].end > ADDRESS_SPACE):
+    if (
+        any(refusal.setting for refusal in obstacles)
+        or _is_hopeless(program)
+        or (obstacles and program.image.loaded[-1].end > ADDRESS_SPACE)
+    ):
         return obstacles
     try:
         if not obstacles:
@@ -126,11 +137,12 @@ def _search(subject: Subject, program: Program, progress: Progress) -> Trial:
     for _ in range(_MOST_ROUNDS):
         if isinstance(outcome, Attempt):
             break
+        is_hopeless = _is_hopeless(program)
         _note(trial, outcome)
         changes = (
             _adding(trial.settings, offer) for offer in _offers(subject, options, outcome, not program.obstacles)
         )
-        if (settings := next((change for change in changes if change != trial.settings), None)) is None:
+        if is_hopeless or (settings := next((change for change in changes if change != trial.settings), None)) is None:
             break
         trial.settings = settings
         progress("trying what would settle it")

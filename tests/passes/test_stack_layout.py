@@ -6,7 +6,7 @@ import pytest
 
 import casehard
 from casehard import Options, Range
-from tests.passes.habits import RAM, assert_same, firmware
+from tests.passes.habits import FLASH, RAM, assert_same, firmware
 from tests.support import manifest_of
 
 PART, ONE_BANK = "STM32F405RG", [Range(RAM, RAM + 0x2_0000)]
@@ -153,3 +153,17 @@ def test_ram_that_is_off_at_reset_is_not_used(tmp_path):
     policy.write_text(f'version = 1\n[target]\npart = "{PART}"\n[part]\noff-at-reset = ["{SECOND_BANK}"]')
     result = casehard.harden(image, tmp_path / "out.elf", Options(boot_test=False), policy=policy)
     assert ONE_BANK[0].covers(result.verification.memory.shadow)
+
+
+def test_a_table_row_for_an_empty_section_names_no_variable(tmp_path):
+    row = "__attribute__((used)) static const uint32_t empty[] = {0x2001f000, 0x2001f000};"
+    result, _ = _harden(firmware(tmp_path, row + PLAIN, ".hex"), boot_test=False)
+    assert result.verification.memory.stack.size >= 8192
+
+
+def test_ram_that_only_a_payload_names_is_offered_as_a_guess(tmp_path):
+    payload = "__attribute__((used)) static const uint32_t payload[] = {0x20001884};"
+    image = firmware(tmp_path, payload + PLAIN, ".hex", ram="8K")
+    found = casehard.inspect(image, Options(ram=[Range(RAM, RAM + 8192)], flash=[Range(FLASH, FLASH + 0x8000)]))
+    assert (found.settled, found.loses) == (True, ())
+    assert re.fullmatch(r"spare-ram = .*  # a guess", found.policy[-1])

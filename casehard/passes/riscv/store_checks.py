@@ -60,7 +60,7 @@ def refuse_closed(
         stacks = memory.tasks.stacks if memory.tasks else []  # the check asks whose that is
         if covered(span, merged([*writable, *stacks])) or not _NULL_REACH <= span.start < frames.mask - _NULL_REACH:
             continue
-        raise closed_store(node, span, program, memory, "--ram or --device")
+        raise closed_store(node, span, program, memory)
 
 
 def _needs_copy(node: Node, access: Access) -> bool:

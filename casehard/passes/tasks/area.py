@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from casehard.model.errors import RefusalError
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
-from casehard.model.settings import INLINE_CHECKS
+from casehard.model.settings import INLINE_CHECKS, STACK, Setting
 from casehard.model.tasks import USUAL_TASKS, ListedTask, TaskPlan
 from casehard.passes.placement import FreeRam, Placement, Step, lack_of_ram, placements_in
 from casehard.passes.target import Target
@@ -103,11 +103,14 @@ def _lack_of_room(
 ) -> RefusalError:
     """Counts on the main stack moving down to the variables, where it may."""
     what = "the shadow of all memory that can hold a task's stack"
-    size, rooms = area.size, free.rooms(area)
+    size, rooms, bounds, smaller = area.size, free.rooms(area), target.bounds, None
     if not options.spare_ram and target.stack.start >= floor:
         top = max(floor, area.start) + target.stack.size
         size, rooms = top - area.start, [*rooms, Range(top, free.end_above(area.end))]
-    return lack_of_ram(options, target, what, align_up(size + size // _ROUNDING + records, _GUARD), rooms)
+        enough = align_up(bounds.likely * 5 // 4, _GUARD)
+        if bounds.extent.reason and not bounds.is_fixed and enough < target.stack.size:
+            smaller = Setting(STACK, enough, is_guess=True)
+    return lack_of_ram(options, target, what, align_up(size + size // _ROUNDING + records, _GUARD), rooms, smaller)
 
 
 def task_areas(program: Program, options: Options, target: Target, request: AreaRequest) -> Iterator[TaskArea]:

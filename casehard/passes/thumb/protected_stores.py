@@ -111,4 +111,4 @@ def refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) -
             node.address, reason, "leave out this function, if you trust it, or the pass store-hardening"
         )
     if _NULL_REACH <= span.start < 0xFFFF_0000:
-        raise closed_store(node, span, program, memory, "--ram")
+        raise closed_store(node, span, program, memory)
