@@ -9,7 +9,7 @@ from casehard.isa.thumb.arithmetic import ADDITIONS, is_move
 from casehard.isa.thumb.registers import SP
 from casehard.isa.thumb.system import CODE_REGION, RESET, SUPERVISOR_CALL, VTOR
 from casehard.isa.thumb.vectors import tables_of_other_images
-from casehard.model.errors import RefusalError
+from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.model.memory import BANK
 from casehard.model.ranges import Range, align_down
 from casehard.model.settings import EXTERNAL, Setting
@@ -40,9 +40,7 @@ def _belongs_to(program: Program, address: int) -> bool:
 def _call_outside(program: Program, site: int, target: int) -> RefusalError:
     if _is_by_the_stack(program, target):
         reason = f"the function at {target:#010x} runs from RAM, and what start-up copies there cannot be told"
-        return RefusalError(
-            site, reason, "link it into flash" if program.image.format == "elf" else "harden the ELF file"
-        )
+        return RefusalError(site, reason, AUDIT_INSTEAD if program.image.format == "elf" else "harden the ELF file")
     return foreign_call(program.image, site, target)
 
 
@@ -160,7 +158,11 @@ def _copies_itself(program: Program) -> Iterator[RefusalError]:
                 reason = (
                     "the firmware copies itself to RAM through a mirror of flash, and would leave the added code behind"
                 )
-                yield RefusalError(function.address, reason, "build it to run in place, or to be loaded into RAM")
+                yield RefusalError(
+                    function.address,
+                    reason,
+                    "harden the maker's file that is loaded straight into RAM, such as a DFU file, if there is one",
+                )
 
 
 def _several_images(program: Program) -> Iterator[RefusalError]:
@@ -186,7 +188,7 @@ def _whole_image(program: Program) -> Iterator[RefusalError]:
         yield RefusalError(
             index.address,
             "the image can unwind its stack, as C++ exceptions do",
-            "build it with -fno-exceptions and -fno-unwind-tables",
+            AUDIT_INSTEAD,
         )
 
 
