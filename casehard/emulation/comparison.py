@@ -7,10 +7,11 @@ from dataclasses import replace
 import unicorn
 
 from casehard.emulation.board import with_room_for
+from casehard.emulation.counting_loops import Alarm
 from casehard.emulation.machine import Machine
 from casehard.emulation.original import LONG_SLICE, SLICE, OriginalBoot, Run, is_time_to_look, machine_for, pass_time
 from casehard.emulation.riscv import RiscV
-from casehard.emulation.trace import Ending, Event, Kind, Outcome, Trace
+from casehard.emulation.trace import WAKES, Ending, Event, Kind, Outcome, Trace
 from casehard.image.image import Image
 from casehard.model import address_map
 from casehard.model.address_map import AddressMap, Place
@@ -22,12 +23,11 @@ from casehard.verify.thumb.routines import CAUSES
 
 # The hardened image hangs if it needs more instructions than this many for each of the original's, and the slack.
 _MOST_SLOWDOWN, _SLACK = 8, 1_500_000
-_MOST_EFFORT, _EFFORT_SLACK = 1.5, 150_000  # the same, for the time that it gets
+_MOST_EFFORT, _EFFORT_SLACK = 1.5, 600_000  # the same for its time, with one slack for all seeds
 _LONGEST_IDLE_LOOP = 5000
 _EARLY_STOP = 20  # instructions that a slice is taken to have run, if something stopped it
 _RERUNS = 3
 _DEAD_STACK = 256
-_WAKES = (Kind.WAKE_FROM_SLEEP, Kind.WAKE_FROM_LOOP)
 
 
 class _Follower:
@@ -35,8 +35,14 @@ class _Follower:
 
     def __init__(self, machine: Machine, original: Trace, stack: Range | None = None) -> None:
         self._machine, self._original, self._stack = machine, original, stack
-        self.matched = 0
+        self.matched, self._alarm = 0, Alarm(machine)
         machine.on_event = self._compare
+        self._prepare_next()
+
+    def _prepare_next(self) -> None:
+        for kind, address, value, _ in self._original.events[self.matched : self.matched + 1]:
+            if kind is Kind.WAKE_FROM_COUNTING and isinstance(value, int):
+                self._alarm.set(address, value)
 
     def _is_same(self, old: Event, new: Event) -> bool:
         if old == new:
@@ -52,6 +58,7 @@ class _Follower:
             self._machine.end(Outcome.DEPARTED if is_over else Outcome.RUNNING, str(event))
         elif self._is_same(expected[self.matched], event):
             self.matched += 1
+            self._prepare_next()
         else:
             self._machine.end(Outcome.DEPARTED, str(event))
 
@@ -65,7 +72,7 @@ class _Follower:
             return _MOST_SLOWDOWN * (original.instructions - last)
         return original.instructions - last if original.ending.outcome is Outcome.RUNNING else 0
 
-    def run(self, slice_size: int = SLICE, most_effort: float = _MOST_EFFORT) -> Ending:
+    def run(self, slice_size: int = SLICE, slack: float = _EFFORT_SLACK) -> Ending:
         machine, expected, ran, quiet = self._machine, self._original.events, 0, 0
         while not machine.has_ended:
             before, count = self.matched, slice_size if quiet < 16 else LONG_SLICE
@@ -78,9 +85,9 @@ class _Follower:
                 ran = ran if self.matched == before else 0
             if ran >= self._instructions_allowed():
                 machine.end(Outcome.HUNG if is_behind else Outcome.RUNNING, "hangs")
-            elif machine.trace.effort > most_effort * self._original.effort + _EFFORT_SLACK:
+            elif machine.trace.effort > _MOST_EFFORT * self._original.effort + slack:
                 is_stuck = (
-                    is_behind and machine.is_idle(_LONGEST_IDLE_LOOP) and expected[self.matched].kind not in _WAKES
+                    is_behind and machine.is_idle(_LONGEST_IDLE_LOOP) and expected[self.matched].kind not in WAKES
                 )
                 machine.end(Outcome.HUNG if is_stuck else Outcome.RUNNING, "hangs")
         return machine.trace.ending
@@ -156,7 +163,7 @@ def _compare(
     machine = machine_for(with_room_for(original.board, hardened), hardened, run.seed, run.withheld)
     _stop_at_violations(machine, manifest)
     follower = _Follower(machine, run.trace, manifest.memory.stack)
-    ending, expected = follower.run(), run.trace.events
+    ending, expected = follower.run(slack=_EFFORT_SLACK / len(original.runs)), run.trace.events
     if not follower.has_departed(ending):
         return follower.matched, None
     if ending.outcome is not Outcome.VIOLATION and not _is_repeatable(original, run, follower.matched + 1):
@@ -187,7 +194,7 @@ def compare(original: OriginalBoot, hardened: Image, manifest: Manifest) -> Boot
         functions=len(set[int]().union(*(run.functions for run in runs))),
         interrupts=sum(run.trace.interrupts for run in runs),
         tasks=max(len(run.evidence.tasks) for run in runs),
-        accesses=sum(event.kind not in _WAKES for events in compared for event in events),
+        accesses=sum(event.kind not in WAKES for events in compared for event in events),
         ending=f"at {furthest.trace.ending.address:#010x} the original {furthest.trace.ending.text}",
         ended_early=all(run.has_crashed for run in runs),
         difference=counting[0] if counting else None,

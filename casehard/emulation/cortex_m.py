@@ -91,7 +91,7 @@ class CortexM(Machine):
         before = self.cpu.read(self.pc - 2, 2)
         if before in _WAITS_FOR_EVENT:
             if self.sources():  # if not, `sev` may have come before
-                self.sleep()
+                self.wake(Kind.WAKE_FROM_SLEEP)
         elif before not in _YIELDS:
             self.end(Outcome.CRASHED, "comes to an undefined instruction")
 

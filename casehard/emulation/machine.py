@@ -1,7 +1,8 @@
 """A core on a board, whatever its instruction set: runs instructions, and records the events.
 
 Hardening changes how many instructions run, so no interrupt may come by their count. One comes only at a point that
-both images reach in the same state: behind a read of a device, in sleep, or in a loop that changes nothing.
+both images reach in the same state: behind a read of a device, in sleep, in a loop that changes nothing, or
+when a variable reaches a certain count.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ class Machine(ABC):
         self.devices, self._host = Devices(seed), semihosting.Host(cpu, board.command_line)
         self._after_stop: list[Callable[[], None]] = []
         self._repeated: tuple[int, int] | None = None  # the address and value of an access that will be made again
-        self._reads = self._turn = self._last_sleep = 0
+        self.reads = self._turn = self._last_sleep = 0
         self._sleep_before: dict[int, int | None] = {}
         self._is_masked_out = self._watches_masks = False
         cpu.load(board, image)
@@ -145,7 +146,7 @@ class Machine(ABC):
                 if not self._is_asleep():
                     trace.effort += count * _INSTRUCTION
                     return True
-                self.sleep()
+                self.wake(Kind.WAKE_FROM_SLEEP)
         actions, self._after_stop = self._after_stop, []
         for action in actions:
             action()
@@ -188,8 +189,8 @@ class Machine(ABC):
             return (stub.start | self.code_bit) & (1 << 8 * size) - 1  # so a ROM's tables lead to its stub
         value = self.devices.read(address, size)
         self.record(Event(Kind.READ, address, value, size))
-        self._reads += 1
-        is_due = self._reads % _READS_PER_INTERRUPT[self.seed % 3] == 0
+        self.reads += 1
+        is_due = self.reads % _READS_PER_INTERRUPT[self.seed % 3] == 0
         if is_due and self.is_open_to_interrupts() and (sources := self.sources()):
             self.pend(self._next_of(sources))
             self.serve_after_access(address, value)
@@ -271,18 +272,17 @@ class Machine(ABC):
         address = self._sleep_before[pc]
         return address is not None and (address == self._last_sleep or address not in self._watched_sleeps)
 
-    def sleep(self) -> None:
-        self.wake(Kind.WAKE_FROM_SLEEP, "sleeps")
-
-    def wake(self, kind: Kind, doing: str) -> None:
+    def wake(self, kind: Kind, place: int = 0, value: int = 0) -> None:
+        """Raises an interrupt for firmware that waits. If none can come, it would wait for ever."""
         sources = self.sources()
         if sources and not self.has_pending():
-            number = self._next_of(sources)
-            self.record(Event(kind, number))
-            self.pend(number)
+            self.record(Event(kind, place, value))
+            self.pend(self._next_of(sources))
             self.serve()
-        elif kind is Kind.WAKE_FROM_LOOP or not sources:
-            self.end(Outcome.WAITING, f"{doing}, with no interrupt that could come")
+        elif kind is Kind.WAKE_FROM_LOOP:
+            self.end(Outcome.WAITING, "loops, with no interrupt that could come")
+        elif kind is Kind.WAKE_FROM_SLEEP and not sources:
+            self.end(Outcome.WAITING, "sleeps, with no interrupt that could come")
 
     def _rounds(self, steps: int) -> Iterator[None]:
         """Steps, and yields each time that the core is back where it started."""

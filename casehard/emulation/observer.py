@@ -90,7 +90,6 @@ class Observer:
 
     def _on_translation(self, _unicorn: object, block: Any, _previous: object, _data: object) -> None:
         if block.pc not in self._code:
-            self.last_news = self._trace.effort
             self._machine.stop_for(self._watch_again)
 
     def _watch_again(self) -> None:
@@ -100,6 +99,7 @@ class Observer:
         if call and call.flow is Flow.INDIRECT_CALL and self._machine.register(max(call.m, call.n)) & ~1 == pc:
             self._edges.add((link, pc))
         self.watch()
+        self.last_news = self._trace.effort
 
     def _on_block(self, _unicorn: object, address: int, size: int, _data: object) -> None:
         self._trace.effort += _BLOCK_EFFORT

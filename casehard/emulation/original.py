@@ -9,6 +9,7 @@ from functools import cached_property
 
 from casehard.emulation.board import Board, board_for
 from casehard.emulation.cortex_m import CortexM
+from casehard.emulation.counting_loops import Alarm
 from casehard.emulation.delay_loops import skip_delay
 from casehard.emulation.machine import Machine
 from casehard.emulation.observer import Observer
@@ -27,7 +28,7 @@ _BUDGET, _PATIENCE, _WATCHED_PATIENCE = 450_000, 220_000, 25_000
 _OTHER_SEEDS = 0.5  # their share of that time
 _LONGEST_IDLE_LOOP = 300
 _STEPS_TO_FIRST_SP = 100
-_FEW_READS = 4
+_FEW_READS = 4  # firmware that reads devices less often does the same with any seed
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,14 @@ def pass_time(machine: Machine, longest_idle_loop: int) -> bool:
         return True
     if not longest_idle_loop or not machine.is_idle(longest_idle_loop):
         return False
-    machine.wake(Kind.WAKE_FROM_LOOP, "loops")
+    machine.wake(Kind.WAKE_FROM_LOOP)
     return True
 
 
 def _run(board: Board, image: Image, seed: int, length: float, withheld: frozenset[int] = frozenset()) -> Run:
     machine = machine_for(board, image, seed, withheld)
     observer, trace, quiet, slices = Observer(machine), machine.trace, 0, 0
+    alarm, watched_patience = Alarm(machine), _WATCHED_PATIENCE
     while not machine.has_ended:
         events, slices = len(trace.events), slices + 1
         machine.execute(SLICE if observer.is_watching or quiet < 16 else LONG_SLICE)
@@ -115,13 +117,18 @@ def _run(board: Board, image: Image, seed: int, length: float, withheld: frozens
         if slices.bit_count() == 1 and slices <= 256:
             observer.note_pointers()
         quiet = quiet + 1 if len(trace.events) == events else 0
-        if is_time_to_look(quiet) and pass_time(machine, _LONGEST_IDLE_LOOP):
-            quiet = 0
+        if is_time_to_look(quiet):
+            if pass_time(machine, _LONGEST_IDLE_LOOP):
+                quiet = 0
+            elif quiet > 1 and machine.sources():
+                alarm.set_by_counter()
         stale = trace.effort - observer.last_news
-        if trace.effort > length * _BUDGET or stale > length * _PATIENCE:
+        share = 2 * length if seed == 0 and machine.reads < _FEW_READS else length  # it gets the other seeds' time
+        if trace.effort > share * _BUDGET or stale > share * _PATIENCE:
             machine.end(Outcome.RUNNING, "was still running")
-        elif observer.is_watching and stale > _WATCHED_PATIENCE:
+        elif observer.is_watching and stale > watched_patience:
             observer.look_away()
+            watched_patience = max(watched_patience // 2, _WATCHED_PATIENCE // 16)
     return Run(seed, withheld, machine.running_interrupt(), trace, *observer.results())
 
 
@@ -141,7 +148,7 @@ def find_board(image: Image, arch: str, options: Options) -> Board | None:
 
 
 def boot_original(image: Image, board: Board, seeds: int = SEEDS, length: float = 1) -> OriginalBoot:
-    """`length` scales the time for each seed. Firmware that hardly reads a device does the same with any."""
+    """`length` scales the time for each seed."""
     runs = [_run(board, image, 0, length)]
     if sum(event.kind is Kind.READ for event in runs[0].trace.events) >= _FEW_READS:
         for seed in range(1, seeds):

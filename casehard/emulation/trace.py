@@ -14,12 +14,16 @@ class Kind(Enum):
     OUTSIDE_CALL = auto()  # to a ROM or to other external code
     WAKE_FROM_SLEEP = auto()
     WAKE_FROM_LOOP = auto()  # the firmware went round a loop that changed nothing
+    WAKE_FROM_COUNTING = auto()  # a variable, at `place`, reached `value`
     RESET = auto()
+
+
+WAKES = (Kind.WAKE_FROM_SLEEP, Kind.WAKE_FROM_LOOP, Kind.WAKE_FROM_COUNTING)
 
 
 class Event(NamedTuple):
     kind: Kind
-    place: int = 0  # an address, or the number of a host call or an interrupt
+    place: int = 0  # an address, or the number of a host call
     value: int | bytes = 0
     size: int = 0
 

@@ -62,7 +62,7 @@ def test_the_mpu_refuses_an_unprivileged_store_and_memory_stays_as_it_was(tmp_pa
     assert written(first_run(tmp_path, main=f"{main}; {stores}; {STOP}", hard_fault=report)) == [0x2000_0000, 5]
 
 
-@pytest.mark.parametrize("wait", ["nop", "wfi", "wfe"])
+@pytest.mark.parametrize("wait", ["nop", "wfi", "wfe", "ldr r1, [r4, #4]; adds r1, #1; str r1, [r4, #4]"])
 def test_ticks_end_a_wait_for_them(wait, tmp_path):
     main = f"ldr r4, =variable; movs r0, #0; str r0, [r4]; {TICKING}; 2: {wait}; ldr r0, [r4]; cmp r0, #20; blo 2b"
     systick = "ldr r0, =variable; ldr r1, [r0]; adds r1, #1; str r1, [r0]; bx lr"
