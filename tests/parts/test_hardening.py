@@ -121,6 +121,11 @@ def test_vendors_devices_are_writable_with_and_without_the_part(part, layout, re
     assert casehard.verify(output, options).passed
 
 
+def test_a_small_negative_offset_is_no_device(tmp_path):
+    main = "ldr r0, =variable + 8; str r0, [r0]; ldr r0, [r0]; ldr r1, =-4; str r0, [r1, r0]; movs r0, #0"
+    assert hardened(firmware(tmp_path, main))[1].verification.memory.devices == ()
+
+
 def test_start_up_may_program_the_uicr(tmp_path):
     output, result = hardened(firmware(tmp_path, "ldr r1, =0x10001200; str r0, [r1]"), part="nRF52840")
     assert Range(0x1000_1000, 0x1000_2000) in result.verification.writable

@@ -65,7 +65,8 @@ def _block_around(address: int) -> list[Range]:
 def _shown_by_code(program: Program, options: Options, stored_to: set[int]) -> Iterator[Range]:
     """Only where the architecture leaves room for devices, unless nothing says where else they are."""
     for address in stored_to:
-        yield from () if in_known_block(address) else _block_around(address)
+        if not in_known_block(address) and any(address in area for area in system.OUTER_DEVICES):
+            yield from _block_around(address)
     pointers = stored_to | {address for address in program.used_by_code if address % _ROUND}
     blocks = [block for block in _KNOWN_BLOCKS if any(address in block for address in pointers)]
     yield from common(blocks, system.OUTER_DEVICES) if options.devices or options.facts else blocks
