@@ -9,11 +9,12 @@ from casehard.image.elf_reader import read_elf
 from casehard.image.writers import renew_checksums, write_image
 from casehard.model.boot import BootSummary
 from casehard.model.errors import RefusalError
-from casehard.model.options import MASKING, Options
+from casehard.model.options import CORTEX_M, MASKING, Options
 from casehard.passes.outcome import Rewritten
 from casehard.passes.rewriters import rewrite
 from casehard.pipelines.account import verified
 from casehard.pipelines.common import Progress
+from casehard.pipelines.joined_images import refuse_joined_images
 from casehard.reports.results import Verification
 from casehard.rewriter.lifters import lift
 from casehard.rewriter.program import Program
@@ -43,6 +44,8 @@ class Attempt:
 
 def lifted(source: Subject, options: Options, progress: Progress) -> Program:
     """A fresh program, which the passes may change. Its `obstacles` say what stands in their way."""
+    if source.arch in CORTEX_M:
+        refuse_joined_images(source.image, options.exempt)
     progress("booting the original")
     evidence = source.evidence(options)
     progress("lifting")

@@ -55,12 +55,11 @@ SELF_TESTS = {
 }
 
 
-def refusals(source, flags, folder):
+def lifted(source, flags, folder):
     (folder / "link.ld").write_text(SCRIPT)
     command = ["arm-none-eabi-gcc", *flags.split(), "-w", "-nostdlib", "-ffreestanding", "-Tlink.ld", "-xc", "-"]
     subprocess.run([*command, "-Wl,-ereset", "-s"], input=PRELUDE + source, text=True, cwd=folder, check=True)
-    program = lift(load(folder / "a.out"), "armv7m", ExemptCode(), Evidence())
-    return [refusal.reason for refusal in program.obstacles]
+    return lift(load(folder / "a.out"), "armv7m", ExemptCode(), Evidence())
 
 
 BUILDS = pytest.mark.parametrize("flags", ["-mcpu=cortex-m3 -O2", "-mcpu=cortex-m0 -Os", "-mcpu=cortex-m3 -O0"])
@@ -69,13 +68,15 @@ BUILDS = pytest.mark.parametrize("flags", ["-mcpu=cortex-m3 -O2", "-mcpu=cortex-
 @BUILDS
 @pytest.mark.parametrize("habit", HARMLESS)
 def test_naming_the_start_of_flash_is_no_obstacle(habit, flags, tmp_path):
-    assert refusals(HARMLESS[habit], flags, tmp_path) == []
+    program = lifted(HARMLESS[habit], flags, tmp_path)
+    assert program.obstacles == []
+    assert any("copy its vector table" in note for note in program.notes) == habit.startswith("vectors")
 
 
 @BUILDS
 @pytest.mark.parametrize("habit", SELF_TESTS)
 def test_a_self_test_is_refused_by_name(habit, flags, tmp_path):
-    reasons = refusals(SELF_TESTS[habit], flags, tmp_path)
+    reasons = [refusal.reason for refusal in lifted(SELF_TESTS[habit], flags, tmp_path).obstacles]
     assert reasons
     assert all("reads its own image" in reason for reason in reasons)
 

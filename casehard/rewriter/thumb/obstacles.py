@@ -8,7 +8,6 @@ from casehard.image.imx_boot import ivt_of
 from casehard.isa.thumb.arithmetic import ADDITIONS, is_move
 from casehard.isa.thumb.registers import SP
 from casehard.isa.thumb.system import CODE_REGION, RESET, SUPERVISOR_CALL, VTOR
-from casehard.isa.thumb.vectors import tables_of_other_images
 from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.model.memory import BANK
 from casehard.model.ranges import Range, align_down
@@ -165,19 +164,8 @@ def _copies_itself(program: Program) -> Iterator[RefusalError]:
                 )
 
 
-def _several_images(program: Program) -> Iterator[RefusalError]:
-    """The lift knows one vector table, and would take another image's code for unused functions of the first."""
-    image, first = program.image, program.vector_table
-    for table in tables_of_other_images(image.number, image.loaded, first):
-        if not program.exempt.is_external(table.start):
-            reason = f"the file holds several images: one has its vectors at {first.start:#010x}, and another here"
-            remedy = "cut the application out, harden that with the rest named as external, and join the files again"
-            yield RefusalError(table.start, reason, remedy)
-
-
 def _whole_image(program: Program) -> Iterator[RefusalError]:
     image = program.image
-    yield from _several_images(program)
     yield from _copies_itself(program)
     if (ivt := ivt_of(image)) and ivt.is_signed:
         reason = "the image is signed for an i.MX RT's boot ROM, which would reject the changed bytes"

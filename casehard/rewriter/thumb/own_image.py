@@ -31,6 +31,10 @@ _LONGEST_TABLE_COPY = 1024  # firmware often copies a round number of vectors, a
 _SHORTEST_LENGTH = 8  # smaller arguments are seeds and flags
 _CALLS = (Role.CALL, Role.TAIL_CALL, Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL)
 _REASON = "the firmware reads its own image, to copy it or to checksum it, and hardening changes those bytes"
+_REMAPPING = (
+    "the firmware may copy its vector table; if the part then maps that copy over the table, as an STM32F0 can, "
+    "an attacker can change the vectors"
+)
 _REMEDY = "no option avoids this; ask the firmware's maker for an image without that check, or audit this one"
 
 
@@ -229,9 +233,12 @@ def _in_the_code(program: Program) -> Iterator[tuple[Function, RefusalError]]:
         numbers = _Numbers({SP: _ANY_STACK}, dict.fromkeys(variables, start))
         advances = bool(loaded & _fixed_accesses(function, store=True))
         for node, length in _readings(program, function, numbers, advances):
-            if _sets_another_table(program, function) if length is None else length <= _table_copy(program).size:
-                continue
-            yield function, RefusalError(node.address, _REASON, _REMEDY)
+            sets_vtor = _sets_another_table(program, function)
+            is_table_copy = sets_vtor if length is None else length <= _table_copy(program).size
+            if not is_table_copy:
+                yield function, RefusalError(node.address, _REASON, _REMEDY)
+            elif function.referenced and not sets_vtor:
+                program.notes.append(f"at {node.address:#010x}, {_REMAPPING}")
 
 
 def _in_the_boot_test(program: Program) -> Iterator[tuple[Function, RefusalError]]:
