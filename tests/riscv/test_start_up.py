@@ -24,16 +24,17 @@ def statuses(original):
 
 
 def test_a_switch_in_a_function_that_a_later_one_jumps_to(tmp_path):
-    """Nothing calls `earlier`, so it is first met as a part of `later`."""
+    """`earlier` is first met as a part of `later`, while a pointer to `parser` is only being tried."""
     enter, leave = "addi sp, sp, -16; sw ra, 12(sp)", "lw ra, 12(sp); addi sp, sp, 16; ret"
     switch = "li a4, 2; bltu a4, a0, 9f; la a4, cases; slli a0, a0, 2; add a0, a0, a4; lw a0, 0(a0); jr a0"
     cases = "zero_: li a0, 7; j 9f; one: li a0, 0; call later; addi a0, a0, 30; j 9f; two: li a0, 1; call later"
     original = image(
         tmp_path,
-        main=f"{enter}; li a0, 2; call later; {leave}",
+        main=f"{enter}; lw a0, pointer; jalr a0; {leave}",
+        parser=f"{enter}; li a0, 2; call later; {leave}",
         earlier=f"{enter}; {switch}; {cases}; 9: {leave}",
         later="li a2, 0; j earlier",
-        more=".section .rodata; .balign 4; cases: .word zero_, one, two",
+        more=".section .rodata; .balign 4; pointer: .word parser; cases: .word zero_, one, two",
     )
     assert statuses(original) == (37, 37)
 
@@ -80,3 +81,16 @@ def test_sp_may_be_summed_while_temporaries_are_live(tmp_path):
         longjmp=f"{saved.format('lw')}; li a0, 1; ret",
     )
     assert statuses(original) == (16, 16)
+
+
+def test_small_numbers_right_behind_the_code_are_no_function(tmp_path):
+    """Without short instructions, 3 is a load and 5 is unknown."""
+    code = functions(
+        start=START,
+        main="la a0, weights; addi sp, sp, -16; sw ra, 12(sp); jal last; lw ra, 12(sp); addi sp, sp, 16; ret",
+    )
+    source = f"{code}weights: .word 3, 5, 7, 11\n{functions(last='lw a0, 8(a0); ret')}.bss\n.space 64"
+    original = link(
+        "rv32im", source, tmp_path / "in.elf", "-Ttext=0x80000000", "-e0x80000000", "-Tbss=0x80200000", "-s"
+    )
+    assert statuses(original) == (7, 7)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from casehard.image.image import SHF_EXECINSTR
 from casehard.model.ranges import ADDRESS_SPACE, align_up
 from casehard.rewriter.lifting.discover import Discovery
+from casehard.rewriter.lifting.walk import Problem
 
 
 class RiscVDiscovery(Discovery):
@@ -19,6 +20,19 @@ class RiscVDiscovery(Discovery):
             self._try(address for address in pointers if self._is_free(address))
             if len(self._explorer.bodies) == count:
                 return
+
+    def unexplained(self) -> dict[int, Problem]:
+        """Leaves out tables of small numbers behind the code, some of which decode as instructions."""
+
+        def is_number(address: int) -> bool:
+            """In any extension, it would be a short instruction and then the zeros that always trap."""
+            word = self._image.number(address) or 0
+            return 0 < word < 1 << 16 and word & 3 != 3
+
+        found = super().unexplained().items()
+        return {
+            entry: problem for entry, problem in found if self._has_prologue(entry) or not is_number(problem.address)
+        }
 
     def _collect_constants(self) -> None:
         """Above 4 GB, no single word holds a pointer."""
