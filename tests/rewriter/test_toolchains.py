@@ -83,9 +83,11 @@ SWITCHES = {
     },
 }
 # The word behind each call holds a choice for each argument: a slot to go on in, or 3 to return 99.
+# One slot relies on the flags that the helper has left.
 INLINE_ARGUMENTS = {
     "main": each_of([0, 1, 2], "two_slots").replace("pop {r4, pc}", "movs r0, #0; bl no_slot; bl show; pop {r4, pc}"),
-    "two_slots": "push {r4, lr}; bl classify; .balign 4; .word 0x301;b.w 1f; movs r0, #8; bx lr; 1: movs r0, #9; bx lr",
+    "two_slots": "push {r4, lr}; bl classify; .balign 4; .word 0x301; b.w 1f; movs r0, #8; bx lr;"
+    "1: ite lo; movlo r0, #9; movhs r0, #0; bx lr",
     "no_slot": "push {r4, lr}; bl classify; .balign 4; .word 3",
     "classify": "add lr, lr, #2; bic lr, lr, #3; ldr r4, [lr], #4; lsls r0, #2; lsr r4, r4, r0; and r4, r4, #3;"
     "cmp r4, #3; beq 1f; add ip, lr, r4, lsl #2; pop {r4, lr}; orr ip, ip, #1; bx ip; 1: movs r0, #99; pop {r4, pc}",
