@@ -8,7 +8,7 @@ from casehard.isa.instruction import Instruction
 from casehard.isa.layout import Address, Label
 from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
 from casehard.isa.thumb.registers import EQ, FLAGS, HI, HS, LOW, LR, NAMES, NE, PC, register_list
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.rewriter.program import Node
 from casehard.rewriter.thumb.jumps import BAD_JUMP
 from casehard.rewriter.thumb.patches import dead_registers, spillable
@@ -18,7 +18,7 @@ LabelOf = Callable[[Node], Hashable]
 
 
 def _no_register(node: Node) -> RefusalError:
-    return RefusalError(node.address, "no register is free for a long jump", "build this function with other options")
+    return RefusalError(node.address, "no register is free for a long jump", LEAVE_IT_OUT)
 
 
 def pop_into(instruction: Instruction, register: int) -> str:
@@ -79,7 +79,7 @@ def search_tree(jump: Node, label_of: LabelOf) -> list[Item]:
     if live & FLAGS:
         others = [NAMES[number] for number in dead_registers(live | 1 << LR) if NAMES[number] != work]
         if not others:
-            raise RefusalError(jump.address, "flags are live across a computed jump", "use a switch statement here")
+            raise RefusalError(jump.address, "flags are live across a computed jump", LEAVE_IT_OUT)
         first, last = [f"mrs {others[0]}, apsr", *first], [f"msr apsr_nzcvq, {others[0]}", *last]
     items = parse("\n".join(first))
 
