@@ -49,6 +49,11 @@ def _all_tables_set(program: Program, function: Function) -> set[int | None]:
     return {table for store in stores for table in tables_set(program, function, *store)}
 
 
+def _is_declared_ram(program: Program, table: int | None) -> bool:
+    """A Cortex-M7 has RAM at address 0, where other cores show flash."""
+    return table is not None and any(table in span for span in program.exempt.ram)
+
+
 def stand_ins(program: Program, function: Function) -> set[int | None]:
     """The values in whose place the function may write the image's own table to VTOR.
 
@@ -57,7 +62,7 @@ def stand_ins(program: Program, function: Function) -> set[int | None]:
     """
     start = program.vector_table.start
     base = align_down(start, BANK)
-    values = _all_tables_set(program, function)
+    values = {table for table in _all_tables_set(program, function) if not _is_declared_ram(program, table)}
     same, passing = values & {start - base}, values & {0, base}
     if passing - same and any(function.with_role(*EXITS)):
         later = {table for other in program.all_functions() for table in _all_tables_set(program, other)}
@@ -73,8 +78,9 @@ def other_tables(program: Program, function: Function) -> set[int | None]:
 
 
 def _is_in_ram(program: Program, table: int | None) -> bool:
-    """Before RAM is known: any table that does not lie in the image's own flash."""
-    return table is not None and table != 0 and abs(table - program.vector_table.start) >= _LARGEST_FLASH
+    """RAM may not be declared, so any table counts that lies far from the image's own flash."""
+    is_far = table is not None and table != 0 and abs(table - program.vector_table.start) >= _LARGEST_FLASH
+    return is_far or _is_declared_ram(program, table)
 
 
 def has_table_in_ram(program: Program) -> bool:
