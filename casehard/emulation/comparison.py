@@ -18,7 +18,7 @@ from casehard.model.address_map import AddressMap, Place
 from casehard.model.boot import BootDifference, BootSummary
 from casehard.model.manifest import Manifest
 from casehard.model.options import PMP
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, without
 from casehard.verify.thumb.routines import CAUSES
 
 # The hardened image hangs if it needs more instructions than this many for each of the original's, and the slack.
@@ -114,8 +114,8 @@ def _stop_at_violations(machine: Machine, manifest: Manifest) -> None:
         if routine.name == "violation":
             machine.cpu.hook(unicorn.UC_HOOK_CODE, on_violation, Range(routine.address, routine.address + 1))
     if isinstance(machine, RiscV) and manifest.isolation == PMP:
-        for span in manifest.memory.protected:
-            machine.close_to_user_mode(span)
+        memory = manifest.memory
+        machine.confine_user_stores(without([*memory.ram, *memory.devices], [*memory.protected, *memory.flash]))
 
 
 def _spoil_dead_stack(machine: Machine, filler: int) -> None:

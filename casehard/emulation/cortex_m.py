@@ -28,6 +28,7 @@ _PC, _SP, _LR, _XPSR, _CONTROL = (
 )  # fmt: skip
 _STACKED = (arm.UC_ARM_REG_R0, arm.UC_ARM_REG_R1, arm.UC_ARM_REG_R2, arm.UC_ARM_REG_R3, arm.UC_ARM_REG_R12, _LR)
 _STACKED_FLOATS = (*range(arm.UC_ARM_REG_S0, arm.UC_ARM_REG_S0 + 16), arm.UC_ARM_REG_FPSCR)
+_MASKS = arm.UC_ARM_REG_FAULTMASK, arm.UC_ARM_REG_PRIMASK, arm.UC_ARM_REG_BASEPRI
 _BASIC_FRAME, _EXTENDED_FRAME = 32, 104
 _THUMB, _PADDED, _NUMBER = 1 << 24, 1 << 9, 0x1FF  # in xPSR
 _UNPRIVILEGED, _PROCESS_STACK, _USES_FLOATS = 1, 2, 4  # in CONTROL
@@ -106,11 +107,14 @@ class CortexM(Machine):
 
     def _mask_ceiling(self) -> int:
         """The priority from which the mask registers keep exceptions waiting."""
-        if self.cpu.get(arm.UC_ARM_REG_FAULTMASK):
-            return -1
-        if self.cpu.get(arm.UC_ARM_REG_PRIMASK):
-            return 0
-        base = self.cpu.get(arm.UC_ARM_REG_BASEPRI)
+        is_hidden = self._is_unprivileged_thread()  # then they read as zero, so look as a handler would
+        if is_hidden:
+            self.cpu.set(arm.UC_ARM_REG_IPSR, scs.NMI)
+        masks_faults, masks_all, base = map(self.cpu.get, _MASKS)
+        if is_hidden:
+            self.cpu.set(arm.UC_ARM_REG_IPSR, 0)
+        if masks_faults or masks_all:
+            return -1 if masks_faults else 0
         return self._system.group(base) if base else scs.LOWEST_PRIORITY
 
     def sources(self) -> list[int]:
@@ -261,10 +265,12 @@ class CortexM(Machine):
             self._allowed.add(store)
         self.after_memory_hook()
 
+    def _is_unprivileged_thread(self) -> bool:
+        return bool(self.cpu.get(_CONTROL) & _UNPRIVILEGED) and not self.cpu.get(arm.UC_ARM_REG_IPSR)
+
     def _is_unprivileged(self) -> bool:
-        if not self._system.active and self.cpu.get(_CONTROL) & _UNPRIVILEGED:
-            return True
-        return self.cpu.number(self.pc) & 0x0F00_FF90 == 0x0E00_F800  # strt, strht or strbt
+        is_strt = self.cpu.number(self.pc) & 0x0F00_FF90 == 0x0E00_F800  # or strht, or strbt
+        return is_strt or self._is_unprivileged_thread()
 
     def may_store(self, address: int, old_bytes: bytes = b"") -> bool:
         if address in system.PRIVATE_BUS:

@@ -1,4 +1,4 @@
-"""A RISC-V hart in machine mode. Unicorn runs the instructions and the PMP; taking a trap is modelled here."""
+"""A RISC-V hart in machine mode. Unicorn runs the instructions; traps and the PMP are modelled here."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from casehard.isa.instruction import Instruction
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.machine import MPP, MPRV
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, without
 
 _PC, _X0, _MSTATUS = riscv.UC_RISCV_REG_PC, riscv.UC_RISCV_REG_X0, riscv.UC_RISCV_REG_MSTATUS
 _MIE, _MPIE = 1 << 3, 1 << 7  # in mstatus
-_ILLEGAL, _BREAKPOINT, _STORE_FAULT, _USER_CALL, _MACHINE_CALL = 2, 3, 7, 8, 11
+_ILLEGAL, _USER_CALL = 2, 8  # causes
 _MACHINE_MODE = 3
 _SOFTWARE, _TIMER, _EXTERNAL = 3, 7, 11
 _HOST_CALL = bytes.fromhex("1310f001 73001000 13507040")  # an ebreak between two shifts of zero
@@ -45,6 +45,9 @@ class RiscV(Machine):
         mode = unicorn.UC_MODE_RISCV32 if self._xlen == 32 else unicorn.UC_MODE_RISCV64
         super().__init__(Cpu(unicorn.UC_ARCH_RISCV, mode, None, self._xlen // 8), board, image, seed)
         self._core, self._pending = Core.from_isa_string(self._xlen, image.isa), set[int]()
+        self._writable: list[Range] | None = None
+        # Unicorn's own PMP works on whole pages, and refuses good stores to one that two entries share.
+        self.cpu.unicorn.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)
         for span in image.loaded:
             found = (span.start + match.start() for match in _COUNTER_READ.finditer(image.read(span.start, span.size)))
             for address in islice((address for address in found if address % 2 == 0), _MOST_COUNTER_READS):
@@ -54,16 +57,20 @@ class RiscV(Machine):
     def decode(self, address: int) -> Instruction | None:
         return decode(self.cpu.read(address, 4), self._core)
 
-    def close_to_user_mode(self, span: Range) -> None:
-        """Unicorn asks the PMP only for the first access to each page, so small closed areas need a hook."""
-        self.cpu.hook(unicorn.UC_HOOK_MEM_WRITE, self._on_closed_store, span)
+    def confine_user_stores(self, writable: list[Range]) -> None:
+        """Stands in for the PMP, whose registers Unicorn does not show. The verifier derives these ranges from them."""
+        self._writable = writable
+        for span in without(self.board.ram, writable):
+            self.cpu.hook(unicorn.UC_HOOK_MEM_WRITE, lambda _cpu, _access, address, *_: self.may_store(address), span)
 
-    def _on_closed_store(
-        self, _unicorn: object, _access: int, address: int, _size: int, _value: int, _: object
-    ) -> None:
-        self.trace.effort += 4
-        if self.cpu.get(_MSTATUS) & (MPRV | MPP) == MPRV:
-            self.end(Outcome.VIOLATION, f"stores to {address:#010x}, which the PMP closes", violation="store")
+    def may_store(self, address: int) -> bool:
+        self.trace.effort += 2
+        if self._writable is None or self.cpu.get(_MSTATUS) & (MPRV | MPP) != MPRV:
+            return True
+        if any(address in span for span in self._writable):
+            return True
+        self.end(Outcome.VIOLATION, f"stops with the violation `store`, on a store to {address:#010x}", None, "store")
+        return False
 
     def _on_counter_read(self, _unicorn: object, address: int, _size: int, _data: object) -> None:
         self._emulate(address)
@@ -72,8 +79,6 @@ class RiscV(Machine):
         address = self.pc - 4  # Unicorn has stepped on, whatever the instruction's size
         if number == _USER_CALL:
             self._enter(_USER_CALL + self.cpu.get(riscv.UC_RISCV_REG_PRIV), address)
-        elif number == _STORE_FAULT:
-            self._enter(number, address)
         elif number != _ILLEGAL:
             self.end(Outcome.CRASHED, "faults", address)
         elif not self._emulate(address):

@@ -89,7 +89,10 @@ def test_the_report_says_what_is_slow_lost_or_changed(confined, tmp_path):
 
 def test_the_report_names_a_variable_that_the_policy_forgot(tmp_path):
     (tmp_path / "policy.toml").write_text(policy_text("plant").replace('["readings", "settings"]', '["readings"]'))
-    notes = casehard.harden(build("plant"), tmp_path / "output.elf", policy=tmp_path / "policy.toml").notes
+    files = build("plant"), tmp_path / "output.elf"
+    with pytest.raises(casehard.RefusalError, match=r"boot test.*violation `store`"):
+        casehard.harden(*files, policy=tmp_path / "policy.toml")
+    notes = casehard.harden(*files, casehard.Options(boot_test=False), policy=tmp_path / "policy.toml").notes
     assert [note.partition(", outside")[0] for note in notes if "outside its domains" in note] == [
         "the task sensor has code that writes setpoint"
     ]

@@ -28,7 +28,7 @@ def findings(image, policy):
 
 
 def harden(image):
-    casehard.harden(image, image.with_name("hardened.elf"))
+    casehard.harden(image, image.with_name("hardened.elf"), casehard.Options(boot_test=False))  # not meant to run
     return image.with_name("hardened.elf")
 
 
