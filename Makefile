@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test prove field recovery rust bench bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains
+.PHONY: demo test prove boot field recovery rust bench bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -60,6 +60,9 @@ sweep: toolchains
 
 field: toolchains npm
 	$(BIN)/python -m bench.field $(IMAGES)
+
+boot: toolchains
+	$(BIN)/python -m bench.boot $(BOOT)
 
 recovery: toolchains
 	$(BIN)/python -m bench.recovery

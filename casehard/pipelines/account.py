@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from casehard.gadgets.census import count, counts_with_key, find_gadgets
 from casehard.gadgets.selection import listed
+from casehard.model.cost import Cost, Usage
 from casehard.model.errors import RefusalError
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import ALL_PASSES
+from casehard.model.ranges import merged
 from casehard.pipelines import gate
 from casehard.pipelines.verification import verification
 from casehard.policies.evaluation import assess
@@ -18,6 +21,7 @@ from casehard.survey.subject import Subject
 from casehard.verify import rules
 
 LOST_DEBUGGING = "the debug information described the old code, and was left out"
+_ERASED = re.compile(rb"(?<!\xff)\xff{1024,}")
 
 
 def verified(result: Subject, name: str) -> Verification:
@@ -32,6 +36,20 @@ def verified(result: Subject, name: str) -> Verification:
             first.address, reason, "leave out a pass, or report this image as one that casehard mishandles"
         )
     return found
+
+
+def usage(result: Subject, cost: Cost) -> Usage:
+    """Erased flash inside a dump is not in use."""
+    image, options = result.image, result.options
+    loaded = (image.read(span.start, span.size) for span in image.loaded)
+    flash, ram = merged([*options.flash, *options.spare_flash]), merged([*options.ram, *options.spare_ram])
+    is_flash_known = bool(options.flash) and not (options.facts and options.facts.external_flash)
+    return Usage(
+        flash_used=sum(len(_ERASED.sub(b"", data)) for data in loaded),
+        flash_size=sum(span.size for span in flash) if is_flash_known else None,
+        ram_used=cost.ram_in_use,
+        ram_size=sum(span.size for span in ram) if options.ram else None,
+    )
 
 
 def account(

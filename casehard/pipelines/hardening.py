@@ -9,8 +9,8 @@ from pathlib import Path
 from casehard.image import files
 from casehard.image.writers import format_for
 from casehard.model.errors import InputError
-from casehard.model.options import MASKING, Options
-from casehard.pipelines.account import LOST_DEBUGGING, account
+from casehard.model.options import MASKING, STORE_HARDENING, Options
+from casehard.pipelines.account import LOST_DEBUGGING, account, usage
 from casehard.pipelines.attempt import attempt
 from casehard.pipelines.common import PathLike, Progress, open_subject
 from casehard.pipelines.masking import masking_key
@@ -56,16 +56,18 @@ def harden(
         *rewritten.assumptions,
         *(result.derivation.assumptions if options.passes else ()),
     )
-    notes = [LOST_DEBUGGING] * drops_debug_information(source.image)
-    notes += [f"{twin_path(Path(output))} has the same bytes and the manifest; keep it beside the output"] * (
-        len(outputs) > 1
-    )
+    notes = [LOST_DEBUGGING] if drops_debug_information(source.image) else []
+    if len(outputs) > 1:
+        notes.append(f"{twin_path(Path(output))} has the same bytes and the manifest; keep it beside the output")
     hardening = replace(
         account(source, result, os.fspath(image), done.verification, assumptions, policy, list_gadgets),
         counts=rewritten.counts,
         notes=(*notes, *done.renewals, *done.program.notes, *(device.notes() if device else ())),
         cost=rewritten.cost,
         boot_test=done.boot,
+        part=options.facts.name if options.facts else None,
+        isolation=result.manifest.isolation if result.manifest and STORE_HARDENING in options.passes else None,
+        usage=usage(result, rewritten.cost),
     )
     if hardening.check and not hardening.check.passed:
         raise PolicyError(hardening)

@@ -6,6 +6,7 @@ import base64
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Sequence
 from importlib.resources import files
 
 from casehard.model.assessment import Standing
@@ -43,7 +44,8 @@ def _totals(overview: Overview) -> list[tuple[int, str]]:
     return totals
 
 
-def render_html(overview: Overview) -> str:
+def render_html(overview: Overview, glance: Sequence[tuple[str, str]] = ()) -> str:
+    """`glance` holds titles and lines to go below the headline."""
     from jinja2 import Environment, StrictUndefined
 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
@@ -54,6 +56,7 @@ def render_html(overview: Overview) -> str:
     failures = [image for image in overview.images if outcome_of(image, overview) in ("failing", "unreadable")]
     page = environment.from_string(_read("report.html")).render(
         overview=overview,
+        glance=glance,
         totals=_totals(overview),
         failures=failures,
         most_failures=_MOST_FAILURES_NAMED,

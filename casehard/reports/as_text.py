@@ -11,8 +11,8 @@ from rich.text import Text
 from casehard.model.assessment import Assessment, Level, PolicyFinding, Standing, WaiverState, WaiverUse
 from casehard.model.findings import Status, Verdict
 from casehard.model.gadgets import Gadget, GadgetCounts, Reason
-from casehard.reports.boot import how_far
 from casehard.reports.escaping import hex_address, printable
+from casehard.reports.glance import at_a_glance
 from casehard.reports.overview import counted, headline
 from casehard.reports.results import (
     Attack,
@@ -115,30 +115,23 @@ def _verification(console: Console, result: Verification) -> None:
 
 
 def _hardening(console: Console, result: Hardening) -> None:
+    """What decides whether to flash the output comes first."""
     line(console, headline(result), "bold")
-    line(
-        console,
-        ", ".join([result.arch, *(f"{count} {name.replace('_', ' ')}" for name, count in result.counts.items())]),
-    )
-    growth = result.flash_after - result.flash_before
-    line(console, f"flash: {result.flash_before} -> {result.flash_after} bytes ({growth / result.flash_before:+.1%})")
-    if (cost := result.cost).ram or cost.added_routines:
-        line(console, f"RAM: {cost.ram} bytes; the added routines take {cost.added_routines} bytes of flash")
-    titled(console, "Boot test", how_far(result.boot_test) if result.boot_test else ["not run"])
-    titled(
-        console,
-        "Grew most",
-        (f"{f.after - f.before:+6} bytes, from {f.before}: {f.name}" for f in result.cost.grown_most),
-    )
+    for title, text in at_a_glance(result):
+        line(console, f"  {title:11}{text}")
+    titled(console, "Assumed of this image", result.assumptions)
+    titled(console, "Notes", result.notes)
     if result.passes:
         _properties(console, result.verification.properties)
-    _counts(console, before=result.gadgets_before, **_sides("after", result.gadgets_after, result.gadgets_with_key))
     if result.check:
         _policy_findings(console, result.check.images[0])
         _waivers(console, result.check.waivers)
+    _counts(console, before=result.gadgets_before, **_sides("after", result.gadgets_after, result.gadgets_with_key))
+    titled(console, "Changed", (f"{count:6} {name.replace('_', ' ')}" for name, count in result.counts.items()))
+    grown = (f"{f.after - f.before:+6} bytes, from {f.before}: {f.name}" for f in result.cost.grown_most)
+    added = [f"{result.cost.added_routines:+6} bytes: the added routines"] if result.cost.added_routines else []
+    titled(console, "Grew most", [*added, *grown])
     titled(console, "Memory", _memory(result.verification))
-    titled(console, "Assumed", result.assumptions)
-    titled(console, "Notes", result.notes)
 
 
 def _inspection(console: Console, result: Inspection) -> None:

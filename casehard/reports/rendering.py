@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from casehard.reports.as_json import render_json
+from casehard.reports.glance import at_a_glance
 from casehard.reports.overview import overview_of
-from casehard.reports.results import Result
+from casehard.reports.results import Demonstration, Hardening, Result
 
 FORMATS = ("text", "json", "sarif", "junit", "html")
 SUFFIXES = {".json": "json", ".sarif": "sarif", ".xml": "junit", ".html": "html", ".htm": "html"}
@@ -23,5 +24,6 @@ def render_document(result: Result, style: str) -> str:
     if style == "html":
         from casehard.reports.as_html import render_html
 
-        return render_html(overview_of(result))
+        shown = result.hardening if isinstance(result, Demonstration) else result
+        return render_html(overview_of(result), list(at_a_glance(shown)) if isinstance(shown, Hardening) else ())
     return render_json(result)

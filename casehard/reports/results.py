@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from casehard.model.address_map import Place
 from casehard.model.assessment import NOT_STORED, Assessment, PolicyFinding, SourceLine, WaiverUse
 from casehard.model.boot import BootSummary
-from casehard.model.cost import Cost
+from casehard.model.cost import Cost, Usage
 from casehard.model.errors import CasehardError
 from casehard.model.findings import Finding, Verdict
 from casehard.model.gadgets import Gadget, GadgetCounts
@@ -122,6 +122,9 @@ class Hardening:
     gadgets_with_key: GadgetCounts | None = None
     cost: Cost = field(default_factory=Cost)
     boot_test: BootSummary | None = None  # None if it was not run
+    part: str | None = None
+    isolation: str | None = None
+    usage: Usage | None = None  # None for an object file
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,7 @@ def plan_memory(program: RiscVProgram, options: Options, isolation: str, target:
         raise RefusalError(
             stack.start, reason, "give fewer --ram and --device ranges, or choose --isolation checks", INLINE_CHECKS
         )
-    assumptions.append(
-        f"the part has user mode and a PMP of at least {len(entries)} entries; without them, the image stops at boot"
-    )
+    if not options.facts:
+        needs = f"user mode and a PMP of at least {len(entries)} entries"
+        assumptions.append(f"the part has {needs}; without them, the image stops at boot")
     return MemoryPlan(target, memory, writable, entries, assumptions)

@@ -147,7 +147,7 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
     assumptions += copied_code_assumptions(program)
     assumptions += fibre_assumptions(program, FRAMES) if plan.memory.shadow else ()
     assumptions += [_MOVED_VECTORS] * moves_vectors
-    if plan.mpu:
+    if plan.mpu and not options.facts:
         assumptions.append(
             f"the part has an MPU with at least {len(plan.mpu.regions)} regions; without one, the image stops at boot"
         )
