@@ -100,10 +100,18 @@ class CortexM(Machine):
         if self.board.has_external_vectors:
             self.record(Event(Kind.OUTSIDE_CALL, self.cpu.number(self.pc - 2, 1)))
             self.cpu.set(arm.UC_ARM_REG_R0, 0)
-        elif self._system.preempts(system.SUPERVISOR_CALL, self._mask_ceiling()):
-            self._enter(system.SUPERVISOR_CALL)
+        elif number := self._escalated(system.SUPERVISOR_CALL, is_enabled=True):
+            self._enter(number)
         else:
-            self.end(Outcome.CRASHED, "makes a system call that its priority forbids")
+            self.end(Outcome.CRASHED, "locks up on a system call")
+
+    def _escalated(self, number: int, is_enabled: bool) -> int | None:
+        """A synchronous exception that cannot be taken becomes a HardFault. None if not even that can."""
+        ceiling = self._mask_ceiling()
+        if is_enabled and self._system.preempts(number, ceiling):
+            return number
+        self._system.words[scs.HFSR] = _FORCED
+        return system.HARD_FAULT if self._system.preempts(system.HARD_FAULT, ceiling) else None
 
     def _mask_ceiling(self) -> int:
         """The priority from which the mask registers keep exceptions waiting."""
@@ -289,14 +297,13 @@ class CortexM(Machine):
 
     def _fault(self, number: int, store: int, address: int, old_bytes: bytes) -> None:
         self.cpu.write(address, old_bytes)
-        registers, ceiling, is_bus = self._system, self._mask_ceiling(), number == system.BUS_FAULT
+        registers, is_bus = self._system, number == system.BUS_FAULT
         registers.words[system.CFSR] = registers.word(system.CFSR) | (_PRECISE_BUS_FAULT if is_bus else _DENIED_STORE)
         registers.words[scs.BFAR if is_bus else scs.MMFAR] = address
-        if not registers.word(system.SHCSR) >> 12 + number & 1 or not registers.preempts(number, ceiling):
-            number, registers.words[scs.HFSR] = system.HARD_FAULT, _FORCED
+        taken = self._escalated(number, is_enabled=bool(registers.word(system.SHCSR) >> 12 + number & 1))
         self.refused_store = address
         # Unicorn cannot stop inside an IT block, so a fault there cannot be delivered.
-        if self.pc != store or not registers.preempts(number, ceiling):
-            self.end(Outcome.CRASHED, f"faults on a store to {address:#010x}", store)
+        if self.pc != store or taken is None:
+            self.end(Outcome.CRASHED, f"faults on a store to {address:#010x}", store, violation="store")
         else:
-            self._enter(number)
+            self._enter(taken)

@@ -112,12 +112,14 @@ def test_where_an_idle_loop_is_woken_may_differ(tmp_path):
     assert harden(image).boot_test.interrupts > 10
 
 
-def test_a_store_that_one_seed_sends_astray_is_no_difference(tmp_path):
+@pytest.mark.parametrize("isolation", ["checks", "mpu"])
+@pytest.mark.parametrize("store", [STORE, "ldr r0, [r0]; cmp r0, #0; it eq; streq r0, [r0]; bx lr"])
+def test_a_store_that_one_seed_sends_astray_is_no_difference(store, isolation, tmp_path):
     reads = f"ldr r0, ={DEVICE + 8}; ldr r4, [r0]" + "; ldr r1, [r0, #4]" * 4
     astray = "adds r4, #1; bne 2f; ldr r0, =variable; str r4, [r0]; bl store"
-    image = firmware(tmp_path / "in.elf", main=f"{reads}; {astray}; 2: {write(1)}; {STOP}", store=STORE)
+    image = firmware(tmp_path / "in.elf", main=f"{reads}; {astray}; 2: {write(1)}; {STOP}", store=store)
     assert [run.has_crashed for run in booted(image).runs] == [False, True, False]
-    assert not harden(image).boot_test.ended_early
+    assert not harden(image, isolation=isolation).boot_test.ended_early
 
 
 def test_the_same_input_gives_the_same_summary(sample, tmp_path):
