@@ -22,7 +22,7 @@ def flash_write(address: int, reason: str) -> FlashWriteError:
 def closed_store(node: Node, span: Range, program: Program, memory: MemoryMap) -> RefusalError:
     where = f"{span.start:#010x}"
     if any(map(span.overlaps, program.image.loaded)):
-        reason = f"the firmware programs its own image at {where}"
+        reason = f"the firmware programs its own flash at {where}, inside its image"
         return RefusalError(node.address, reason, "leave out the pass store-hardening", OPEN_STORES)
     if any(map(span.overlaps, memory.flash)):
         return flash_write(node.address, f"the firmware programs its own flash at {where}")

@@ -46,7 +46,8 @@ class Trial:
         return [setting.loss for setting in sorted(self.policy, key=lambda s: s.key != PASSES_KEPT) if setting.loss]
 
     def policy_lines(self) -> list[str]:
-        lines, table = [f"# This loses {loss}." for loss in self.losses], ""
+        """A policy that gives up a pass starts with a comment that says so, which goes wherever it is pasted."""
+        lines, table = [f"# This loses {s.loss}." for s in self.policy if s.key == PASSES_KEPT], ""
         for setting in self.policy:
             if setting.table != table:
                 lines.append(f"[{setting.table}]")
