@@ -92,3 +92,14 @@ def test_flash_may_lie_above_ram(tmp_path):
     output = _harden(raw, base=0x1000_0000, ram=[Range(0x0800_0000, 0x0801_0000)])
     assert casehard.verify(output).passed
     assert casehard.inspect(raw, Options(base=0x1000_0000)).obstacles
+
+
+def test_code_that_reads_on_past_its_table_finds_erased_flash_there(tmp_path):
+    source = """
+    static const uint32_t table[4] = {1};
+    static const uint32_t *volatile start_of = table;
+    int main(void) { uint32_t sum = 0; for (int i = 0; i < 64; i++) sum += WORD(start_of + i); return sum; }
+    """
+    image = firmware(tmp_path, source)
+    end = load(image).loaded[-1].end
+    assert load(_harden(image)).read(end, 200) == b""

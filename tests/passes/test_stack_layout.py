@@ -167,3 +167,10 @@ def test_ram_that_only_a_payload_names_is_offered_as_a_guess(tmp_path):
     found = casehard.inspect(image, Options(ram=[Range(RAM, RAM + 8192)], flash=[Range(FLASH, FLASH + 0x8000)]))
     assert (found.settled, found.loses) == (True, ())
     assert re.fullmatch(r"spare-ram = .*  # a guess", found.policy[-1])
+
+
+def test_a_closed_guard_does_not_take_room_that_the_stack_may_need(tmp_path):
+    source = f"static volatile char samples[0x20000 - 600];{WORK}int main(void) {{ return deep(samples[9]); }}"
+    result, output = _harden(firmware(tmp_path, source), part=PART, boot_test=False)
+    assert manifest_of(output).isolation == "checks"
+    assert result.verification.memory.stack.size >= 584
