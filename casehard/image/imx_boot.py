@@ -6,10 +6,12 @@ from struct import Struct
 from typing import NamedTuple
 
 from casehard.image.image import Image
+from casehard.model.ranges import Range
 
 _IVT = Struct("<3sBI4xIIII4x")  # tag and length, version, entry, device settings, boot data, self, signature
 _TAG_AND_LENGTH = b"\xd1\x00\x20"
 _OFFSETS = (0x1000, 0xC00, 0)  # in a file that starts with flash, with an RT1010's settings at 0x400, or with the IVT
+_FLEXSPI = (Range(0x3000_0000, 0x4000_0000), Range(0x6000_0000, 0x8000_0000))
 ENTRY_OFFSET = 4
 
 
@@ -18,6 +20,11 @@ class Ivt(NamedTuple):
     address: int
     entry: int  # the Cortex-M vector table, or the reset handler
     is_signed: bool
+
+    @property
+    def is_copied(self) -> bool:
+        """Whether the ROM loads the image into RAM, by the length in its boot data."""
+        return not any(self.address in window for window in _FLEXSPI)
 
 
 def find_ivt(data: bytes) -> Ivt | None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from casehard.image.image import SHF_EXECINSTR, Image
+from casehard.image.imx_boot import ivt_of
+from casehard.image.nxp_header import rom_check
 from casehard.image.signed import signed_container
 from casehard.model.errors import AUDIT_INSTEAD, LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range, align_down
@@ -63,11 +65,22 @@ def _returns_on_another_stack(program: Program) -> Iterator[RefusalError]:
                 yield RefusalError(node.address, "a function gives sp a new value, and returns", AUDIT_INSTEAD)
 
 
+def _stale_boot_header(image: Image, table: int) -> Iterator[RefusalError]:
+    remedy = "harden the plain image from before the header was filled in, and give that to NXP's image tool"
+    if check := rom_check(image, table):
+        yield RefusalError(table, f"the image has an NXP boot header, by which the boot ROM {check}", remedy)
+    if (ivt := ivt_of(image)) and ivt.is_copied:
+        reason = "the image has an i.MX RT boot header, by which the boot ROM copies only its old length to RAM"
+        yield RefusalError(ivt.address, reason, remedy)
+
+
 def in_whole_image(program: Program, code_bit: int) -> Iterator[RefusalError]:
     image = program.image
     yield from _returns_on_another_stack(program)
     if container := signed_container(image):
         yield RefusalError(container.address, container.reason, container.remedy)
+    if code_bit:
+        yield from _stale_boot_header(image, program.vector_table.start)
     for section in image.sections:
         if section.flags & SHF_EXECINSTR and section.load_address not in (None, section.address):
             pointers = [address for address in program.mentioned if address & 1 == code_bit and address in section.span]
