@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from casehard.image.image import SHF_ALLOC, Image
@@ -40,9 +40,11 @@ class _Uses:
         self.sections = without(running, image.loaded)
         self.is_programmed_by_address = image.format not in ("raw", "dfu") and not image.section(manifest.SECTION)
 
+    def holds_stack(self, span: Range) -> bool:
+        return self.first_sp is not None and self.first_sp - 4 in span
+
     def occupies(self, span: Range) -> bool:
-        holds_stack = self.first_sp is not None and self.first_sp - 4 in span
-        return holds_stack or any(map(span.overlaps, (*self.sections, *self.image.loaded)))
+        return self.holds_stack(span) or any(map(span.overlaps, (*self.sections, *self.image.loaded)))
 
     def pointers_into(self, span: Range) -> int:
         """Counts the different words that may point there. A power of two is taken for a mask."""
@@ -179,6 +181,17 @@ def _ram(part: Part, uses: _Uses, assumptions: list[str]) -> list[Range]:
     return banks
 
 
+def _out_of_reach(part: Part, ram: Sequence[Range], uses: _Uses) -> list[Range]:
+    """RAM that the boot stub cannot count on, beside what the part lists."""
+    in_two_places = part.aliases(common(ram, (mirror.span for mirror in (*part.mirrors, *part.striped))))
+    # The firmware must first set up the controller of the board's RAM, unless its stack shows that to be done.
+    on_board = [span for span in without(ram, part.aliases(part.ram)) if not uses.holds_stack(span)]
+    # Where either core could run the image, a bank that it leaves alone may be wired only to the other.
+    has_twin = any(part.arch in _RUNS.get(core, (core,)) for core in part.other_cores)
+    of_twin = [bank for bank in part.ram if has_twin and not uses.occupies(bank)]
+    return [*in_two_places, *on_board, *of_twin]
+
+
 def fitted(options: Options, image: Image, needed_arch: Callable[[], str | None]) -> tuple[Options, list[str]]:
     """The options with the part's facts, core, flash and RAM, and what was assumed to choose them.
 
@@ -202,12 +215,11 @@ def fitted(options: Options, image: Image, needed_arch: Callable[[], str | None]
     flash = options.flash or tuple(_flash(part, uses, assumptions))
     ram = options.ram or tuple(_ram(part, uses, assumptions))
     taken = part.aliases([*flash, *ram, *options.spare_flash, *options.spare_ram, *image.loaded])
-    in_two_places = part.aliases(common(ram, (mirror.span for mirror in (*part.mirrors, *part.striped))))
     rom = tuple(span for span in part.rom if not common([span], [*flash, *image.loaded, *uses.sections]))
     options = replace(
         options,
         part=part.name,
-        facts=replace(part, off_at_reset=tuple(merged([*part.off_at_reset, *in_two_places]))),
+        facts=replace(part, off_at_reset=tuple(merged([*part.off_at_reset, *_out_of_reach(part, ram, uses)]))),
         arch=part.arch,
         flash=flash,
         ram=ram,

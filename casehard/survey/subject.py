@@ -152,7 +152,7 @@ class Subject:
 
     @cached_property
     def _for_verifier(self) -> Options:
-        return for_verifier(self.options, self.image, self.manifest.part if self.manifest and self._takes_map else None)
+        return for_verifier(self.options, self.image, self.manifest if self._takes_map else None)
 
     @property
     def _takes_map(self) -> bool:

@@ -1,11 +1,14 @@
 """The Cortex-M system address map, and which of its registers firmware may still write."""
 
-from casehard.model.ranges import Range, without
+from collections.abc import Iterable
+
+from casehard.model.ranges import Range, align_down, align_up, common, without
 
 CODE_REGION = Range(0, 0x2000_0000)
 PERIPHERALS = Range(0x4000_0000, 0x6000_0000)
 PRIVATE_BUS = Range(0xE000_0000, 0xE010_0000)  # an unprivileged access here always faults
 EXTERNAL_BUS = Range(0x6000_0000, 0xE000_0000)
+_STATIC_MEMORY_END = 0x7000_0000  # serial and dynamic memories, which lie above, have larger windows
 VENDOR_SPACE = Range(0xE010_0000, 0xFFFF_0000)
 OUTER_DEVICES = (EXTERNAL_BUS, VENDOR_SPACE)  # the architecture keeps on-chip RAM and flash out of these
 BIT_BAND = Range(0x2000_0000, 0x2010_0000)
@@ -57,6 +60,15 @@ OPEN_REGISTERS = (
     Range(0xE000_EF90, 0xE000_F000),  # tightly coupled memory and cache control
     VENDOR_SPACE,
 )
+
+
+def chip_selects(spans: Iterable[Range]) -> list[Range]:
+    """The windows of the external bus in which these lie. A memory chip repeats all through its window."""
+    windows = []
+    for span in common(spans, [EXTERNAL_BUS]):
+        size = 64 << 20 if span.start < _STATIC_MEMORY_END else 256 << 20
+        windows.append(Range(align_down(span.start, size), align_up(span.end, size)))
+    return windows
 
 
 def bit_band_alias(span: Range) -> Range:

@@ -21,7 +21,7 @@ from casehard.passes.target import Target
 from casehard.passes.tasks.area import AreaRequest, task_areas
 from casehard.passes.tasks.listing import has_tasks, listed_tasks
 from casehard.passes.thumb.mpu_plan import MpuPlan, plan_mpu
-from casehard.passes.thumb.openings import beside, find_openings
+from casehard.passes.thumb.openings import beside, devices_beside, find_openings
 from casehard.passes.thumb.store_checks import owns_mpu
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.transfer import FRAMES
@@ -95,7 +95,7 @@ def _under_checks(
         return MemoryPlan(target, memory, None, assumptions, [])
     openings, secret = find_openings(program, options, target), [*filter(None, (memory.shadow, memory.records))]
     secret += memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
-    memory = replace(memory, devices=beside(openings.all, secret, options))
+    memory = replace(memory, devices=devices_beside(openings.all, secret, options))
     windows = _windows(program, options, arch, target, memory)
     return MemoryPlan(target, memory, None, [*assumptions, *openings.assumptions], windows)
 
@@ -119,7 +119,7 @@ def _under_mpu(
     """None if the regions do not suffice."""
     if (guard := memory.guard) is None:
         return MemoryPlan(target, memory, None, assumptions, [])
-    memory = replace(memory, devices=beside(opened.devices, [guard, *filter(None, [block])], options))
+    memory = replace(memory, devices=devices_beside(opened.devices, [guard, *filter(None, [block])], options))
     mpu = plan_mpu(arch, list(memory.ram), guard, block, opened.bit_band, memory.devices)
     if len(mpu.regions) > regions_for(options, USUAL_REGIONS):
         return None

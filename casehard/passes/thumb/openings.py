@@ -45,6 +45,11 @@ def beside(spans: list[Range], closed: list[Range], options: Options) -> tuple[R
     return tuple(without(spans, options.facts.aliases(closed) if options.facts else closed))
 
 
+def devices_beside(devices: list[Range], closed: list[Range], options: Options) -> tuple[Range, ...]:
+    """`devices`, without any address at which the part or a memory chip of the board shows the `closed` memory."""
+    return beside(without(devices, system.chip_selects(closed)), closed, options)
+
+
 def in_known_block(address: int) -> bool:
     return any(address in block for block in _KNOWN_BLOCKS)
 

@@ -47,7 +47,7 @@ def _replay(evidence: Evidence, boot: Routine) -> tuple[list[_Slot], dict[int, t
 def _allowed(memory: MemoryMap, closed: list[Range]) -> list[Range]:
     """The most that may be writable."""
     secret = [span for span in (memory.shadow, memory.records) if span]
-    devices = without(memory.devices, [system.PRIVATE_BUS])
+    devices = without(memory.devices, [system.PRIVATE_BUS, *system.chip_selects(secret)])
     return without(
         [system.PERIPHERALS, *devices, *memory.ram, *map(system.bit_band_alias, memory.ram)],
         [*memory.flash, *secret, *closed, *map(system.bit_band_alias, [*secret, *memory.flash])],

@@ -148,10 +148,10 @@ def labelled_entries(evidence: Evidence) -> set[int]:
     return entries
 
 
-def _vector_assumptions(manifest: Manifest, options: Options) -> Iterator[str]:
+def _vector_assumptions(image: Image, manifest: Manifest, options: Options) -> Iterator[str]:
     """The manual says that the core starts from the table. That goes without saying only at the start of flash."""
     table, entries = manifest.vectors.start, manifest.vectors.size // 4
-    if table % BANK:
+    if table % BANK or table != image.loaded[0].start:
         yield f"whatever starts the image does so from its vector table at {table:#010x}"
     interrupts = options.facts.interrupts if options.facts else None
     if interrupts is None or system.SYSTEM_VECTORS + interrupts > entries:
@@ -198,7 +198,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         frozenset(address for address, routine in evidence.routines.items() if routine.name in routines.CHECKS),
     )
     assumptions = (
-        *_vector_assumptions(manifest, options),
+        *_vector_assumptions(image, manifest, options),
         *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * evidence.configures_core,
         *(windows.assumptions(evidence) if core_of(evidence).checks else ()),
         *tasks.assumptions(manifest.memory),
