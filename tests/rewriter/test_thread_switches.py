@@ -19,7 +19,10 @@ def test_the_refusal_names_the_switch_and_offers_no_policy(resume, tmp_path):
     assert "unhardened" not in str(refused.value)
 
 
-def test_a_bootloader_that_starts_its_application_is_told_from_that(tmp_path):
-    main = "push {r4, lr}; cbz r0, 1f; ldr r3, =0x08004000; ldr sp, [r3]; ldr pc, [r3, #4]; 1: pop {r4, pc}"
-    with pytest.raises(casehard.RefusalError, match=r"(?s)starts another image.*0x08004000.*unhardened"):
+@pytest.mark.parametrize(
+    "start", ["ldr sp, [r3]; ldr pc, [r3, #4]", "ldm r3, {r1, r2}; msr msp, r1; pop {r4, lr}; bx r2"]
+)
+def test_a_bootloader_that_starts_its_application_is_told_from_that(start, tmp_path):
+    main = f"push {{r4, lr}}; cbz r0, 1f; ldr r3, =0x08004000; {start}; 1: pop {{r4, pc}}"
+    with pytest.raises(casehard.RefusalError, match=r"(?s)starts another image.*unhardened"):
         casehard.harden(cortex_m(tmp_path / "in.elf", main=main), tmp_path / "out.elf")

@@ -130,7 +130,11 @@ def _leaves_its_stack(program: Program, function: Function) -> Iterator[RefusalE
         switch, has_popped = _new_stack_before(end, function.predecessors())
         load = switch.instruction.access if switch and switch.instruction else None
         table = number_of(address_of(load, switch.before), Kind.CONSTANT) if switch and load else None
-        if switch and has_popped:
+        if switch and switch.instruction and switch.instruction.name == "msr":
+            # In C, `__set_MSP` comes before the epilogue of a tail call, which then pops from the new stack.
+            reason = "the firmware starts another image: it sets the main stack pointer, and jumps through a pointer"
+            yield RefusalError(end.address, reason, "leave this function out", program.leaving_out(function.address))
+        elif switch and has_popped:
             reason = "the kernel switches tasks in thread code: it loads another sp, and pops that task's registers"
             yield RefusalError(end.address, reason, "no option avoids this: only switches in a handler are supported")
         elif table and table < CODE_REGION.end and not _belongs_to(program, table):
