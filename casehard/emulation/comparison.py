@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import unicorn
 
@@ -156,46 +157,62 @@ def _in_original(hardened: Image, address: int) -> int | None:
     return origin[0] if origin else area.owner if isinstance(area.owner, int) else None
 
 
-def _compare(
-    original: OriginalBoot, run: Run, hardened: Image, manifest: Manifest
-) -> tuple[int, BootDifference | None]:
-    """The number of events that were the same, and the difference that came next."""
+class _Comparison(NamedTuple):
+    run: Run
+    matched: int  # events
+    difference: BootDifference | None = None
+    cut_short: str = ""  # why the rest of the run was not compared
+
+    @property
+    def ending(self) -> str:
+        trace = self.run.trace
+        if self.cut_short:
+            return f"only {self.matched:,} of {len(trace.events):,} events were compared, as {self.cut_short}"
+        return f"at {trace.ending.address:#010x} the original {trace.ending.text}"
+
+
+def _compare(original: OriginalBoot, run: Run, hardened: Image, manifest: Manifest) -> _Comparison:
     machine = machine_for(with_room_for(original.board, hardened), hardened, run.seed, run.withheld)
     _stop_at_violations(machine, manifest)
     follower = _Follower(machine, run.trace, manifest.memory.stack)
-    ending, expected = follower.run(slack=_EFFORT_SLACK / len(original.runs)), run.trace.events
+    ending = follower.run(slack=_EFFORT_SLACK / len(original.runs))
+    matched, rest = follower.matched, run.trace.events[follower.matched :]
     if not follower.has_departed(ending):
-        return follower.matched, None
-    if ending.outcome is not Outcome.VIOLATION and not _is_repeatable(original, run, follower.matched + 1):
-        return follower.matched, None
-    instead = expected[follower.matched] if follower.matched < len(expected) else run.trace.ending.text
-    text = f"the hardened image {ending.text}, where the original goes on and {instead}"
-    if ending.outcome is Outcome.DEPARTED or follower.matched == len(expected):
-        text = f"the hardened image {ending.text}, where the original {instead}"
+        return _Comparison(run, matched, cut_short="the time was up" if rest else "")
+    if ending.violation is None and not _is_repeatable(original, run, matched + 1):
+        return _Comparison(run, matched, cut_short="the rest depends on timing, or on what lay on the stack")
+    instead = str(rest[0]) if rest else run.trace.ending.text
+    if rest and ending.outcome is not Outcome.DEPARTED:
+        instead = f"goes on and {instead}"
     address = _in_original(hardened, ending.address)
-    address = original.board.start if address is None else address
-    return follower.matched, BootDifference(run.seed, address, text, ending.violation)
+    text = f"the hardened image {ending.text}, where the original {instead}"
+    place = original.board.start if address is None else address
+    return _Comparison(run, matched, BootDifference(run.seed, place, text, ending.violation))
 
 
-def compare(original: OriginalBoot, hardened: Image, manifest: Manifest) -> BootSummary:
+def _first_difference(comparisons: list[_Comparison]) -> BootDifference | None:
     """A made-up length or index can send stores astray, and the original then crashes where the output stops them.
 
     So a refused store in such a run counts only if every seed shows a difference.
     """
+    is_unanimous = all(one.difference for one in comparisons)
+    for run, _, difference, _ in comparisons:
+        if difference and (is_unanimous or not (run.has_crashed and difference.violation == "store")):
+            return difference
+    return None
+
+
+def compare(original: OriginalBoot, hardened: Image, manifest: Manifest) -> BootSummary:
     runs = original.runs
-    results = [_compare(original, run, hardened, manifest) for run in runs]
-    found = [(run, difference) for run, (_, difference) in zip(runs, results, strict=True) if difference]
-    is_unanimous = len(found) == len(runs)
-    counting = [what for run, what in found if is_unanimous or not (run.has_crashed and what.violation == "store")]
-    furthest = max(runs, key=lambda run: len(run.functions))
-    compared = (run.trace.events[:matched] for run, (matched, _) in zip(runs, results, strict=True))
+    comparisons = [_compare(original, run, hardened, manifest) for run in runs]
+    furthest = max(comparisons, key=lambda one: (not one.run.has_crashed, len(one.run.functions)))
     return BootSummary(
         seeds=len(runs),
         functions=len(set[int]().union(*(run.functions for run in runs))),
         interrupts=sum(run.trace.interrupts for run in runs),
         tasks=max(len(run.evidence.tasks) for run in runs),
-        accesses=sum(event.kind not in WAKES for events in compared for event in events),
-        ending=f"at {furthest.trace.ending.address:#010x} the original {furthest.trace.ending.text}",
-        ended_early=all(run.has_crashed for run in runs),
-        difference=counting[0] if counting else None,
+        accesses=sum(event.kind not in WAKES for one in comparisons for event in one.run.trace.events[: one.matched]),
+        ending=furthest.ending,
+        ended_early=furthest.run.has_crashed or bool(furthest.cut_short),
+        difference=_first_difference(comparisons),
     )

@@ -28,6 +28,7 @@ _BUDGET, _PATIENCE, _WATCHED_PATIENCE = 450_000, 220_000, 25_000
 _OTHER_SEEDS = 0.5  # their share of that time
 _LONGEST_IDLE_LOOP = 300
 _STEPS_TO_FIRST_SP = 100
+_MOST_PIECES, _SMALLEST_PAGE = 100, 1024  # Unicorn aborts the process when it has a thousand areas
 _FEW_READS = 4  # firmware that reads devices less often does the same with any seed
 
 
@@ -140,7 +141,9 @@ def _first_sp(image: Image, arch: str, options: Options) -> int:
 
 
 def find_board(image: Image, arch: str, options: Options) -> Board | None:
-    """None for an image that shows no place to start."""
+    """None for an image that shows no place to start, or that loads into too many places."""
+    if len(merged(image.loaded, bridge=_SMALLEST_PAGE)) > _MOST_PIECES:
+        return None
     if arch not in CORTEX_M:
         return board_for(image, arch, options, image.entry, 0 if options.ram else _first_sp(image, arch, options))
     table = find_table(image.number, image.loaded, [])

@@ -17,7 +17,7 @@ class BootDifference:
 
 @dataclass(frozen=True)
 class BootSummary:
-    """The counts are of the original, over all seeds, and `ending` is of the seed that ran the most functions."""
+    """The counts are of the original, over all seeds, and `ending` is of the run that got furthest."""
 
     seeds: int
     functions: int
@@ -25,5 +25,5 @@ class BootSummary:
     tasks: int
     accesses: int  # of devices, and semihosting calls, that were compared
     ending: str
-    ended_early: bool  # in every run the original crashed, or came to something that is not modelled
+    ended_early: bool  # the original crashed in every run, or that run could not be compared to its end
     difference: BootDifference | None = None

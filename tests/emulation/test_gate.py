@@ -94,7 +94,9 @@ def test_what_a_function_left_on_the_stack_may_differ(tmp_path):
     """The word is an old return address, which hardening changes."""
     main = f"bl framed; sub sp, #8; ldr r4, [sp, #4]; {write('r4')}; {STOP}"
     image = firmware(tmp_path / "in.elf", main=main, framed="push {r4, lr}; bl leaf; pop {r4, pc}", leaf="bx lr")
-    assert harden(image, reclaim=False).boot_test.accesses == 0
+    summary = harden(image, reclaim=False).boot_test
+    assert (summary.accesses, summary.ended_early) == (0, True)
+    assert "what lay on the stack" in summary.ending
 
 
 def test_where_an_idle_loop_is_woken_may_differ(tmp_path):
