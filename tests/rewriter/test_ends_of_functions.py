@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from casehard.isa.thumb.registers import LR
 from casehard.model.ranges import Range
 from tests.programs import functions, link
 from tests.rewriter.support import EVERY_CORE, address_of, assert_prints, firmware, lifted
@@ -30,15 +31,15 @@ PEND = "ldr r0, =0xe000ed04; ldr r1, =0x10000000; str r1, [r0]; dsb; isb"
     "bodies",
     [
         {"main": f"push {{r4, lr}}; {PEND}"},
-        {"main": "push {r4, lr}; bl leave; .balign 4; .word 0xe000ed00, 0xe000ee00", "leave": f"{PEND}; bx lr"},
+        {
+            "main": "push {r4, lr}; bl leave; .balign 4; shared: .word 0xe000ee00",
+            "leave": f"ldr.w r2, shared; {PEND}; bx lr",
+        },
         {"main": "push {r4, lr}; ldr r4, =0xe000ed00; bl leave", "leave": f"{PEND}; bx lr"},
     ],
     ids=["inlined", "before another's literals", "before its own literals"],
 )
 def test_a_function_may_end_by_pending_pendsv(bodies, tmp_path):
-    if "leave" in bodies and "word" in bodies["main"]:
-        bodies = {**bodies, "main": bodies["main"].replace(".word", "shared: .word")}
-        bodies["leave"] = "ldr.w r2, shared;" + bodies["leave"]
     assert_prints(firmware(tmp_path, pendsv="movs r0, #14; bl show; bl finish", **bodies), [14])
 
 
@@ -84,3 +85,16 @@ def test_pointer_authentication_is_refused_by_name(tmp_path):
     assert done.exit_code == 3
     assert "unknown instruction" in done.stderr
     assert casehard_command("inspect", image).exit_code in (0, 3)
+
+
+def test_a_kernel_may_have_nothing_behind_the_call_that_starts_it(tmp_path):
+    """FreeRTOS's ports for IAR and TI would run on into the next function, which returns through lr."""
+    bodies = {
+        "main": "push {r4, lr}; bl neighbour; bl start; pop {r4, pc}",
+        "start": "ldr r0, [r0]; msr msp, r0; svc 0",
+        "neighbour": "adds r0, #1; bx lr",
+    }
+    image = firmware(tmp_path, **bodies)
+    start = lifted(image).functions[address_of(image, "start")]
+    assert [node.instruction.name for node in start.nodes] == ["ldr", "msr", "svc"]
+    assert not start.nodes[1].live_out >> LR & 1

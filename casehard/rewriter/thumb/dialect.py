@@ -31,7 +31,7 @@ def _effects(node: Node, step: Step, instruction: Instruction) -> None:
         node.reads = 1 << node.register
     elif step.literal and instruction.access:
         node.reads &= ~(1 << instruction.access.base)
-    elif step.role is Role.JUMP and not instruction.access:
+    elif step.role in (Role.JUMP, Role.HALT) and not instruction.access:
         node.reads = 0
     elif instruction.name in ("bx", "blx", "mov") and step.role is not Role.PLAIN:
         node.register = instruction.m

@@ -65,12 +65,15 @@ def data_in_code(image: Image, steps: dict[Key, Step]) -> Iterator[Range]:
         if call and call.flow is Flow.CALL and step.substitute:
             yield from filter(None, [arguments_behind(image, key.address + call.size, key.address + (call.imm or 0))])
     for step in steps.values():
-        adr, user = step.instruction, steps[step.next].instruction if step.next in steps and step.next else None
+        adr, following = step.instruction, steps.get(step.next) if step.next else None
         start = _result(step, adr.d) if adr and adr.n == PC and displacement(adr) is not None else None
         if adr is None or start is None or start % 4 or start in tables:
             continue
-        if user and user.access and (user.access.base, user.access.index) == (adr.d, NO_REGISTER):
-            yield Range(start, align_up(start + user.access.offset + user.access.size, 2))
+        access = following.instruction.access if following and following.instruction else None
+        if following and access and (access.base, access.index) == (adr.d, NO_REGISTER):
+            if following.literal:  # it moves with the function
+                continue
+            yield Range(start, align_up(start + access.offset + access.size, 2))
         if text := _TEXT.match(image.read(start, _LONGEST_TEXT)):
             yield Range(start, align_up(start + text.end(), 2))
 

@@ -14,6 +14,7 @@ from casehard.isa.thumb.effects import TRAPS, stops
 from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.registers import CALLEE_SAVED, IP, LR, NAMES, PC, PSP, SP
 from casehard.model.ranges import Range
+from casehard.rewriter.lifting.repair import is_function
 from casehard.rewriter.lifting.walk import DEEPEST_INLINING, LONGEST_FUNCTION, Key, Step, Substitute, Tag, Walk
 from casehard.rewriter.program import Role, StackChange, Table
 from casehard.rewriter.thumb import transfer
@@ -135,6 +136,12 @@ class ThumbWalk(Walk):
         may_be = image.arch == "armv6m" or (image.arch is None and bool(self.frames.return_slots(state)))
         return may_be and abs(target - key.address) > _NEAR and ignores_link(image, target)
 
+    def _is_a_function_at(self, address: int) -> bool:
+        known = self._known
+        if known.image.number(address, 2) in known.dialect.padding:
+            address += 2
+        return is_function(known, address) or known.dialect.has_prologue(known.image, address)
+
     def _is_in_a_frame(self, address: int) -> bool:
         key, walks = Key((), address), self._known.walks.values()
         return any(walk.settled and key in walk.states and self.frames.return_slots(walk.states[key]) for walk in walks)
@@ -147,6 +154,9 @@ class ThumbWalk(Walk):
             return self._predicate(key, step, instruction)
         if flow in (Flow.TRAP, Flow.SYSTEM_CALL) and (stops(instruction) or not self._may_pass(key, instruction)):
             step.role = Role.STOP
+            return step
+        if flow is Flow.SYSTEM_CALL and state.switched and self._is_a_function_at(key.address + instruction.size):
+            step.role = Role.STOP  # a kernel starts its first task, and its port has nothing behind that
             return step
         if flow is Flow.NEXT and key.address in self.dead_ends:  # it waits here for the exception that it has pended
             step.next = self._reach(key, key, step.after)
