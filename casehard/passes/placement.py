@@ -46,10 +46,13 @@ class FreeRam:
     def _aliases(self, spans: Sequence[Range]) -> Sequence[Range]:
         return self._options.facts.aliases(spans) if self._options.facts else spans
 
-    def _is_named(self, span: Range) -> bool:
-        """In a large image some word of data lies in any range by chance, but seldom a round one or one near an end."""
+    def _is_named(self, span: Range, first: int = _EDGE, last: int = _EDGE) -> bool:
+        """In a large image some word of data lies in any range by chance, but seldom a round one or one near an end.
+
+        Near means in the `first` or `last` bytes.
+        """
         for alias in self._aliases([span]):
-            middle = Range(alias.start + _EDGE, alias.end - _EDGE)
+            middle = Range(alias.start + first, alias.end - last)
             for number in (number for number in self._names if number in alias):
                 if number in self._program.used_by_code or number % _ROUND == 0 or number not in middle:
                     return True
@@ -57,7 +60,7 @@ class FreeRam:
 
     def _is_tail(self, span: Range) -> bool:
         """Code that names only the two ends of the RAM behind its variables takes no more than a heap would."""
-        return not self._is_named(Range(span.start + _LAST_WORDS, span.end - 4))
+        return not self._is_named(Range(span.start + _LAST_WORDS, span.end - 4), first=0, last=_ROUND)
 
     def _unwritten(self, rooms: Iterable[Range]) -> Iterator[Range]:
         """Of each, what lies above all that the firmware writes there: a gap lower down may be part of a buffer."""

@@ -227,6 +227,10 @@ class _Planner:
 
 def stack_layouts(program: Program, options: Options, target: Target, request: StackRequest) -> Iterator[StackLayout]:
     """Best first. Raises RefusalError if there is none."""
+    if not (request.records_size or request.open_guard or request.closed_guard):  # and there may be no RAM at all
+        start = min(align_up(target.stack.start, request.alignment), target.stack.end)
+        yield StackLayout(target, Range(start, target.stack.end), None, _NO_BLOCK, [])
+        return
     planner, is_found = _Planner(program, options, target, request), False
     for layout in planner.layouts():
         is_found = True

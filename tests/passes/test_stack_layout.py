@@ -174,3 +174,10 @@ def test_a_closed_guard_does_not_take_room_that_the_stack_may_need(tmp_path):
     result, output = _harden(firmware(tmp_path, source), part=PART, boot_test=False)
     assert manifest_of(output).isolation == "checks"
     assert result.verification.memory.stack.size >= 584
+
+
+def test_a_chance_word_of_data_does_not_cost_the_ram_above_the_stack(tmp_path):
+    noise = "__attribute__((used)) static const uint32_t noise[] = {0x20000c14};"
+    image = firmware(tmp_path, f"#define BELOW 1\n{noise}{STACK_IN_BSS}", ".hex")
+    result, _ = _harden(image, part=PART, ram=ONE_BANK, boot_test=False)
+    assert result.verification.memory.records.start > RAM + 0x1_0000
