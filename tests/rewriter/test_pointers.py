@@ -3,7 +3,7 @@
 import pytest
 
 from casehard.image.files import load
-from casehard.model.evidence import Evidence
+from casehard.model.evidence import Copy, Evidence
 from casehard.model.ranges import Range, covered
 from casehard.rewriter.lifters import lift
 from tests.programs import functions, link
@@ -90,6 +90,14 @@ def test_a_jump_table_that_was_read_still_moves(tmp_path):
     table = Range(address_of(image, "table"), address_of(image, "table") + 2)
     program = lifted(image, evidence=Evidence(reads={address_of(image, "jump"): (table,)}))
     assert covered(table, program.reclaimable)
+
+
+def test_code_that_is_copied_along_with_the_vectors_still_moves(tmp_path):
+    image = firmware(tmp_path, main="push {r4, lr}; bl show; pop {r4, pc}")
+    first, reset = Range(0, 128), address_of(image, "reset")
+    for copies, moves in (((), False), ((Copy(first, 0x2000_0000),), True)):
+        program = lifted(image, evidence=Evidence(reads={reset: (first,)}, copies=copies))
+        assert covered(Range(reset, reset + 4), program.reclaimable) == moves
 
 
 def test_risc_v_follows_distances_and_evidence(tmp_path):

@@ -9,6 +9,7 @@ from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.walk import Body
 from casehard.rewriter.program import Role
 
+_LONGEST_TABLE_COPY = 1024
 _CALLS_BY_POINTER = (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL)
 
 
@@ -43,11 +44,17 @@ def stored_pointers(explorer: Explorer) -> set[int]:
     }
 
 
-def read_as_data(explorer: Explorer) -> list[Range]:
-    """The bytes that were loaded, but for the jump tables and literals that move with the code which loads them."""
-    reads = explorer.known.evidence.reads
+def read_as_data(explorer: Explorer, vector_table: Range) -> list[Range]:
+    """The bytes that were loaded, but for the jump tables and literals that move with the code which loads them.
+
+    A copy of the vector table often takes a round number of vectors, and has no use for the code that comes along.
+    """
+    reads, copies = explorer.known.evidence.reads, explorer.known.evidence.copies
+    vectors = [
+        copy.source for copy in copies if copy.source.start in vector_table and copy.source.size <= _LONGEST_TABLE_COPY
+    ]
     steps = [(key, step) for body in explorer.bodies.values() if reads for key, step in body.steps.items()]
     tables = merged(step.table.data for _, step in steps if step.table and step.table.data.size)
     literal_loads = {key.address for key, step in steps if step.literal}
     spans = (span for site, spans in reads.items() if site not in literal_loads for span in spans)
-    return merged(span for span in spans if not covered(span, tables))
+    return merged(span for span in spans if not covered(span, tables) and not covered(span, merged(vectors)))
