@@ -126,11 +126,14 @@ def _given(image: Image, options: Options) -> SpareFlash:
 
 
 def _past_overruns(program: Program, end: int) -> int:
-    """Code that copies whole pages of its image reads on behind it, and must find the same bytes there."""
-    for span in merged(span for spans in program.evidence.reads.values() for span in spans):
-        if span.start <= end < span.end:
-            return align_up(span.end, PAGE if span.end - end > _PADDING else _PADDING)
-    return end
+    """Code may read on behind the image, and must find the same bytes there.
+
+    It copies whole pages, or indexes the image's last table too far. No other data shares the image's last page.
+    """
+    reads = merged(span for spans in program.evidence.reads.values() for span in spans)
+    last = max(end, align_up(end, PAGE) - 1)
+    reach = max((span.end for span in reads if span.start <= last), default=end)
+    return align_up(reach, PAGE if reach - end > _PADDING else _PADDING) if reach > end else end
 
 
 def find_spare_flash(program: Program, options: Options, ram_size: int) -> SpareFlash:

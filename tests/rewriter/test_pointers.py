@@ -100,6 +100,12 @@ def test_code_that_is_copied_along_with_the_vectors_still_moves(tmp_path):
         assert covered(Range(reset, reset + 4), program.reclaimable) == moves
 
 
+def test_a_table_at_the_end_of_the_image_may_be_read_too_far(tmp_path):
+    main = "push {r4, lr}; ldr r0, =table; ldr r0, [r0, #12]; movs r0, #1; bl show; pop {r4, pc}"
+    image = firmware(tmp_path, main=main, data="table: .word 1")
+    assert not load(assert_prints(image, [1], boot_test=True)).read(address_of(image, "table") + 12, 4)
+
+
 def test_risc_v_follows_distances_and_evidence(tmp_path):
     bodies = {
         "start": "li sp, 0x20008000; call one; call two; la a0, distance; call by_distance; call by_register; 1: j 1b",
