@@ -184,7 +184,16 @@ class RiscV(Machine):
         seen = path.system(f"csrr{how} mstatus", make("xor", operand, MPRV if how == "w" else 0))
         return make("xor", seen, MPRV | MPP)
 
+    def _store_check(self, path: Follower, registers: list[int]) -> Step:
+        """The slow path of an inline check. It comes back unless the store is a violation."""
+        first, last, link, scratch = registers
+        back, tasks = path.registers[link], self.manifest.memory.tasks
+        path.spoil(link, scratch, *((first, last) if tasks and tasks.isolated else ()))
+        return Flow.JUMP, back
+
     def routine(self, path: Follower, name: str, offset: int) -> tuple[str, Value] | Step | None:
+        if name.startswith(routines.STORE_CHECK) and not offset:
+            return self._store_check(path, routines.store_check_registers(name))
         pointer, back = path.registers[T1], path.registers[T2]
         if offset or name not in ("check", "restart", "leave"):
             return None

@@ -79,6 +79,12 @@ def test_it_runs_on_the_model(stored):
 
 
 @pytest.mark.usefixtures("in_release")
+def test_a_risc_v_kernel_with_inline_checks_is_proved_but_for_its_switch():
+    proof = casehard.prove("originals/kernel-rv32.elf", "kernel-rv32-checks.elf", jobs=1, second_opinion=False)
+    assert (proof.refuted, proof.unknown, proof.passed) == (0, 1, True)
+
+
+@pytest.mark.usefixtures("in_release")
 def test_the_baseline_knows_every_finding():
     report = as_json("check", *GATED, "--policy", "strict.toml", "--baseline", "baseline.json")
     assert report["passed"]
