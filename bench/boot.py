@@ -52,6 +52,8 @@ def good_outputs(folder: Path) -> bool:
             continue  # they need more RAM
         compiler, level = _BUILDS[0 if is_kernel else number % len(_BUILDS)]
         options = options_for(board, isolation="checks" if (number + number // len(_PROGRAMS)) % 2 else None)
+        if BOARDS[board].newlib:
+            options = replace(options, part="STM32F405RG")
         original = build(program, board, compiler, level)
         result = _boot_test(original, _hardened(original, options, folder), options)
         passed, rejected = passed + result.passed, rejected + (not result.passed)

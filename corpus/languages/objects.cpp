@@ -110,7 +110,7 @@ NOINLINE static void attack(bool through_vtable) {
 int main() {
     char argument[16] = "";
     sys_semihost_get_cmdline(argument, sizeof argument);
-    if (strcmp(argument, "none")) attack(!strcmp(argument, "vtable"));
+    if (argument[0] && strcmp(argument, "none")) attack(!strcmp(argument, "vtable"));
 
     Writer *writer = opaque<Writer *>(new Uart(6));
     printf("%d\n", writer->write(1, 2, 3, 4, 5ll << 33));
