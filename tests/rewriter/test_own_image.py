@@ -38,12 +38,14 @@ HARMLESS = {
     "vectors by a loop": "void work(void) { for (int i = 0; i < 48; i++) ((volatile word *)table)[i] = start[i]; }",
     "vectors by a call": "void work(void) { copy(table, start, sizeof table); }",
     "VTOR": "void work(void) { set_table((word)start, 0); }",
+    "an LPC's sum": "void work(void) { result = sum(0, start, 32); }",
     "a division": "void work(void) { result = divide(0x08000000, unknown); }",
     "one vector": "const word *volatile in_use = start; void work(void) { result = in_use[unknown]; }",
     "settings": "void work(void) { copy(table, (char *)start + unknown, unknown); }",
 }
 SELF_TESTS = {
     "a loop": "void work(void) { for (const word *at = start; at < end; at++) result ^= *at; }",
+    "the first kilobyte": "void work(void) { result = sum(1, start, 1024); }",
     "an index": "void work(void) { for (word i = 0; i < unknown; i++) result += start[i]; }",
     "a call": "void work(void) { result = sum(1, start, (word)end - (word)start); }",
     "two calls": "void work(void) { result = hand_on(start, unknown); }",

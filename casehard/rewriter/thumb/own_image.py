@@ -28,6 +28,8 @@ from casehard.rewriter.values import Kind, State, Value, number_of
 _ANY_STACK = 0xF000_0000  # stands for sp, so that locals can be followed like other memory
 _ARGUMENTS, _DEEPEST_CALL = range(4), 4
 _LONGEST_TABLE_COPY = 1024  # firmware often copies a round number of vectors, and more than it has
+_SUMMED_VECTORS = 32  # the bytes of an LPC's checksum, which is renewed
+_LONGEST_WAIT = 16  # instructions between a load and its use
 _SHORTEST_LENGTH = 8  # smaller arguments are seeds and flags
 _CALLS = (Role.CALL, Role.TAIL_CALL, Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL)
 _REASON = "the firmware reads its own image, to copy it or to checksum it, and hardening changes those bytes"
@@ -133,10 +135,24 @@ class _Reading(NamedTuple):
 
     node: Node
     length: int | None  # in bytes or in steps, if the code shows it
+    copies: bool  # what it reads is stored unchanged
 
 
 def _is_constant(value: Value | None) -> bool:
     return number_of(value, Kind.CONSTANT) is not None
+
+
+def _is_copied(load: Node, access: Access) -> bool:
+    """Whether the first use of what is loaded is a store to an address that is not fixed, as a CRC unit's is."""
+    loaded, node = sum(1 << register for register in access.registers), load.next
+    for _ in range(_LONGEST_WAIT):
+        if node is None or node.reads & loaded:
+            break
+        node = node.next
+    store = node.instruction.access if node and node.instruction else None
+    if node is None or store is None or not store.store or not set(store.registers) & set(access.registers):
+        return False
+    return not _is_constant(address_of(store, node.before))
 
 
 def _in_register(register: int, state: State) -> Value | None:
@@ -171,18 +187,19 @@ def _readings(
         if _is_constant(address_of(access, node.before)):
             continue
         if repeats:
-            yield _Reading(node, None)
+            yield _Reading(node, None, _is_copied(node, access))
         elif cycle := _loop_of(function, node, program.vector_table, partial(address_of, access)):
-            yield _Reading(node, _loop_length(cycle, found.distances))
+            yield _Reading(node, _loop_length(cycle, found.distances), _is_copied(node, access))
     for node, arguments in found.calls.items() if depth < _DEEPEST_CALL else ():
         pointer = next((register for register, number in arguments.items() if number == start), None)
         if pointer is None:
             continue
         cycle = _loop_of(function, node, program.vector_table, partial(_in_register, pointer))
         callee, given = program.functions[node.known_callee or -1], _Numbers({**arguments, SP: _ANY_STACK}, {})
-        if inner := next(_readings(program, callee, given, repeats or bool(cycle), depth + 1), None):
+        if inside := list(_readings(program, callee, given, repeats or bool(cycle), depth + 1)):
+            inner = max(inside, key=lambda reading: reading.copies)  # a memcpy also shifts words, where unaligned
             length = _loop_length(cycle, found.distances) if cycle else _given_length(arguments, start) or inner.length
-            yield _Reading(node, None if repeats else length)
+            yield _Reading(node, None if repeats else length, inner.copies)
 
 
 def _fixed_accesses(function: Function, store: bool) -> set[int | None]:
@@ -232,9 +249,11 @@ def _in_the_code(program: Program) -> Iterator[tuple[Function, RefusalError]]:
             continue
         numbers = _Numbers({SP: _ANY_STACK}, dict.fromkeys(variables, start))
         advances = bool(loaded & _fixed_accesses(function, store=True))
-        for node, length in _readings(program, function, numbers, advances):
+        for node, length, copies in _readings(program, function, numbers, advances):
             sets_vtor = _sets_another_table(program, function)
-            is_table_copy = sets_vtor if length is None else length <= _table_copy(program).size
+            if not copies and length is not None and length <= _SUMMED_VECTORS:
+                continue
+            is_table_copy = copies and (sets_vtor if length is None else length <= _table_copy(program).size)
             if not is_table_copy:
                 yield function, RefusalError(node.address, _REASON, _REMEDY)
             elif function.referenced and not sets_vtor:
