@@ -78,7 +78,7 @@ def board_for(image: Image, arch: str, options: Options, start: int, stack_top: 
         mirrors=list(facts.mirrors) if facts else [],
         external=external,
         has_external_vectors=options.exempt.external_vectors,
-        regions=facts.regions if facts else USUAL_REGIONS,
+        regions=facts.regions if facts else options.domains.regions if options.domains else USUAL_REGIONS,
         page=page,
     )
 

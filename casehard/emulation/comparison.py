@@ -152,7 +152,7 @@ def _in_original(hardened: Image, address: int) -> int | None:
     addresses = AddressMap.from_bytes(section.data) if section else None
     area = addresses.area_at(address) if addresses else None
     if area is None:
-        return address
+        return address if hardened.read(address, 1) else None
     origin = addresses.origin(address) if addresses and area.place is Place.CODE else None
     return origin[0] if origin else area.owner if isinstance(area.owner, int) else None
 

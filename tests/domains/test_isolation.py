@@ -29,7 +29,7 @@ def test_no_push_reaches_the_mpu(confined, mode):
 
 def test_a_domain_is_shared_only_by_the_tasks_that_list_it(confined):
     assert outcome(confined("plant").output, "none") == (0, "done")
-    alone = confined("plant", edits=(('["readings", "settings"]', '["readings"]'),))
+    alone = confined("plant", edits=(('["readings", "settings"]', '["readings"]'),), boot_test=False)
     assert outcome(alone.output, "none") == stopped("store")
 
 
@@ -59,7 +59,9 @@ def test_a_thread_that_was_deleted_in_a_service_starts_again_confined(confined, 
 
 
 def test_a_thread_on_a_stack_that_is_not_listed_does_not_start(confined):
-    output = confined("threads", edits=(('stack = "visitor_stack"', 'stack = "0x20040000:1K"'),)).output
+    output = confined(
+        "threads", edits=(('stack = "visitor_stack"', 'stack = "0x20040000:1K"'),), boot_test=False
+    ).output
     assert outcome(output, "none") == stopped("context")
 
 

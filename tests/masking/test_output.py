@@ -58,10 +58,11 @@ def test_the_output_follows_from_the_image_the_key_and_the_variant(tmp_path, key
 
 
 def test_another_process_makes_the_same_bytes(small, tmp_path):
-    words = ["harden", small.original, "-o", tmp_path / "out.elf", *MASKING, *MEMORY, "--key", small.key]
-    command = [sys.executable, "-c", "from casehard.cli import main; main()", *words, "--on-violation", "semihost"]
+    words = ["harden", small.original, *MASKING, *MEMORY, "--key", small.key, "--on-violation", "semihost", "-o"]
+    command = [sys.executable, "-c", "from casehard.cli import main; main()", *words, tmp_path / "there.elf"]
     subprocess.run(command, check=True, capture_output=True, env={"PYTHONHASHSEED": "7"})
-    assert (tmp_path / "out.elf").read_bytes() == small.path.read_bytes()
+    assert casehard_command(*words, tmp_path / "here.elf").exit_code == 0
+    assert (tmp_path / "there.elf").read_bytes() == (tmp_path / "here.elf").read_bytes()
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
