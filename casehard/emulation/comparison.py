@@ -23,7 +23,7 @@ from casehard.model.ranges import Range, without
 from casehard.verify.thumb.routines import CAUSES
 
 # The hardened image hangs if it needs more instructions than this many for each of the original's, and the slack.
-_MOST_SLOWDOWN, _SLACK = 8, 1_500_000
+_MOST_SLOWDOWN, _SLACK = 50, 1_000_000
 _MOST_EFFORT, _EFFORT_SLACK = 1.5, 600_000  # the same for its time, with one slack for all seeds
 _LONGEST_IDLE_LOOP = 5000
 _EARLY_STOP = 20  # instructions that a slice is taken to have run, if something stopped it

@@ -29,6 +29,7 @@ _SMALLEST_COPY = 8
 _STORES_WITHOUT_COPY = 20_000  # then start-up is taken to be over
 _SMALLEST_PAGE = 256
 _USUAL_FRAME, _MOST_STACKS = 256, 128
+_STACK_POINTERS = (8, 9)  # MSP and PSP, as `msr` numbers them
 
 
 class Observer:
@@ -52,6 +53,7 @@ class Observer:
         self._pointers: dict[int, int] = {}  # by value, where it was first seen
         self._stacks: list[list[int]] = []  # the lowest and the highest sp of each
         self._has_switched = False
+        self._unscanned: set[int] = set()  # the ends of blocks
         self._handlers: set[int] = set()
         self._suspended: set[int] = set()
         self._resumed: set[int] = set()
@@ -83,7 +85,7 @@ class Observer:
     def between_slices(self) -> None:
         if self._stores_left <= 0 and self._store_hooks:
             self._unhook(all_hooks=False)
-        self._note_stack(0)
+        self._note_stack(self._previous)
 
     def _on_start(self) -> None:
         self._previous = 0  # the last block may not have run to its end
@@ -123,21 +125,34 @@ class Observer:
         self._has_switched |= address not in self._suspended
 
     def _note_stack(self, block_end: int) -> None:
-        """A lower sp deepens the stack above it, unless it was loaded, or there are several stacks and it lies far."""
+        """A lower sp deepens the stack above it, unless it lies far and the firmware may have changed stacks."""
+        if self._stacks and block_end:
+            self._unscanned.add(block_end)
         sp = self._cpu.get(self._machine.sp_register)
         if any(low <= sp <= high for low, high in self._stacks) or sp - 1 not in self._cpu:
             return
         above = min((stack for stack in self._stacks if stack[0] > sp), default=None)
-        is_loaded = bool(block_end) and any(map(self._loads_sp, self._instructions(block_end)))
-        if above and not is_loaded and above[0] - sp <= (_USUAL_FRAME if self._has_switched else BANK):
+        depth = above[0] - sp if above else BANK
+        if above and (depth <= _USUAL_FRAME or (depth < BANK and not self._may_have_switched())):
             above[0] = sp
         elif len(self._stacks) < _MOST_STACKS:
-            self._has_switched |= any(low < high for low, high in self._stacks)
             self._stacks.append([sp, sp])
 
+    def _may_have_switched(self) -> bool:
+        """Decoding is slow, so blocks are only looked at once this is asked."""
+        ends, self._unscanned = self._unscanned, set()
+        instructions = (instruction for end in ends for instruction in self._instructions(end))
+        self._has_switched = self._has_switched or any(map(self._loads_sp, instructions))
+        return self._has_switched
+
     def _loads_sp(self, instruction: Instruction) -> bool:
-        sp = thumb.SP if self._machine.code_bit else riscv.SP
-        return instruction.name == "msr" or bool(instruction.writes >> sp & 1 and not instruction.reads >> sp & 1)
+        """Whether it gives sp a value that comes neither from sp nor from the frame pointer."""
+        if instruction.name == "msr":
+            return instruction.operands["k"] in _STACK_POINTERS
+        sp, frame_pointer = (thumb.SP, 7) if self._machine.code_bit else (riscv.SP, riscv.SAVED[0])
+        is_popped = instruction.access is not None and sp in instruction.access.registers
+        is_derived = instruction.reads & (1 << sp | 1 << frame_pointer) and not instruction.name.startswith("csr")
+        return bool(instruction.writes >> sp & 1) and (is_popped or not is_derived)
 
     def _addresses(self, block_end: int) -> Iterator[int]:
         address = self._blocks[block_end]

@@ -53,8 +53,9 @@ def lifted(source: Subject, options: Options, progress: Progress) -> Program:
 
 
 def _booted(source: Subject, result: Subject, options: Options) -> BootSummary | None:
-    """Masked code needs a core of its own."""
-    original = source.boot(options) if options.boot_test and MASKING not in options.passes else None
+    """Masked code needs a core of its own, and a plug-in is meant to change what the firmware does."""
+    is_comparable = MASKING not in options.passes and not options.plugins
+    original = source.boot(options) if options.boot_test and is_comparable else None
     if original is None or result.manifest is None:
         return None
     from casehard.emulation.comparison import compare

@@ -104,5 +104,5 @@ def test_the_image_does_not_run_without_its_mpu(hardened, setting):
 
 
 def test_the_image_does_not_run_on_the_other_generation_of_mpu(hardened):
-    after = run(hardened("drivers", "m3", arch="armv8m")[1], "m3")
+    after = run(hardened("drivers", "m3", arch="armv8m", facts=None, isolation="mpu")[1], "m3")
     assert (after.status, after.output) == (VIOLATION, "casehard: violation: mpu\n")

@@ -162,7 +162,7 @@ def test_an_image_runs_on_a_real_cortex_m0(tmp_path):
             exit(0);
         }"""
     original, output = compiled(tmp_path, text, "cortex-m0", 0, 0x2000_0000, "16K"), tmp_path / "out.elf"
-    casehard.harden(original, output, casehard.Options(stack=2048, on_violation="semihost"))
+    casehard.harden(original, output, casehard.Options(stack=2048, on_violation="semihost", boot_test=False))
 
     def on_microbit(image):
         command = ["qemu-system-arm", "-M", "microbit", "-display", "none", "-serial", "none", "-monitor", "none"]

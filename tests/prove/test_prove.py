@@ -21,7 +21,7 @@ BODIES = {
     "1: movs r0, #21; bx lr; 2: movs r0, #22; 3: bx lr",
     "pointed": "adds r0, #33; adds r0, #34; adds r0, #35; bx lr; .balign 4; table: .word pointed, 0x600dda7a",
 }
-OPTIONS = casehard.Options(ram=[casehard.Range(0x2000_0000, 0x2002_0000)], stack=0x1000)
+OPTIONS = casehard.Options(ram=[casehard.Range(0x2000_0000, 0x2002_0000)], stack=0x1000, isolation="mpu")
 
 
 @pytest.fixture(scope="module")
