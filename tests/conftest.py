@@ -9,6 +9,8 @@ from corpus.measure import options_for
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
+# These take all the time that the boot test allows. `make boot` covers them.
+ENDLESS_AT_BOOT = ("codec", "script", "storm")
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +24,7 @@ def hardened(tmp_path_factory):
             original = build(program, board, compiler, flags)
             output = tmp_path_factory.mktemp("hardened") / "hardened.elf"
             source = original.with_name("full.elf") if symbols else original
+            options = {"boot_test": program not in ENDLESS_AT_BOOT, **options}
             casehard.harden(source, output, options_for(board, **options))
             done[key] = original, output
         return done[key]

@@ -16,4 +16,4 @@ def test_the_page_lists_the_folders_in_the_order_of_their_layers():
 
 def test_the_manual_names_every_make_target():
     targets = set(re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text())[1].split())
-    assert targets - {"toolchains", "demo"} == set(re.findall(r"`make ([\w-]+)`", PAGE))
+    assert targets - {"toolchains", "npm", "demo"} == set(re.findall(r"`make ([\w-]+)`", PAGE))

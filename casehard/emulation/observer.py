@@ -261,7 +261,8 @@ class Observer:
         reads = defaultdict[int, list[Range]](list)
         for address, (load, size) in self._read_by.items():
             reads[load].append(Range(address, address + size))
-        stacks = [Range(low, high) for low, high in self._stacks if low < high]
+        stacks = [Range(min(low, high - 4), high) for low, high in self._stacks[:1]]  # even if nothing was pushed
+        stacks += [Range(low, high) for low, high in self._stacks[1:] if low < high]
         stacked = return_addresses | self._suspended
         tasks = self._resumed - self._suspended
         evidence = Evidence(

@@ -30,6 +30,8 @@ def confined(tmp_path_factory):
             folder = tmp_path_factory.mktemp("confined")
             (folder / "policy.toml").write_text(text)
             result = Confined(original, folder / "output.elf", folder / "policy.toml")
+            # Each exact check is an exception, which makes the boot test slow. One program has it in every mode.
+            options = {"boot_test": program == "plant", **options}
             casehard.harden(original, result.output, casehard.Options(**options), policy=result.policy)
             done[key] = result
         return done[key]

@@ -60,7 +60,10 @@ def test_a_handler_may_exchange_sp_with_mscratch(isolation, tmp_path):
 
 def test_the_report_says_that_a_handler_loses_its_own_stack(tmp_path):
     """This firmware can tell, since it looks at where its frame lies."""
-    result = casehard.harden(build("riscv_own-switch", "rv32"), tmp_path / "out.elf", options_for("rv32"))
+    files = build("riscv_own-switch", "rv32"), tmp_path / "out.elf"
+    with pytest.raises(casehard.RefusalError, match="in the boot test"):
+        casehard.harden(*files, options_for("rv32"))
+    result = casehard.harden(*files, options_for("rv32", boot_test=False))
     assert any("handler" in text and "main stack" in text for text in result.assumptions)
 
 

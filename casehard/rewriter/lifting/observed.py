@@ -27,7 +27,9 @@ def entered(explorer: Explorer, vectors: Collection[int]) -> set[int]:
     for site, _ in _addresses_with_role(explorer.bodies.values(), _CALLS_BY_POINTER) if evidence.targets else ():
         found.update(evidence.targets.get(site, ()))
     # An exception may also return into the middle of a function, as when a handler steps over an instruction.
-    others = (evidence.tasks | evidence.handlers).difference(vectors)
+    # A RISC-V trap goes to a slot of code, which is found from the value of mtvec.
+    handlers = evidence.handlers if explorer.known.dialect.code_bit else frozenset()
+    others = (evidence.tasks | handlers).difference(vectors)
     return found | {address for address in others if address in explorer.bodies or address not in explorer.code}
 
 

@@ -63,7 +63,7 @@ static unsigned recreates(void) {
 
 /* A stack limit at a forged frame keeps the core from pushing the true one. Needs the hardened image's `strt; bx lr`. */
 static unsigned forges_unpushed_frame(void) {
-    static volatile word flash = FLASH_START, open_register = 0xE000E200;
+    static volatile word flash = FLASH_START + 64, open_register = 0xE000E200; /* behind the vectors */
     const uint16_t *code = (const uint16_t *)flash;
     while ((code[0] & 0xfff0) != 0xf840 || (code[1] & 0x0f00) != 0x0e00 || code[2] != 0x4770) code++;
     word *frame = first_stack + 400;
