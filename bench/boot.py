@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import itertools
 import sys
-import tempfile
 import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import casehard
+from bench.steps import run_named
 from casehard.emulation.original import SEEDS
 from casehard.image.files import load
 from corpus.boards import BOARDS, run
@@ -99,11 +99,5 @@ def added_time(folder: Path) -> bool:
     return longest <= _MOST_SECONDS
 
 
-_PARTS = {"good": good_outputs, "broken": broken_outputs, "time": added_time}
-
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - _PARTS.keys():
-        sys.exit(f"unknown part {unknown.pop()}; choose among {', '.join(_PARTS)}")
-    with tempfile.TemporaryDirectory() as scratch:
-        outcomes = [_PARTS[name](Path(scratch)) for name in sys.argv[1:] or _PARTS]
-    sys.exit(0 if all(outcomes) else 1)
+    run_named({"good": good_outputs, "broken": broken_outputs, "time": added_time})

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import sys
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -15,6 +14,7 @@ import casehard
 from bench.field import outcome_of
 from bench.prebuilt import download, read_table
 from bench.recovery import rtos_demo
+from bench.steps import run_named
 from casehard.image.files import load
 from casehard.model.proofs import Standing
 from corpus.boards import run
@@ -95,11 +95,5 @@ def vendor(folder: Path) -> bool:
     return passed
 
 
-_PARTS = {"corpus": corpus, "mutants": seeded_changes, "vendor": vendor}
-
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - _PARTS.keys():
-        sys.exit(f"unknown part {unknown.pop()}; choose among {', '.join(_PARTS)}")
-    with tempfile.TemporaryDirectory() as scratch:
-        outcomes = [_PARTS[name](Path(scratch)) for name in sys.argv[1:] or _PARTS]
-    sys.exit(0 if all(outcomes) else 1)
+    run_named({"corpus": corpus, "mutants": seeded_changes, "vendor": vendor})

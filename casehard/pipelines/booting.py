@@ -34,6 +34,8 @@ def boot_test(
         raise InputError(f"{names[1]} has no manifest: give what `harden` wrote second, with its companion ELF file")
     if manifest.masking:
         raise InputError(f"{names[1]} is masked, and runs only under `casehard run`")
+    if not (options.part or options.part_keys or options.facts):
+        options = replace(options, part=manifest.part)
     base = new.image.loaded[0].start if options.base is None else options.base  # of a raw original
     old = open_subject(original, replace(options, base=base, arch=options.arch or new.arch))
     if old.is_rewritten:
