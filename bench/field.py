@@ -19,7 +19,7 @@ from casehard.image.files import load
 from casehard.model.ranges import without
 
 _ALL_PASSES = {"store-hardening", "shadow-stack", "cfi"}
-_FEWEST_WHOLE = 10
+_FEWEST_WHOLE = 6
 _ADDRESS = re.compile(r" (?:at|to) 0x[0-9a-f]+")
 
 

@@ -14,6 +14,7 @@ from casehard.model.ranges import Range, align_down
 from casehard.model.settings import EXTERNAL, Setting
 from casehard.rewriter.lifting.obstacles import NULL_PAGE, call_through_rom, foreign_call, in_whole_image
 from casehard.rewriter.program import Function, Node, Program, Role, StackChange
+from casehard.rewriter.thumb.busy_flash import needs_to_run_from_ram
 from casehard.rewriter.thumb.generated_code import writes_trampolines
 from casehard.rewriter.thumb.own_image import reads_of_own_image
 from casehard.rewriter.thumb.transfer import address_of
@@ -199,6 +200,7 @@ def find_obstacles(program: Program) -> Iterator[RefusalError]:
             *own_reads.get(function, ()),
             *system_calls,
             *writes_trampolines(function),
+            *needs_to_run_from_ram(program, function),
         ]
         if refusals and not program.excuse(function, refusals[0]):
             yield from refusals
