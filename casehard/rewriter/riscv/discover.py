@@ -29,10 +29,14 @@ class RiscVDiscovery(Discovery):
             word = self._image.number(address) or 0
             return 0 < word < 1 << 16 and word & 3 != 3
 
+        def is_table(entry: int, problem: Problem) -> bool:
+            """A number that ends in binary 11 could be an instruction, so another must show what they are."""
+            words = range(entry, problem.address + 1, 4)
+            are_small = all((self._image.number(address) or 0) < 1 << 16 for address in words)
+            return is_number(problem.address) or (are_small and any(map(is_number, words)))
+
         found = super().unexplained().items()
-        return {
-            entry: problem for entry, problem in found if self._has_prologue(entry) or not is_number(problem.address)
-        }
+        return {entry: problem for entry, problem in found if self._has_prologue(entry) or not is_table(entry, problem)}
 
     def _collect_constants(self) -> None:
         """Above 4 GB, no single word holds a pointer."""
