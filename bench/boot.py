@@ -50,6 +50,8 @@ def good_outputs(folder: Path) -> bool:
         is_kernel = program in ("rtos", "microkernel")
         if BOARDS[board].newlib and (is_kernel or program in ("codec", "siege", "victim")):
             continue  # they need more RAM
+        if (board, program) == ("rv32-zb", "rtos"):
+            continue  # GCC 12 crashes on it
         compiler, level = _BUILDS[0 if is_kernel else number % len(_BUILDS)]
         options = options_for(board, isolation="checks" if (number + number // len(_PROGRAMS)) % 2 else None)
         if BOARDS[board].newlib:

@@ -83,14 +83,13 @@ def test_sp_may_be_summed_while_temporaries_are_live(tmp_path):
     assert statuses(original) == (16, 16)
 
 
-def test_small_numbers_right_behind_the_code_are_no_function(tmp_path):
-    """Without short instructions, 3 is a load and 5 is unknown."""
+@pytest.mark.parametrize("arch", ["rv32im", "rv32"])
+def test_small_numbers_right_behind_the_code_are_no_function(arch, tmp_path):
+    """3 is a load. Without short instructions 5 is unknown, and with them 7 is."""
     code = functions(
         start=START,
         main="la a0, weights; addi sp, sp, -16; sw ra, 12(sp); jal last; lw ra, 12(sp); addi sp, sp, 16; ret",
     )
-    source = f"{code}weights: .word 3, 5, 7, 11\n{functions(last='lw a0, 8(a0); ret')}.bss\n.space 64"
-    original = link(
-        "rv32im", source, tmp_path / "in.elf", "-Ttext=0x80000000", "-e0x80000000", "-Tbss=0x80200000", "-s"
-    )
+    source = f"{code}.balign 4; weights: .word 3, 5, 7, 11\n{functions(last='lw a0, 8(a0); ret')}.bss\n.space 64"
+    original = link(arch, source, tmp_path / "in.elf", "-Ttext=0x80000000", "-e0x80000000", "-Tbss=0x80200000", "-s")
     assert statuses(original) == (7, 7)
