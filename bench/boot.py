@@ -23,6 +23,7 @@ from corpus.mutants import KINDS, mutants
 
 _BOARDS = ("m3", "m4f", "m33", "m0", "stm32", "rv32", "rv32im", "rv32-zb", "rv64")
 _PROGRAMS = ("idioms", "pointers", "storm", "codec", "siege", "victim", "csmith-1", "csmith-2", "rtos", "microkernel")
+_UNFIT = (("rv32-zb", "rtos"), ("rv64", "pointers"))  # GCC 12 crashes on the one, and the other holds RV32 code
 _BUILDS = (("gcc", "-O2"), ("clang", "-Oz"), ("gcc", "-O0"))
 _TO_BREAK = (
     ("idioms", "m3", "mpu"), ("pointers", "m4f", "checks"), ("codec", "m33", "mpu"), ("rtos", "m3", "checks"),
@@ -50,8 +51,8 @@ def good_outputs(folder: Path) -> bool:
         is_kernel = program in ("rtos", "microkernel")
         if BOARDS[board].newlib and (is_kernel or program in ("codec", "siege", "victim")):
             continue  # they need more RAM
-        if (board, program) == ("rv32-zb", "rtos"):
-            continue  # GCC 12 crashes on it
+        if (board, program) in _UNFIT:
+            continue
         compiler, level = _BUILDS[0 if is_kernel else number % len(_BUILDS)]
         options = options_for(board, isolation="checks" if (number + number // len(_PROGRAMS)) % 2 else None)
         if BOARDS[board].newlib:

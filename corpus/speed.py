@@ -35,6 +35,7 @@ def _harden(program: str, board: str, folder: Path) -> Cost:
             "-o",
             str(folder / "out.elf"),
             *memories,
+            "--no-boot-test",  # its time is bounded, and `make boot` measures it
             "--stack",
             "32K",
             "--isolation",
