@@ -20,7 +20,7 @@ from casehard.isa.thumb import registers as thumb
 from casehard.isa.thumb.decode import FIRST_WIDE
 from casehard.model.evidence import Copy, Evidence
 from casehard.model.memory import BANK
-from casehard.model.ranges import Range, align_down, align_up, common, merged, without
+from casehard.model.ranges import Range, align_down, align_up, covered, merged, without
 
 _BLOCK_EFFORT, _ACCESS_EFFORT, _FLUSH_EFFORT = 0.8, 2, 3000
 _WRITTEN = re.compile(b"[^%s]+" % UNWRITTEN)
@@ -61,7 +61,7 @@ class Observer:
         self.watch()
 
     def watch(self) -> None:
-        self._unhook()
+        self._unhook(self._store_hooks, self._hooks)
         self._hooks = [self._cpu.hook(unicorn.UC_HOOK_BLOCK, self._on_block)]
         for span in merged([*self._machine.board.flash, *self._machine.image.loaded]):
             self._hooks.append(self._cpu.hook(unicorn.UC_HOOK_MEM_READ, self._on_load, span))
@@ -72,19 +72,20 @@ class Observer:
         self.is_watching = True
 
     def look_away(self) -> None:
-        self._unhook()
+        self._unhook(self._store_hooks, self._hooks)
         self._hooks = [self._cpu.hook(unicorn.UC_HOOK_EDGE_GENERATED, self._on_translation)]
         self._cpu.unicorn.ctl_flush_tb()
         self.is_watching = False
 
-    def _unhook(self, all_hooks: bool = True) -> None:
-        for hook in (*self._store_hooks, *(self._hooks if all_hooks else ())):
-            self._cpu.unicorn.hook_del(hook)
-        self._store_hooks = []
+    def _unhook(self, *hook_lists: list[int]) -> None:
+        for hooks in hook_lists:
+            for hook in hooks:
+                self._cpu.unicorn.hook_del(hook)
+            hooks.clear()
 
     def between_slices(self) -> None:
-        if self._stores_left <= 0 and self._store_hooks:
-            self._unhook(all_hooks=False)
+        if self._stores_left <= 0:
+            self._unhook(self._store_hooks)
         self._note_stack(self._previous)
 
     def _on_start(self) -> None:
@@ -219,9 +220,7 @@ class Observer:
         for _, group in groupby(numbered, key=lambda entry: (entry[1][0] - entry[0], entry[1][1] - entry[0])):
             (_, (target, source)), *rest = group
             copy = Copy(Range(source, source + len(rest) + 1), target)
-            if copy.source.size >= _SMALLEST_COPY and common([copy.source], self._machine.image.loaded) == [
-                copy.source
-            ]:
+            if copy.source.size >= _SMALLEST_COPY and covered(copy.source, self._machine.image.loaded):
                 yield copy
 
     def _flash_written(self) -> Iterator[Range]:
@@ -243,7 +242,7 @@ class Observer:
     def results(self) -> tuple[Evidence, set[int]]:
         """The evidence, and the entries of the functions that ran."""
         self.note_pointers()
-        last = {end: end - 2 for end in self._blocks} | {end: at for end in self._blocks for at in self._addresses(end)}
+        last = {end: at for end in self._blocks for at in self._addresses(end)}  # each block's last instruction
         endings = {end: found for end, at in last.items() if (found := self._machine.decode(at))}
         return_addresses = {end for end, found in endings.items() if found.flow in (Flow.CALL, Flow.INDIRECT_CALL)}
         targets, entries = defaultdict[int, set[int]](set), {self._machine.board.start, *self._handlers}
