@@ -74,7 +74,7 @@ rust: toolchains
 	$(BIN)/python -m corpus.languages.rust $(PROFILES)
 
 sample: toolchains
-	$(BIN)/python -m corpus.build casehard/demo/sample.elf
+	$(BIN)/python -m corpus.build casehard/cli/demo/sample.elf
 
 parts: toolchains
 	$(BIN)/python -m scripts.extract_parts

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import casehard
 from bench.steps import run_named
-from casehard.emulation.original import SEEDS
+from casehard.emulation.boot_test.original import SEEDS
 from casehard.image.files import load
 from corpus.boards import BOARDS, run
 from corpus.build import build

@@ -35,7 +35,7 @@ PolicyLike = Policy | PathLike
 DEFAULT_STEPS = 1_000_000_000
 DEFAULT_TIMEOUT = 10.0
 DEFAULT_SEEDS, DEFAULT_LENGTH = 9, 4.0
-RUNTIMES = {"sfi": "passes/sfi/runtime", "enclaves": "verify/enclaves/monitor/include"}
+RUNTIMES = {"sfi": "runtime/sfi/host", "enclaves": "runtime/enclaves/monitor/include"}
 
 
 def load_policy(policy: PolicyLike) -> Policy:

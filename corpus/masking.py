@@ -15,6 +15,7 @@ from statistics import geometric_mean, mean, median
 from typing import Any, NamedTuple
 
 import casehard
+from casehard.emulation.masked_core.core import Machine, Snapshot
 from casehard.image.files import load
 from casehard.isa.riscv.ecr import next_mask
 from casehard.model import manifest
@@ -22,7 +23,6 @@ from casehard.model.options import MASKING, SPLIT_20, VARIANTS
 from casehard.sealing.blocks import BLOCK, CELL, Opened, Sealer
 from casehard.sealing.images import is_sealed, unseal_image
 from casehard.sealing.keys import SECRET_SIZE, Key, read_key, write_key
-from casehard.simulator.core import Machine, Snapshot
 from casehard.verify.evidence import Evidence
 from casehard.verify.masked.code import MaskedCode
 from casehard.verify.masked.verifier import walk_all

@@ -35,4 +35,4 @@ def hardened(tmp_path_factory):
 @pytest.fixture
 def sample(tmp_path):
     """A copy of the demo's small image."""
-    return shutil.copy(casehard.__path__[0] + "/demo/sample.elf", tmp_path / "sample.elf")
+    return shutil.copy(casehard.__path__[0] + "/cli/demo/sample.elf", tmp_path / "sample.elf")

@@ -1,1 +1,1 @@
-"""The boot test: runs an image and its hardened copy on a modelled core, with made-up devices."""
+"""Runs firmware in Unicorn: the boot test, and the model of the masked core."""

@@ -27,7 +27,7 @@ from casehard.passes.target import Target
 from casehard.rewriter.debugging import debugging_sections
 from casehard.rewriter.output import PART, Layout
 from casehard.rewriter.program import Program
-from casehard.verify.tasks import conditions
+from casehard.runtime.tasks import conditions
 
 ExtraPass = Callable[[Program], None]
 _GIVES = {

@@ -58,7 +58,7 @@ def _booted(source: Subject, result: Subject, options: Options) -> BootSummary |
     original = source.boot(options) if options.boot_test and is_comparable else None
     if original is None or result.manifest is None:
         return None
-    from casehard.emulation.comparison import compare
+    from casehard.emulation.boot_test.comparison import compare
 
     summary = compare(original, result.image, result.manifest)
     if difference := summary.difference:

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from casehard.emulation.comparison import compare
-from casehard.emulation.original import boot_original, find_board
+from casehard.emulation.boot_test.comparison import compare
+from casehard.emulation.boot_test.original import boot_original, find_board
 from casehard.model.errors import InputError
 from casehard.model.options import CORTEX_M, Options
 from casehard.model.ranges import merged

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from casehard.image import files
 from casehard.model.options import Options
+from casehard.survey.companion import matching_twin
 from casehard.survey.subject import Subject
-from casehard.survey.twins import matching_twin
 
 RARELY = 1_000_000  # allocations between two collections
 PathLike = str | os.PathLike[str]

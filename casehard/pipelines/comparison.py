@@ -15,7 +15,7 @@ from casehard.model.gadgets import Gadget
 from casehard.pipelines.common import PathLike, Progress, read_image
 from casehard.pipelines.gate import assess_one
 from casehard.policies.policy import Policy
-from casehard.policies.standing import against_baseline, counterparts
+from casehard.policies.waivers import against_baseline, counterparts
 from casehard.reports.results import Change, Difference, ImageDifference
 from casehard.reports.stored import is_report, read_report
 

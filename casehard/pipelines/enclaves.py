@@ -22,8 +22,8 @@ from casehard.pipelines.device_key import DeviceKey
 from casehard.pipelines.outputs import output_files
 from casehard.policies.policy import Policy
 from casehard.reports.results import EnclaveImage, PartySummary
+from casehard.survey.companion import twin_path
 from casehard.survey.subject import Subject
-from casehard.survey.twins import twin_path
 from casehard.verify.enclaves.attestation import device_seed, public_key_of
 from casehard.verify.enclaves.boot import Boot, digest, read_boot
 

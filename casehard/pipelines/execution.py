@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from casehard.emulation.masked_core.core import Machine
 from casehard.model.errors import InputError
 from casehard.model.options import PMP, STORE_HARDENING, Options
 from casehard.pipelines.common import PathLike, open_subject
 from casehard.reports.results import Execution
 from casehard.sealing.blocks import Sealer
 from casehard.sealing.images import is_sealed
-from casehard.simulator.core import Machine
 
 VIOLATION, OUT_OF_STEPS = 86, 124
 

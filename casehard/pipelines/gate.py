@@ -12,7 +12,7 @@ from casehard.model.errors import InputError
 from casehard.pipelines import fleet
 from casehard.pipelines.common import PathLike, Progress, read_image
 from casehard.policies.policy import Policy
-from casehard.policies.standing import Waivers, against_baseline, counterparts
+from casehard.policies.waivers import Waivers, against_baseline, counterparts
 from casehard.reports.results import Check
 from casehard.reports.stored import is_report, read_report
 

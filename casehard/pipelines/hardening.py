@@ -22,7 +22,7 @@ from casehard.reports.results import (
     PolicyError,
 )
 from casehard.rewriter.output import drops_debug_information
-from casehard.survey.twins import twin_path
+from casehard.survey.companion import twin_path
 
 
 def harden(

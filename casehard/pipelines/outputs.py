@@ -8,7 +8,7 @@ from casehard.image.image import Image
 from casehard.image.writers import format_for, write_image
 from casehard.model.errors import InputError
 from casehard.sealing.images import is_sealed
-from casehard.survey.twins import loads_the_same, twin_path
+from casehard.survey.companion import loads_the_same, twin_path
 
 
 def output_files(output: Path, elf: bytes, checked: Image, original: Image) -> dict[Path, bytes]:

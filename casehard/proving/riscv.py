@@ -15,7 +15,7 @@ from casehard.proving.follower import Follower
 from casehard.proving.machine import BY_POINTER, RETURN, Machine, Step
 from casehard.proving.path import Path, UnsupportedError
 from casehard.proving.terms import ENTRY_SP, LINK, REGISTERS, WORD, Term, Value, add, extend, leaf, make, negation
-from casehard.verify.riscv import routines
+from casehard.runtime import riscv as routines
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -32,7 +32,7 @@ from casehard.verify.own_map import declared_map
 from casehard.verify.verdicts import Derivation, judge
 
 if TYPE_CHECKING:
-    from casehard.emulation.original import OriginalBoot
+    from casehard.emulation.boot_test.original import OriginalBoot
     from casehard.rewriter.program import Program
 
 _MOSTLY_UNNAMED = 4  # symbols cover less than a quarter of the code
@@ -174,7 +174,7 @@ class Subject:
 
     def boot(self, options: Options) -> OriginalBoot | None:
         """The boot test's runs of this image. Options that describe the same board share them."""
-        from casehard.emulation.original import boot_original, find_board
+        from casehard.emulation.boot_test.original import boot_original, find_board
 
         if (board := find_board(self.image, options.arch or self.arch, options)) is None:
             return None
@@ -189,7 +189,7 @@ class Subject:
     @cached_property
     def _first_values(self) -> Evidence:
         """What a Cortex-M's start-up code copies or unpacks to RAM. No lift is whole without that."""
-        from casehard.emulation.original import boot_original, find_board
+        from casehard.emulation.boot_test.original import boot_original, find_board
 
         board = find_board(self.image, self.arch, self.options) if self.arch in CORTEX_M else None
         seen = boot_original(self.image, board, seeds=1, length=_START_UP).evidence if board else Evidence()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
+from casehard.runtime.tasks import REACH, TableLayout
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frames import ENTRY_SP, RETURN, FrameState, Kind, Value, constant, number
-from casehard.verify.tasks import REACH, TableLayout
 
 _NO_GUARD = 1 << 30
 

@@ -19,8 +19,8 @@ from casehard.model.findings import (
 )
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
+from casehard.runtime.tasks import NOT_FORGED
 from casehard.verify import rules
-from casehard.verify.tasks import NOT_FORGED
 
 _WHEN_MISSING = (
     (THE_FIVE, rules.NO_MANIFEST, "the file is no image that the three passes have hardened"),

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from shutil import copytree
 
-from casehard.verify.enclaves.shipped import FOLDER
+from casehard.runtime.enclaves.shipped import FOLDER
 
 _GCC = "riscv64-unknown-elf-gcc"
 _TARGETS = {"rv32": ["-march=rv32im_zicsr", "-mabi=ilp32"], "rv64": ["-march=rv64im_zicsr", "-mabi=lp64"]}

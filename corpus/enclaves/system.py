@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import casehard
-from casehard.verify.enclaves.shipped import FOLDER as MONITOR
+from casehard.runtime.enclaves.shipped import FOLDER as MONITOR
 from corpus import kernels, recipes
 from corpus.boards import BOARDS, Board
 from corpus.build import firmware_stamp

@@ -14,7 +14,7 @@ from corpus.cache import made_once, stamp_of
 
 FOLDER = Path(__file__).resolve().parent
 POLICIES = FOLDER / "policies"
-RUNTIME = FOLDER.parents[1] / "casehard/passes/sfi/runtime"
+RUNTIME = FOLDER.parents[1] / "casehard/runtime/sfi/host"
 VIOLATION, REFUSED = 86, 87  # the host's exit codes
 RUNTIME_FLAGS = ("-O2", "-ffreestanding", "-mgeneral-regs-only")
 

@@ -9,7 +9,7 @@ from casehard.image.files import load
 from casehard.isa.layout import word
 from casehard.isa.thumb.assembler import branch
 from casehard.isa.thumb.encode import encode
-from casehard.verify.thumb.domains.layout import RowHeader
+from casehard.runtime.domains.layout import RowHeader
 from tests.domains.support import first, flip, instructions_of, rejections
 from tests.support import manifest_of, patched, routine_address
 

@@ -8,7 +8,7 @@ from casehard.isa.thumb.mpu import decode_v7, decode_v8
 from casehard.model.domains import Domains, DomainTask
 from casehard.model.ranges import Range, align_down, align_up, merged
 from casehard.passes.thumb.domains.regions import ANYONE, V7, V8, covers_of, stack_covers
-from casehard.verify.thumb.domains.layout import Layout
+from casehard.runtime.domains.layout import Layout
 
 SPANS = st.builds(
     lambda start, size: Range(start, start + size), st.integers(0x2000_0000, 0x2002_0000), st.integers(1, 1 << 16)

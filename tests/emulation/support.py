@@ -1,7 +1,7 @@
 """Tiny images with handlers, and their runs."""
 
 import casehard
-from casehard.emulation.trace import Kind
+from casehard.emulation.boot_test.trace import Kind
 from casehard.model.ranges import Range
 from casehard.pipelines.common import open_subject
 from tests.programs import functions, link

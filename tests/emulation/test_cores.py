@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from casehard.emulation.trace import Outcome
+from casehard.emulation.boot_test.trace import Outcome
 from casehard.isa.riscv.arithmetic import signed
 from tests.emulation.support import (
     DEVICE,

@@ -3,9 +3,8 @@ from dataclasses import replace
 import casehard
 from casehard.image.files import load
 from casehard.model.ranges import Range
+from casehard.runtime.enclaves.table import aligned_entry, table_size
 from casehard.verify.enclaves.boot import read_boot
-from casehard.verify.enclaves.rights import aligned_entry
-from casehard.verify.enclaves.table import table_size
 from corpus.enclaves.system import join, link, policy_for
 from tests.support import patched
 

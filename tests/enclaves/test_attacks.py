@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from casehard.verify.enclaves import shipped
+from casehard.runtime.enclaves import shipped
 from corpus.boards import run
 from corpus.build import build
 from corpus.enclaves.monitor import build_monitor

@@ -8,7 +8,7 @@ import pytest
 from Crypto.Signature import eddsa
 
 import casehard
-from casehard.verify.enclaves.shipped import FOLDER, shipped
+from casehard.runtime.enclaves.shipped import FOLDER, shipped
 from corpus.boards import run
 from corpus.enclaves.example import run_example
 from corpus.enclaves.monitor import build_monitor

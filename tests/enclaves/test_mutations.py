@@ -11,8 +11,7 @@ from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
 from casehard.model import enclaves
 from casehard.model.ranges import Range
-from casehard.verify.enclaves.rights import aligned_entry
-from casehard.verify.enclaves.table import Entry, Window, table_size
+from casehard.runtime.enclaves.table import Entry, Window, aligned_entry, table_size
 from corpus.enclaves.system import join, link, policy_for
 from tests.enclaves.support import boot_of, broken_rules, with_plan, with_table
 from tests.support import patched

@@ -6,7 +6,7 @@ from pathlib import Path
 import casehard
 from tests.support import tool
 
-SAMPLE = Path(casehard.__path__[0], "demo", "sample.elf")
+SAMPLE = Path(casehard.__path__[0], "cli", "demo", "sample.elf")
 MESSAGE = b"wrong key"  # constant data, which can vary without changing the code
 POLICY = """
 version = 1

@@ -67,7 +67,7 @@ class Release:
         board, name = BOARDS[board_name], f"originals/{program}-{board_name}.elf"
         flags = ["-misa-spec=2.2", "-mno-relax"] if board.is_riscv else [f"-ffixed-r{n}" for n in range(8, 12)]
         flags += ["-O1", "-w", "-nostdlib", "-ffreestanding", "-fno-ident"]
-        flags += [f"-I{self.checkout}/casehard/verify/enclaves/monitor/include", f"-T{FIRMWARE}/board.ld"]
+        flags += [f"-I{self.checkout}/casehard/runtime/enclaves/monitor/include", f"-T{FIRMWARE}/board.ld"]
         flags += [f"-Wl,-n,--defsym=FLASH_AT={flash or board.flash},--defsym=RAM_AT={ram or board.ram}"]
         command = [board.tool("gcc"), *board.flags.split(), *flags, FIRMWARE / f"{program}.c", "-o", name]
         subprocess.run(command, cwd=self.folder, check=True)

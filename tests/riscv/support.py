@@ -12,7 +12,7 @@ from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.encode import encode, render
 from casehard.isa.riscv.machine import TRAP
 from casehard.model.ranges import Range
-from casehard.verify.riscv import routines
+from casehard.runtime import riscv as routines
 from tests.support import manifest_of, patched
 
 _PREFIX = "__casehard_"

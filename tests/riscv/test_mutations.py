@@ -10,7 +10,7 @@ from casehard import Range
 from casehard.isa.layout import word
 from casehard.isa.riscv.machine import FREE_STATUS_BITS, READ, TOP_OF_RANGE, WRITE
 from casehard.isa.riscv.registers import GP, NAMES, RA, SP, T0, ZERO
-from casehard.verify.riscv.routines import STORE_CHECK, pmp_entries
+from casehard.runtime.riscv import STORE_CHECK, pmp_entries
 from tests.riscv.support import Subject
 from tests.support import casehard_command, patched
 

@@ -8,7 +8,7 @@ from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.items import parse
 from casehard.isa.riscv.machine import EXECUTE, LOCKED, READ, TOP_OF_RANGE, TRAP, WRITE
 from casehard.model.ranges import Range
-from casehard.verify.riscv.routines import handler_preamble
+from casehard.runtime.riscv import handler_preamble
 from tests.riscv.support import Subject
 from tests.support import assert_runs_the_same
 

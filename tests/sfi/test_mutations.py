@@ -6,7 +6,7 @@ import casehard
 from casehard.image.objects import STB_GLOBAL, STT_GNU_IFUNC, ObjectSection, ObjectSymbol, Relocation
 from casehard.isa.a64 import encode
 from casehard.isa.a64.decode import decode, text_of
-from casehard.verify.sfi import conventions, guards
+from casehard.runtime.sfi import conventions, guards
 from corpus.extensions.build import POLICIES, compile_extension
 from tests.sfi.support import Mutable, assemble, broken_rules, confine, edit_section
 from tests.support import as_json

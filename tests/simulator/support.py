@@ -1,5 +1,6 @@
 """Small programs, masked by hand."""
 
+from casehard.emulation.masked_core.core import Machine
 from casehard.image.image import bare_image
 from casehard.isa.riscv import ecr
 from casehard.isa.riscv.arithmetic import split
@@ -9,7 +10,6 @@ from casehard.isa.riscv.registers import NUMBERS
 from casehard.sealing.blocks import Sealer
 from casehard.sealing.images import seal_image
 from casehard.sealing.keys import Key
-from casehard.simulator.core import Machine
 
 START, OTHER, HANDLER, DATA = 0x8000_0000, 0x8000_0400, 0x8000_0800, 0x8001_0000
 RESET_MASK, OTHER_MASK, HANDLER_MASK = 0x1357_9BDF, 0xC0FF_EE42, 0x5EED_1A7E

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from casehard.emulation.masked_core.core import Machine
 from casehard.image.files import load
-from casehard.simulator.core import Machine
 from corpus.boards import run
 from corpus.build import build
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from casehard.emulation.masked_core import host
+from casehard.emulation.masked_core.core import Machine
 from casehard.image.image import bare_image
 from casehard.model.errors import InputError
-from casehard.simulator import host
-from casehard.simulator.core import Machine
 from tests.simulator.support import (
     DATA,
     EXIT,

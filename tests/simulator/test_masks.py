@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from casehard.emulation.masked_core import host
 from casehard.isa.riscv.ecr import next_mask
 from casehard.isa.riscv.registers import NAMES
-from casehard.simulator import host
 from tests.simulator.support import (
     DATA,
     EXIT,

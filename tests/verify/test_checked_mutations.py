@@ -9,14 +9,14 @@ import casehard
 from casehard import Range
 from casehard.isa.layout import word
 from casehard.isa.thumb import system
+from casehard.isa.thumb.armv6m_assembler import NarrowBlock
 from casehard.isa.thumb.assembler import Block
 from casehard.isa.thumb.core import Core, is_narrow
 from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.items import parse
-from casehard.isa.thumb.narrow_assembler import NarrowBlock
 from casehard.isa.thumb.registers import HS, LO, LR, NAMES, PC, SP
 from casehard.model.memory import MemoryMap
-from casehard.verify.thumb import routines
+from casehard.runtime import thumb as routines
 from tests.support import manifest_of, patched, routine_address
 from tests.verify.test_mutations import Subject
 

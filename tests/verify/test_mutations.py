@@ -14,7 +14,7 @@ from casehard.isa.thumb import system
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.registers import LR, NAMES, PC, SP
-from casehard.verify.thumb.routines import CHECKS
+from casehard.runtime.thumb import CHECKS
 from tests.isa.binutils import listing
 from tests.support import casehard_command, manifest_of, patched, routine_address
 

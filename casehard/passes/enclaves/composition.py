@@ -27,9 +27,8 @@ from casehard.model.errors import PolicyKeyError
 from casehard.model.ranges import Range, align_up
 from casehard.passes.enclaves.parts import TAIL, Part
 from casehard.passes.enclaves.plans import kernel_csrs, key_place, plan_of
-from casehard.verify.enclaves.boot import jump_at
-from casehard.verify.enclaves.shipped import ALIGNMENT, Settings, shipped
-from casehard.verify.enclaves.table import VERSION, Hints, PartyHints, Table, table_size
+from casehard.runtime.enclaves.shipped import ALIGNMENT, Settings, jump_at, shipped
+from casehard.runtime.enclaves.table import VERSION, Hints, PartyHints, Table, table_size
 
 _ERASED = b"\xff"
 

@@ -8,9 +8,8 @@ from casehard.isa.riscv.machine import EXECUTE, READ, TOP_OF_RANGE, WRITE
 from casehard.model.enclaves import AT_BOOT, KERNEL, Party, System
 from casehard.model.errors import PolicyKeyError
 from casehard.model.ranges import Range, align_down, merged, without
-from casehard.verify.enclaves.rights import aligned_entry, key_entry
-from casehard.verify.enclaves.shipped import KERNEL_CSRS_SIZE
-from casehard.verify.enclaves.table import MOST_WINDOWS, PMP_ENTRIES, Entry, Plan, Window
+from casehard.runtime.enclaves.shipped import KERNEL_CSRS_SIZE
+from casehard.runtime.enclaves.table import MOST_WINDOWS, PMP_ENTRIES, Entry, Plan, Window, aligned_entry, key_entry
 
 
 def kernel_csrs(system: System) -> Range:

@@ -23,7 +23,7 @@ from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.patches import dead_registers
 from casehard.rewriter.values import Kind, number_of
-from casehard.verify.enclaves.shipped import KERNEL_CSRS
+from casehard.runtime.enclaves.shipped import KERNEL_CSRS
 
 # Those of machine.c: mie, and the ones whose writes change nothing. The first three of them must be zero.
 _EMULATED = {

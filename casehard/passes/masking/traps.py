@@ -19,7 +19,7 @@ from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.riscv.lower import HALT
 from casehard.rewriter.riscv.patches import dead_registers
-from casehard.verify.masked import listings
+from casehard.runtime import masking as listings
 
 _ROOM = 48
 _CALLS = (Role.CALL, Role.INDIRECT_CALL, Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)

@@ -21,7 +21,7 @@ from casehard.model.settings import INLINE_CHECKS, ONLY_CFI
 from casehard.passes.riscv.shadow_stack import privileged
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.values import Kind, number_of
-from casehard.verify.riscv import routines
+from casehard.runtime import riscv as routines
 
 _USE_CHECKS = "choose --isolation checks"
 _VIRTUAL = {MTVEC: routines.MTVEC_WORD, MSCRATCH: routines.MSCRATCH_WORD}

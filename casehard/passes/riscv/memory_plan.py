@@ -20,8 +20,8 @@ from casehard.passes.target import Target
 from casehard.passes.tasks.area import AreaRequest, TaskArea, task_areas
 from casehard.passes.tasks.listing import has_tasks, listed_tasks
 from casehard.rewriter.riscv.lift import RiscVProgram
-from casehard.verify.riscv.routines import HEADER_WORDS, record_words
-from casehard.verify.riscv.routines.tasks import layout
+from casehard.runtime.riscv import HEADER_WORDS, record_words
+from casehard.runtime.riscv.tasks import layout
 
 _GRAIN = 32
 _OPEN_GUARD = 512

@@ -11,6 +11,7 @@ from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.model.options import CFI, Options, isolation_for
 from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.heap import heap_warnings
+from casehard.passes.no_return import drop_traps_behind_calls
 from casehard.passes.outcome import (
     ExtraPass,
     Hints,
@@ -21,14 +22,13 @@ from casehard.passes.outcome import (
 )
 from casehard.passes.patching import patch_each
 from casehard.passes.privileged import argument_checks
-from casehard.passes.promises import drop_traps_behind_calls
 from casehard.passes.riscv import cfi, store_checks
 from casehard.passes.riscv.memory_plan import plan_memory
 from casehard.passes.riscv.patcher import Patcher
-from casehard.passes.runtime.riscv import Runtime
+from casehard.passes.routines.riscv import Runtime
 from casehard.passes.spare_flash import SpareFlash
 from casehard.passes.target import infer_target
-from casehard.rewriter.gates import plan_gates
+from casehard.rewriter.entry_stubs import plan_gates
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.output import Layout, build_image
 from casehard.rewriter.program import Role
@@ -36,7 +36,7 @@ from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import JUMP_SIZE, Linker, Pins, is_far, plan_pins
 from casehard.rewriter.stack_depth import estimate_stack
 from casehard.rewriter.tasks import first_switch
-from casehard.verify.riscv.routines import label_bytes
+from casehard.runtime.riscv import label_bytes
 
 
 def _link(

@@ -27,8 +27,8 @@ from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Patch, Scratch
 from casehard.rewriter.riscv.transfer import is_in_frame
 from casehard.rewriter.values import Kind, number_of
-from casehard.verify.riscv.routines.tasks import layout
-from casehard.verify.tasks import REACH
+from casehard.runtime.riscv.tasks import layout
+from casehard.runtime.tasks import REACH
 
 
 def privileged(store: str, status: str, confined: bool) -> list[str]:

@@ -32,7 +32,7 @@ from casehard.rewriter.loops import quiet_loops
 from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
 from casehard.rewriter.riscv.patches import dead_registers
 from casehard.rewriter.values import Kind
-from casehard.verify.riscv.routines import STORE_CHECK
+from casehard.runtime.riscv import STORE_CHECK
 
 _NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
 _LOOK_AHEAD = 48

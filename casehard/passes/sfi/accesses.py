@@ -15,7 +15,7 @@ from casehard.isa.a64.decode import decode
 from casehard.isa.a64.operation import NONE, SP, Access, Form, bit
 from casehard.passes.sfi.registers import SPARE_ORDER, Emitter
 from casehard.rewriter.a64.assembly import Word
-from casehard.verify.sfi import conventions, facts
+from casehard.runtime.sfi import conventions, facts
 
 
 @dataclass(frozen=True, slots=True)

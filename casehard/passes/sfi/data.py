@@ -7,8 +7,8 @@ from dataclasses import replace
 from casehard.image.image import SHF_ALLOC, SHF_WRITE, SHT_NOBITS, STT_OBJECT
 from casehard.image.objects import SHN_COMMON, STB_LOCAL, ObjectFile, ObjectSection
 from casehard.model.ranges import align_up
-from casehard.verify.sfi import structure
-from casehard.verify.sfi.conventions import GRANULE
+from casehard.runtime.sfi.conventions import GRANULE
+from casehard.runtime.sfi.sections import CANARY_SECTION
 
 CANARY = "__stack_chk_guard"
 
@@ -30,7 +30,7 @@ def with_own_variables(old: ObjectFile) -> ObjectFile:
         _zeros(file, ".bss.common", end, alignment)
     for index, symbol in enumerate(file.symbols):
         if symbol.name == CANARY and not symbol.section:
-            section = _zeros(file, structure.CANARY_SECTION, 8, GRANULE)
+            section = _zeros(file, CANARY_SECTION, 8, GRANULE)
             file.symbols[index] = symbol._replace(section=section, size=8, type=STT_OBJECT, binding=STB_LOCAL)
     return file
 

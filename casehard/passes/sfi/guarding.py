@@ -17,7 +17,7 @@ from casehard.rewriter.a64.assembly import Item
 from casehard.rewriter.a64.liveness import Liveness
 from casehard.rewriter.a64.program import Node, Program
 from casehard.rewriter.a64.relink import Relinker
-from casehard.verify.sfi import facts
+from casehard.runtime.sfi import facts
 
 _LONG_COUNTER = facts.SMALL + 47
 _MOST_LESSONS = 2

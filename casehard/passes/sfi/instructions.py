@@ -16,8 +16,8 @@ from casehard.passes.sfi.returns import ReturnPlan
 from casehard.rewriter.a64.assembly import Word
 from casehard.rewriter.a64.program import Node, Table
 from casehard.rewriter.a64.relink import Relinker
-from casehard.verify.sfi import conventions, facts, guards
-from casehard.verify.sfi.conventions import CARRIER, SPARE, TAGGED, TO_SHADOW
+from casehard.runtime.sfi import conventions, facts, guards
+from casehard.runtime.sfi.conventions import CARRIER, SPARE, TAGGED, TO_SHADOW
 
 THROUGH_POINTER = ("routine", "call")
 GLOBAL_OFFSET_TABLE = "_GLOBAL_OFFSET_TABLE_"

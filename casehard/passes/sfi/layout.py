@@ -13,7 +13,7 @@ from casehard.passes.sfi.registers import Trap
 from casehard.rewriter.a64.assembly import Item, Label, Word
 from casehard.rewriter.a64.program import Function, Node, Program, Table
 from casehard.rewriter.a64.relink import Before, Behind, Relinker, alignment_for, branch, table_items
-from casehard.verify.sfi import conventions
+from casehard.runtime.sfi import conventions
 
 
 class Layout:

@@ -9,7 +9,7 @@ from casehard.isa.a64.operation import NONE, SP, Value, bit
 from casehard.passes.sfi.accesses import Needs
 from casehard.passes.sfi.registers import SPARE_ORDER, Emitter, Known
 from casehard.rewriter.a64.program import Node, predecessors
-from casehard.verify.sfi import conventions, facts
+from casehard.runtime.sfi import conventions, facts
 
 _MOST_PREPARED, _LOOK_AHEAD = 3, 32
 

@@ -22,8 +22,9 @@ from casehard.rewriter.a64.lift import lift
 from casehard.rewriter.a64.liveness import Liveness
 from casehard.rewriter.a64.program import Function, components, reachable
 from casehard.rewriter.a64.relink import Before, Relinker
-from casehard.verify.sfi import conventions, structure
-from casehard.verify.sfi.manifest import VERSION, EntryOffsets, ObjectManifest
+from casehard.runtime.sfi import conventions
+from casehard.runtime.sfi.manifest import VERSION, EntryOffsets, ObjectManifest
+from casehard.runtime.sfi.sections import INERT_NAMES, TEXT, holds_data
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,7 @@ class Confinement:
         guarded, file = self._guard(relinker), relinker.file
         alignment = max(section.alignment for section in file.sections if section.holds_code)
         file.sections[:] = map(_kept, file.sections)
-        code = ObjectSection(structure.TEXT, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, alignment=max(alignment, 4))
+        code = ObjectSection(TEXT, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, alignment=max(alignment, 4))
         text = file.add_section(code)
         tables = file.add_section(ObjectSection(conventions.TABLE_SECTION, SHT_PROGBITS, SHF_ALLOC, alignment=8))
         relinker.place_code(text, list(self._code(relinker, guarded, list(taken.values()), tables)))
@@ -157,10 +158,10 @@ class Confinement:
 
 def _kept(section: ObjectSection) -> ObjectSection:
     """Code moves to one section. A note may promise landing pads, which the added branches lack."""
-    if structure.holds_data(section):
+    if holds_data(section):
         return data.in_granules(section)
     if section.name == eh_frame.SECTION:
         return replace(section, type=SHT_PROGBITS, flags=SHF_ALLOC)
-    if section.name in structure.INERT_NAMES and not (section.is_loaded or section.relocations):
+    if section.name in INERT_NAMES and not (section.is_loaded or section.relocations):
         return replace(section, type=SHT_PROGBITS, flags=0)
     return ObjectSection()

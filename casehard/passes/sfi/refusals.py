@@ -16,7 +16,8 @@ from casehard.passes.sfi.instructions import AUTHENTICATED_RETURNS, GLOBAL_OFFSE
 from casehard.rewriter.a64 import kernel_tables
 from casehard.rewriter.a64.liveness import Liveness
 from casehard.rewriter.a64.program import Node, Program
-from casehard.verify.sfi import facts, structure
+from casehard.runtime.sfi import facts
+from casehard.runtime.sfi.sections import holds_data, own_sections
 
 _RETURN_TWICE = ("setjmp", "sigsetjmp", "longjmp", "siglongjmp", "longjmp_chk", "vfork", "getcontext", "swapcontext")
 _TO_HOST = "ask its maker for an object that leaves this to the host, as an import"
@@ -27,7 +28,7 @@ _TEMPORARIES = 0x1FF << 9
 
 def of_sections(program: Program) -> Iterator[RefusalError]:
     for index, section in enumerate(program.file.sections):
-        is_known = section.holds_code or structure.holds_data(section) or section.name == eh_frame.SECTION
+        is_known = section.holds_code or holds_data(section) or section.name == eh_frame.SECTION
         if section.is_loaded and section.size and not (is_known or section.type == SHT_NOTE):
             reason = "the host gives this section a meaning that casehard cannot confine"
             remedy = (
@@ -57,9 +58,7 @@ def used_imports(program: Program, nodes: list[Node]) -> dict[str, tuple[Place, 
     file, found = program.file, dict[str, tuple[Place, bool]]()
     data = [node for node in program.nodes.values() if node.is_data]
     uses = [(node.place, entry) for node in (*nodes, *data) for entry in node.relocations]
-    uses += [
-        (Place(i, entry.offset), entry) for i in structure.own_sections(file) for entry in file.sections[i].relocations
-    ]
+    uses += [(Place(i, entry.offset), entry) for i in own_sections(file) for entry in file.sections[i].relocations]
     for place, entry in sorted(uses):
         symbol = file.symbols[entry.symbol]
         is_outside = not symbol.section or (symbol.section == SHN_ABS and entry.type in kinds.BRANCHES)

@@ -10,8 +10,8 @@ from casehard.isa.a64 import encode
 from casehard.isa.a64.decode import decode
 from casehard.isa.a64.operation import SP, Operation, Value, bit
 from casehard.rewriter.a64.assembly import Item, Word
-from casehard.verify.sfi import conventions, facts, guards
-from casehard.verify.sfi.facts import Facts
+from casehard.runtime.sfi import conventions, facts, guards
+from casehard.runtime.sfi.facts import Facts
 
 # x18 may be the platform's, and x29 keeps the chain of frames.
 SPARE_ORDER: tuple[int, ...] = (*range(15, -1, -1), *range(28, 18, -1))

@@ -18,7 +18,7 @@ from casehard.passes.placement import FreeRam, Placement, Step, lack_of_ram, pla
 from casehard.passes.target import Target
 from casehard.rewriter.program import Program
 from casehard.rewriter.tasks import find_tasks
-from casehard.verify.tasks import TableLayout
+from casehard.runtime.tasks import TableLayout
 
 _GUARD = 1024
 _STEPS = 32

@@ -20,7 +20,7 @@ from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.rewriter.program import Function, Node, Patch, Role
 from casehard.rewriter.thumb.lower import HALT, load_into
 from casehard.rewriter.thumb.transfer import balanced
-from casehard.verify.thumb.routines import label_word
+from casehard.runtime.thumb import label_word
 
 _ONE_COMPARISON = (0xDE, 0x00)
 _NARROW_TAIL_CALL = "push {r0, r1}\nldr r0, =check_ip+3\nbx r0"  # enters behind the routine's own push

@@ -9,7 +9,7 @@ from casehard.isa.layout import word
 from casehard.isa.thumb.core import Core
 from casehard.model.errors import RefusalError
 from casehard.model.options import Options
-from casehard.passes.runtime.thumb import Runtime
+from casehard.passes.routines.thumb import Runtime
 from casehard.passes.target import Target
 from casehard.rewriter.output import Layout, build_image
 from casehard.rewriter.program import Program

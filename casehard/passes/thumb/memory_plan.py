@@ -25,8 +25,8 @@ from casehard.passes.thumb.openings import beside, devices_beside, find_openings
 from casehard.passes.thumb.store_checks import owns_mpu
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.transfer import FRAMES
-from casehard.verify.thumb.routines import FRAME_COPY_SIZE, RECORD_SIZE, RECORDS_HEADER
-from casehard.verify.thumb.routines.tasks import LAYOUT, MARK_SIZE
+from casehard.runtime.thumb import FRAME_COPY_SIZE, RECORD_SIZE, RECORDS_HEADER
+from casehard.runtime.thumb.tasks import LAYOUT, MARK_SIZE
 
 _MOST_TRIES = 400
 

@@ -11,7 +11,7 @@ from casehard.model.memory import MemoryMap
 from casehard.passes.left_out import runs_as_it_is
 from casehard.passes.likely_targets import LikelyTargets
 from casehard.passes.long_jumps import Site, setjmp_functions
-from casehard.passes.runtime.thumb import Runtime
+from casehard.passes.routines.thumb import Runtime
 from casehard.passes.thumb import (
     cfi,
     exceptions,
@@ -28,9 +28,9 @@ from casehard.passes.thumb import (
 from casehard.passes.thumb.left_out import check_left_out
 from casehard.passes.thumb.memory_plan import MemoryPlan
 from casehard.passes.thumb.store_checks import StoreChecker
-from casehard.passes.thumb.tight_stores import rotate_loops
+from casehard.passes.thumb.store_peepholes import rotate_loops
 from casehard.rewriter.program import Function, Node, Program, Role
-from casehard.rewriter.thumb.sharing import sharing_functions
+from casehard.rewriter.thumb.tail_merging import sharing_functions
 from casehard.rewriter.thumb.transfer import FRAMES
 
 

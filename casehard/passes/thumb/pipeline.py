@@ -11,6 +11,7 @@ from casehard.model.options import CFI, SHADOW_STACK, STORE_HARDENING, Options, 
 from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.heap import heap_warnings
 from casehard.passes.long_jumps import fibre_assumptions
+from casehard.passes.no_return import drop_traps_behind_calls
 from casehard.passes.outcome import (
     ExtraPass,
     Hints,
@@ -21,8 +22,7 @@ from casehard.passes.outcome import (
 )
 from casehard.passes.patching import patch_each
 from casehard.passes.privileged import argument_checks
-from casehard.passes.promises import drop_traps_behind_calls
-from casehard.passes.runtime.thumb import Runtime
+from casehard.passes.routines.thumb import Runtime
 from casehard.passes.target import Target, infer_target
 from casehard.passes.thumb import (
     cfi,
@@ -31,18 +31,18 @@ from casehard.passes.thumb import (
     other_cores,
     store_hardening,
 )
+from casehard.passes.thumb.armv6m_code import require_narrow
 from casehard.passes.thumb.labelled_link import link_with_label
 from casehard.passes.thumb.memory_plan import MemoryPlan, plan_memory
-from casehard.passes.thumb.narrow_code import require_narrow
 from casehard.passes.thumb.openings import in_known_block
 from casehard.passes.thumb.patcher import Patcher
-from casehard.rewriter.gates import plan_gates
+from casehard.rewriter.entry_stubs import plan_gates
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.program import Program
 from casehard.rewriter.stack_depth import estimate_stack
 from casehard.rewriter.tasks import first_switch
 from casehard.rewriter.thumb.pins import Pins, gate_size, plan_pins
-from casehard.rewriter.thumb.sharing import share_endings
+from casehard.rewriter.thumb.tail_merging import share_endings
 from casehard.rewriter.thumb.transfer import FRAMES, depth
 from casehard.rewriter.thumb.vector_tables import other_tables
 

@@ -28,7 +28,7 @@ from casehard.model.ranges import Range
 from casehard.rewriter.program import Node
 from casehard.rewriter.thumb.patches import dead_registers, spillable
 from casehard.rewriter.thumb.transfer import is_return_address
-from casehard.verify.thumb.routines import WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
+from casehard.runtime.thumb import WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
 
 _CHANGED_BY_ROUTINE = (*WRITABLE_REGISTERS, LR)
 _SMALL_WINDOW = 4096

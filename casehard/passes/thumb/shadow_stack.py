@@ -32,8 +32,8 @@ from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.thumb.lower import load_into
 from casehard.rewriter.thumb.transfer import FRAMES, address_of, depth, is_return_address
 from casehard.rewriter.values import Kind, number_of
-from casehard.verify.tasks import REACH
-from casehard.verify.thumb.routines.tasks import LAYOUT
+from casehard.runtime.tasks import REACH
+from casehard.runtime.thumb.tasks import LAYOUT
 
 # An exception's own frame covers this much below sp, so no handler touches its shadow.
 RED_ZONE = 32

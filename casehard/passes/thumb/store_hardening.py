@@ -20,7 +20,7 @@ from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, merged
 from casehard.passes.thumb.protected_stores import check_indirect, refuse_fixed, set_vector_table
-from casehard.passes.thumb.tight_stores import fold_offset
+from casehard.passes.thumb.store_peepholes import fold_offset
 from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
 from casehard.rewriter.thumb.transfer import address_of, depth
 from casehard.rewriter.values import Kind, Value, number_of

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from casehard.isa.instruction import EncodingError, Instruction
 from casehard.isa.layout import Address, Data, Label, word
 from casehard.isa.thumb.arithmetic import displacement, is_move
+from casehard.isa.thumb.armv6m_assembler import NarrowBlock
 from casehard.isa.thumb.assembler import CONDITIONAL_REACH, TRAP, Block, branch
 from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
-from casehard.isa.thumb.narrow_assembler import NarrowBlock
 from casehard.isa.thumb.registers import IP
 from casehard.isa.thumb.system import RESET
 from casehard.model.errors import LEAVE_IT_OUT, RefusalError
@@ -20,8 +20,8 @@ from casehard.rewriter.output import PART, Layout, Placed
 from casehard.rewriter.program import Program
 from casehard.rewriter.space import Space, lack_of_flash
 from casehard.rewriter.tasks import first_switch
+from casehard.rewriter.thumb.armv6m_jumps import through_register
 from casehard.rewriter.thumb.lower import lower
-from casehard.rewriter.thumb.narrow_jumps import through_register
 from casehard.rewriter.thumb.pins import BRANCH_SIZE, LABEL_SIZE, Pins
 from casehard.rewriter.thumb.splitting import SMALLEST_PART, split
 from casehard.rewriter.thumb.transfer import FRAMES

@@ -13,7 +13,7 @@ from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
 from casehard.isa.thumb.registers import ALWAYS, EQ, FLAGS, HS, LR, NAMES, NE, PC
 from casehard.isa.thumb.sequences import add_constant
 from casehard.rewriter.program import Function, Node, Patch, Role
-from casehard.rewriter.thumb import jumps, narrow_jumps, patches
+from casehard.rewriter.thumb import armv6m_jumps, jumps, patches
 from casehard.rewriter.thumb.transfer import balanced
 from casehard.rewriter.unwinding import Serves, Within
 from casehard.rewriter.values import Kind, State, number_of
@@ -28,7 +28,7 @@ def load_into(instruction: Instruction, register: int, narrow: bool = False) -> 
     if access is None:
         return f"mov {NAMES[register]}, {NAMES[instruction.m]}"
     if narrow:
-        return narrow_jumps.pop_into(instruction, register)
+        return armv6m_jumps.pop_into(instruction, register)
     if "t" in instruction.operands:
         return render(instruction, t=register)
     if len(access.registers) == 1:
@@ -109,7 +109,7 @@ class _Lowering:
         if role is Role.TAIL_CALL:
             for_good = not balanced(node.before)
             if self._narrow and not for_good:
-                return narrow_jumps.tail_call(node)
+                return armv6m_jumps.tail_call(node)
             return [Jump(("function", node.callee), link=for_good), *parse(HALT * for_good)]
         if role is Role.HALT:
             return parse(HALT)
@@ -136,14 +136,14 @@ class _Lowering:
         elif not self._narrow and not jumps.is_bounded(node, self._predecessors):
             check = self._replace(node, jumps.bound_check(node))
         if self._narrow:
-            return [*check, *narrow_jumps.branch_table(node, self._label)]
+            return [*check, *armv6m_jumps.branch_table(node, self._label)]
         return [*check, Switch(node.register, tuple(map(self._label, node.targets)))]
 
     def _tree(self, node: Node) -> Hashable:
         """Computed jumps through one register share a search, where their targets are the same."""
         key = (node.register, *node.targets)
         if key not in self._trees:
-            label, tree = Serves(node), (narrow_jumps if self._narrow else jumps).search_tree(node, self._label)
+            label, tree = Serves(node), (armv6m_jumps if self._narrow else jumps).search_tree(node, self._label)
             self._trees[key] = label, tree
             if not node.live_in >> LR & 1:
                 self._spend_link |= {label, *(item.name for item in tree if isinstance(item, Label))}

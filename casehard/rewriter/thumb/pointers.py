@@ -14,8 +14,8 @@ from casehard.model.ranges import Range, align_up
 from casehard.rewriter.lifting.repair import literal_halfwords
 from casehard.rewriter.lifting.walk import Key, Knowledge, Step, Walk
 from casehard.rewriter.program import Role
+from casehard.rewriter.thumb.armv6m_idioms import bounded_tables
 from casehard.rewriter.thumb.inline_arguments import arguments_behind
-from casehard.rewriter.thumb.narrow_idioms import bounded_tables
 from casehard.rewriter.values import Kind, number_of
 
 _FUNCTION_REACH, _LABEL_REACH = 1 << 17, 1 << 10

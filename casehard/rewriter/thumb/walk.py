@@ -18,9 +18,9 @@ from casehard.rewriter.lifting.repair import is_function
 from casehard.rewriter.lifting.walk import DEEPEST_INLINING, LONGEST_FUNCTION, Key, Step, Substitute, Tag, Walk
 from casehard.rewriter.program import Role, StackChange, Table
 from casehard.rewriter.thumb import transfer
+from casehard.rewriter.thumb.armv6m_idioms import ignores_link, reloaded
 from casehard.rewriter.thumb.evaluated_tables import add_pc_table, helper_table
 from casehard.rewriter.thumb.inline_arguments import arguments_behind, slots_at
-from casehard.rewriter.thumb.narrow_idioms import ignores_link, reloaded
 from casehard.rewriter.thumb.predication import split_block, unconditional_block
 from casehard.rewriter.thumb.stack_changes import before_return, stack_setup
 from casehard.rewriter.thumb.tables import before_pool, find_table

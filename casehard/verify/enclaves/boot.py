@@ -6,15 +6,13 @@ import hashlib
 from dataclasses import dataclass
 
 from casehard.image.image import Image
-from casehard.isa.riscv.core import Core
-from casehard.isa.riscv.decode import decode
 from casehard.model import enclaves
 from casehard.model.enclaves import KERNEL, KEY_SIZE, NAME, TIMER_SIZE
 from casehard.model.options import RISC_V
 from casehard.model.ranges import ADDRESS_SPACE, Range, covered
-from casehard.verify.enclaves.rights import Rights, key_entry, rights_of
-from casehard.verify.enclaves.shipped import ALIGNMENT, Settings, shipped
-from casehard.verify.enclaves.table import Hints, PartyHints, Plan, Table, read_table, table_size
+from casehard.runtime.enclaves.shipped import ALIGNMENT, Settings, jump_at, shipped
+from casehard.runtime.enclaves.table import Hints, PartyHints, Plan, Table, key_entry, read_table, table_size
+from casehard.verify.enclaves.rights import Rights, rights_of
 
 DIGEST_SIZE = 32
 _MOST_JUMPS = 2
@@ -65,18 +63,6 @@ class Boot:
 
 def digest(image: Image, span: Range) -> bytes:
     return hashlib.sha512(image.read(span.start, span.size)).digest()[:DIGEST_SIZE]
-
-
-def jump_at(image: Image, address: int) -> tuple[Range, int] | None:
-    """The bytes and the target of a `jal`, or of an `auipc` and a `jalr`."""
-    core = Core.least(int((image.arch or "")[2:]), compressed=True)
-    first, second = (decode(image.read(address + offset, 4), core) for offset in (0, 4))
-    if first and first.name == "jal":
-        return Range(address, address + first.size), address + (first.imm or 0)
-    if first and second and (first.name, second.name, second.n) == ("auipc", "jalr", first.d) and first.d:
-        target = address + (first.imm or 0) + (second.imm or 0)
-        return Range(address, address + 4 + second.size), target & (1 << core.xlen) - 2
-    return None
 
 
 def _first_stage(image: Image, arch: str) -> tuple[list[Range], int, Settings]:

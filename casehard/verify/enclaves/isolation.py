@@ -8,9 +8,9 @@ from itertools import combinations, permutations
 from casehard.image.image import Image
 from casehard.model.findings import Rule
 from casehard.model.ranges import Range, common, covered, without
+from casehard.runtime.enclaves.shipped import KERNEL_CSRS_SIZE
 from casehard.verify import rules
 from casehard.verify.enclaves.boot import Boot, Member
-from casehard.verify.enclaves.shipped import KERNEL_CSRS_SIZE
 
 Fault = tuple[Rule, int, str]
 

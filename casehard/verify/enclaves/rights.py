@@ -6,22 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from casehard.isa.riscv.machine import EXECUTE, LOCKED, READ, TOP_OF_RANGE, WRITE
+from casehard.isa.riscv.machine import EXECUTE, READ, TOP_OF_RANGE, WRITE
 from casehard.model.ranges import Range, merged
-from casehard.verify.enclaves.table import Entry
-
-FOUR_BYTES, POWER_OF_TWO = 0x10, 0x18
-
-
-def aligned_entry(span: Range, config: int) -> Entry:
-    """For a range whose size is a power of two, and which starts at a multiple of it."""
-    if span.size == 4:
-        return Entry(config | FOUR_BYTES, span.start >> 2)
-    return Entry(config | POWER_OF_TWO, (span.start | span.size // 2 - 1) >> 2)
-
-
-def key_entry(key: Range) -> Entry:
-    return aligned_entry(key, LOCKED)
+from casehard.runtime.enclaves.table import FOUR_BYTES, POWER_OF_TWO, Entry
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from casehard.isa.riscv.items import parse
 from casehard.isa.riscv.machine import MEPC, MTVEC, written_csr
 from casehard.isa.riscv.registers import CALLEE_SAVED, GP, RA, SP, TP, ZERO
 from casehard.model.ranges import Range
+from casehard.runtime import masking as listings
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
-from casehard.verify.masked import listings
 from casehard.verify.masked.code import MaskedCode, decoded
 from casehard.verify.masked.state import (
     CSRS,

@@ -8,12 +8,12 @@ from casehard.isa.riscv.arithmetic import fold, moved_register, signed
 from casehard.isa.riscv.machine import FREE_STATUS_BITS, MPRV
 from casehard.isa.riscv.registers import SP, ZERO
 from casehard.model.ranges import Range
+from casehard.runtime.riscv import MSCRATCH_WORD, MTVEC_WORD
+from casehard.runtime.riscv.tasks import layout
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frame_rules import FrameRules
 from casehard.verify.frames import RETURN, UNBOUNDED, Kind, Value, constant, number, plus
-from casehard.verify.riscv.routines import MSCRATCH_WORD, MTVEC_WORD
-from casehard.verify.riscv.routines.tasks import layout
 from casehard.verify.riscv.state import Derived, State
 
 _CONFINING = Value(Kind.STATUS, FREE_STATUS_BITS | MPRV, MPRV)  # the bits that may be set, and those that are

@@ -14,11 +14,11 @@ from casehard.isa.riscv.core import Core
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import ADDRESS_SPACE, Range, common, covered, without
+from casehard.runtime import riscv as routines
+from casehard.runtime.riscv.tasks import layout
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.own_map import from_bytes
-from casehard.verify.riscv import routines
-from casehard.verify.riscv.routines.tasks import layout
 from casehard.verify.tasks import check_plan
 from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
 

@@ -15,9 +15,10 @@ from casehard.isa.riscv.summary import instruction_set
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.options import PMP, Options
 from casehard.model.ranges import Range, covered, merged
+from casehard.runtime import riscv as routines
+from casehard.runtime.tasks import conditions as task_conditions
 from casehard.verify import exempt, part, privileged, rules, tasks
 from casehard.verify.evidence import Evidence
-from casehard.verify.riscv import routines
 from casehard.verify.riscv.trusted import check_pmp, check_trusted, check_windows
 from casehard.verify.riscv.walk import Walker
 from casehard.verify.trusted import require_wipes
@@ -140,7 +141,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         *privileged.assumptions(evidence),
         *exempt.assumptions(evidence),
     )
-    assumed = exempt.conditions(evidence, tasks.conditions(manifest.memory.tasks, evidence.lowers_mark))
+    assumed = exempt.conditions(evidence, task_conditions(manifest.memory.tasks, evidence.lowers_mark))
     verdicts, writable = judge(findings, manifest.claims, assumed), tuple(evidence.writable)
     return Derivation(
         verdicts, tuple(findings), manifest.memory, writable, assumptions, reach, frozenset(evidence.walked)

@@ -10,11 +10,11 @@ from casehard.isa.riscv.machine import TRAP
 from casehard.isa.riscv.registers import GP, LINKS, RA, SP, T0, T1, T2, ZERO
 from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
 from casehard.model.ranges import Range
+from casehard.runtime.riscv import STORE_CHECK, store_check_registers
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frames import ENTRY_SP, RETURN, Kind, constant, number, offset_of
 from casehard.verify.riscv.machine import Machine
-from casehard.verify.riscv.routines import STORE_CHECK, store_check_registers
 from casehard.verify.riscv.state import State
 from casehard.verify.walker import ANY_FUNCTION, BaseWalker
 

@@ -12,9 +12,11 @@ from casehard.isa.instruction import Flow
 from casehard.model import manifest as image_manifest
 from casehard.model.findings import OF_SFI, Finding, Rule, Status, Verdict
 from casehard.model.interface import Crossing, Interface
+from casehard.runtime.sfi import conventions
+from casehard.runtime.sfi.manifest import ObjectManifest
+from casehard.runtime.sfi.sections import TEXT, own_sections
 from casehard.verify import rules
-from casehard.verify.sfi import conventions, structure
-from casehard.verify.sfi.manifest import ObjectManifest
+from casehard.verify.sfi import structure
 from casehard.verify.sfi.walk import Walk
 from casehard.verify.verdicts import Derivation, Reach
 
@@ -74,7 +76,7 @@ def _reach(walk: Walk, manifest: ObjectManifest) -> Reach:
 
 
 def _exported_data(file: ObjectFile) -> list[str]:
-    own = set(structure.own_sections(file))
+    own = set(own_sections(file))
     names = sorted(symbol.name for symbol in file.symbols if symbol.binding != STB_LOCAL and symbol.section in own)
     shown = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
     return [f"the host distrusts the variables that the extension exports: {shown}"] * bool(names)
@@ -83,7 +85,7 @@ def _exported_data(file: ObjectFile) -> list[str]:
 def verify(image: Image, file: ObjectFile, wanted: Interface) -> Derivation:
     """Where `wanted` lists entries, the object must match it. Otherwise, what it adds is a condition."""
     stored = image.section(image_manifest.SECTION)
-    text, tables = file.index_of(structure.TEXT), file.index_of(conventions.TABLE_SECTION)
+    text, tables = file.index_of(TEXT), file.index_of(conventions.TABLE_SECTION)
     if stored is None or text is None or tables is None:
         failed = _failed([_finding(rules.NOT_CONFINED, 0, "the object has no wrappers and no manifest")])
         return replace(failed, verdicts=tuple(replace(verdict, claimed=None) for verdict in failed.verdicts))
@@ -92,7 +94,7 @@ def verify(image: Image, file: ObjectFile, wanted: Interface) -> Derivation:
     extras = list(_differences(manifest.interface, wanted))
     if wanted.entries:
         findings += [_finding(rules.OPEN_INTERFACE, 0, f"{extra} is not as the policy has it") for extra in extras]
-    walk = Walk(file, text, structure.own_sections(file), manifest.interface.tag)
+    walk = Walk(file, text, own_sections(file), manifest.interface.tag)
     walk.run(entry.code for entry in manifest.entries)
     if findings := [*findings, *_walked_findings(image, walk)]:
         return _failed(findings)

@@ -13,9 +13,9 @@ from casehard.isa.a64.decode import decode
 from casehard.isa.a64.operation import LINK, NONE, SP, Operation, bit, field
 from casehard.isa.instruction import Flow
 from casehard.model.findings import Rule
+from casehard.runtime.sfi import conventions, facts, guards
+from casehard.runtime.sfi.facts import Facts
 from casehard.verify import rules
-from casehard.verify.sfi import conventions, facts, guards
-from casehard.verify.sfi.facts import Facts
 
 _MOST_TABLE_BITS = 18
 

@@ -11,9 +11,9 @@ from casehard.model.manifest import Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CHECKS
 from casehard.model.ranges import Range, without
+from casehard.runtime.thumb import HOOK, RECORDS_HEADER, tasks
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
-from casehard.verify.thumb.routines import HOOK, RECORDS_HEADER, tasks
 from casehard.verify.thumb.windows import check_windows
 from casehard.verify.trusted import require_wipes
 

@@ -8,11 +8,11 @@ from casehard.isa.thumb.arithmetic import displacement, fold, is_move, literal_b
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import CONTROL, FLAGS, MSP, PC, PSP, SP, STACK_LIMITS
 from casehard.model.ranges import Range, merged
+from casehard.runtime.thumb.tasks import LAYOUT
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frame_rules import FrameRules
 from casehard.verify.frames import RETURN, Kind, Value, constant, number, offset_of, plus
-from casehard.verify.thumb.routines.tasks import LAYOUT
 from casehard.verify.thumb.state import State
 from casehard.verify.thumb.trusted import core_of
 from casehard.verify.thumb.windows import survives_unpushed_frames

@@ -5,18 +5,18 @@ from __future__ import annotations
 from functools import partial
 
 from casehard.isa.thumb import mpu, system
+from casehard.isa.thumb.armv6m_assembler import NarrowBlock
 from casehard.isa.thumb.assembler import Block
 from casehard.isa.thumb.core import Core
-from casehard.isa.thumb.narrow_assembler import NarrowBlock
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.vectors import first_sp
 from casehard.model.manifest import Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, covered
+from casehard.runtime import thumb as routines
+from casehard.runtime.thumb.tasks import LAYOUT
 from casehard.verify.evidence import Evidence
 from casehard.verify.tasks import check_plan
-from casehard.verify.thumb import routines
-from casehard.verify.thumb.routines.tasks import LAYOUT
 from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
 
 _ONE_RECORD = routines.RECORDS_HEADER + routines.RECORD_SIZE + routines.FRAME_COPY_SIZE

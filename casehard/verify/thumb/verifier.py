@@ -19,9 +19,11 @@ from casehard.model.manifest import Manifest
 from casehard.model.memory import BANK
 from casehard.model.options import Options
 from casehard.model.ranges import Range, covered, merged
+from casehard.runtime import thumb as routines
+from casehard.runtime.tasks import conditions as task_conditions
 from casehard.verify import exempt, part, privileged, rules, tasks
 from casehard.verify.evidence import Evidence
-from casehard.verify.thumb import routines, windows
+from casehard.verify.thumb import windows
 from casehard.verify.thumb.boot import check_boot
 from casehard.verify.thumb.trusted import check_memory_map, check_routines, core_of
 from casehard.verify.thumb.walk import Walker
@@ -209,7 +211,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     verdicts = judge(
         findings,
         manifest.claims,
-        exempt.conditions(evidence, tasks.conditions(manifest.memory.tasks, evidence.lowers_mark)),
+        exempt.conditions(evidence, task_conditions(manifest.memory.tasks, evidence.lowers_mark)),
     )
     return Derivation(
         verdicts,

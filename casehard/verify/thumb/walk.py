@@ -5,20 +5,20 @@ from __future__ import annotations
 from casehard.image.arm_attributes import is_baseline
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.thumb import system
+from casehard.isa.thumb.armv6m_assembler import NO_CALL
 from casehard.isa.thumb.core import is_narrow
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.effects import stops
 from casehard.isa.thumb.encode import encode
-from casehard.isa.thumb.narrow_assembler import NO_CALL
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import CONTROL, FLAGS, LR, MI, NAMES, NE, PC, PSP, SP
 from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
+from casehard.runtime.thumb import CHECKS, WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frames import ENTRY_SP, RETURN, Kind, Value, constant, offset_of, plus
 from casehard.verify.thumb.ledger import Ledger
 from casehard.verify.thumb.machine import Machine
-from casehard.verify.thumb.routines import CHECKS, WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
 from casehard.verify.thumb.state import State
 from casehard.verify.walker import ANY_FUNCTION, BaseWalker
 

@@ -6,9 +6,9 @@ from casehard.isa.thumb import system
 from casehard.isa.thumb.vectors import read_vectors
 from casehard.model.manifest import Routine
 from casehard.model.ranges import Range, common, covered, merged, without
+from casehard.runtime import thumb as routines
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
-from casehard.verify.thumb import routines
 
 
 def exception_count(evidence: Evidence) -> int:

@@ -17,8 +17,8 @@ from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.tasks import find_tasks, first_switch
 from casehard.rewriter.thumb.transfer import address_of, is_return_address
 from casehard.rewriter.values import Kind, number_of
-from casehard.verify.thumb.domains.grants import Grant, symbol
-from casehard.verify.thumb.domains.walk import is_for_kernel_alone
+from casehard.runtime.domains.grants import Grant, symbol
+from casehard.runtime.domains.instructions import is_for_kernel_alone
 
 _AS_SERVICE = "list the function that does this under domains.kernel.services"
 SETS_FAULTMASK = ("cpsid f", "cpsid if", "msr faultmask")

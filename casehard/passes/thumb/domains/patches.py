@@ -31,9 +31,9 @@ from casehard.passes.thumb.tasks import require_privilege
 from casehard.rewriter.liveness import compute_liveness
 from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
 from casehard.rewriter.thumb.lower import load_into
-from casehard.verify.thumb.domains.layout import DROP, STACKS_END
-from casehard.verify.thumb.domains.routines import ENTER, LEAVE, through
-from casehard.verify.thumb.domains.walk import goes_through_sp, replaces_sp
+from casehard.runtime.domains import ENTER, LEAVE, through
+from casehard.runtime.domains.instructions import goes_through_sp, replaces_sp
+from casehard.runtime.domains.layout import DROP, STACKS_END
 
 _KEEP_LINK, _LEAVE_WITH_LINK = "push {r0, lr}", f"pop {{r0, lr}}\nb {LEAVE}"
 

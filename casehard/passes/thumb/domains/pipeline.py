@@ -17,7 +17,7 @@ from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.outcome import Hints, Rewritten, cost_of, reported_counts, with_manifest
 from casehard.passes.target import Target, infer_target
 from casehard.passes.thumb import cfi, exceptions, store_hardening
-from casehard.passes.thumb.domains import foresight, patches
+from casehard.passes.thumb.domains import patches, preflight
 from casehard.passes.thumb.domains.parties import Parties, find_parties
 from casehard.passes.thumb.domains.runtime import DomainRuntime
 from casehard.passes.thumb.domains.tables import Tables
@@ -28,9 +28,9 @@ from casehard.rewriter.stack_depth import estimate_stack
 from casehard.rewriter.tasks import first_switch
 from casehard.rewriter.thumb.pins import BRANCH_SIZE, Pins
 from casehard.rewriter.thumb.transfer import depth
-from casehard.verify.thumb.domains import routines
-from casehard.verify.thumb.domains.grants import Grant, grants_of, pieces_of
-from casehard.verify.thumb.domains.layout import STACKS_END, Layout, state_size
+from casehard.runtime import domains as routines
+from casehard.runtime.domains.grants import Grant, grants_of, pieces_of
+from casehard.runtime.domains.layout import STACKS_END, Layout, state_size
 
 
 def _plan(program: Program, options: Options, arch: str, target: Target, domains: Domains) -> Layout:
@@ -134,10 +134,10 @@ def rewrite(program: Program, options: Options, arch: str, domains: Domains) -> 
     tables = Tables(layout, grants, [*target.ram, *program.image.loaded])
     for grant, function in zip(grants, parties.tasks, strict=True):
         tables.add_row(grant, function.address)
-    foresight.require_no_copies(program, domains, parties)
+    preflight.require_no_copies(program, domains, parties)
     for grant, called, slow in zip(grants, parties.called, tables.slow, strict=True):
-        foresight.require_exact_check_can_run(grant, called, parties.served, slow)
-        program.notes += foresight.likely_violations(program, grant, called, slow)
+        preflight.require_exact_check_can_run(grant, called, parties.served, slow)
+        program.notes += preflight.likely_violations(program, grant, called, slow)
 
     memory = MemoryMap(tuple(target.flash), tuple(target.ram), layout.stack, records=layout.state)
     runtime = DomainRuntime(program, memory, options.on_violation, layout)

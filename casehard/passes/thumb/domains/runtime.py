@@ -8,11 +8,11 @@ from casehard.isa.layout import Address
 from casehard.isa.thumb import system
 from casehard.isa.thumb.core import Core
 from casehard.model.memory import MemoryMap
-from casehard.passes.runtime.thumb import Runtime
+from casehard.passes.routines.thumb import Runtime
 from casehard.passes.thumb.domains.tables import Tables
 from casehard.rewriter.program import Function, Program
-from casehard.verify.thumb.domains import routines
-from casehard.verify.thumb.domains.layout import ROWS, SERVICES, STEPS, WINDOWS, Layout
+from casehard.runtime import domains as routines
+from casehard.runtime.domains.layout import ROWS, SERVICES, STEPS, WINDOWS, Layout
 
 
 class DomainRuntime(Runtime):

@@ -22,8 +22,8 @@ from casehard.passes.thumb.domains.regions import (
     opened_by,
     stack_covers,
 )
-from casehard.verify.thumb.domains.grants import Grant
-from casehard.verify.thumb.domains.layout import ENFORCING, GROUP, STACK_REGIONS, WINDOWS, Layout, RowHeader
+from casehard.runtime.domains.grants import Grant
+from casehard.runtime.domains.layout import ENFORCING, GROUP, STACK_REGIONS, WINDOWS, Layout, RowHeader
 
 _MOST_FOR_A_STACK = 3
 _OFF = (0, 0)

@@ -6,10 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from casehard.isa.thumb import mpu
 from casehard.model.ranges import ADDRESS_SPACE, Range, without
-from casehard.verify import rules
-from casehard.verify.evidence import Evidence
-from casehard.verify.thumb.domains.grants import Grant
-from casehard.verify.thumb.domains.layout import (
+from casehard.runtime.domains.grants import Grant
+from casehard.runtime.domains.layout import (
     ENFORCING,
     GROUP,
     ROWS,
@@ -19,6 +17,8 @@ from casehard.verify.thumb.domains.layout import (
     Layout,
     RowHeader,
 )
+from casehard.verify import rules
+from casehard.verify.evidence import Evidence
 
 _READ_ONLY_V7 = (0, 5, 6, 7)  # values of AP
 _MOST_WINDOWS = 1 << 16

@@ -20,12 +20,12 @@ from casehard.model.findings import OF_DOMAINS, Property, Status, Verdict
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import KEPT_SIZE
 from casehard.model.options import MPU, Options
+from casehard.runtime import domains as routines
+from casehard.runtime import thumb as shared
+from casehard.runtime.domains.grants import Grant, grants_of
+from casehard.runtime.domains.layout import SERVICES, STACKS_END, TABLES, Layout, RowHeader, state_size
 from casehard.verify import exempt, rules
 from casehard.verify.evidence import Evidence
-from casehard.verify.thumb import routines as shared
-from casehard.verify.thumb.domains import routines
-from casehard.verify.thumb.domains.grants import Grant, grants_of
-from casehard.verify.thumb.domains.layout import SERVICES, STACKS_END, TABLES, Layout, RowHeader, state_size
 from casehard.verify.thumb.domains.tables import TableChecker
 from casehard.verify.thumb.domains.walk import KernelWalker, TaskWalker
 from casehard.verify.thumb.trusted import check_memory_map, required_parameters

@@ -4,50 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from casehard.isa.instruction import NO_REGISTER, Access, Instruction
+from casehard.isa.instruction import Access, Instruction
 from casehard.isa.thumb import system
-from casehard.isa.thumb.arithmetic import displacement
-from casehard.isa.thumb.registers import CONTROL, MSP, PSP, SP, STACK_LIMITS
+from casehard.isa.thumb.registers import SP
 from casehard.model.ranges import Range
+from casehard.runtime import domains as routines
+from casehard.runtime import thumb as shared
+from casehard.runtime.domains.instructions import goes_through_sp, is_for_kernel_alone, replaces_sp
+from casehard.runtime.domains.layout import DROP, STACKS_END, Layout
 from casehard.verify import rules
 from casehard.verify.evidence import Evidence
 from casehard.verify.frames import WORD, FrameState, Kind, Value, constant
-from casehard.verify.thumb import routines as shared
-from casehard.verify.thumb.domains import routines
-from casehard.verify.thumb.domains.layout import DROP, STACKS_END, Layout
 from casehard.verify.thumb.machine import Machine
 from casehard.verify.thumb.state import State
 from casehard.verify.thumb.walk import Walker
 
 _OF_THE_ROUTINES = (system.MPU_SETTINGS, Range(system.VTOR, system.VTOR + 4))
-_LARGEST_FRAME = 1 << 20
-_FLAGS_ALONE = 0  # APSR
 
 HeadAt = Callable[[int, str], int | None]  # where the code behind a listing starts, if that stands at the address
-
-
-def goes_through_sp(access: Access) -> bool:
-    """Then it stays near sp, which lies far from the system registers."""
-    return access.base == SP and access.index == NO_REGISTER
-
-
-def replaces_sp(instruction: Instruction) -> bool:
-    """As opposed to adding a small constant to it."""
-    if not instruction.writes >> SP & 1:
-        return False
-    if access := instruction.access:
-        loads_sp = not access.store and not access.floating and SP in access.registers
-        return loads_sp or access.base != SP or not access.writeback
-    step = displacement(instruction) if instruction.n == SP else None
-    return step is None or abs(step) > _LARGEST_FRAME
-
-
-def is_for_kernel_alone(instruction: Instruction, has_traps: bool) -> bool:
-    """Without privilege, a task could not use the masks either, and the core would not say so."""
-    special = instruction.operands.get("k")
-    if has_traps:
-        return instruction.name.startswith("cps") or (instruction.name in ("msr", "mrs") and special != _FLAGS_ALONE)
-    return instruction.name == "msr" and special in (MSP, PSP, CONTROL, *STACK_LIMITS)
 
 
 class _KernelMachine(Machine):

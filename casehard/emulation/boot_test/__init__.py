@@ -1,0 +1,1 @@
+"""The boot test: runs an image and its hardened copy on a modelled core, with made-up devices."""

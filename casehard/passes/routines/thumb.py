@@ -1,0 +1,121 @@
+"""Fills in the trusted routines for one Cortex-M image, and builds the tables that they read."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from casehard.isa.layout import Address, Data, word
+from casehard.isa.thumb import mpu, system
+from casehard.isa.thumb.core import Core
+from casehard.isa.thumb.operands import WORD
+from casehard.isa.thumb.sequences import immediate_above
+from casehard.model.exempt import external_parameters
+from casehard.model.manifest import Routine
+from casehard.model.memory import MemoryMap
+from casehard.model.options import ACTIONS
+from casehard.model.ranges import Range
+from casehard.passes.long_jumps import Site
+from casehard.passes.routines.hook import hook_address
+from casehard.passes.thumb.mpu_plan import MpuPlan
+from casehard.rewriter.program import Program
+from casehard.rewriter.thumb.link import Additions
+from casehard.rewriter.thumb.pins import Pins
+from casehard.runtime import thumb as routines
+from casehard.runtime.thumb import tasks
+
+
+class Runtime:
+    def __init__(self, program: Program, memory: MemoryMap, action: str, core: Core) -> None:
+        self.additions, self.first_sp = Additions(), memory.main_stack.end
+        self._program, self._memory, self._core = program, memory, core
+        self._parameters: dict[str, dict[str, int]] = {}
+        self._action = ACTIONS.index(action) if action in ACTIONS else routines.HOOK
+        if self._action == routines.HOOK:
+            self.additions.aliases["violation_hook"] = ("function", hook_address(program, action))
+        record = {"record": memory.records_end} if memory.records else {}
+        self._add("violation", stack_top=memory.main_stack.end, action=self._action, **record)
+        for cause in routines.CAUSES:
+            self._add(f"violation_{cause}")
+
+    def _add(self, name: str, **parameters: int) -> None:
+        self._parameters[name] = parameters
+        self.additions.blocks[name] = routines.routine(name, parameters, self._core, self._memory)
+
+    def add_argument_checks(self, checks: Mapping[str, Mapping[str, int]]) -> None:
+        for name, parameters in checks.items():
+            self._add(name, **parameters)
+
+    def _add_table(self, name: str, words: Iterable[int | Address]) -> None:
+        self._parameters[name] = {}
+        self.additions.blocks[name] = [Data(entry if isinstance(entry, Address) else word(entry)) for entry in words]
+
+    def add_call_checks(self, pins: Pins, enforced: bool) -> None:
+        base = self._program.vector_table.start + 8  # so that the label's load stays inside the image
+        size = immediate_above(max(pins.functions, default=base - 2) + 2 - base)
+        for name in ["check_ip"] if self._core.narrow else routines.CHECKS:
+            self._add(name, base=base, size=size, label=pins.label or 0)
+        self._add(
+            "lookup",
+            count=len(pins.looked_up),
+            enforced=int(enforced),
+            **external_parameters(self._program.exempt.external),
+        )
+        rows = ((address + 1, Address(("function", address), 1)) for address in pins.looked_up)
+        self._add_table("lookup_table", (entry for row in rows for entry in row))
+
+    def relabel(self, pins: Pins) -> None:
+        self.add_call_checks(pins, bool(self._parameters["lookup"]["enforced"]))
+
+    def add_windows(self, windows: Sequence[Range]) -> None:
+        """The routine is also the image's own record of what is writable."""
+        starts = {f"start_{number}": window.start for number, window in enumerate(windows)}
+        ends = {f"end_{number}": window.end for number, window in enumerate(windows)}
+        self._add("writable", count=len(windows), **starts, **ends)
+        self.additions.kept.add("writable")
+
+    def add_shadow_routines(self, sites: Sequence[Site], may_lose_frames: bool) -> None:
+        memory = self._memory
+        bounds = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
+        if memory.records:
+            records = {"records": memory.records.start, "records_end": memory.records_end}
+            one_frame = {"one_frame": 1} if self._program.exempt.external_vectors else {}
+            self._add("enter", **records, **one_frame, stack_start=memory.stack.start)
+            final = {"final_faults": 1} if may_lose_frames and self._core.narrow else {}
+            self._add("leave", records=memory.records.start, **final)
+        if memory.shadow:
+            self._add("restart", **bounds, shadow_start=memory.shadow.start, shadow_end=memory.shadow.end)
+        for name in ("switch", "task_start") if memory.tasks else ():
+            self._add(name)
+        self._add("resume", **bounds, shadow_distance=memory.shadow_distance & WORD)
+        rows = ((Address(site.label, 1), site.token_offset, site.token) for site in sites)
+        self._add_table("resume_table", [*(entry for row in rows for entry in row), 0])
+
+    def add_boot(self, arch: str, plan: MpuPlan | None, wipe: bool, moves_vectors: bool) -> None:
+        memory, table = self._memory, self._program.vector_table.start
+        writes = [] if self._program.exempt.external_vectors else [(system.VTOR, table)]
+        writes += [(memory.virtual_vtor, table)] if moves_vectors and memory.virtual_vtor else []
+        if memory.records:  # the first free byte, the current record, and thread mode's number as that record
+            start = memory.records.start
+            writes += [(start, start + routines.RECORDS_HEADER), (start + 4, start + 8), (start + 8, 0)]
+        writes += tasks.first_words(memory.tasks).items() if memory.tasks else ()
+        if plan:
+            writes += plan.writes()
+            self._add("filter")
+        self._add_table("boot_table", [*(number for write in writes for number in write), 0, 0])
+        shadow = memory.shadow if wipe else None
+        if shadow and self._action == routines.HOOK:
+            self._add("violation", **self._parameters["violation"], shadow_start=shadow.start, shadow_end=shadow.end)
+        self._add(
+            "boot",
+            generation=mpu.generation(arch),
+            regions=len(plan.regions) if plan else 0,
+            reports=1,  # a missing MPU is a violation like any other
+            shadow_start=shadow.start if shadow else 0,
+            shadow_end=shadow.end if shadow else 0,
+        )
+        self.additions.aliases["firmware_reset"] = ("function", self._program.vectors[system.RESET])
+        self.additions.reset = "boot"
+
+    def hints(self, symbols: Mapping[Hashable, int]) -> tuple[Routine, ...]:
+        known = self._parameters | {alias: dict[str, int]() for alias in routines.ALIASES}
+        return tuple(Routine(name, symbols[name], parameters) for name, parameters in known.items() if name in symbols)

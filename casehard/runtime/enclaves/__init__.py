@@ -1,0 +1,1 @@
+"""The enclaves' first stage and monitor, and the table that they read."""

@@ -1,0 +1,72 @@
+"""The prebuilt first stage and monitor. The verifier accepts them only byte for byte."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from casehard.image.image import Image
+from casehard.isa.riscv.core import Core
+from casehard.isa.riscv.decode import decode
+from casehard.model.ranges import Range
+
+FOLDER = Path(__file__).parent / "monitor"
+ALIGNMENT = 16
+# The words of `struct csrs`, in which the kernel finds its CSRs.
+KERNEL_CSRS = ("mstatus", "mepc", "mcause", "mtval", "mscratch", "mtvec", "attention")
+KERNEL_CSRS_SIZE = 64
+_SIZES, _SETTINGS = struct.Struct("<4x3I"), struct.Struct("<4I")
+
+
+class Settings(NamedTuple):
+    """All that the first stage relies on, so that it takes nothing from the monitor that it measures."""
+
+    ram: int
+    measured_end: int
+    key: int
+    key_size: int
+
+    @property
+    def key_span(self) -> Range:
+        return Range(self.key, self.key + self.key_size)
+
+
+@dataclass(frozen=True)
+class Monitor:
+    code: bytes
+
+    @property
+    def first_stage_size(self) -> int:
+        return int(_SIZES.unpack_from(self.code)[0])
+
+    def ram_size(self, parties: int) -> int:
+        _, fixed, each = _SIZES.unpack_from(self.code)
+        return int(fixed + each * parties)
+
+    def with_settings(self, settings: Settings) -> bytes:
+        return self.code[: _SIZES.size] + _SETTINGS.pack(*settings) + self.code[_SIZES.size + _SETTINGS.size :]
+
+    def settings_in(self, found: bytes) -> Settings | None:
+        """None unless `found` is this monitor."""
+        settings = Settings(*_SETTINGS.unpack_from(found, _SIZES.size)) if len(found) == len(self.code) else None
+        return settings if settings and self.with_settings(settings) == found else None
+
+
+@cache
+def shipped(arch: str) -> Monitor:
+    return Monitor((FOLDER / f"{arch}.bin").read_bytes())
+
+
+def jump_at(image: Image, address: int) -> tuple[Range, int] | None:
+    """The bytes and the target of a `jal`, or of an `auipc` and a `jalr`."""
+    core = Core.least(int((image.arch or "")[2:]), compressed=True)
+    first, second = (decode(image.read(address + offset, 4), core) for offset in (0, 4))
+    if first and first.name == "jal":
+        return Range(address, address + first.size), address + (first.imm or 0)
+    if first and second and (first.name, second.name, second.n) == ("auipc", "jalr", first.d) and first.d:
+        target = address + (first.imm or 0) + (second.imm or 0)
+        return Range(address, address + 4 + second.size), target & (1 << core.xlen) - 2
+    return None
