@@ -122,7 +122,7 @@ def with_manifest(program: Program, image: Image, layout: Layout, options: Optio
         hints.masking,
         {f.trusted_as: layout.placed[f.symbol].span for f in program.functions.values() if f.trusted_as},
         program.left_out,
-        tuple(program.gates),
+        tuple(program.entry_stubs),
         tuple(layout.symbols[f.symbol] for f in program.functions.values() if f.never_returns),
         {layout.symbols[f.symbol]: f.keeps for f in program.functions.values() if f.keeps},
         None if options.part_keys else options.part,

@@ -16,7 +16,7 @@ def _calls_pointers(function: Function) -> bool:
     return any(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL, Role.STOP))
 
 
-def plan_gates(
+def plan_entry_stubs(
     program: Program, size: int, changes: int = 0, by_hardware: bool = False, starts_tasks: bool = False
 ) -> None:
     """A gate takes `size` bytes, or cannot be made if that is 0, and `changes` those registers.
@@ -37,7 +37,7 @@ def plan_gates(
         for function in sorted(set(wanted) - seen, key=lambda function: function.address):
             head = Range(function.address, function.address + size)
             if size and not function.nodes[0].live_in & changes and space.claim(head):
-                program.gates.append(function.address)
+                program.entry_stubs.append(function.address)
             else:
                 callers.append(function)
         seen.update(wanted)
@@ -46,9 +46,13 @@ def plan_gates(
             kept.update(callers)
             old_code = (span for function in callers for span in (*function.code, *function.literals))
             program.reclaimable = without(program.reclaimable, old_code)
-            space, wanted, program.gates = Space(program.reclaimable), [functions[at] for at in program.gates], []
+            space, wanted, program.entry_stubs = (
+                Space(program.reclaimable),
+                [functions[at] for at in program.entry_stubs],
+                [],
+            )
             seen -= set(wanted)
-    program.gates.sort()
+    program.entry_stubs.sort()
     if count := sum(function.referenced and function.certain for function in kept):
         when = "a task starts there" if starts_tasks else "exempt code calls them"
         program.notes.append(f"{count} functions have no room for a gate, and run unhardened when {when}")

@@ -222,7 +222,7 @@ class Program:
     source: Image | None = None  # as it was given to the lifter
     left_out: dict[str, list[Range]] = field(default_factory=dict)  # by the name that reports give it
     kept: set[Function] = field(default_factory=set)  # their old code still runs, for such callers
-    gates: list[int] = field(default_factory=list)  # old entries that code which stays may call
+    entry_stubs: list[int] = field(default_factory=list)  # old entries that code which stays may call
 
     def excuse(self, function: Function, refusal: RefusalError) -> bool:
         """An unused library function must not stand in the way. Returns whether this was one."""

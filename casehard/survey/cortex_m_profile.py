@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction
-from casehard.isa.thumb.core import is_narrow
+from casehard.isa.thumb.core import exists_in_armv6m
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.registers import PC, STACK_LIMITS
 from casehard.isa.thumb.summary import THUMB
@@ -34,9 +34,9 @@ def _needs(name: str, instruction: Instruction | None) -> _Needs:
         return _Needs.MAINLINE
     if name in ("mrs", "msr") and instruction.operands.get("k") in STACK_LIMITS:
         return _Needs.V8
-    if is_narrow(instruction):
+    if exists_in_armv6m(instruction):
         return _Needs.V6
-    return _Needs.BASELINE if is_narrow(instruction, baseline=True) else _Needs.MAINLINE
+    return _Needs.BASELINE if exists_in_armv6m(instruction, baseline=True) else _Needs.MAINLINE
 
 
 class _Walk:

@@ -9,9 +9,9 @@ import casehard
 from casehard import Range
 from casehard.isa.layout import word
 from casehard.isa.thumb import system
-from casehard.isa.thumb.armv6m_assembler import NarrowBlock
+from casehard.isa.thumb.armv6m_assembler import Armv6mBlock
 from casehard.isa.thumb.assembler import Block
-from casehard.isa.thumb.core import Core, is_narrow
+from casehard.isa.thumb.core import Core, exists_in_armv6m
 from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.items import parse
 from casehard.isa.thumb.registers import HS, LO, LR, NAMES, PC, SP
@@ -54,7 +54,7 @@ def rules_of(findings):
 
 
 def assembled(subject, items, address):
-    block = (NarrowBlock if core_of(subject).narrow else Block)(items, address % 4)
+    block = (Armv6mBlock if core_of(subject).is_armv6m else Block)(items, address % 4)
     return block, block.encode(address, {routine.name: routine.address for routine in subject.manifest.routines})
 
 
@@ -102,7 +102,7 @@ def shadow_accesses(subject, store):
         access = instruction.access
         if access is None or access.store != store or access.base in (SP, PC) or access.size != 4:
             return False
-        if not core_of(subject).narrow:
+        if not core_of(subject).is_armv6m:
             earlier = subject.code.get(address - 4)
             return access.registers == (LR if store else PC,) and earlier is not None and earlier.n == SP
         beside = subject.code.get(address + (-6 if store else 2))
@@ -119,7 +119,7 @@ def test_a_missing_shadow_store(subject):
 
 def test_a_shadow_store_of_another_register(subject):
     for address in shadow_accesses(subject, store=True):
-        narrow, store = core_of(subject).narrow, subject.code[address]
+        narrow, store = core_of(subject).is_armv6m, subject.code[address]
         where, other = (
             (address - 6, render(subject.code[address - 6], m=11)) if narrow else (address, render(store, t=11))
         )
@@ -152,7 +152,7 @@ def test_a_window_that_opens_what_must_be_closed(subject):
     manifest, memory = subject.manifest, subject.manifest.memory
     old = next(routine for routine in manifest.routines if routine.name == "writable")
     closed = [memory.shadow, memory.records, Range(0x100, 0x200), Range(system.VTOR, system.VTOR + 4)]
-    closed += [memory.ram[0].shifted(0x100_0000), *[system.MPU_SETTINGS] * core_of(subject).narrow]
+    closed += [memory.ram[0].shifted(0x100_0000), *[system.MPU_SETTINGS] * core_of(subject).is_armv6m]
     for span in closed:
         new = replace(old, parameters=old.parameters | {"start_1": span.start, "end_1": span.end})
         items = routines.routine("writable", new.parameters, core_of(subject), memory)
@@ -214,7 +214,7 @@ def test_no_armv6m_routine_has_an_access_that_a_fault_handler_may_step_over(hard
         names += ["switch", "task_start"]
     for name in names:
         code = [item for item in routines.routine(name, values, Core(True, True), memory) if hasattr(item, "code")]
-        assert all(map(is_narrow, code))
+        assert all(map(exists_in_armv6m, code))
         assert not [render(one) for one in code if 0x60 <= one.code[1] < 0x90 and one.size == 2 and not one.imm]
 
 

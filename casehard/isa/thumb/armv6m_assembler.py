@@ -20,7 +20,7 @@ _REACH = 2046
 _RELAY_SPACING = 640  # leaves room within a branch's reach for a literal pool, a table and the relay itself
 
 
-class NarrowBlock(Block):
+class Armv6mBlock(Block):
     """A jump to a symbol becomes `bl`, so it must not need lr. So does a far one that may spend lr."""
 
     def __init__(self, items: Sequence[Item], phase: int = 0, far: bool = False) -> None:

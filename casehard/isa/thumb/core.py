@@ -17,7 +17,7 @@ _PRIMASK_ONLY = 2
 _SP_STEP, _LOW_STEP = 508, 255
 
 
-def is_narrow(instruction: Instruction, baseline: bool = False) -> bool:
+def exists_in_armv6m(instruction: Instruction, baseline: bool = False) -> bool:
     """Whether ARMv6-M has the instruction or, with `baseline`, ARMv8-M Baseline."""
     name, special = instruction.name, instruction.operands.get("k", 0)
     if baseline and (name.startswith(_BASELINE) or instruction.flow is Flow.JUMP):
@@ -32,7 +32,7 @@ def is_narrow(instruction: Instruction, baseline: bool = False) -> bool:
 
 @dataclass(frozen=True)
 class Core:
-    narrow: bool = False  # only ARMv6-M instructions
+    is_armv6m: bool = False  # only ARMv6-M instructions
     checks: bool = False  # inline checks in place of the MPU
     stack_limits: bool = False  # it has MSPLIM and PSPLIM
 
@@ -42,11 +42,11 @@ class Core:
 
     def load_constant(self, destination: str, value: int) -> str:
         """Keeps the flags. On ARMv6-M the destination is one of r0 to r7."""
-        return f"ldr {destination}, ={value & WORD}" if self.narrow else sequences.load_constant(destination, value)
+        return f"ldr {destination}, ={value & WORD}" if self.is_armv6m else sequences.load_constant(destination, value)
 
     def add_constant(self, destination: str, source: str, amount: int) -> list[str]:
         """On ARMv6-M, adding to one of r0 to r7 in place sets the flags. Nothing else does."""
-        if not self.narrow or not amount:
+        if not self.is_armv6m or not amount:
             return sequences.add_constant(destination, source, amount)
         if destination == source:
             step, suffix = (_SP_STEP, "") if source == "sp" else (_LOW_STEP, "s")

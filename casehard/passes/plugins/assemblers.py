@@ -14,7 +14,7 @@ from casehard.isa.riscv import registers as riscv
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode as decode_riscv
 from casehard.isa.thumb import registers as thumb
-from casehard.isa.thumb.core import is_narrow
+from casehard.isa.thumb.core import exists_in_armv6m
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.encode import encode, render, try_encode
 from casehard.model.errors import InputError
@@ -108,7 +108,7 @@ class ThumbAssembler(Assembler):
             instruction.access,
         ):
             raise EncodingError(f"`{text}` has no encoding that does the same")
-        if self._narrow and not is_narrow(emitted):
+        if self._narrow and not exists_in_armv6m(emitted):
             raise EncodingError("ARMv6-M has no such instruction")
         return text, instruction.writes
 

@@ -28,7 +28,7 @@ from casehard.passes.riscv.patcher import Patcher
 from casehard.passes.routines.riscv import Runtime
 from casehard.passes.spare_flash import SpareFlash
 from casehard.passes.target import infer_target
-from casehard.rewriter.entry_stubs import plan_gates
+from casehard.rewriter.entry_stubs import plan_entry_stubs
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.output import Layout, build_image
 from casehard.rewriter.program import Role
@@ -63,9 +63,9 @@ def _link(
     return None
 
 
-def _plan_gates(program: RiscVProgram, options: Options, far: bool, has_dispatcher: bool) -> None:
+def _plan_entry_stubs(program: RiscVProgram, options: Options, far: bool, has_dispatcher: bool) -> None:
     starts_tasks = not has_dispatcher and first_switch(program) is not None
-    plan_gates(program, JUMP_SIZE * (options.reclaim and not far), starts_tasks=starts_tasks)
+    plan_entry_stubs(program, JUMP_SIZE * (options.reclaim and not far), starts_tasks=starts_tasks)
     for function in sorted(program.kept, key=lambda function: function.address) if starts_tasks else ():
         if not program.image.read(function.address, 2):
             raise RefusalError(function.address, "a task could run this function in RAM", AUDIT_INSTEAD)
@@ -86,7 +86,7 @@ def rewrite(program: RiscVProgram, options: Options, arch: str, extra: Sequence[
     forced: dict[int, Hashable] = {program.image.entry: "boot" if plan.memory.records else "firmware_reset"}
     forced |= {} if plan.memory.records else {address: ("handler", address) for address in program.handlers}
     far = is_far(program, target.spare_flash)
-    _plan_gates(program, options, far, has_dispatcher=bool(plan.memory.records))
+    _plan_entry_stubs(program, options, far, has_dispatcher=bool(plan.memory.records))
     labelled = CFI in options.passes or bool(plan_pins(program, forced, options.reclaim, False, far).looked_up)
     runtime = Runtime(program, plan, options.on_violation)
     patcher = Patcher(program, plan, target, labelled, None if far else runtime)

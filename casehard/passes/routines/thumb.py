@@ -52,7 +52,7 @@ class Runtime:
     def add_call_checks(self, pins: Pins, enforced: bool) -> None:
         base = self._program.vector_table.start + 8  # so that the label's load stays inside the image
         size = immediate_above(max(pins.functions, default=base - 2) + 2 - base)
-        for name in ["check_ip"] if self._core.narrow else routines.CHECKS:
+        for name in ["check_ip"] if self._core.is_armv6m else routines.CHECKS:
             self._add(name, base=base, size=size, label=pins.label or 0)
         self._add(
             "lookup",
@@ -80,7 +80,7 @@ class Runtime:
             records = {"records": memory.records.start, "records_end": memory.records_end}
             one_frame = {"one_frame": 1} if self._program.exempt.external_vectors else {}
             self._add("enter", **records, **one_frame, stack_start=memory.stack.start)
-            final = {"final_faults": 1} if may_lose_frames and self._core.narrow else {}
+            final = {"final_faults": 1} if may_lose_frames and self._core.is_armv6m else {}
             self._add("leave", records=memory.records.start, **final)
         if memory.shadow:
             self._add("restart", **bounds, shadow_start=memory.shadow.start, shadow_end=memory.shadow.end)

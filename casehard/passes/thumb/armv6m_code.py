@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from casehard.image.arm_attributes import is_baseline
-from casehard.isa.thumb.core import is_narrow
+from casehard.isa.thumb.core import exists_in_armv6m
 from casehard.model.errors import RefusalError
 from casehard.model.settings import Setting
 from casehard.rewriter.program import Patch, Program
 
 
-def require_narrow(program: Program) -> None:
+def require_armv6m(program: Program) -> None:
     attributes = program.image.section(".ARM.attributes")
     baseline = attributes is not None and is_baseline(attributes.data)
     for function in program.moved_functions():
         for node in function.nodes:
-            if node.instruction is None or is_narrow(node.instruction, baseline):
+            if node.instruction is None or exists_in_armv6m(node.instruction, baseline):
                 continue
             reason = f"ARMv6-M has no instruction {node.instruction.code.hex(' ')} ({node.instruction.name})"
             refusal = RefusalError(

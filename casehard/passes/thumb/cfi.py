@@ -23,7 +23,7 @@ from casehard.rewriter.thumb.transfer import balanced
 from casehard.runtime.thumb import label_word
 
 _ONE_COMPARISON = (0xDE, 0x00)
-_NARROW_TAIL_CALL = "push {r0, r1}\nldr r0, =check_ip+3\nbx r0"  # enters behind the routine's own push
+_ARMV6M_TAIL_CALL = "push {r0, r1}\nldr r0, =check_ip+3\nbx r0"  # enters behind the routine's own push
 
 
 def unused_labels(image: Image) -> Iterator[int]:
@@ -45,7 +45,7 @@ def _target_in_register(node: Node) -> tuple[list[str], int]:
 
 def _target_in_ip(node: Node) -> tuple[list[str], int]:
     if node.instruction is None or node.instruction.name != "mov":
-        return [load_into(node.instruction, IP, narrow=True)] if node.instruction else [], IP
+        return [load_into(node.instruction, IP, is_armv6m=True)] if node.instruction else [], IP
     with_thumb_bit = [f"mov r0, {NAMES[node.register]}", "movs r1, #1", "orrs r0, r0, r1", "mov ip, r0"]
     return ["push {r0, r1}", *with_thumb_bit, "pop {r0, r1}"], IP
 
@@ -67,13 +67,13 @@ def check_calls(function: Function, leave: str | None, core: Core, shortcut: Cal
     """Returns the number of calls. A dispatched handler must not return except by the listing `leave`."""
     calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
     for node in calls:
-        lines, register = _target_in_ip(node) if core.narrow else _target_in_register(node)
+        lines, register = _target_in_ip(node) if core.is_armv6m else _target_in_register(node)
         routine = (None if lines else shortcut(node, register)) or f"check_{NAMES[register]}"
         if node.role is Role.INDIRECT_CALL:
             lines.append(f"bl {routine}")
         elif leave or not balanced(node.after):
             lines += [f"bl {routine}", leave or HALT]
         else:
-            lines.append(_NARROW_TAIL_CALL if core.narrow else f"b {routine}")
+            lines.append(_ARMV6M_TAIL_CALL if core.is_armv6m else f"b {routine}")
         node.replace(Patch("\n".join(lines)))
     return len(calls)

@@ -36,12 +36,12 @@ def leaving(has_tasks: bool) -> str:
 
 
 def dispatch(handler: Function, aliases: dict[str, Hashable], core: Core, leave: str) -> None:
-    handler.preamble += ["mov ip, lr", "bl enter"] if core.narrow else _through("enter")
+    handler.preamble += ["mov ip, lr", "bl enter"] if core.is_armv6m else _through("enter")
     for node in handler.with_role(Role.RETURN, Role.TAIL_CALL):
         if node.instruction is None:
             name = f"function_{node.callee:x}"
             aliases[name] = ("function", node.callee)
             node.replace(Patch(f"bl {name}\n{leave}"))
         else:
-            last = load_into(node.instruction, LR, core.narrow) if node.instruction.access else ""
+            last = load_into(node.instruction, LR, core.is_armv6m) if node.instruction.access else ""
             node.replace(Patch(f"{last}\n{leave}"))

@@ -36,7 +36,7 @@ def link_with_label(
     reclaimed = program.reclaimable if options.reclaim else []
     runtime = None
     for label in labels:
-        pins = plan_pins(program, options.reclaim, label, core.narrow)
+        pins = plan_pins(program, options.reclaim, label, core.is_armv6m)
         if runtime is None:
             runtime = patch(pins)
         else:

@@ -89,5 +89,5 @@ def redirect_long_jumps(function: Function, core: Core) -> None:
     for jump in jumps:
         if jump.register == IP:
             raise no_long_jump(jump)
-        go = "ldr r1, =resume+1\nbx r1" if core.narrow else "b resume"
+        go = "ldr r1, =resume+1\nbx r1" if core.is_armv6m else "b resume"
         jump.replace(Patch("\n".join([*add_constant("lr", NAMES[jump.register], 0), go])))

@@ -97,7 +97,7 @@ def redirect_vtor(program: Program, function: Function, ram: Sequence[Range], wo
                 "the firmware may move the vector table to another image",
                 "harden each image by itself, and leave out the function that starts the other",
             )
-        scratch = 1 + (core.narrow and access.registers[0] not in LOW)
+        scratch = 1 + (core.is_armv6m and access.registers[0] not in LOW)
         node.replace(Patch(partial(_access, access, word, core), scratch))
 
 

@@ -61,7 +61,7 @@ class Patcher:
         self._confine_stores(function, memory)
         if memory.shadow:
             self._shadow_stack(function, memory)
-        elif self._core.narrow:
+        elif self._core.is_armv6m:
             long_jumps.return_through_link(function)
         if self._checks_calls:
             leave = self._leave if function.is_handler and memory.shadow else None

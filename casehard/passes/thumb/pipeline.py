@@ -31,17 +31,17 @@ from casehard.passes.thumb import (
     other_cores,
     store_hardening,
 )
-from casehard.passes.thumb.armv6m_code import require_narrow
+from casehard.passes.thumb.armv6m_code import require_armv6m
 from casehard.passes.thumb.labelled_link import link_with_label
 from casehard.passes.thumb.memory_plan import MemoryPlan, plan_memory
 from casehard.passes.thumb.openings import in_known_block
 from casehard.passes.thumb.patcher import Patcher
-from casehard.rewriter.entry_stubs import plan_gates
+from casehard.rewriter.entry_stubs import plan_entry_stubs
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.program import Program
 from casehard.rewriter.stack_depth import estimate_stack
 from casehard.rewriter.tasks import first_switch
-from casehard.rewriter.thumb.pins import Pins, gate_size, plan_pins
+from casehard.rewriter.thumb.pins import Pins, entry_stub_size, plan_pins
 from casehard.rewriter.thumb.tail_merging import share_endings
 from casehard.rewriter.thumb.transfer import FRAMES, depth
 from casehard.rewriter.thumb.vector_tables import other_tables
@@ -74,7 +74,7 @@ def _apply(
         program, plan, runtime, pins.label is not None, core, plan.memory.virtual_vtor if moves_vectors else None
     )
     patch_each(program, patcher.patch, patcher.sites)
-    if plan.memory.shadow and not core.narrow:
+    if plan.memory.shadow and not core.is_armv6m:
         drop_traps_behind_calls(program)
     ram = plan.memory.open_ram(plan.mpu.writable if plan.mpu else plan.windows)
     call = "mov ip, lr\nbl {}\nmov lr, ip".format
@@ -93,7 +93,7 @@ def _apply(
 def _needs_labels(program: Program, options: Options, core: Core) -> bool:
     """Without `cfi` they still tell pinned functions from those that have to be looked up."""
     return bool(
-        {CFI, SHADOW_STACK} & set(options.passes) or plan_pins(program, options.reclaim, None, core.narrow).looked_up
+        {CFI, SHADOW_STACK} & set(options.passes) or plan_pins(program, options.reclaim, None, core.is_armv6m).looked_up
     )
 
 
@@ -109,8 +109,8 @@ def _prepare_vectors(program: Program, options: Options, target: Target) -> bool
 
 def rewrite(program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = ()) -> Rewritten:
     core = _core(arch, options)
-    if core.narrow:
-        require_narrow(program)
+    if core.is_armv6m:
+        require_armv6m(program)
     if options.facts and options.passes:
         other_cores.drop_parking(program, options.facts)
     if options.facts and {STORE_HARDENING, SHADOW_STACK} & set(options.passes):
@@ -128,7 +128,9 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
         and any(other_tables(program, f) for f in program.all_functions())
     )
     starts_tasks = not plan.memory.shadow and first_switch(program) is not None
-    plan_gates(program, gate_size(core.narrow) * options.reclaim, core.narrow << IP, by_hardware, starts_tasks)
+    plan_entry_stubs(
+        program, entry_stub_size(core.is_armv6m) * options.reclaim, core.is_armv6m << IP, by_hardware, starts_tasks
+    )
     labels = cfi.unused_labels(program.image) if _needs_labels(program, options, core) else iter([None])
     counts: dict[str, int] = {}
 

@@ -98,7 +98,7 @@ class Site:
         """Passes pointers from `lowest` up: nearly `room` of them, or fewer where `needed` are enough."""
         name, (count, shift) = NAMES[register], _round_down(room)
         lines = _address(self.core, register, self.pointer, sp_shift * (self.pointer.base == SP) - lowest)
-        if not self.core.narrow or not shift:
+        if not self.core.is_armv6m or not shift:
             return [*lines, f"cmp {name}, #{count << shift}", "blo checked"]
         if needed <= 1 << room.bit_length() - 1:
             return [*lines, f"lsrs {name}, {name}, #{room.bit_length() - 1}", "beq checked"]
@@ -149,7 +149,7 @@ class Site:
     def _scratch(self) -> tuple[int, int | None, list[int]]:
         """A register to work in, one for the flags if they are live, and those of the two that must be spilled."""
         live, spilled = self.node.live_in, list[int]()
-        work = self._borrow(live, 0, self.core.narrow, spilled)
+        work = self._borrow(live, 0, self.core.is_armv6m, spilled)
         return work, self._borrow(live, 1 << work, False, spilled) if live & FLAGS else None, spilled
 
     @staticmethod

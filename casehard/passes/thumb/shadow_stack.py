@@ -49,22 +49,22 @@ class Shadow:
     @property
     def claim_needs(self) -> int:
         """The scratch registers of `claim`."""
-        return 0 if self.tasks is None else 1 + (self.core.narrow and not self.tasks.knows_stacks)
+        return 0 if self.tasks is None else 1 + (self.core.is_armv6m and not self.tasks.knows_stacks)
 
     def claim(self, via: str, spare: str) -> list[str]:
         """Stops a task that leaves its listed stack. Without a list, it lowers the mark for the dispatcher to see."""
         if self.tasks is None:
             return []
-        address, narrow = f"ldr {via}, ={LAYOUT.mark(self.tasks)}", self.core.narrow
-        lines = [address, f"ldm {via}, {{{via}}}" if narrow else f"ldr.w {via}, [{via}]", f"cmp sp, {via}"]
+        address, is_armv6m = f"ldr {via}, ={LAYOUT.mark(self.tasks)}", self.core.is_armv6m
+        lines = [address, f"ldm {via}, {{{via}}}" if is_armv6m else f"ldr.w {via}, [{via}]", f"cmp sp, {via}"]
         if self.tasks.knows_stacks:
             return [*lines, "blo violation_stack"]
-        store = [f"mov {spare}, sp", f"stm {via}!, {{{spare}}}"] if narrow else [f"str.w sp, [{via}]"]
+        store = [f"mov {spare}, sp", f"stm {via}!, {{{spare}}}"] if is_armv6m else [f"str.w sp, [{via}]"]
         return [*lines, "bhs claimed", address, *store, "claimed:"]
 
     def access(self, operation: str, value: str, via: str, offset: int) -> list[str]:
         """Loads or stores the shadow of the word at sp + offset, in a form that no fault handler may step over."""
-        if self.core.narrow:
+        if self.core.is_armv6m:
             transfer = f"{operation[:2]}m {via}{'!' * (via != value)}, {{{value}}}"
             return [*self.core.add_constant(via, "sp", self.distance + offset), transfer]
         far = offset if offset > 4095 else 0
@@ -104,7 +104,10 @@ def _moves(function: Function, store: bool) -> Iterator[Move]:
 
 
 def _save(register: int, shadow: Shadow, offset: int, claims: bool, scratch: Scratch) -> str:
-    via, value = scratch.names[0], scratch.names[1] if shadow.core.narrow and register not in LOW else NAMES[register]
+    via, value = (
+        scratch.names[0],
+        scratch.names[1] if shadow.core.is_armv6m and register not in LOW else NAMES[register],
+    )
     copy = add_constant(value, NAMES[register], 0)
     return "\n".join(
         [
@@ -115,7 +118,7 @@ def _save(register: int, shadow: Shadow, offset: int, claims: bool, scratch: Scr
     )
 
 
-def _reload_narrow(node: Node, access: Access, register: int, offset: int, shadow: Shadow) -> None:
+def _reload_armv6m(node: Node, access: Access, register: int, offset: int, shadow: Shadow) -> None:
     """`pop` cannot load lr, so a return fetches its address first, through a register that it is about to pop."""
     others = [other for other in access.registers if other != PC]
 
@@ -178,12 +181,12 @@ def _skips_link(node: Node, access: Access, register: int, core: Core) -> str | 
         return "\n".join(core.add_constant("sp", "sp", access.size)) + back
     idle = (
         number
-        for number in (*LOW, *[IP] * (not core.narrow))
+        for number in (*LOW, *[IP] * (not core.is_armv6m))
         if number > others[-1] and not node.live_out >> number & 1
     )
     if (sink := next(idle, None)) is not None:
         return f"pop {register_list([*others, sink])}{back}"
-    if len(others) == 1 and not core.narrow:
+    if len(others) == 1 and not core.is_armv6m:
         return f"ldr {NAMES[others[0]]}, [sp], #8{back}"
     return f"pop {register_list(others)}\nadd sp, sp, #4{back}"
 
@@ -207,7 +210,7 @@ def protect_returns(function: Function, shadow: Shadow, on_every_path: bool) -> 
     plan = ReturnPlan() if on_every_path else _plan(function, saves, reloads, shadow.core)
     for node, _, _, register, slot in saves if len(plan.intact) < len(reloads) else ():
         offset = slot + (depth(plan.late.before if plan.late else node.after) or 0)
-        scratch = 2 if shadow.core.narrow and register not in LOW else 1
+        scratch = 2 if shadow.core.is_armv6m and register not in LOW else 1
         claims = shadow.claim_needs * (slot < -REACH)
         save = partial(_save, register, shadow, offset, bool(claims))
         patch = Patch(save, max(scratch, claims), sets_flags=bool(claims), keep=1 << register)
@@ -216,8 +219,8 @@ def protect_returns(function: Function, shadow: Shadow, on_every_path: bool) -> 
         offset = slot + (depth(node.after) or 0)
         if node in plan.intact:
             node.replace(Patch(_skips_link(node, access, register, shadow.core) or ""))
-        elif shadow.core.narrow:
-            _reload_narrow(node, access, register, offset, shadow)
+        elif shadow.core.is_armv6m:
+            _reload_armv6m(node, access, register, offset, shadow)
         else:
             _reload(node, instruction, access, register, offset, shadow)
     return len(plan.intact) < len(reloads)

@@ -37,7 +37,7 @@ def new_sp_into(node: Node, instruction: Instruction, register: int, core: Core)
         return [core.load_constant(name, int.from_bytes(node.literal, "little"))]
     if (amount := displacement(instruction)) is not None:
         return add_constant(name, NAMES[instruction.n], amount)
-    if instruction.access is None and core.narrow:
+    if instruction.access is None and core.is_armv6m:
         return [f"mov {name}, sp", f"add {name}, {name}, {NAMES[instruction.m]}"]
     if instruction.access is None:
         return [render(instruction, d=register)]
@@ -49,7 +49,7 @@ def new_sp_into(node: Node, instruction: Instruction, register: int, core: Core)
 
 
 def new_sp_in_ip(node: Node, instruction: Instruction, core: Core) -> list[str]:
-    if core.narrow and not (instruction.name == "msr" or is_move(instruction)):
+    if core.is_armv6m and not (instruction.name == "msr" or is_move(instruction)):
         raise RefusalError(node.address, "the firmware computes a new sp in place", ONLY_CHECK_CALLS, ONLY_CFI)
     return new_sp_into(node, instruction, IP, core)
 
@@ -242,11 +242,11 @@ def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, a
             raise RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
         elif after is None:
             new_sp_into(node, instruction, 0, core)  # refuses early what it cannot express
-            scratch = 1 if is_move(instruction) and (instruction.m in LOW or not core.narrow) else 2
+            scratch = 1 if is_move(instruction) and (instruction.m in LOW or not core.is_armv6m) else 2
             scratch = 3 if shadow.claim_needs > 1 else scratch
             node.replace(Patch(partial(frame.resize, node, instruction), scratch, sets_flags=True, moves_sp=True))
         elif before is None:
-            node.replace(Patch(partial(frame.restore, node), scratch=1, sets_flags=core.narrow, moves_sp=True))
+            node.replace(Patch(partial(frame.restore, node), scratch=1, sets_flags=core.is_armv6m, moves_sp=True))
         else:
             node.replace(Patch("\n".join(core.add_constant("sp", "sp", before - after))))
     if dynamic:
@@ -282,11 +282,11 @@ def settle_mode_changes(function: Function, core: Core) -> None:
                     ONLY_CHECK_CALLS,
                     ONLY_CFI,
                 )
-            listing = partial(_write_narrow_control if core.narrow else _write_control, NAMES[node.instruction.n])
-            node.replace(Patch(listing, scratch=1 + core.narrow, sets_flags=core.narrow))
+            listing = partial(_write_armv6m_control if core.is_armv6m else _write_control, NAMES[node.instruction.n])
+            node.replace(Patch(listing, scratch=1 + core.is_armv6m, sets_flags=core.is_armv6m))
 
 
-def _write_narrow_control(source: str, scratch: Scratch) -> str:
+def _write_armv6m_control(source: str, scratch: Scratch) -> str:
     value, mask = scratch.names
     return f"mov {value}, {source}\nmovs {mask}, #3\nbics {value}, {value}, {mask}\nmsr control, {value}"
 

@@ -66,7 +66,7 @@ def follow_switches(function: Function, core: Core) -> None:
             continue
         special = instruction.operands.get("k") if instruction.name == "msr" else None
         if node.role is Role.RESUME:
-            loaded = load_into(instruction, LR, core.narrow) if instruction.access else ""
+            loaded = load_into(instruction, LR, core.is_armv6m) if instruction.access else ""
             request = "lr" if instruction.access else NAMES[instruction.m]
             first = core.load_constant("r0", int.from_bytes(node.literal, "little")) if node.literal else ""
             node.replace(Patch((first or f"{loaded}\nmov r0, {request}") + "\nb switch"))

@@ -32,7 +32,7 @@ class Pins:
     far: bool  # the code spans more than a `jal` reaches
     functions: list[int] = field(default_factory=list)
     looked_up: list[int] = field(default_factory=list)  # functions with no room for a pin
-    gates: list[int] = field(default_factory=list)  # pins with no label
+    entry_stubs: list[int] = field(default_factory=list)  # pins with no label
     forced: dict[int, Hashable] = field(default_factory=dict)  # where the core itself goes, and what that leads to
 
 
@@ -67,13 +67,13 @@ def plan_pins(
             raise RefusalError(address, "the core starts here, and there is no room for a jump", AUDIT_INSTEAD)
         pins.space.claim(span)
     main_run = next(span for span in program.image.loaded if program.image.entry in span)
-    gates = {at for at in program.gates if at not in forced and pins.space.claim(Range(at, at + JUMP_SIZE))}
+    gates = {at for at in program.entry_stubs if at not in forced and pins.space.claim(Range(at, at + JUMP_SIZE))}
     for address, function in program.functions.items():
         if function.address_taken:
             wanted = Range(address - LABEL_SIZE * labelled, address + JUMP_SIZE * (address not in gates))
             fits = pinning and not far and covered(wanted, [main_run]) and (not wanted.size or pins.space.claim(wanted))
             (pins.functions if fits else pins.looked_up).append(address)
-    pins.gates = sorted(gates - set(pins.functions))
+    pins.entry_stubs = sorted(gates - set(pins.functions))
     return pins
 
 
@@ -172,7 +172,7 @@ class Linker:
     def place(self, spare: Sequence[Range]) -> None:
         """A pinned function that still fits at its old address needs no jump."""
         space = self._pins.space
-        for address in (*self._pins.functions, *self._pins.gates):
+        for address in (*self._pins.functions, *self._pins.entry_stubs):
             block = self._blocks["function", address]
             rest = Range(address + JUMP_SIZE, address + block.size)
             if address % block.alignment == 0 and (rest.size <= 0 or space.claim(rest)):
@@ -200,7 +200,9 @@ class Linker:
         pinned = {address: ("function", address) for address in self._pins.functions}
         layout.writes |= {address - LABEL_SIZE: label for address in pinned if label}
         layout.call_labels = [Range(address - LABEL_SIZE, address) for address in pinned if label]
-        for address, name in (pinned | {at: ("function", at) for at in self._pins.gates} | self._pins.forced).items():
+        for address, name in (
+            pinned | {at: ("function", at) for at in self._pins.entry_stubs} | self._pins.forced
+        ).items():
             if symbols[name] != address:
                 far = self._pins.far and address == self._program.vectors[RESET]
                 layout.writes[address] = code = Block([Jump(name)], self._program.core, far).encode(address, symbols)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from casehard.isa.instruction import EncodingError, Instruction
 from casehard.isa.layout import Address, Data, Label, word
 from casehard.isa.thumb.arithmetic import displacement, is_move
-from casehard.isa.thumb.armv6m_assembler import NarrowBlock
+from casehard.isa.thumb.armv6m_assembler import Armv6mBlock
 from casehard.isa.thumb.assembler import CONDITIONAL_REACH, TRAP, Block, branch
 from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
@@ -66,11 +66,11 @@ def _traced(items: Sequence[Item]) -> list[Item]:
     return traced
 
 
-def _gather(program: Program, additions: Additions, narrow: bool) -> dict[Hashable, list[Item]]:
+def _gather(program: Program, additions: Additions, is_armv6m: bool) -> dict[Hashable, list[Item]]:
     listings: dict[Hashable, list[Item]] = {}
     for function in program.moved_functions():
-        from_pin = parse("mov lr, ip") if narrow and function.is_handler else []  # a changed vector leads past it
-        listings[function.symbol] = with_frame_labels(from_pin + lower(function, narrow), FRAMES)
+        from_pin = parse("mov lr, ip") if is_armv6m and function.is_handler else []  # a changed vector leads past it
+        listings[function.symbol] = with_frame_labels(from_pin + lower(function, is_armv6m), FRAMES)
     wanted: set[Hashable] = {additions.reset, *additions.kept}
     wanted = wanted.union(*map(_references, listings.values()))
     while fresh := [name for name in additions.blocks if name in wanted and name not in listings]:
@@ -86,9 +86,9 @@ def _place(
 ) -> dict[Hashable, tuple[int, Block]]:
     """A pinned function that still fits at its old address needs no branch. The rest go largest first."""
     placed: dict[Hashable, tuple[int, Block]] = {}
-    lay_out = NarrowBlock if pins.narrow else Block
+    lay_out = Armv6mBlock if pins.is_armv6m else Block
     blocks = {name: lay_out(items, far=far) for name, items in listings.items()}
-    for address in (*pins.functions, *pins.gates):
+    for address in (*pins.functions, *pins.entry_stubs):
         name: Hashable = ("function", address)
         block = lay_out(listings[name], 2, far) if address % 4 and blocks[name].needs_alignment else blocks[name]
         if block.size <= (room := pins.room(address)) or pins.space.claim(Range(address + room, address + block.size)):
@@ -103,7 +103,7 @@ def _place(
             placed[name] = start or 0, block
     if short:
         raise lack_of_flash(short, spare)
-    if not pins.narrow:
+    if not pins.is_armv6m:
         _fill_largest_hole(listings, placed, pins.space, spare, far, whole_only)
     return placed
 
@@ -140,15 +140,15 @@ def _pin_function(layout: Layout, pins: Pins, address: int, name: Hashable) -> N
     if place != address:
         layout.islands[place] = address
         _pin(layout, address, branch(place - address, 2))
-    if pins.narrow:
-        _pin(layout, place, NarrowBlock(through_register(name, IP), place % 4).encode(place, layout.symbols), literal=4)
+    if pins.is_armv6m:
+        _pin(layout, place, Armv6mBlock(through_register(name, IP), place % 4).encode(place, layout.symbols), literal=4)
     else:
         _pin(layout, place, branch(layout.symbols[name] - place, BRANCH_SIZE))
 
 
 def _pin_vector(layout: Layout, pins: Pins, address: int, target: int) -> None:
     place = pins.vectors[address]
-    if pins.narrow:
+    if pins.is_armv6m:
         _pin(layout, place, encode("mov ip, lr").code + branch(target - place - 2, 4, "l") + TRAP)
     else:
         _pin(layout, place, branch(target - place, BRANCH_SIZE))
@@ -164,7 +164,7 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
             layout.call_labels.append(Range(address - LABEL_SIZE, address))
         if symbols["function", address] != address:
             _pin_function(layout, pins, address, ("function", address))
-    for address in pins.gates:
+    for address in pins.entry_stubs:
         if symbols["function", address] != address:
             _pin_function(layout, pins, address, ("function", address))
     for number, address in program.vectors.items():
@@ -179,7 +179,7 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
             reason = "a kernel may compare this handler with its vector, as FreeRTOS does, and that must change"
             raise RefusalError(address, reason, "leave out --no-reclaim")
         if address not in pins.vectors:
-            layout.writes[slot] = word(target + 1 + 2 * (pins.narrow and number != RESET))
+            layout.writes[slot] = word(target + 1 + 2 * (pins.is_armv6m and number != RESET))
         elif address not in layout.writes:
             _pin_vector(layout, pins, address, target)
         if number == RESET:
@@ -189,7 +189,7 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
 def link(
     program: Program, pins: Pins, additions: Additions, spare: Sequence[Range], reclaimed: Sequence[Range]
 ) -> Layout:
-    listings = _gather(program, additions, pins.narrow)
+    listings = _gather(program, additions, pins.is_armv6m)
     listed = (item for items in listings.values() for item in items)
     estimate = sum(4 for item in listed if not (isinstance(item, Label) and isinstance(item.name, Mark)))
     code = common((span for function in program.all_functions() for span in function.code), program.image.loaded)

@@ -22,12 +22,12 @@ HALT = "stay:\nb stay"
 _TRAP = "udf #255"
 
 
-def load_into(instruction: Instruction, register: int, narrow: bool = False) -> str:
+def load_into(instruction: Instruction, register: int, is_armv6m: bool = False) -> str:
     """The text of a load or move to pc, with another destination."""
     access = instruction.access
     if access is None:
         return f"mov {NAMES[register]}, {NAMES[instruction.m]}"
-    if narrow:
+    if is_armv6m:
         return armv6m_jumps.pop_into(instruction, register)
     if "t" in instruction.operands:
         return render(instruction, t=register)
@@ -44,8 +44,8 @@ def _literal_head(instruction: Instruction) -> str:
 
 
 class _Lowering:
-    def __init__(self, function: Function, narrow: bool) -> None:
-        self._function, self._narrow = function, narrow
+    def __init__(self, function: Function, is_armv6m: bool) -> None:
+        self._function, self._is_armv6m = function, is_armv6m
         self._spend_link: set[Hashable] = set()  # labels within a computed jump, where lr is dead
         self._predecessors = function.predecessors()
         self._trees: dict[Hashable, tuple[Hashable, list[Item]]] = {}
@@ -65,7 +65,7 @@ class _Lowering:
                 )
         for label, tree in self._trees.values():
             items += [Label(label), *tree]
-        return list(map(self._with_link_liveness, items)) if self._narrow else _telling_places(items, nodes[0])
+        return list(map(self._with_link_liveness, items)) if self._is_armv6m else _telling_places(items, nodes[0])
 
     def _with_link_liveness(self, item: Item) -> Item:
         if not isinstance(item, Jump):
@@ -75,11 +75,11 @@ class _Lowering:
         return replace(item, spends_link=True) if is_dead else item
 
     def _expand(self, patch: Patch, live: int, keep: int, state: State, node: Node) -> list[Item]:
-        return patches.expand(patch, live, keep, state, node.address, self._narrow)
+        return patches.expand(patch, live, keep, state, node.address, self._is_armv6m)
 
     def _label(self, node: Node) -> Hashable:
         plain_tail_call = node.role is Role.TAIL_CALL and not node.edited and balanced(node.before)
-        return ("function", node.callee) if plain_tail_call and not self._narrow else node
+        return ("function", node.callee) if plain_tail_call and not self._is_armv6m else node
 
     def _go(self, target: Node | None, following: Node | None) -> list[Item]:
         return [] if target is None or target is following else [Jump(self._label(target))]
@@ -108,7 +108,7 @@ class _Lowering:
             return [Jump(("function", node.callee), link=True)]
         if role is Role.TAIL_CALL:
             for_good = not balanced(node.before)
-            if self._narrow and not for_good:
+            if self._is_armv6m and not for_good:
                 return armv6m_jumps.tail_call(node)
             return [Jump(("function", node.callee), link=for_good), *parse(HALT * for_good)]
         if role is Role.HALT:
@@ -121,7 +121,7 @@ class _Lowering:
                 return [Jump(target, instruction.operands["c"] ^ node.prefers_next)]
             return [Jump(target, EQ if instruction.name == "cbz" else NE, tested=instruction.n)]
         if role is Role.JUMP:
-            return parse(load_into(instruction, LR, self._narrow)) if instruction.access else []
+            return parse(load_into(instruction, LR, self._is_armv6m)) if instruction.access else []
         if role is Role.SWITCH:
             return self._switch(node)
         if role is Role.COMPUTED:
@@ -133,9 +133,9 @@ class _Lowering:
         if node.table and node.table.has_default:
             comparison = parse(f"cmp {NAMES[node.register]}, #{len(node.targets) - 1}")
             check = [*comparison, Jump(self._label(node.targets[-1]), HS)]
-        elif not self._narrow and not jumps.is_bounded(node, self._predecessors):
+        elif not self._is_armv6m and not jumps.is_bounded(node, self._predecessors):
             check = self._replace(node, jumps.bound_check(node))
-        if self._narrow:
+        if self._is_armv6m:
             return [*check, *armv6m_jumps.branch_table(node, self._label)]
         return [*check, Switch(node.register, tuple(map(self._label, node.targets)))]
 
@@ -143,7 +143,7 @@ class _Lowering:
         """Computed jumps through one register share a search, where their targets are the same."""
         key = (node.register, *node.targets)
         if key not in self._trees:
-            label, tree = Serves(node), (armv6m_jumps if self._narrow else jumps).search_tree(node, self._label)
+            label, tree = Serves(node), (armv6m_jumps if self._is_armv6m else jumps).search_tree(node, self._label)
             self._trees[key] = label, tree
             if not node.live_in >> LR & 1:
                 self._spend_link |= {label, *(item.name for item in tree if isinstance(item, Label))}
@@ -167,7 +167,7 @@ class _Lowering:
             return []
         result = node.after.registers[instruction.d]
         name, value, pc = NAMES[instruction.d], number_of(result, Kind.CONSTANT) or 0, node.address + 4
-        if self._narrow and instruction.imm is None:
+        if self._is_armv6m and instruction.imm is None:
             line = f"mov {name}, {{0}}" if instruction.name == "mov" else f"add {name}, {name}, {{0}}"
             listing = f"ldr {{0}}, ={pc}\n{line}"
             return self._replace(node, Patch(lambda scratch: listing.format(*scratch.names), scratch=1))
@@ -244,5 +244,5 @@ def _may_be_predicated(item: Item) -> bool:
     return isinstance(item, LoadLiteral) or (isinstance(item, Instruction) and item.flow is not Flow.TABLE)
 
 
-def lower(function: Function, narrow: bool = False) -> list[Item]:
-    return _Lowering(function, narrow).items()
+def lower(function: Function, is_armv6m: bool = False) -> list[Item]:
+    return _Lowering(function, is_armv6m).items()

@@ -28,15 +28,17 @@ def spillable(state: State, keep: int) -> list[int]:
     return sorted(dead_registers(keep), key=relied_on)
 
 
-def expand(patch: Patch, live: int, keep: int, state: State, address: int, narrow: bool = False) -> list[Item]:
+def expand(patch: Patch, live: int, keep: int, state: State, address: int, is_armv6m: bool = False) -> list[Item]:
     """ARMv6-M lends only r0 to r7, and parks their values in dead high registers before it spills any."""
     keep |= patch.keep
     saves_flags = patch.sets_flags and bool(live & FLAGS)
     wanted = patch.scratch + saves_flags
     dead = dead_registers(live | keep)[:wanted]
-    lent, spilled, parked = [number for number in dead if number in LOW or not narrow], list[int](), dict[int, int]()
+    lent, spilled, parked = [number for number in dead if number in LOW or not is_armv6m], list[int](), dict[int, int]()
     if len(lent) < wanted:
-        victims = [number for number in spillable(state, keep) if number not in lent and (number in LOW or not narrow)]
+        victims = [
+            number for number in spillable(state, keep) if number not in lent and (number in LOW or not is_armv6m)
+        ]
         parked = dict(zip(victims, dead[len(lent) :], strict=False))
         lent += parked
         spilled = victims[len(parked) :][: wanted - len(lent)]

@@ -140,7 +140,7 @@ def share_endings(program: Program, core: Core) -> None:
     returns: dict[Patch | None, Node] = {}
     for function, replacements in zip(functions, borrowed, strict=True):
         _redirect(function.nodes if replacements else (), replacements)
-        _share_returns(function, {} if core.narrow else returns)
+        _share_returns(function, {} if core.is_armv6m else returns)
     needed = _reachable(function.nodes[0] for function in functions)
     for function in functions:
         members = {member for node in function.nodes if node in needed for member in node.predicated}

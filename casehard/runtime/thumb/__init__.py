@@ -53,7 +53,7 @@ def fill(name: str, values: Parameters, **text: str) -> str:
 
 
 def _variant(name: str, core: Core) -> str:
-    return f"narrow_{name}" if core.narrow else name
+    return f"narrow_{name}" if core.is_armv6m else name
 
 
 def windows(values: Parameters) -> list[Range]:
@@ -137,7 +137,7 @@ def _enter(values: Parameters, core: Core, parts: TaskParts | None) -> str:
     bounds |= {"stack_start": parts.values["main_floor"]} if parts else {}
     # On ARMv8-M the firmware's own stack limit can keep the core from pushing a frame.
     may_fault = core.checks or core.stack_limits
-    first = fill("stacking_fault", {}) if may_fault and not core.narrow else ""
+    first = fill("stacking_fault", {}) if may_fault and not core.is_armv6m else ""
     hooks = parts.in_enter() if parts else dict.fromkeys(("room_for_mark", "save_mark", "first_link", "locate"), "")
     hooks |= {"one_frame": "b saved" * bool(values.get("one_frame"))}  # external handlers have no record
     return first + (parts.quick_enter() if parts else "") + fill(_variant("enter", core), {**values, **bounds}, **hooks)
@@ -152,7 +152,7 @@ def _leave(values: Parameters, core: Core, parts: TaskParts | None) -> str:
 
 def _resume(values: Parameters, core: Core, parts: TaskParts | None) -> str:
     """The guard has no shadow to wipe."""
-    register = "r3" if core.narrow else "r1"
+    register = "r3" if core.is_armv6m else "r1"
     floor = parts.floor("r1") if parts else f"ldr r1, ={values['stack_start']}"
     top = parts.top(register) if parts else f"ldr {register}, ={values['stack_top']}"
     return f"{floor}\ncmp sp, r1\nblo refuse\n" + fill(_variant("resume", core), values, top=top)
@@ -171,7 +171,7 @@ def _argument(values: Parameters) -> str:
 
 def _listing(name: str, values: Parameters, core: Core, memory: MemoryMap) -> str:
     parts = TaskParts(memory, memory.tasks, core, fill) if memory.tasks else None
-    if name in CHECKS and core.narrow:
+    if name in CHECKS and core.is_armv6m:
         return fill({"check_ip": "narrow_check"}[name], values)
     if name in CHECKS:
         return _check(CHECKS[name], values)
@@ -195,8 +195,8 @@ def _listing(name: str, values: Parameters, core: Core, memory: MemoryMap) -> st
 def routine(name: str, values: Parameters, core: Core, memory: MemoryMap) -> list[Item]:
     """Raises KeyError for an unknown name or a missing parameter."""
     listing = _listing(name, values, core, memory)
-    if core.checks and not core.narrow:  # the firmware's own MPU can make any access fault, and its handler step on
+    if core.checks and not core.is_armv6m:  # the firmware's own MPU can make any access fault, and its handler step on
         listing = _SINGLE_ACCESS.sub(r"\1.w", listing)
-    if core.narrow:  # a `b` would become a `bl`, and lose the place in lr
+    if core.is_armv6m:  # a `b` would become a `bl`, and lose the place in lr
         listing = _TO_VIOLATION.sub(r"ldr r0, =\1+1\nbx r0", listing)
     return parse(listing)

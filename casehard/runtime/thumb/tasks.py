@@ -49,7 +49,7 @@ class TaskParts:
         self._fill: Fill = lambda name, **text: fill(name, self.values, **text)
 
     def _copy(self, source: str, destination: str, words: int) -> str:
-        step = 4 if self._core.narrow else 8
+        step = 4 if self._core.is_armv6m else 8
         lists = (", ".join(f"r{4 + n}" for n in range(min(step, words - done))) for done in range(0, words, step))
         return "\n".join(f"ldm {source}!, {{{names}}}\nstm {destination}!, {{{names}}}" for names in lists)
 
@@ -70,7 +70,7 @@ class TaskParts:
         return "\n".join([*count, "booting:"]) * bool(self._plan.at_boot)
 
     def quick_enter(self) -> str:
-        return "" if self._core.narrow else self._fill("quick_enter")
+        return "" if self._core.is_armv6m else self._fill("quick_enter")
 
     def _quick_leave(self) -> str:
         pairs = "".join(f"cmp r{mine}, r{8 + n}\nbne unusual\n" for n, mine in enumerate((2, 4, 6, 7)))
@@ -78,14 +78,14 @@ class TaskParts:
         copy = self._copy("r2", "r3", 22)
         floor = "ldr r6, [r1, #92]\ncmp r5, r6\nblo unusual" * self._may_overrun_main
         parts = {"compare_four": four, "copy_with_mark": copy, "keep_above_main": floor}
-        return "" if self._core.narrow else self._fill("quick_leave", **parts)
+        return "" if self._core.is_armv6m else self._fill("quick_leave", **parts)
 
     def swap(self) -> str:
         high = "movs r2, r0\nadds r2, r2, #40\n" + "".join(f"mov r{n}, r{n + 4}\n" for n in range(4, 8))
         wipe = "ldr r3, =$\nadds r4, r4, r3\nadds r5, r5, r3\nclear:\nstm r4!, {r6}\ncmp r4, r5\nblo clear"
         start = self._fill(
             "start_task",
-            stash_high_registers=f"{high}stm r2!, {{r4-r7}}" * self._core.narrow,
+            stash_high_registers=f"{high}stm r2!, {{r4-r7}}" * self._core.is_armv6m,
             copy_eight=self._copy("r2", "r3", 8),
             require_listed=self._require_listed(),
             require_boot=self._require_boot(),
@@ -94,7 +94,7 @@ class TaskParts:
         return self._quick_leave() + self._fill(
             "swap",
             keep_above_main=self._fill("above_main") * self._may_overrun_main,
-            last_stashed="r7" if self._core.narrow else "r11",
+            last_stashed="r7" if self._core.is_armv6m else "r11",
             copy_to_row=self._copy("r3", "r2", 21),
             copy_to_record=self._copy("r2", "r3", 18),
             start_task=start,
@@ -108,7 +108,7 @@ class TaskParts:
         locate = "cmp r5, #0\nblt link\nmovs r5, r4\nlink:\nlsls r5, r5, #29\nbpl located\nmrs r3, psp\nlocated:"
         return {
             "room_for_mark": f"adds r1, r1, #{MARK_SIZE}",
-            "save_mark": self._fill("task_enter", record="r2" if self._core.narrow else "r1"),
+            "save_mark": self._fill("task_enter", record="r2" if self._core.is_armv6m else "r1"),
             "first_link": "mov r5, ip",
             "locate": locate,
         }
@@ -155,7 +155,7 @@ class TaskParts:
             ]
             lines.append(f"beside_{stack.start}:")
         lines.append("b violation_store")
-        basepri = "" if self._core.narrow else "mrs r5, basepri\norrs r6, r6, r5"
+        basepri = "" if self._core.is_armv6m else "mrs r5, basepri\norrs r6, r6, r5"
         for restarts, action in enumerate(("b violation_store", "movs r5, #0\nstr r5, [r6, #48]\nstr r5, [r6, #84]")):
             lines.append(self._fill("foreign_stack", restarts=str(restarts), with_basepri=basepri, on_live_task=action))
         return "\n".join(lines)

@@ -68,7 +68,7 @@ class Machine(FrameRules):
         written = instruction.writes
         if state.compared and (written & (FLAGS | 1 << state.compared[0]) or written >> (state.compared[1] % 32) & 1):
             state.compared = None
-        if self.core.narrow and state.bounded and state.bounded[0] == instruction.m and _scales(instruction):
+        if self.core.is_armv6m and state.bounded and state.bounded[0] == instruction.m and _scales(instruction):
             state.bounded = instruction.d, state.bounded[1] << (instruction.imm or 0)
         elif state.bounded and written >> state.bounded[0] & 1:
             state.bounded = None

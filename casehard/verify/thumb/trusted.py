@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from casehard.isa.thumb import mpu, system
-from casehard.isa.thumb.armv6m_assembler import NarrowBlock
+from casehard.isa.thumb.armv6m_assembler import Armv6mBlock
 from casehard.isa.thumb.assembler import Block
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.operands import WORD
@@ -36,7 +36,7 @@ def check_memory_map(evidence: Evidence, least_records: int = _ONE_RECORD) -> No
     )
     require(evidence, not any(map(system.PRIVATE_BUS.overlaps, memory.ram)), "RAM overlaps the system registers")
     core = core_of(evidence)
-    require(evidence, core.checks or not core.narrow, "ARMv6-M has no unprivileged stores for an MPU to confine")
+    require(evidence, core.checks or not core.is_armv6m, "ARMv6-M has no unprivileged stores for an MPU to confine")
     start = image.loaded[0].start
     another_reset = vectors.start != start and (reset := image.number(start + 4) or 0) & 1 and image.read(reset - 1, 2)
     require(evidence, not another_reset, "the image starts with another vector table")
@@ -62,7 +62,7 @@ def required_parameters(evidence: Evidence, routine: Routine) -> dict[str, int]:
 
 def _encode(core: Core, memory: MemoryMap, routine: Routine, symbols: Symbols) -> bytes:
     items = routines.routine(routine.name, routine.parameters, core, memory)
-    return (NarrowBlock if core.narrow else Block)(items).encode(routine.address, symbols)
+    return (Armv6mBlock if core.is_armv6m else Block)(items).encode(routine.address, symbols)
 
 
 def check_routines(evidence: Evidence) -> None:

@@ -64,20 +64,20 @@ def _first_calls(evidence: Evidence, address: int) -> Iterator[int]:
 def _handler_start(evidence: Evidence, address: int) -> int:
     """On ARMv6-M a handler's pin is `mov ip, lr; bl`, to a `mov lr, ip`."""
     address = past_branches(evidence, address)
-    target = _called_with_link_in_ip(evidence, address) if core_of(evidence).narrow else None
+    target = _called_with_link_in_ip(evidence, address) if core_of(evidence).is_armv6m else None
     return target + 2 if target is not None and evidence.image.read(target, 2) == encode("mov lr, ip").code else address
 
 
 def _reset_start(evidence: Evidence) -> int:
     address = past_branches(evidence, (evidence.image.number(evidence.manifest.vectors.start + 4) or 0) & ~1)
-    target = _called_with_link_in_ip(evidence, address) if core_of(evidence).narrow else None
+    target = _called_with_link_in_ip(evidence, address) if core_of(evidence).is_armv6m else None
     return address if target is None else target
 
 
 def _moved_function(evidence: Evidence, pin: int) -> int:
     """Only for the count of gadgets: the walk follows a pin like any other code."""
     image, address = evidence.image, past_branches(evidence, pin)
-    load = decode(image.read(address + 2, 2)) if core_of(evidence).narrow else None
+    load = decode(image.read(address + 2, 2)) if core_of(evidence).is_armv6m else None
     if load and load.access and load.access.base == PC and image.read(address + 8, 2) == encode("bx ip").code:
         return (image.number(literal_base(address + 2) + load.access.offset) or 0) & ~1
     return address
@@ -85,7 +85,7 @@ def _moved_function(evidence: Evidence, pin: int) -> int:
 
 def passes_through(evidence: Evidence, address: int, name: str) -> bool:
     branch, routine = decode(evidence.image.read(address + 2, 4)), evidence.routine(name)
-    if routine and core_of(evidence).narrow:
+    if routine and core_of(evidence).is_armv6m:
         return _called_with_link_in_ip(evidence, address) == routine.address
     if routine is None or branch is None or evidence.image.read(address, 2) != encode("mov ip, pc").code:
         return False
@@ -118,7 +118,7 @@ def _add_vectors(evidence: Evidence, walker: Walker) -> set[int]:
     starts, core = set[int](), core_of(evidence)
     for number, vector in vectors.items():
         slot, address = table.start + 4 * number, _handler_start(evidence, vector - 1)
-        starts |= {address, address - 2 * core.narrow}
+        starts |= {address, address - 2 * core.is_armv6m}
         if not core.checks and passes_through(evidence, address, "filter"):
             address += 6
         elif not core.checks and number in _FAULTS:

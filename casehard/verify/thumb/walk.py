@@ -6,7 +6,7 @@ from casehard.image.arm_attributes import is_baseline
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.thumb import system
 from casehard.isa.thumb.armv6m_assembler import NO_CALL
-from casehard.isa.thumb.core import is_narrow
+from casehard.isa.thumb.core import exists_in_armv6m
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.effects import stops
 from casehard.isa.thumb.encode import encode
@@ -55,7 +55,7 @@ class Walker(BaseWalker[State, Machine]):
         if instruction is None or instruction.name in ("sg", "bxns", "blxns") or (in_it and instruction.name == "it"):
             self._report(rules.UNKNOWN_CODE, address, "control reaches bytes that are no known instruction")
             return None
-        if self._core.narrow and not is_narrow(instruction, self._baseline):
+        if self._core.is_armv6m and not exists_in_armv6m(instruction, self._baseline):
             self._report(rules.UNKNOWN_CODE, address, "control reaches an instruction that ARMv6-M lacks")
             return None
         self._visit(address)
@@ -161,8 +161,10 @@ class Walker(BaseWalker[State, Machine]):
         """ARMv6-M goes far by `bl`. Such a jump leaves nothing in lr that could serve as a return address."""
         routine = self._evidence.routines.get(address + (call.imm or 0))
         if routine:
-            return (self._core.narrow and routine.name in ("leave", "switch")) or routine.name.startswith("violation")
-        return self._core.narrow and self._image.read(address + 4, 2) == NO_CALL
+            return (self._core.is_armv6m and routine.name in ("leave", "switch")) or routine.name.startswith(
+                "violation"
+            )
+        return self._core.is_armv6m and self._image.read(address + 4, 2) == NO_CALL
 
     def _is_past_push(self, target: int) -> bool:
         routine = self._evidence.routines.get(target - 2)
@@ -173,7 +175,7 @@ class Walker(BaseWalker[State, Machine]):
         name = routine.name if routine else ""
         if name in CHECKS:
             self._leave(source, state, state.registers[LR], ANY_FUNCTION)
-        elif self._core.narrow and self._is_past_push(target):  # the routine pops two words
+        elif self._core.is_armv6m and self._is_past_push(target):  # the routine pops two words
             state.registers[SP] = plus(state.registers[SP], 8)
             self._leave(source, state, state.registers[LR], ANY_FUNCTION)
         elif name == "leave":
@@ -222,9 +224,9 @@ class Walker(BaseWalker[State, Machine]):
         target = state.registers[instruction.m if instruction.name == "bx" else PC]
         access, fixed = instruction.access, constant(target) or 0
         through_link = access.base in (SP, LR) if access else instruction.m == LR
-        if self._core.narrow and instruction.name == "add":
+        if self._core.is_armv6m and instruction.name == "add":
             self._branch_table(address, instruction.m, state)
-        elif self._core.narrow and instruction.name == "bx" and fixed & 1:
+        elif self._core.is_armv6m and instruction.name == "bx" and fixed & 1:
             self._go(address, fixed - 1, state)
         elif through_link or target in (RETURN, Value(Kind.POPPED)):
             self._leave(address, state, target)

@@ -143,7 +143,7 @@ def rewrite(program: Program, options: Options, arch: str, domains: Domains) -> 
     runtime = DomainRuntime(program, memory, options.on_violation, layout)
     runtime.add_switches(tables, parties.services)
     counts = _patch(program, parties, layout, runtime)
-    program.gates = sorted(set(_thread_entries(grants, parties, program.reclaimable if options.reclaim else [])))
+    program.entry_stubs = sorted(set(_thread_entries(grants, parties, program.reclaimable if options.reclaim else [])))
 
     def check_calls(pins: Pins) -> DomainRuntime:
         runtime.add_call_checks(pins, enforced=True)
