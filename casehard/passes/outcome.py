@@ -23,7 +23,7 @@ from casehard.model.options import (
     isolation_for,
 )
 from casehard.model.ranges import merged
-from casehard.passes.target import Target
+from casehard.planning.target import Target
 from casehard.rewriter.debugging import debugging_sections
 from casehard.rewriter.output import PART, Layout
 from casehard.rewriter.program import Program

@@ -10,8 +10,8 @@ from casehard.image.writers import renew_checksums, write_image
 from casehard.model.boot import BootSummary
 from casehard.model.errors import RefusalError
 from casehard.model.options import CORTEX_M, MASKING, Options
+from casehard.passes.driver import rewrite
 from casehard.passes.outcome import Rewritten
-from casehard.passes.rewriters import rewrite
 from casehard.pipelines.account import verified
 from casehard.pipelines.common import Progress
 from casehard.pipelines.joined_images import refuse_joined_images

@@ -13,7 +13,7 @@ from casehard.model.errors import InputError, RefusalError
 from casehard.model.options import CHECKS, HARDENED, STORE_HARDENING, Options, isolation_for
 from casehard.model.ranges import ADDRESS_SPACE, merged
 from casehard.model.settings import INLINE_CHECKS, PASSES_KEPT, UNHARDENED, Setting
-from casehard.passes.rewriters import rewrite
+from casehard.passes.driver import rewrite
 from casehard.pipelines.attempt import Attempt, attempt, lifted
 from casehard.pipelines.common import Progress, silent
 from casehard.pipelines.obstacles import refuse_moving, require_hardenable

@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 
 from casehard.image.elf_writer import write_elf
-from casehard.passes.rewriters import rewrite
+from casehard.passes.driver import rewrite
 from casehard.pipelines.common import collecting_rarely, open_subject
 from casehard.rewriter.lifters import lift
 from corpus.build import build

@@ -7,8 +7,8 @@ import pytest
 import casehard
 from casehard import Range
 from casehard.model.exempt import ExemptCode
-from casehard.passes.thumb import memory_plan
-from casehard.passes.thumb.openings import beside
+from casehard.planning.thumb import memory_plan
+from casehard.planning.thumb.openings import beside
 from tests.parts.images import firmware, hardened, through_pointer
 from tests.support import manifest_of, patched
 

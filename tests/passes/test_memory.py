@@ -12,7 +12,7 @@ from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Section
 from casehard.isa.layout import word
 from casehard.isa.thumb import mpu, system
 from casehard.model.ranges import merged, without
-from casehard.passes.thumb.mpu_plan import plan_mpu
+from casehard.planning.thumb.mpu_plan import plan_mpu
 from corpus.build import build
 from tests.support import assert_runs_the_same, patched
 

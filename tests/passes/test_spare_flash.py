@@ -6,7 +6,7 @@ import casehard
 from casehard import Options, Range
 from casehard.image.files import load
 from casehard.parts import catalogue
-from casehard.passes.spare_flash import least_flash
+from casehard.planning.spare_flash import least_flash
 from tests.passes.habits import FLASH, assert_same, firmware
 from tests.programs import functions, link
 

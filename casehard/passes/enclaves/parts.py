@@ -16,9 +16,9 @@ from casehard.model.errors import PolicyKeyError
 from casehard.model.exempt import ExemptCode
 from casehard.model.options import CHECKS, Options
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, without
+from casehard.passes.driver import rewrite
 from casehard.passes.enclaves.plans import kernel_csrs
 from casehard.passes.enclaves.user_mode import UserMode, closed_stores
-from casehard.passes.rewriters import rewrite
 from casehard.rewriter.lifters import lift
 from casehard.rewriter.riscv.lift import RiscVProgram
 

@@ -20,7 +20,6 @@ from casehard.model.manifest import Masking
 from casehard.model.memory import MemoryMap
 from casehard.model.options import SPLIT_20, WHOLE_CHUNKS, Options
 from casehard.model.ranges import Range, merged, without
-from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.long_jumps import setjmp_functions
 from casehard.passes.masking import runtime
 from casehard.passes.masking.chunks import Scheme, in_chunks
@@ -31,9 +30,10 @@ from casehard.passes.masking.seal import sealed
 from casehard.passes.masking.transfers import Transfers, table_jump, with_rows
 from casehard.passes.masking.traps import Traps
 from casehard.passes.outcome import Hints, Rewritten, cost_of, with_manifest
-from casehard.passes.placement import LUI_STEP
-from casehard.passes.stack_layout import StackRequest, stack_layouts
-from casehard.passes.target import infer_target
+from casehard.planning.flash_remedies import explaining_flash
+from casehard.planning.placement import LUI_STEP
+from casehard.planning.stack_layout import StackRequest, stack_layouts
+from casehard.planning.target import infer_target
 from casehard.rewriter.output import Layout, Placed, build_image
 from casehard.rewriter.program import Function
 from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST

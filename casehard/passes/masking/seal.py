@@ -5,7 +5,7 @@ from __future__ import annotations
 from casehard.image.image import Image
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import covered, without
-from casehard.passes.target import Target
+from casehard.planning.target import Target
 from casehard.rewriter.output import Layout
 from casehard.sealing.blocks import Sealer
 from casehard.sealing.images import seal_image

@@ -6,18 +6,18 @@ from collections import Counter
 from functools import partial
 
 from casehard.model.ranges import Range, common, merged
-from casehard.passes.left_out import runs_as_it_is
 from casehard.passes.likely_targets import LikelyTargets
 from casehard.passes.long_jumps import Site, setjmp_functions
 from casehard.passes.riscv import cfi, csrs, long_jumps, stack_pointer, store_checks
-from casehard.passes.riscv.left_out import check_left_out
-from casehard.passes.riscv.memory_plan import MemoryPlan
 from casehard.passes.riscv.return_in_register import choose_holders
 from casehard.passes.riscv.shadow_stack import Shadow
 from casehard.passes.riscv.stack_guard import Guard
 from casehard.passes.riscv.tasks import Switches
 from casehard.passes.routines.riscv import Runtime
-from casehard.passes.target import Target
+from casehard.planning.left_out import runs_as_it_is
+from casehard.planning.riscv.left_out import check_left_out
+from casehard.planning.riscv.memory_plan import MemoryPlan
+from casehard.planning.target import Target
 from casehard.rewriter.program import Function, Node, Role
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.runtime.riscv import MSCRATCH_WORD

@@ -9,8 +9,6 @@ from casehard.isa.instruction import EncodingError
 from casehard.isa.riscv.registers import T0, T1, T2
 from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.model.options import CFI, Options, isolation_for
-from casehard.passes.flash_remedies import explaining_flash
-from casehard.passes.heap import heap_warnings
 from casehard.passes.no_return import drop_traps_behind_calls
 from casehard.passes.outcome import (
     ExtraPass,
@@ -23,11 +21,13 @@ from casehard.passes.outcome import (
 from casehard.passes.patching import patch_each
 from casehard.passes.privileged import argument_checks
 from casehard.passes.riscv import cfi, store_checks
-from casehard.passes.riscv.memory_plan import plan_memory
 from casehard.passes.riscv.patcher import Patcher
 from casehard.passes.routines.riscv import Runtime
-from casehard.passes.spare_flash import SpareFlash
-from casehard.passes.target import infer_target
+from casehard.planning.flash_remedies import explaining_flash
+from casehard.planning.heap import heap_warnings
+from casehard.planning.riscv.memory_plan import plan_memory
+from casehard.planning.spare_flash import SpareFlash
+from casehard.planning.target import infer_target
 from casehard.rewriter.entry_stubs import plan_entry_stubs
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.output import Layout, build_image

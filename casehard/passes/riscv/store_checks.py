@@ -25,8 +25,8 @@ from casehard.isa.riscv.registers import FLOAT_NAMES, NAMES, SP
 from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, align_down, covered, merged
-from casehard.passes.closed_stores import closed_store
-from casehard.passes.placement import LUI_STEP
+from casehard.planning.closed_stores import closed_store
+from casehard.planning.placement import LUI_STEP
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.loops import quiet_loops
 from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch

@@ -12,8 +12,8 @@ from casehard.model.manifest import Routine
 from casehard.model.options import ACTIONS
 from casehard.model.ranges import Range, align_up
 from casehard.passes.long_jumps import Site
-from casehard.passes.riscv.memory_plan import MemoryPlan
 from casehard.passes.routines.hook import hook_address
+from casehard.planning.riscv.memory_plan import MemoryPlan
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import Pins
 from casehard.runtime import riscv as routines

@@ -16,7 +16,7 @@ from casehard.model.options import ACTIONS
 from casehard.model.ranges import Range
 from casehard.passes.long_jumps import Site
 from casehard.passes.routines.hook import hook_address
-from casehard.passes.thumb.mpu_plan import MpuPlan
+from casehard.planning.thumb.mpu_plan import MpuPlan
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.link import Additions
 from casehard.rewriter.thumb.pins import Pins

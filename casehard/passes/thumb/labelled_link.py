@@ -10,7 +10,7 @@ from casehard.isa.thumb.core import Core
 from casehard.model.errors import RefusalError
 from casehard.model.options import Options
 from casehard.passes.routines.thumb import Runtime
-from casehard.passes.target import Target
+from casehard.planning.target import Target
 from casehard.rewriter.output import Layout, build_image
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.link import link

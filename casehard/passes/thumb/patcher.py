@@ -8,7 +8,6 @@ from functools import partial
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import IP, NAMES
 from casehard.model.memory import MemoryMap
-from casehard.passes.left_out import runs_as_it_is
 from casehard.passes.likely_targets import LikelyTargets
 from casehard.passes.long_jumps import Site, setjmp_functions
 from casehard.passes.routines.thumb import Runtime
@@ -25,10 +24,11 @@ from casehard.passes.thumb import (
     store_hardening,
     tasks,
 )
-from casehard.passes.thumb.left_out import check_left_out
-from casehard.passes.thumb.memory_plan import MemoryPlan
 from casehard.passes.thumb.store_checks import StoreChecker
 from casehard.passes.thumb.store_peepholes import rotate_loops
+from casehard.planning.left_out import runs_as_it_is
+from casehard.planning.thumb.left_out import check_left_out
+from casehard.planning.thumb.memory_plan import MemoryPlan
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.tail_merging import sharing_functions
 from casehard.rewriter.thumb.transfer import FRAMES

@@ -8,8 +8,6 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import FLAGS, IP, STACK_LIMITS
 from casehard.isa.thumb.system import LARGEST_EXCEPTION_FRAME, MPU_SETTINGS
 from casehard.model.options import CFI, SHADOW_STACK, STORE_HARDENING, Options, isolation_for
-from casehard.passes.flash_remedies import explaining_flash
-from casehard.passes.heap import heap_warnings
 from casehard.passes.long_jumps import fibre_assumptions
 from casehard.passes.no_return import drop_traps_behind_calls
 from casehard.passes.outcome import (
@@ -23,7 +21,6 @@ from casehard.passes.outcome import (
 from casehard.passes.patching import patch_each
 from casehard.passes.privileged import argument_checks
 from casehard.passes.routines.thumb import Runtime
-from casehard.passes.target import Target, infer_target
 from casehard.passes.thumb import (
     cfi,
     exceptions,
@@ -33,9 +30,12 @@ from casehard.passes.thumb import (
 )
 from casehard.passes.thumb.armv6m_code import require_armv6m
 from casehard.passes.thumb.labelled_link import link_with_label
-from casehard.passes.thumb.memory_plan import MemoryPlan, plan_memory
-from casehard.passes.thumb.openings import in_known_block
 from casehard.passes.thumb.patcher import Patcher
+from casehard.planning.flash_remedies import explaining_flash
+from casehard.planning.heap import heap_warnings
+from casehard.planning.target import Target, infer_target
+from casehard.planning.thumb.memory_plan import MemoryPlan, plan_memory
+from casehard.planning.thumb.openings import in_known_block
 from casehard.rewriter.entry_stubs import plan_entry_stubs
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.program import Program

@@ -10,7 +10,7 @@ from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, covered
 from casehard.model.settings import INLINE_CHECKS, OPEN_STORES
-from casehard.passes.closed_stores import closed_store, flash_write
+from casehard.planning.closed_stores import closed_store, flash_write
 from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, stand_ins, tables_set

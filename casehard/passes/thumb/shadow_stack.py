@@ -26,7 +26,7 @@ from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range
 from casehard.model.tasks import TaskPlan
 from casehard.passes.return_plan import ReturnPlan, is_simple, plan_returns
-from casehard.passes.tasks.claims import finished_frames
+from casehard.passes.task_frames import finished_frames
 from casehard.passes.thumb.stack_limit import limit_check
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.thumb.lower import load_into

@@ -13,15 +13,15 @@ from casehard.model.memory import MemoryMap
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_up, covered
 from casehard.model.settings import Setting
-from casehard.passes.flash_remedies import explaining_flash
 from casehard.passes.outcome import Hints, Rewritten, cost_of, reported_counts, with_manifest
-from casehard.passes.target import Target, infer_target
 from casehard.passes.thumb import cfi, exceptions, store_hardening
 from casehard.passes.thumb.domains import patches, preflight
 from casehard.passes.thumb.domains.parties import Parties, find_parties
 from casehard.passes.thumb.domains.runtime import DomainRuntime
 from casehard.passes.thumb.domains.tables import Tables
 from casehard.passes.thumb.labelled_link import link_with_label
+from casehard.planning.flash_remedies import explaining_flash
+from casehard.planning.target import Target, infer_target
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.program import Function, Program
 from casehard.rewriter.stack_depth import estimate_stack

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from casehard.isa.thumb.mpu import DEVICE, GRANULE, TEX_S_C_B, WRITE_BACK
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, common, merged, without
-from casehard.passes.thumb.mpu_plan import memory_type
+from casehard.planning.thumb.mpu_plan import memory_type
 
 Registers = tuple[int, int]  # RBAR, and RASR or RLAR
 ANYONE, PRIVILEGED, NOBODY = range(3)  # who may write; anyone may read, but for PRIVILEGED on ARMv8-M

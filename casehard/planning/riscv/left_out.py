@@ -5,14 +5,14 @@ from __future__ import annotations
 from casehard.isa.riscv import machine
 from casehard.model.errors import RefusalError
 from casehard.model.settings import INLINE_CHECKS
-from casehard.passes.left_out import (
+from casehard.planning.left_out import (
     comes_back,
     jumps_to_the_unknown,
     not_left_out,
     refuse_jumps,
     refuse_old_code_in_ram,
 )
-from casehard.passes.riscv.memory_plan import MemoryPlan
+from casehard.planning.riscv.memory_plan import MemoryPlan
 from casehard.rewriter.program import Function, StackChange
 from casehard.rewriter.riscv.lift import RiscVProgram
 

@@ -11,10 +11,10 @@ from casehard.model.exempt import ExemptCode
 from casehard.model.options import CHECKS, DOMAINS, MASKING, RISC_V, Options, isolation_for
 from casehard.model.ranges import without
 from casehard.model.settings import INLINE_CHECKS
-from casehard.passes.isolation import isolation_notes
-from casehard.passes.mirrors import name_through_mirrors
 from casehard.passes.outcome import ExtraPass, Rewritten
 from casehard.passes.privileged import mark_privileged
+from casehard.planning.isolation import isolation_notes
+from casehard.planning.mirrors import name_through_mirrors
 from casehard.rewriter.lifters import undo_passes
 from casehard.rewriter.program import Program
 from casehard.sealing.keys import Key, new_key

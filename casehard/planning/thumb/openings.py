@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from casehard.isa.thumb import system
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_down, common, merged, without
-from casehard.passes.target import Target
 from casehard.passes.thumb.store_hardening import stores
+from casehard.planning.target import Target
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.values import Kind, number_of

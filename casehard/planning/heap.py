@@ -8,7 +8,7 @@ from typing import NamedTuple
 from casehard.model.memory import MemoryMap
 from casehard.model.options import Options
 from casehard.model.ranges import Range
-from casehard.passes.sbrk import exhausting_call, heap_ends
+from casehard.planning.sbrk import exhausting_call, heap_ends
 from casehard.rewriter.program import Program
 
 

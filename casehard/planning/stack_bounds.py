@@ -16,9 +16,9 @@ from casehard.model.errors import InputError, RefusalError
 from casehard.model.options import SMALLEST_STACK, Options
 from casehard.model.ranges import Range, align_down, align_up
 from casehard.model.settings import STACK, Setting
-from casehard.passes.flash_use import PAGE
-from casehard.passes.ram_use import cleared_up_to
-from casehard.passes.variables import ram_sections
+from casehard.planning.flash_use import PAGE
+from casehard.planning.ram_use import cleared_up_to
+from casehard.planning.variables import ram_sections
 from casehard.rewriter.program import Program, Role, StackChange
 from casehard.rewriter.stack_depth import StackNeed
 from casehard.rewriter.values import Kind, number_of

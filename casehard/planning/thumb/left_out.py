@@ -9,15 +9,15 @@ from casehard.isa.thumb.registers import CONTROL, PSP
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.settings import INLINE_CHECKS
-from casehard.passes.left_out import (
+from casehard.passes.thumb.store_checks import writes_mpu
+from casehard.passes.thumb.store_hardening import stores
+from casehard.planning.left_out import (
     comes_back,
     jumps_to_the_unknown,
     not_left_out,
     refuse_jumps,
     refuse_old_code_in_ram,
 )
-from casehard.passes.thumb.store_checks import writes_mpu
-from casehard.passes.thumb.store_hardening import stores
 from casehard.rewriter.program import Function, Node, Program, StackChange
 from casehard.rewriter.thumb.transfer import FRAMES
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, tables_set

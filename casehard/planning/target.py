@@ -9,12 +9,12 @@ from casehard.model.memory import BANK
 from casehard.model.options import CFI, SMALLEST_STACK, Options
 from casehard.model.ranges import Range, align_down, align_up, covered, merged, without
 from casehard.model.settings import ONLY_CFI, STACK, Setting
-from casehard.passes.flash_use import PAGE
-from casehard.passes.heap import Heap, find_heap
-from casehard.passes.ram_use import Use, cleared_up_to, swept_ram, written_at_boot
-from casehard.passes.spare_flash import SpareFlash, find_spare_flash
-from casehard.passes.stack_bounds import Extent, StackBounds, find_stack, first_sp
-from casehard.passes.variables import guess_variables, is_heap, is_reserve, linked_variables, ram_sections
+from casehard.planning.flash_use import PAGE
+from casehard.planning.heap import Heap, find_heap
+from casehard.planning.ram_use import Use, cleared_up_to, swept_ram, written_at_boot
+from casehard.planning.spare_flash import SpareFlash, find_spare_flash
+from casehard.planning.stack_bounds import Extent, StackBounds, find_stack, first_sp
+from casehard.planning.variables import guess_variables, is_heap, is_reserve, linked_variables, ram_sections
 from casehard.rewriter.program import Program
 from casehard.rewriter.stack_depth import StackNeed
 

@@ -10,9 +10,9 @@ from casehard.model.errors import RefusalError
 from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, merged, without
 from casehard.model.settings import INLINE_CHECKS, SPARE_FLASH, Setting, without_pass
-from casehard.passes.closed_stores import FlashWriteError
-from casehard.passes.flash_use import used_addresses
-from casehard.passes.spare_flash import SpareFlash, sector_at
+from casehard.planning.closed_stores import FlashWriteError
+from casehard.planning.flash_use import used_addresses
+from casehard.planning.spare_flash import SpareFlash, sector_at
 from casehard.rewriter.program import Program
 from casehard.rewriter.space import LackOfFlashError
 

@@ -15,9 +15,9 @@ from casehard.model.memory import MemoryMap
 from casehard.model.options import SHADOW_STACK, SMALLEST_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, align_down, align_up, covered
 from casehard.model.settings import INLINE_CHECKS, SPARE_RAM, STACK, Setting, without_pass
-from casehard.passes.placement import FreeRam, Placement, Step, block_assumptions, lack_of_ram, placements_in
-from casehard.passes.stack_bounds import LARGEST_DEFAULT_STACK, Extent
-from casehard.passes.target import Target
+from casehard.planning.placement import FreeRam, Placement, Step, block_assumptions, lack_of_ram, placements_in
+from casehard.planning.stack_bounds import LARGEST_DEFAULT_STACK, Extent
+from casehard.planning.target import Target
 from casehard.rewriter.program import Program
 
 LARGE_STACK = 8192

@@ -9,9 +9,9 @@ from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image, Section
 from casehard.model.memory import BANK
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
-from casehard.passes.flash_use import PAGE
-from casehard.passes.sbrk import mere_heap_ends
-from casehard.passes.spare_flash import reserves_flash
+from casehard.planning.flash_use import PAGE
+from casehard.planning.sbrk import mere_heap_ends
+from casehard.planning.spare_flash import reserves_flash
 from casehard.rewriter.program import Program
 
 _TEXT = string.printable.encode()

@@ -12,7 +12,7 @@ from casehard.model.errors import InputError
 from casehard.model.memory import BANK
 from casehard.model.options import Options
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, covered, merged, without
-from casehard.passes.flash_use import PAGE, used_addresses
+from casehard.planning.flash_use import PAGE, used_addresses
 from casehard.rewriter.program import Program
 
 SAME_IMAGE = 4096  # a load range further from the code than this holds settings, not the program

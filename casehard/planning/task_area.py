@@ -14,8 +14,8 @@ from casehard.model.options import Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
 from casehard.model.settings import INLINE_CHECKS, STACK, Setting
 from casehard.model.tasks import USUAL_TASKS, ListedTask, TaskPlan
-from casehard.passes.placement import FreeRam, Placement, Step, lack_of_ram, placements_in
-from casehard.passes.target import Target
+from casehard.planning.placement import FreeRam, Placement, Step, lack_of_ram, placements_in
+from casehard.planning.target import Target
 from casehard.rewriter.program import Program
 from casehard.rewriter.tasks import find_tasks
 from casehard.runtime.tasks import TableLayout

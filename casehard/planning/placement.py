@@ -10,9 +10,9 @@ from casehard.model.errors import RefusalError
 from casehard.model.options import SHADOW_STACK, Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
 from casehard.model.settings import PASSES_KEPT, STACK, Setting
-from casehard.passes.flash_use import PAGE
-from casehard.passes.target import NAME_THE_PART, Target
-from casehard.passes.variables import is_heap, pointers_in_data
+from casehard.planning.flash_use import PAGE
+from casehard.planning.target import NAME_THE_PART, Target
+from casehard.planning.variables import is_heap, pointers_in_data
 from casehard.rewriter.program import Program
 
 LUI_STEP = 4096

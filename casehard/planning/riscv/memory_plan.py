@@ -14,11 +14,11 @@ from casehard.model.options import PMP, SHADOW_STACK, STORE_HARDENING, Options, 
 from casehard.model.ranges import Range, align_down, align_up, common, merged, without
 from casehard.model.settings import INLINE_CHECKS
 from casehard.passes.long_jumps import setjmp_functions
-from casehard.passes.placement import LUI_STEP
-from casehard.passes.stack_layout import LARGE_STACK, StackLayout, StackRequest, stack_layouts, usual_guard_size
-from casehard.passes.target import Target
-from casehard.passes.tasks.area import AreaRequest, TaskArea, task_areas
-from casehard.passes.tasks.listing import has_tasks, listed_tasks
+from casehard.planning.placement import LUI_STEP
+from casehard.planning.stack_layout import LARGE_STACK, StackLayout, StackRequest, stack_layouts, usual_guard_size
+from casehard.planning.target import Target
+from casehard.planning.task_area import AreaRequest, TaskArea, task_areas
+from casehard.planning.task_list import has_tasks, listed_tasks
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.runtime.riscv import HEADER_WORDS, record_words
 from casehard.runtime.riscv.tasks import layout

@@ -1,1 +1,0 @@
-"""What the passes need for firmware with a kernel, on any architecture."""

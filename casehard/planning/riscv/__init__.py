@@ -1,0 +1,1 @@
+"""What is planned differently for RISC-V."""
