@@ -23,7 +23,7 @@ from casehard.model.options import MASKING, SPLIT_20, VARIANTS
 from casehard.sealing.blocks import BLOCK, CELL, Opened, Sealer
 from casehard.sealing.images import is_sealed, unseal_image
 from casehard.sealing.keys import SECRET_SIZE, Key, read_key, write_key
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.masked.code import MaskedCode
 from casehard.verify.masked.verifier import walk_all
 from casehard.verify.masked.walk import Found
@@ -67,8 +67,8 @@ def masked_code(path: Path, key_file: Path) -> MaskedCode:
     image, key = load(path), read_key(key_file)
     section = image.section(manifest.SECTION)
     hints = manifest.Manifest.from_bytes(section.data if section else b"")
-    evidence = Evidence(unseal_image(image, Sealer(key)).image if is_sealed(image) else image, hints)
-    found = Found(evidence, MaskedCode(evidence))
+    context = Context(unseal_image(image, Sealer(key)).image if is_sealed(image) else image, hints)
+    found = Found(context, MaskedCode(context))
     walk_all(found, image.entry, key.reset_mask)
     return found.code
 

@@ -5,72 +5,67 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from casehard.model.exempt import ExemptCode, external_in
+from casehard.model.exempt import external_in
 from casehard.model.findings import THE_FIVE, Property
 from casehard.model.manifest import Routine
-from casehard.model.ranges import Range, covered
+from casehard.model.ranges import covered
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.trusted import require
 
 _UNRECORDED = "no handler changes the frame of an exception that it preempts before the dispatcher has copied it"
 
 
-def accept_exemptions(evidence: Evidence, wanted: ExemptCode) -> None:
-    """The manifest only says where a function lies."""
-    evidence.exempt = wanted
-    evidence.left_out = {name: spans for name, spans in evidence.manifest.unhardened.items() if wanted.leaves_out(name)}
-    evidence.left_out |= {str(span): [span] for span in wanted.unhardened if isinstance(span, Range)}
-
-
-def check_external(evidence: Evidence, lookup: Routine | None) -> None:
+def check_external(context: Context, lookup: Routine | None) -> None:
     """`lookup` is the routine that judges a pointer with no label."""
-    own = [*evidence.image.loaded, *evidence.manifest.memory.ram, *evidence.writable]
-    for span in evidence.exempt.external:
-        require(evidence, not any(map(span.overlaps, own)), f"the external code at {span} is in the image, or writable")
-    rows = evidence.table_rows("lookup_table", 2, lookup.parameters.get("count", 0)) if lookup else []
-    evidence.without_gate = {old & ~1 for _, (old, new) in rows if old != new} - set(evidence.manifest.gates)
+    own = [*context.image.loaded, *context.manifest.memory.ram, *context.facts.writable]
+    for span in context.given.exempt.external:
+        require(context, not any(map(span.overlaps, own)), f"the external code at {span} is in the image, or writable")
+    rows = context.table_rows("lookup_table", 2, lookup.parameters.get("count", 0)) if lookup else []
+    context.facts.without_entry_stub = {old & ~1 for _, (old, new) in rows if old != new} - set(context.manifest.gates)
     with suppress(KeyError):  # a routine that lacks a parameter has its own finding
         for span in external_in(lookup.parameters) if lookup else ():
-            if lookup and not (span.size > 0 and covered(span, evidence.exempt.external)):
-                evidence.report(
+            if lookup and not (span.size > 0 and covered(span, context.given.exempt.external)):
+                context.report(
                     rules.UNCHECKED_CALL, lookup.address, f"a pointer may lead to {span}, which is not trusted"
                 )
-            evidence.calls_external = True
+            context.facts.calls_external = True
 
 
-def _costs(evidence: Evidence, name: str) -> str:
-    broken = sorted(evidence.excused[name], key=lambda rule: rule.id)
+def _costs(context: Context, name: str) -> str:
+    broken = sorted(context.findings.excused[name], key=lambda rule: rule.id)
     lost = [str(lost) for lost in THE_FIVE if any(lost in rule.breaks for rule in broken)]
     return f"{', '.join(lost)} ({', '.join(rule.id for rule in broken)})" if broken else ""
 
 
-def conditions(evidence: Evidence, others: Mapping[Property, tuple[str, ...]]) -> dict[Property, tuple[str, ...]]:
+def conditions(context: Context, others: Mapping[Property, tuple[str, ...]]) -> dict[Property, tuple[str, ...]]:
     """Each of the five rests on the rest, so what costs one is a condition of all."""
     found = [
         f"{name} is not attacked: leaving it out costs {costs}"
-        for name in evidence.left_out
-        if (costs := _costs(evidence, name))
+        for name in context.given.left_out
+        if (costs := _costs(context, name))
     ]
-    if evidence.calls_external or evidence.external_vectors:
-        rom = evidence.exempt.rom
-        spans = ", ".join(f"{span} (the part's ROM)" if span in rom else str(span) for span in evidence.exempt.external)
+    if context.facts.calls_external or context.facts.external_vectors:
+        rom = context.given.exempt.rom
+        spans = ", ".join(
+            f"{span} (the part's ROM)" if span in rom else str(span) for span in context.given.exempt.external
+        )
         found.append(
             f"the external code at {spans} is entered only at its functions, keeps the calling convention, "
             "stays within the stack, writes nothing protected, and calls only functions of the firmware"
         )
-        if count := len(evidence.without_gate):
+        if count := len(context.facts.without_entry_stub):
             found.append(f"that code calls none of the {count} functions whose old addresses lead to no hardened code")
-    found += [_UNRECORDED] * evidence.external_vectors
+    found += [_UNRECORDED] * context.facts.external_vectors
     return {name: (*others.get(name, ()), *found) for name in THE_FIVE}
 
 
-def assumptions(evidence: Evidence) -> Iterator[str]:
-    for name, spans in evidence.left_out.items():
-        is_reached = any(address in span for address in evidence.walked for span in spans)
-        cost = _costs(evidence, name) or (
+def assumptions(context: Context) -> Iterator[str]:
+    for name, spans in context.given.left_out.items():
+        is_reached = any(address in span for address in context.facts.walked for span in spans)
+        cost = _costs(context, name) or (
             "no property" if is_reached else "nothing that was examined: no checked path leads there"
         )
         yield f"{name}, which is left out, is the code at {', '.join(map(str, spans))}; that costs {cost}"
-    if evidence.external_vectors:
+    if context.facts.external_vectors:
         yield "the external code passes exceptions on to the vector table with sp and lr as the core set them"

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 
 from casehard.runtime.tasks import REACH, TableLayout
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.frames import ENTRY_SP, RETURN, FrameState, Kind, Value, constant, number
 
 _NO_GUARD = 1 << 30
@@ -16,10 +16,10 @@ class FrameRules(ABC):
     WORD_SIZE = 4
     RED_ZONE = 0  # the bytes below sp whose shadow no handler writes
 
-    def __init__(self, evidence: Evidence, budget: tuple[int, int], layout: TableLayout) -> None:
+    def __init__(self, context: Context, budget: tuple[int, int], layout: TableLayout) -> None:
         """`budget` is how far sp may be in the guard: at a call, and at any time."""
-        self._evidence, self._report = evidence, evidence.report_in_code
-        self._memory = memory = evidence.manifest.memory
+        self._context, self._report = context, context.findings.report_in_code
+        self._memory = memory = context.manifest.memory
         self._distance = memory.shadow_distance
         self._guard_size = memory.guard.size if memory.guard else _NO_GUARD
         self.slack_at_call, self._most_slack = budget if memory.guard else (0, _NO_GUARD)
@@ -53,7 +53,7 @@ class FrameRules(ABC):
         """The dispatcher learns from it whose shadow this task has reached."""
         if not state.under_mark or value is None or value != state.registers[state.SP]:
             self._report(rules.TASK_STACK, address, "the mark may only be lowered, to sp")
-        self._evidence.lowers_mark, state.owned = True, value
+        self._context.facts.lowers_limit, state.owned = True, value
         self._forget_mark(state)
 
     def _forget_mark(self, state: FrameState) -> None:
@@ -81,8 +81,8 @@ class FrameRules(ABC):
             state.armed = None
         elif token is not None and self._is_token(token):
             returns = frozenset(offset for offset, held in state.shadow.items() if held == RETURN and offset > slot.low)
-            owner = self._evidence.tokens.setdefault(token, (slot.low, returns))
-            self._evidence.armed_by[token].add(self.function)
+            owner = self._context.facts.cookies.setdefault(token, (slot.low, returns))
+            self._context.facts.armed_by[token].add(self.function)
             if owner != (slot.low, returns) or state.armed not in (None, slot.low):
                 self._report(rules.SETJMP_TOKEN, address, "one token stands for two different frames")
             state.armed = slot.low
@@ -120,7 +120,7 @@ class FrameRules(ABC):
         elif value is not None and value.kind is Kind.NUMBER and stack.start <= value.low <= value.high <= stack.end:
             if self._mark:
                 self._report(rules.UNTRUSTED_SP, address, "sp may move to a stack that is in use")
-            elif self._evidence.resume_sites:
+            elif self._context.facts.setjmp_sites:
                 self._report(rules.SETJMP_TOKEN, address, "the stack is given up, but its tokens are not")
             state.restart()
         else:

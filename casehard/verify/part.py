@@ -11,33 +11,33 @@ from casehard.model.options import CORTEX_M
 from casehard.model.part import Part
 from casehard.model.ranges import common, without
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.trusted import require
 
 
-def check_mirrors(evidence: Evidence, part: Part | None, is_guard_closed: bool) -> None:
+def check_mirrors(context: Context, part: Part | None, is_guard_closed: bool) -> None:
     """Whatever is closed at its own address must be closed at every other."""
     if part is None:
         return
-    memory, tasks = evidence.manifest.memory, evidence.manifest.memory.tasks
+    memory, tasks = context.manifest.memory, context.manifest.memory.tasks
     closed = [span for span in (memory.shadow, memory.records, memory.guard if is_guard_closed else None) if span]
-    closed += [*evidence.image.loaded, *(tasks.stacks if tasks and tasks.isolated else ())]
+    closed += [*context.image.loaded, *(tasks.stacks if tasks and tasks.isolated else ())]
     mirrors = without(part.aliases(closed), closed)
-    if evidence.manifest.arch in CORTEX_M:
+    if context.manifest.arch in CORTEX_M:
         mirrors += [bit_band_alias(span) for span in mirrors]
-    for span in common(evidence.writable, mirrors)[:1]:
+    for span in common(context.facts.writable, mirrors)[:1]:
         message = f"{span} is writable, and on {part.name} it is a mirror of protected memory"
-        evidence.report(rules.MEMORY_MAP, evidence.manifest.vectors.start, message)
+        context.report(rules.MEMORY_MAP, context.manifest.vectors.start, message)
     apart = not any(
         common(part.aliases([first]), [second]) for first, second in combinations([memory.stack, *memory.protected], 2)
     )
-    require(evidence, apart, "the stack and the protected memory overlap, through a mirror")
+    require(context, apart, "the stack and the protected memory overlap, through a mirror")
 
 
-def check_unit(evidence: Evidence, part: Part | None, rule: Rule, address: int, needed: int) -> None:
+def check_unit(context: Context, part: Part | None, rule: Rule, address: int, needed: int) -> None:
     """The boot stub at `address` sets up `needed` regions or entries, and stops if the core lacks them."""
     if part and part.family_known and part.regions < needed:
-        evidence.report(rule, address, f"the boot stub needs {needed} regions, and {part.name} has {part.regions}")
+        context.report(rule, address, f"the boot stub needs {needed} regions, and {part.name} has {part.regions}")
 
 
 def assumptions(part: Part | None) -> Iterator[str]:

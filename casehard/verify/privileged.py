@@ -10,20 +10,14 @@ from casehard.model.manifest import Routine
 from casehard.model.privileged import ROUTINE, PointerArgument, PrivilegedCode, windows_in
 from casehard.model.ranges import Range, covered, merged, without
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 
 FirstCalls = Callable[[int], Iterator[int]]  # the routines that a function calls before it does anything else
 
 
-def accept_trust(evidence: Evidence, wanted: PrivilegedCode) -> None:
-    """The manifest only says where a function lies. That it is trusted is for the policy to say."""
-    evidence.trusted = {name: span for name, span in evidence.manifest.privileged.items() if wanted.covers(name)}
-    evidence.trusted_entries = {span.start for name, span in evidence.trusted.items() if wanted.is_entry(name)}
-
-
-def _checks(evidence: Evidence, routine: Routine, argument: PointerArgument) -> bool:
-    memory = evidence.manifest.memory
-    allowed = [argument.within] if argument.within else memory.open_ram(evidence.writable)
+def _checks(context: Context, routine: Routine, argument: PointerArgument) -> bool:
+    memory = context.manifest.memory
+    allowed = [argument.within] if argument.within else memory.open_ram(context.facts.writable)
     needed = argument.parameters(())
     with suppress(KeyError):  # a routine that lacks a parameter has its own finding
         is_same = all(routine.parameters[key] == needed[key] for key in ("pointer", "size", "size_from"))
@@ -31,38 +25,40 @@ def _checks(evidence: Evidence, routine: Routine, argument: PointerArgument) -> 
     return False
 
 
-def _protected(evidence: Evidence) -> Iterator[Range]:
+def _protected(context: Context) -> Iterator[Range]:
     """Code, the places where a label would count, and closed RAM."""
-    manifest = evidence.manifest
-    yield from without(manifest.memory.ram, evidence.writable)
-    yield from evidence.image.executable
+    manifest = context.manifest
+    yield from without(manifest.memory.ram, context.facts.writable)
+    yield from context.image.executable
     yield from (Range(routine.address, routine.address + 1) for routine in manifest.routines)
-    yield from evidence.labelled_ranges()
-    yield from (Range(address, address + 2) for address in evidence.walked)
+    yield from context.given.labelled_ranges()
+    yield from (Range(address, address + 2) for address in context.facts.walked)
 
 
-def check_entries(evidence: Evidence, wanted: PrivilegedCode, pointed_to: Iterable[int], calls: FirstCalls) -> None:
-    for address in filter(evidence.trusts, pointed_to):
-        evidence.report(rules.SECURE_API, address, "a pointer may call this trusted function")
-    protected = merged(_protected(evidence)) if wanted.opened else []
+def check_entries(context: Context, wanted: PrivilegedCode, pointed_to: Iterable[int], calls: FirstCalls) -> None:
+    for address in filter(context.given.is_privileged, pointed_to):
+        context.report(rules.SECURE_API, address, "a pointer may call this trusted function")
+    protected = merged(_protected(context)) if wanted.opened else []
     for window in (window for window in wanted.opened if any(map(window.overlaps, protected))):
-        evidence.report(rules.SECURE_API, window.start, f"callers may point into {window}, which must stay unwritten")
-    spans = sorted(evidence.trusted.values())
+        context.report(rules.SECURE_API, window.start, f"callers may point into {window}, which must stay unwritten")
+    spans = sorted(context.given.privileged.values())
     for second in (second for first, second in pairwise(spans) if first.overlaps(second)):
-        evidence.report(rules.SECURE_API, second.start, "two trusted functions overlap")
-    for argument in (argument for argument in wanted.arguments if spans and argument.entry not in evidence.trusted):
-        evidence.report(rules.SECURE_API, spans[0].start, f"the image does not say where {argument.entry} lies")
-    for name, span in evidence.trusted.items():
-        first = (evidence.routines.get(address) for address in calls(span.start))
+        context.report(rules.SECURE_API, second.start, "two trusted functions overlap")
+    for argument in (
+        argument for argument in wanted.arguments if spans and argument.entry not in context.given.privileged
+    ):
+        context.report(rules.SECURE_API, spans[0].start, f"the image does not say where {argument.entry} lies")
+    for name, span in context.given.privileged.items():
+        first = (context.facts.routines.get(address) for address in calls(span.start))
         routines = list(filter(None, takewhile(lambda found: found and found.name.startswith(ROUTINE), first)))
         for argument in wanted.arguments_of(name):
-            if not any(_checks(evidence, routine, argument) for routine in routines):
-                evidence.report(rules.SECURE_API, span.start, f"{name} does not check its argument {argument.pointer}")
+            if not any(_checks(context, routine, argument) for routine in routines):
+                context.report(rules.SECURE_API, span.start, f"{name} does not check its argument {argument.pointer}")
 
 
-def assumptions(evidence: Evidence) -> Iterator[str]:
-    if evidence.trusted:
+def assumptions(context: Context) -> Iterator[str]:
+    if context.given.privileged:
         yield "no handler changes a pointer that privileged code has put on the stack"
-    for name, span in evidence.trusted.items():
-        role = "an entry" if span.start in evidence.trusted_entries else "called only by trusted code"
+    for name, span in context.given.privileged.items():
+        role = "an entry" if span.start in context.given.privileged_entries else "called only by trusted code"
         yield f"{name} ({role}) is the code at {span}, and its privileged stores change nothing that is protected"

@@ -9,7 +9,7 @@ from casehard.model.ranges import Range
 from casehard.model.tasks import MOST_TASKS, ListedTask, Task, TaskPlan, TaskRules
 from casehard.runtime.tasks import TableLayout
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.trusted import require
 
 
@@ -17,8 +17,8 @@ def _entries(plan: TaskPlan) -> list[tuple[str, int]]:
     return sorted({(task.name, task.entry) for task in plan.listed})
 
 
-def check_plan(evidence: Evidence, layout: TableLayout) -> None:
-    memory = evidence.manifest.memory
+def check_plan(context: Context, layout: TableLayout) -> None:
+    memory = context.manifest.memory
     if (plan := memory.tasks) is None:
         return
     records, stacks = memory.records or Range(0, 0), sorted([plan.main_stack, *plan.stacks])
@@ -36,23 +36,23 @@ def check_plan(evidence: Evidence, layout: TableLayout) -> None:
         "tasks are isolated without a list of their stacks": plan.knows_stacks or not plan.isolated,
     }
     for message, condition in conditions.items():
-        require(evidence, condition, message)
+        require(context, condition, message)
 
 
-def _is_same(wanted: Task, found: ListedTask, evidence: Evidence) -> bool:
+def _is_same(wanted: Task, found: ListedTask, context: Context) -> bool:
     stack = wanted.stack
     if isinstance(stack, str):
-        stack = evidence.image.variable(stack)
+        stack = context.image.variable(stack)
     has_stack = found.stack is not None and isinstance(stack, Range) and stack.covers(found.stack)
     is_entry = found.name == wanted.entry if wanted.address is None else found.entry == wanted.address
     return is_entry and (wanted.stack is None or has_stack) and wanted.restarts >= found.restarts
 
 
-def check_rules(evidence: Evidence, wanted: TaskRules) -> None:
+def check_rules(context: Context, wanted: TaskRules) -> None:
     """The image may allow less than the policy does, but not more."""
-    if (plan := evidence.manifest.memory.tasks) is None:
+    if (plan := context.manifest.memory.tasks) is None:
         return
-    extra = [task for task in plan.listed if not any(_is_same(listed, task, evidence) for listed in wanted.listed)]
+    extra = [task for task in plan.listed if not any(_is_same(listed, task, context) for listed in wanted.listed)]
     problems = {
         "the image does not enforce a list of tasks": wanted.listed and not plan.listed,
         f"the image lets {extra[0].name if extra else ''} start, which the policy does not list so": wanted.listed
@@ -62,11 +62,11 @@ def check_rules(evidence: Evidence, wanted: TaskRules) -> None:
         "the image lets a task write another's stack": wanted.isolated and not plan.isolated,
     }
     for message in (message for message, is_found in problems.items() if is_found):
-        evidence.report(rules.TASK_RULES, evidence.manifest.vectors.start, message)
-    if plan.isolated and any(stack.overlaps(span) for stack in plan.stacks for span in evidence.writable):
-        evidence.report(rules.TASK_RULES, plan.stacks[0].start, "a listed stack is writable by every task")
-    if evidence.resume_sites and not plan.has_tokens:
-        evidence.report(rules.SETJMP_TOKEN, plan.table.start, "a new task does not wipe the tokens on its stack")
+        context.report(rules.TASK_RULES, context.manifest.vectors.start, message)
+    if plan.isolated and any(stack.overlaps(span) for stack in plan.stacks for span in context.facts.writable):
+        context.report(rules.TASK_RULES, plan.stacks[0].start, "a listed stack is writable by every task")
+    if context.facts.setjmp_sites and not plan.has_tokens:
+        context.report(rules.SETJMP_TOKEN, plan.table.start, "a new task does not wipe the tokens on its stack")
 
 
 def assumptions(memory: MemoryMap) -> list[str]:

@@ -10,22 +10,22 @@ from casehard.isa.instruction import EncodingError
 from casehard.model.manifest import Routine
 from casehard.model.ranges import covered
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 
 Symbols = Mapping[Hashable, int]
 
 
-def require(evidence: Evidence, condition: object, message: str) -> None:
+def require(context: Context, condition: object, message: str) -> None:
     if not condition:
-        evidence.report(rules.MEMORY_MAP, evidence.manifest.vectors.start, message)
+        context.report(rules.MEMORY_MAP, context.manifest.vectors.start, message)
 
 
-def check_layout(evidence: Evidence, word_size: int, least_records: int) -> None:
-    memory = evidence.manifest.memory
+def check_layout(context: Context, word_size: int, least_records: int) -> None:
+    memory = context.manifest.memory
     stack, records, guard = memory.stack, memory.records, memory.guard
     in_ram = [span for span in (stack, memory.shadow, records) if span and span.size]
     conditions = {
-        "the image loads bytes outside flash": all(covered(span, memory.flash) for span in evidence.image.loaded),
+        "the image loads bytes outside flash": all(covered(span, memory.flash) for span in context.image.loaded),
         "the stack is not aligned": not any(at % word_size for at in (stack.start, stack.end, memory.shadow_distance)),
         "RAM overlaps flash": not any(ram.overlaps(flash) for ram in memory.ram for flash in memory.flash),
         "the stack or its shadow lies outside RAM": all(covered(span, memory.ram) for span in in_ram),
@@ -38,12 +38,12 @@ def check_layout(evidence: Evidence, word_size: int, least_records: int) -> None
         "the guard is not just below the stack": not guard or (guard.end == stack.start and guard.size >= 256),
     }
     for message, condition in conditions.items():
-        require(evidence, condition, message)
+        require(context, condition, message)
 
 
-def _compare(evidence: Evidence, routine: Routine, required: Mapping[str, int], encode: Callable[[], bytes]) -> None:
+def _compare(context: Context, routine: Routine, required: Mapping[str, int], encode: Callable[[], bytes]) -> None:
     def report(offset: int, message: str) -> None:
-        evidence.report(rules.ALTERED_ROUTINE, routine.address + offset, message)
+        context.report(rules.ALTERED_ROUTINE, routine.address + offset, message)
 
     for name, value in routine.parameters.items():
         if required.get(name, value) != value:
@@ -53,7 +53,7 @@ def _compare(evidence: Evidence, routine: Routine, required: Mapping[str, int], 
     except (KeyError, EncodingError):
         report(0, f"the manifest does not describe a valid routine {routine.name}")
         return
-    actual = evidence.image.read(routine.address, len(expected))
+    actual = context.image.read(routine.address, len(expected))
     for offset in range(0, len(expected), 2):
         if actual[offset : offset + 2] != expected[offset : offset + 2]:
             report(offset, f"routine {routine.name} differs from its listing")
@@ -61,26 +61,26 @@ def _compare(evidence: Evidence, routine: Routine, required: Mapping[str, int], 
 
 
 def compare_routines(
-    evidence: Evidence,
+    context: Context,
     no_code: Collection[str],
     required: Callable[[Routine], Mapping[str, int]],
     encode: Callable[[Routine, Symbols], bytes],
 ) -> None:
     """`no_code` names the tables and aliases, and `required` gives the parameters that the memory map dictates."""
-    hints = evidence.manifest.routines
+    hints = context.manifest.routines
     symbols: dict[Hashable, int] = {routine.name: routine.address for routine in hints}
     if len(symbols) < len(hints):
-        evidence.report(rules.ALTERED_ROUTINE, evidence.manifest.vectors.start, "the manifest names a routine twice")
+        context.report(rules.ALTERED_ROUTINE, context.manifest.vectors.start, "the manifest names a routine twice")
     for routine in hints:
         if routine.name not in no_code:
-            evidence.routines[routine.address] = routine
-            _compare(evidence, routine, required(routine), partial(encode, routine, symbols))
+            context.facts.routines[routine.address] = routine
+            _compare(context, routine, required(routine), partial(encode, routine, symbols))
 
 
-def require_wipes(evidence: Evidence, hook_action: int) -> None:
+def require_wipes(context: Context, hook_action: int) -> None:
     """Whatever runs the firmware afresh from the top of the stack must first end the old frames' tokens."""
-    for routine in evidence.routines.values() if evidence.resume_sites else ():
+    for routine in context.facts.routines.values() if context.facts.setjmp_sites else ():
         calls_hook = routine.name == "violation" and routine.parameters.get("action") == hook_action
-        restarts = ("boot",) if evidence.manifest.memory.tasks else ("boot", "restart")
+        restarts = ("boot",) if context.manifest.memory.tasks else ("boot", "restart")
         if (calls_hook or routine.name in restarts) and not routine.parameters.get("shadow_end"):
-            evidence.report(rules.SETJMP_TOKEN, routine.address, "the stack is given up, but its tokens are not")
+            context.report(rules.SETJMP_TOKEN, routine.address, "the stack is given up, but its tokens are not")

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from casehard.isa.instruction import bits
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.frame_rules import FrameRules
 from casehard.verify.frames import ENTRY_SP, RETURN, FrameState, Kind, Value, offset_of
 
@@ -20,19 +20,19 @@ M = TypeVar("M", bound=FrameRules)
 class BaseWalker(ABC, Generic[S, M]):
     KEEPABLE = 0  # the registers that a function may promise to leave alone
 
-    def __init__(self, evidence: Evidence, machine: M) -> None:
-        self._evidence, self._image, self._report = evidence, evidence.image, evidence.report_in_code
+    def __init__(self, context: Context, machine: M) -> None:
+        self._context, self._image, self._report = context, context.image, context.findings.report_in_code
         self._machine = machine
-        self._stack_start = evidence.manifest.memory.stack.start
-        self._hinted = {span.start for span in evidence.manifest.functions}
+        self._stack_start = context.manifest.memory.stack.start
+        self._hinted = {span.start for span in context.manifest.functions}
         self._known: set[tuple[int, bool]] = set()
         self._functions: list[tuple[int, bool]] = []
         self._clobbers: dict[int, int] = {}
         self._states: dict[int, S] = {}
         self._pending: list[int] = []
         self._dispatched = self._is_left_out = False
-        self._never_return, self._keeps = set(evidence.manifest.never_return), evidence.manifest.keeps
-        self._ways_back = {*self._hinted, *evidence.manifest.pins, *evidence.manifest.gates}
+        self._never_return, self._keeps = set(context.manifest.never_return), context.manifest.keeps
+        self._ways_back = {*self._hinted, *context.manifest.pins, *context.manifest.gates}
 
     def add(self, entry: int, dispatched: bool = False) -> None:
         """A dispatched handler has no return address: it may end only in the routine `leave`."""
@@ -42,28 +42,34 @@ class BaseWalker(ABC, Generic[S, M]):
 
     def _pass_on(self, source: int, entry: int) -> None:
         """A call, or a tail call."""
-        evidence = self._evidence
-        if evidence.trusts(entry) and entry not in evidence.trusted_entries and not evidence.trusts(source):
+        context = self._context
+        if (
+            context.given.is_privileged(entry)
+            and entry not in context.given.privileged_entries
+            and not context.given.is_privileged(source)
+        ):
             self._report(rules.SECURE_API, source, "this calls trusted code that is no entry")
-        if evidence.exempt.is_external(entry):
-            evidence.calls_external = True
-        elif self._is_left_out and entry not in self._ways_back and not evidence.left_out_as(entry):
+        if context.given.exempt.is_external(entry):
+            context.facts.calls_external = True
+        elif self._is_left_out and entry not in self._ways_back and not context.given.left_out_as(entry):
             self._report(rules.UNKNOWN_CODE, source, "this calls other old code")
         else:
             self.add(entry)
 
     def _is_another_function(self, source: int, target: int) -> bool:
         """Whether a jump there is a tail call."""
-        evidence = self._evidence
+        context = self._context
         if target in self._hinted:
             return target != self._machine.function
-        if evidence.left_out and bool(evidence.left_out_as(source)) != bool(evidence.left_out_as(target)):
+        if context.given.left_out and bool(context.given.left_out_as(source)) != bool(
+            context.given.left_out_as(target)
+        ):
             return True
-        return bool(evidence.exempt.external) and evidence.exempt.is_external(target)
+        return bool(context.given.exempt.external) and context.given.exempt.is_external(target)
 
     def _strays(self, address: int) -> bool:
         """Code that is left out is followed no further than its own bytes."""
-        if not self._is_left_out or self._evidence.left_out_as(address):
+        if not self._is_left_out or self._context.given.left_out_as(address):
             return False
         self._report(rules.UNKNOWN_CODE, self._machine.function, "it goes on in other code")
         return True
@@ -74,9 +80,13 @@ class BaseWalker(ABC, Generic[S, M]):
             self._report(rules.UNKNOWN_CODE, address, "it may go to cases that were not examined")
 
     def _visit(self, address: int) -> None:
-        evidence = self._evidence
-        evidence.walked.add(address)
-        if evidence.trusted and evidence.trusts(address) and not evidence.trusts(self._machine.function):
+        context = self._context
+        context.facts.walked.add(address)
+        if (
+            context.given.privileged
+            and context.given.is_privileged(address)
+            and not context.given.is_privileged(self._machine.function)
+        ):
             self._report(rules.SECURE_API, address, "untrusted code jumps or runs on into trusted code")
 
     def run(self) -> None:
@@ -84,7 +94,7 @@ class BaseWalker(ABC, Generic[S, M]):
             entry, self._dispatched = self._functions.pop()
             self._machine.function, self._machine.spilled_at = entry, None
             self._states, self._pending = {}, []
-            self._is_left_out = bool(self._evidence.left_out_as(entry))
+            self._is_left_out = bool(self._context.given.left_out_as(entry))
             state = self._entry_state()
             for register in bits(self._keeps.get(entry, 0) & self.KEEPABLE):
                 state.registers[register] = Value(Kind.KEPT, register)
@@ -115,11 +125,15 @@ class BaseWalker(ABC, Generic[S, M]):
         return entry is not None and entry in self._never_return and self._is_checked(entry)
 
     def _is_checked(self, entry: int) -> bool:
-        evidence = self._evidence
-        return not (entry in evidence.routines or evidence.exempt.is_external(entry) or evidence.left_out_as(entry))
+        context = self._context
+        return not (
+            entry in context.facts.routines
+            or context.given.exempt.is_external(entry)
+            or context.given.left_out_as(entry)
+        )
 
     def _check_promises(self, address: int, state: S, heir: int | None) -> None:
-        function, report = self._machine.function, self._evidence.report
+        function, report = self._machine.function, self._context.report
         if self._stays_away(function) and not self._stays_away(heir):
             report(rules.BROKEN_PROMISE, address, "the manifest says that this function never returns")
         kept = self._kept_by(function)
@@ -144,9 +158,9 @@ class BaseWalker(ABC, Generic[S, M]):
 
     def _resume(self, address: int, site: int, state: S) -> None:
         """A longjmp may arrive here whenever the token is live, so only what the token vouches for is kept."""
-        offset, token = self._evidence.resume_sites[site]
-        sp, owner = offset_of(state.registers[state.SP], Kind.STACK), self._evidence.tokens.get(token)
-        self._evidence.resumed_by[site].add(self._machine.function)
+        offset, token = self._context.facts.setjmp_sites[site]
+        sp, owner = offset_of(state.registers[state.SP], Kind.STACK), self._context.facts.cookies.get(token)
+        self._context.facts.resumed_by[site].add(self._machine.function)
         if sp is None or owner is None or owner[0] != sp + offset or state.armed != owner[0]:
             self._report(rules.SETJMP_TOKEN, address, "the setjmp site does not match its row in the table")
             return

@@ -10,7 +10,7 @@ from casehard import Range
 from casehard.image.files import load
 from casehard.image.image import STT_FUNC
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.riscv import trusted as riscv_trusted
 from casehard.verify.thumb import trusted as thumb_trusted
 from corpus.boards import BOARDS
@@ -98,12 +98,12 @@ def test_every_halfword_of_the_routines_is_compared(subject, how, monkeypatch):
         addresses, image = [span.start + offset for span in spans if offset < span.size], mutated.image
         for address in addresses:
             image = _changed_in_memory(image, address, mutated.flipped(address, generator.randrange(16)))
-        evidence = Evidence(image, mutated.manifest)
+        context = Context(image, mutated.manifest)
         if mutated.is_riscv:
-            trusted.check_trusted(evidence, 32)
+            trusted.check_trusted(context, 32)
         else:
-            trusted.check_routines(evidence)
-        assert set(evidence.broken) == {(address, rules.ALTERED_ROUTINE) for address in addresses}
+            trusted.check_routines(context)
+        assert set(context.findings.broken) == {(address, rules.ALTERED_ROUTINE) for address in addresses}
 
 
 def test_a_change_to_a_routine_fails_the_image(subject):
@@ -173,7 +173,7 @@ def test_each_word_of_the_list_in_flash(subject, board):
 @pytest.mark.parametrize("board", ["m3", "m0"])
 def test_each_word_that_the_boot_stub_puts_into_the_table(subject, board):
     mutated = subject("listed")
-    rows = Evidence(mutated.image, mutated.manifest).table_rows("boot_table", 2)
+    rows = Context(mutated.image, mutated.manifest).table_rows("boot_table", 2)
     in_table = [(row, value) for row, (address, value) in rows if address in mutated.plan.table]
     assert len(in_table) >= 5
     for row, value in in_table:

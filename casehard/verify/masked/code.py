@@ -12,7 +12,7 @@ from casehard.isa.riscv import ecr
 from casehard.isa.riscv.decode import decode
 from casehard.model.ranges import Range, merged
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 
 STOP = 0xFFFF_FFFF  # unmasked, it is no instruction, and halts the core on purpose
 _WITHOUT_IMMEDIATE = {"ecr.lui": 0xFFF, "ecr.addi": 0xF_FFFF}
@@ -23,8 +23,8 @@ def decoded(word: int | None) -> Instruction | None:
 
 
 class MaskedCode:
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence, self._image = evidence, evidence.image
+    def __init__(self, context: Context) -> None:
+        self._context, self._image = context, context.image
         self.masks: dict[int, int] = {}
 
     def words(self, address: int, mask: int) -> Iterator[int | None]:
@@ -45,7 +45,7 @@ class MaskedCode:
             problem = "" if is_code else "with a mask under which it is no instruction"
             self.masks.update({address: mask} if is_code else {})
         if problem:
-            self._evidence.report(rules.WRONG_MASK, source, f"control goes on from here to {address:#010x}, {problem}")
+            self._context.report(rules.WRONG_MASK, source, f"control goes on from here to {address:#010x}, {problem}")
         return not problem
 
     def word_at(self, address: int) -> int:
@@ -55,10 +55,10 @@ class MaskedCode:
         first: dict[int, int] = {}
         for address, mask in sorted(self.masks.items()):
             if not mask:
-                self._evidence.report(rules.SHARED_MASK, address, "the instruction is not masked")
+                self._context.report(rules.SHARED_MASK, address, "the instruction is not masked")
             elif first.setdefault(mask, address) != address:
                 message = f"the instruction has the same mask as the one at {first[mask]:#010x}"
-                self._evidence.report(rules.SHARED_MASK, address, message)
+                self._context.report(rules.SHARED_MASK, address, message)
 
     def _shown(self, address: int) -> int:
         found = decoded(word := self.word_at(address))

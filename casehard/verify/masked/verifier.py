@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from casehard.image.image import Image
 from casehard.isa.riscv import ecr
 from casehard.isa.riscv.summary import instruction_set
@@ -14,7 +12,7 @@ from casehard.sealing.blocks import BLOCK, Sealer
 from casehard.sealing.images import Unsealed, is_sealed, unseal_image
 from casehard.sealing.keys import Key
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.masked.code import MaskedCode
 from casehard.verify.masked.state import State
 from casehard.verify.masked.walk import Found, Walk
@@ -45,19 +43,19 @@ def _whole_image(rule: Rule, image: Image, message: str) -> Finding:
     return Finding(rule.id, image.loaded[0].start, "", (), message, rule.remedy, rule.breaks)
 
 
-def _check_map(evidence: Evidence) -> None:
-    memory = evidence.manifest.memory
+def _check_map(context: Context) -> None:
+    memory = context.manifest.memory
     shadow = memory.shadow
-    is_apart = shadow and not any(map(shadow.overlaps, (memory.stack, *evidence.image.loaded)))
+    is_apart = shadow and not any(map(shadow.overlaps, (memory.stack, *context.image.loaded)))
     if not shadow or not is_apart or shadow.size != memory.stack.size or not covered(shadow, memory.ram):
-        evidence.report(rules.RETURN_MASK, evidence.image.entry, "the return masks have no RAM of their own")
+        context.report(rules.RETURN_MASK, context.image.entry, "the return masks have no RAM of their own")
 
 
 def walk_all(found: Found, entry: int, reset_mask: int) -> None:
     if found.code.arrive(entry, entry, reset_mask):
         Walk(found, entry, State.at_entry(), is_boot=True).run()
         if not found.trap_entries:
-            found.evidence.report(rules.TRAP_MASK, entry, "the boot code does not set mtvec and emt")
+            found.context.report(rules.TRAP_MASK, entry, "the boot code does not set mtvec and emt")
     for trap_entry in sorted(found.trap_entries):
         Walk(found, trap_entry, State.at_entry()).enter_trap().run()
     walked = set[int]()
@@ -66,19 +64,19 @@ def walk_all(found: Found, entry: int, reset_mask: int) -> None:
             walked.add(function)
             Walk(found, function, State.at_entry(found.code.masks[function])).run()
     for site, source in found.resumed.items():
-        if site not in found.evidence.return_sites:
-            found.evidence.report(rules.RETURN_MASK, source, f"longjmp may go to {site:#010x}, which follows no call")
+        if site not in found.context.facts.return_sites:
+            found.context.report(rules.RETURN_MASK, source, f"longjmp may go to {site:#010x}, which follows no call")
 
 
-def _check_seals(evidence: Evidence, opened: Unsealed, code: MaskedCode) -> None:
+def _check_seals(context: Context, opened: Unsealed, code: MaskedCode) -> None:
     for address in opened.broken:
-        evidence.report(rules.BROKEN_SEAL, address, "the block's tag does not match")
+        context.report(rules.BROKEN_SEAL, address, "the block's tag does not match")
     running = {address & -BLOCK for address in code.masks}
     executable = {address for span in opened.executable for address in range(span.start, span.end, BLOCK)}
     for address in running - executable:
-        evidence.report(rules.BROKEN_SEAL, address, "the block holds code, and is marked no-execute")
+        context.report(rules.BROKEN_SEAL, address, "the block holds code, and is marked no-execute")
     for address in executable - running:
-        evidence.report(rules.EXECUTABLE_DATA, address, "the block may run, and holds no code that an edge leads to")
+        context.report(rules.EXECUTABLE_DATA, address, "the block may run, and holds no code that an edge leads to")
 
 
 def _only_masked(image: Image) -> Finding:
@@ -92,22 +90,22 @@ def without_key(image: Image, manifest: Manifest) -> Derivation:
 
 def verify(image: Image, manifest: Manifest, key: Key) -> Derivation:
     opened = unseal_image(image, Sealer(key)) if is_sealed(image) else None
-    evidence = Evidence(opened.image if opened else image, manifest)
-    found = Found(evidence, MaskedCode(evidence))
-    _check_map(evidence)
+    context = Context(opened.image if opened else image, manifest)
+    found = Found(context, MaskedCode(context))
+    _check_map(context)
     walk_all(found, image.entry, key.reset_mask)
     found.code.report_shared_masks()
     if opened:
-        _check_seals(evidence, opened, found.code)
+        _check_seals(context, opened, found.code)
 
     unmasked = found.code.unmasked()
-    findings = [_only_masked(image), *replace(evidence, image=unmasked).findings(instruction_set(32, ecr.ISA))]
+    findings = [_only_masked(image), *context.findings.listed(instruction_set(32, ecr.ISA), unmasked)]
     findings += [] if opened else [_whole_image(rules.NOT_SEALED, image, "the image is not sealed")]
     reach = Reach(
         frozenset(found.entries),
-        frozenset(evidence.table_targets),
+        frozenset(context.facts.table_targets),
         frozenset(found.resumed),
-        frozenset(evidence.return_sites),
+        frozenset(context.facts.return_sites),
         frozenset(found.lookups),
     )
     assumptions = tuple(text.format(entry=image.entry) for text in _ASSUMED)

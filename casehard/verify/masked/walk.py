@@ -14,7 +14,7 @@ from casehard.isa.riscv.registers import CALLEE_SAVED, GP, RA, SP, TP, ZERO
 from casehard.model.ranges import Range
 from casehard.runtime import masking as listings
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.masked.code import MaskedCode, decoded
 from casehard.verify.masked.state import (
     CSRS,
@@ -45,7 +45,7 @@ def _words(listing: str) -> list[int]:
 class Found:
     """What all walks share."""
 
-    evidence: Evidence
+    context: Context
     code: MaskedCode
     pending: list[int] = field(default_factory=list)  # functions to walk
     entries: set[int] = field(default_factory=set)  # those that a pointer may call
@@ -60,9 +60,9 @@ class Walk:
     """Of one function, with all that it jumps to."""
 
     def __init__(self, found: Found, entry: int, state: State, is_boot: bool = False, probes: bool = False) -> None:
-        self._found, self._code, self._evidence, self._image = found, found.code, found.evidence, found.evidence.image
+        self._found, self._code, self._context, self._image = found, found.code, found.context, found.context.image
         self._is_boot, self._probes = is_boot, probes
-        self._distance = distance = found.evidence.manifest.memory.shadow_distance
+        self._distance = distance = found.context.manifest.memory.shadow_distance
         self._slot, self._leave = distance + _MASK_SLOT, listings.leave(distance)
         self._trap_frame = range(distance - listings.FRAME, distance + _MASK_SLOT, 4)
         self._states, self._pending = {entry: state}, {entry: None}
@@ -129,9 +129,9 @@ class Walk:
         if instruction.name == "jalr" and state.registers.get(EMB) == RETURN_MASK and not is_call:
             self._require_way_back(address, state, instruction.n if not instruction.imm else ZERO)
         elif instruction.name == "jalr" and state.registers.get(instruction.n) == LINK:
-            self._evidence.report(rules.RETURN_MASK, address, "emb may not hold the caller's mask at this return")
+            self._context.report(rules.RETURN_MASK, address, "emb may not hold the caller's mask at this return")
         elif base is None or mask is None or instruction.imm is None or instruction.d > RA:
-            self._evidence.report(rules.WRONG_MASK, address, "this transfer's target, or the mask in emb, is not known")
+            self._context.report(rules.WRONG_MASK, address, "this transfer's target, or the mask in emb, is not known")
         elif is_call:
             self._call(address, base + instruction.imm & WORD, mask, state)
             return True
@@ -142,21 +142,19 @@ class Walk:
     def _check_state_change(self, address: int, instruction: Instruction, state: State) -> None:
         sets_emt = instruction.name.startswith("ecr.") and instruction.operands.get("e") == ecr.EMT
         if (sets_emt or written_csr(instruction) == MTVEC) and not self._is_boot:
-            self._evidence.report(rules.TRAP_MASK, address, "mtvec or emt changes after boot")
+            self._context.report(rules.TRAP_MASK, address, "mtvec or emt changes after boot")
         if instruction.name == "ecr.sw" and state.slot_of(instruction) != self._slot:
-            self._evidence.report(rules.RETURN_MASK, address, "a mask is stored outside the function's own slot")
+            self._context.report(rules.RETURN_MASK, address, "a mask is stored outside the function's own slot")
 
     def _require_way_back(self, address: int, state: State, link: int) -> None:
         if state.registers.get(link) != LINK or state.on_stack(SP) != 0:
             message = "the return mask goes with an address or a stack that may not be the caller's"
-            self._evidence.report(rules.RETURN_MASK, address, message)
+            self._context.report(rules.RETURN_MASK, address, message)
 
     def _start_function(self, source: int, state: State) -> None:
         entry, mask = state.number(CSRS[MEPC]), state.number(EME)
         if entry is None or mask is None or state.number(EMB) != mask:
-            self._evidence.report(
-                rules.TRAP_MASK, source, "mepc, or its mask in eme and emb, is not known at this mret"
-            )
+            self._context.report(rules.TRAP_MASK, source, "mepc, or its mask in eme and emb, is not known at this mret")
         elif self._code.arrive(source, entry, mask):
             self._require_way_back(source, state, RA if state.registers.get(EMR) == RETURN_MASK else ZERO)
             self._found.pending.append(entry)
@@ -170,7 +168,7 @@ class Walk:
 
     def _call(self, address: int, callee: int, mask: int, state: State) -> None:
         self.written, sp, kept = None, state.on_stack(SP), _KEPT_BY_CALLS
-        self._evidence.return_sites.add(address + 4)
+        self._context.facts.return_sites.add(address + 4)
         if self._is_boot:
             self._note_trap_entry(address, state)
         is_code = self._code.arrive(address, callee, mask)
@@ -190,7 +188,7 @@ class Walk:
     def _note_trap_entry(self, address: int, state: State) -> None:
         vector, mask = state.number(CSRS[MTVEC]), state.number(EMT)
         if vector is None or mask is None:
-            self._evidence.report(rules.TRAP_MASK, address, "the firmware starts before mtvec and emt are set")
+            self._context.report(rules.TRAP_MASK, address, "the firmware starts before mtvec and emt are set")
         elif self._code.arrive(address, vector, mask):
             self._found.trap_entries.add(vector)
 
@@ -203,20 +201,20 @@ class Walk:
                 last = entry + 4 * len(_words(enter)) - 4
                 self._go(last, last + 4, ecr.next_mask(self._code.masks.get(last, 0)), state)
             else:
-                self._evidence.report(rules.TRAP_MASK, entry, "the trap entry does not save the mask registers")
+                self._context.report(rules.TRAP_MASK, entry, "the trap entry does not save the mask registers")
         return self
 
     def _leave_trap(self, address: int, state: State) -> None:
         self.written = None
         is_whole = all(state.slots.get(offset) == TRAP_FRAME for offset in self._trap_frame)
         if not is_whole or state.on_stack(SP) != 0:
-            self._evidence.report(
+            self._context.report(
                 rules.TRAP_MASK, address, "the masks are restored from what may not be the trap's frame"
             )
 
     def _rows(self, address: int, table: Range) -> list[tuple[int, int]]:
         if len(self._image.read(table.start, table.size)) < table.size:
-            self._evidence.report(rules.WRONG_MASK, address, "the table of this jump runs past the image")
+            self._context.report(rules.WRONG_MASK, address, "the table of this jump runs past the image")
             return []
         rows = range(table.start, table.end, ROW)
         return [(self._image.number(row) or 0, self._image.number(row + 4) or 0) for row in rows]
@@ -265,6 +263,6 @@ class Walk:
             if resumes and self._code.arrive(address, target, mask):
                 self._found.resumed[target] = address
             elif not resumes:
-                self._evidence.table_targets.add(target)
+                self._context.facts.table_targets.add(target)
                 state.set(EMB, constant(mask))
                 self._go(address, target, mask, state)

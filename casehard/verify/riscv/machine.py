@@ -11,7 +11,7 @@ from casehard.model.ranges import Range
 from casehard.runtime.riscv import MSCRATCH_WORD, MTVEC_WORD
 from casehard.runtime.riscv.tasks import layout
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.frame_rules import FrameRules
 from casehard.verify.frames import RETURN, UNBOUNDED, Kind, Value, constant, number, plus
 from casehard.verify.riscv.state import Derived, State
@@ -20,11 +20,11 @@ _CONFINING = Value(Kind.STATUS, FREE_STATUS_BITS | MPRV, MPRV)  # the bits that 
 
 
 class Machine(FrameRules):
-    def __init__(self, evidence: Evidence, xlen: int, confined: bool) -> None:
+    def __init__(self, context: Context, xlen: int, confined: bool) -> None:
         """`confined` says that the PMP checks each store that is made with MPRV set."""
-        memory = evidence.manifest.memory
+        memory = context.manifest.memory
         most = min(UNBOUNDED - 1, memory.stack.start)  # any deeper, and sp could wrap around
-        super().__init__(evidence, (machine.guard_budget(memory.guard.size if memory.guard else 0), most), layout(xlen))
+        super().__init__(context, (machine.guard_budget(memory.guard.size if memory.guard else 0), most), layout(xlen))
         self.WORD_SIZE, self._xlen, self.mask, self._confined = xlen // 8, xlen, (1 << xlen) - 1, confined
         words = (MTVEC_WORD, MSCRATCH_WORD) if memory.records else ()
         self._virtual_csrs = [memory.records.start + word * self.WORD_SIZE for word in words if memory.records]

@@ -17,7 +17,7 @@ from casehard.model.ranges import ADDRESS_SPACE, Range, common, covered, without
 from casehard.runtime import riscv as routines
 from casehard.runtime.riscv.tasks import layout
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.own_map import from_bytes
 from casehard.verify.tasks import check_plan
 from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
@@ -31,8 +31,8 @@ def allowed_memory(memory: MemoryMap) -> list[Range]:
     return without([*memory.ram, *memory.devices], [*memory.flash, *secret])
 
 
-def _required(evidence: Evidence, boot: Mapping[str, int], routine: Routine) -> dict[str, int]:
-    memory, nothing = evidence.manifest.memory, Range(-1, -1)
+def _required(context: Context, boot: Mapping[str, int], routine: Routine) -> dict[str, int]:
+    memory, nothing = context.manifest.memory, Range(-1, -1)
     shadow, records = memory.shadow or nothing, memory.records or nothing
     required = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
     required |= {"records": records.start, "records_end": memory.records_end}
@@ -49,18 +49,18 @@ def _encode(xlen: int, memory: MemoryMap, routine: Routine, symbols: Symbols) ->
     )
 
 
-def check_trusted(evidence: Evidence, xlen: int) -> None:
-    image, manifest, width = evidence.image, evidence.manifest, xlen // 8
+def check_trusted(context: Context, xlen: int) -> None:
+    image, manifest, width = context.image, context.manifest, xlen // 8
     boot = next((routine.parameters for routine in manifest.routines if routine.name == "boot"), {})
     record = routines.record_words(manifest.memory.tasks is not None) * bool(
         boot.get("dispatch") or manifest.memory.tasks
     )
-    check_layout(evidence, width, width * (routines.HEADER_WORDS + record))
-    check_plan(evidence, layout(xlen))
-    require(evidence, manifest.vectors.start == image.entry, "the file's entry is another than the manifest's")
-    require(evidence, boot.get("gp", 0) < ADDRESS_SPACE, "gp lies beyond 32-bit addresses")
+    check_layout(context, width, width * (routines.HEADER_WORDS + record))
+    check_plan(context, layout(xlen))
+    require(context, manifest.vectors.start == image.entry, "the file's entry is another than the manifest's")
+    require(context, boot.get("gp", 0) < ADDRESS_SPACE, "gp lies beyond 32-bit addresses")
     no_code = (*routines.TABLES, *routines.ALIASES)
-    compare_routines(evidence, no_code, partial(_required, evidence, boot), partial(_encode, xlen, manifest.memory))
+    compare_routines(context, no_code, partial(_required, context, boot), partial(_encode, xlen, manifest.memory))
 
 
 def _entries(boot: Routine) -> list[machine.PmpEntry]:
@@ -75,38 +75,38 @@ def _windows(routine: Routine) -> list[Range]:
     return []
 
 
-def check_pmp(evidence: Evidence, boot: Routine) -> None:
-    memory, entries = evidence.manifest.memory, _entries(boot)
-    evidence.writable = machine.granting(entries, machine.WRITE)
+def check_pmp(context: Context, boot: Routine) -> None:
+    memory, entries = context.manifest.memory, _entries(boot)
+    context.facts.writable = machine.granting(entries, machine.WRITE)
     if any(config & ~_KNOWN_CONFIG != machine.TOP_OF_RANGE for _, config in entries):
-        evidence.report(rules.PMP_SETTINGS, boot.address, "an entry is not one that the verifier accepts")
-    for span in without(evidence.writable, allowed_memory(memory))[:1]:
-        evidence.report(rules.PMP_SETTINGS, boot.address, f"{span} is writable")
+        context.report(rules.PMP_SETTINGS, boot.address, "an entry is not one that the verifier accepts")
+    for span in without(context.facts.writable, allowed_memory(memory))[:1]:
+        context.report(rules.PMP_SETTINGS, boot.address, f"{span} is writable")
     # Only a locked entry binds the fetches of machine mode.
-    unlocked = without(common(evidence.writable, memory.ram), machine.granting(entries, machine.LOCKED))
-    for span in [*common(evidence.writable, machine.granting(entries, machine.EXECUTE)), *unlocked][:1]:
-        evidence.report(rules.EXECUTABLE_RAM, boot.address, f"{span} is writable, and code can run there")
+    unlocked = without(common(context.facts.writable, memory.ram), machine.granting(entries, machine.LOCKED))
+    for span in [*common(context.facts.writable, machine.granting(entries, machine.EXECUTE)), *unlocked][:1]:
+        context.report(rules.EXECUTABLE_RAM, boot.address, f"{span} is writable, and code can run there")
     # A load that faults may be stepped over, and the routines' loads must not be.
-    needed = [*evidence.image.loaded, *(span for span in (memory.shadow, memory.records) if span)]
+    needed = [*context.image.loaded, *(span for span in (memory.shadow, memory.records) if span)]
     for span in without(needed, machine.granting(entries, machine.READ))[:1]:
-        evidence.report(rules.PMP_SETTINGS, boot.address, f"{span} cannot be read")
-    if memory.guard is None or any(map(memory.guard.overlaps, evidence.writable)):
-        evidence.report(rules.STACK_GUARD, boot.address, "the stack has no guard that the PMP closes")
+        context.report(rules.PMP_SETTINGS, boot.address, f"{span} cannot be read")
+    if memory.guard is None or any(map(memory.guard.overlaps, context.facts.writable)):
+        context.report(rules.STACK_GUARD, boot.address, "the stack has no guard that the PMP closes")
 
 
-def check_windows(evidence: Evidence) -> None:
-    memory = evidence.manifest.memory
-    evidence.writable = allowed_memory(memory)
-    if memory.guard is None or not covered(Range(memory.guard.start, memory.stack.end), evidence.writable):
-        evidence.report(rules.STACK_GUARD, evidence.manifest.vectors.start, "the stack has no guard in ordinary RAM")
-    evidence.writable = without(
-        evidence.writable, memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
+def check_windows(context: Context) -> None:
+    memory = context.manifest.memory
+    context.facts.writable = allowed_memory(memory)
+    if memory.guard is None or not covered(Range(memory.guard.start, memory.stack.end), context.facts.writable):
+        context.report(rules.STACK_GUARD, context.manifest.vectors.start, "the stack has no guard in ordinary RAM")
+    context.facts.writable = without(
+        context.facts.writable, memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
     )
-    for routine in evidence.routines.values():
+    for routine in context.facts.routines.values():
         if routine.name.startswith(routines.STORE_CHECK):
-            require(evidence, all(span.start < span.end for span in _windows(routine)), "a window runs backwards")
-            for span in without(_windows(routine), evidence.writable)[:1]:
-                evidence.report(rules.UNCONFINED_STORE, routine.address, f"the check lets stores reach {span}")
+            require(context, all(span.start < span.end for span in _windows(routine)), "a window runs backwards")
+            for span in without(_windows(routine), context.facts.writable)[:1]:
+                context.report(rules.UNCONFINED_STORE, routine.address, f"the check lets stores reach {span}")
 
 
 def own_map(image: Image, manifest: Manifest) -> MemoryMap:

@@ -18,7 +18,7 @@ from casehard.model.ranges import Range, covered, merged
 from casehard.runtime import riscv as routines
 from casehard.runtime.tasks import conditions as task_conditions
 from casehard.verify import exempt, part, privileged, rules, tasks
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.riscv.trusted import check_pmp, check_trusted, check_windows
 from casehard.verify.riscv.walk import Walker
 from casehard.verify.trusted import require_wipes
@@ -47,37 +47,37 @@ def _first_calls(image: Image, core: Core, address: int) -> Iterator[int]:
         address += 8 if second else 4
 
 
-def _labelled_entries(evidence: Evidence, check: Routine) -> set[int]:
-    image, pins = evidence.image, set(evidence.manifest.pins)
+def _labelled_entries(context: Context, check: Routine) -> set[int]:
+    image, pins = context.image, set(context.manifest.pins)
     base, size, label = (check.parameters.get(name, 0) for name in ("base", "size", "label"))
     if not size:
         return set()
     label &= 0xFFFF
     if label >> 8 == label & 0xFF or not covered(Range(base - 2, base + size), merged(image.loaded, _ALIGNMENT_GAP)):
-        evidence.report(rules.STRAY_LABEL, check.address, "the check looks for labels outside the image")
+        context.report(rules.STRAY_LABEL, check.address, "the check looks for labels outside the image")
     found = {address + 2 for address in image.occurrences(label.to_bytes(2, "little")) if address % 2 == 0}
     entries = {address for address in found if base <= address < base + size}
     for address in entries - pins:
-        evidence.report(rules.STRAY_LABEL, address - 2, "the label occurs where no function is pinned")
+        context.report(rules.STRAY_LABEL, address - 2, "the label occurs where no function is pinned")
     return entries & pins
 
 
-def _pointer_targets(evidence: Evidence) -> set[int]:
-    check = evidence.routine("check")
-    return evidence.looked_up_entries(check) | _labelled_entries(evidence, check) if check else set()
+def _pointer_targets(context: Context) -> set[int]:
+    check = context.facts.routine("check")
+    return context.looked_up_entries(check) | _labelled_entries(context, check) if check else set()
 
 
-def _add_handlers(evidence: Evidence, walker: Walker, xlen: int) -> set[int]:
+def _add_handlers(context: Context, walker: Walker, xlen: int) -> set[int]:
     """Each must start by reloading what the dispatcher used."""
     cores = (Core.least(xlen, compressed) for compressed in (True, False))
     listings = (parse(routines.handler_preamble(xlen), core) for core in cores)
     preambles = [b"".join(item.code for item in items if isinstance(item, Instruction)) for items in listings]
     starts = set()
-    for row, (handler, _) in evidence.table_rows("trap_table", 2) if evidence.routine("enter") else ():
+    for row, (handler, _) in context.table_rows("trap_table", 2) if context.facts.routine("enter") else ():
         starts.add(handler := handler & ~1)
-        preamble = next((code for code in preambles if evidence.image.read(handler, len(code)) == code), None)
+        preamble = next((code for code in preambles if context.image.read(handler, len(code)) == code), None)
         if preamble is None:
-            evidence.report(
+            context.report(
                 rules.UNDISPATCHED_HANDLER, row, "the handler does not take its registers from the dispatcher"
             )
         walker.add(handler + len(preamble or b""), dispatched=True)
@@ -85,64 +85,62 @@ def _add_handlers(evidence: Evidence, walker: Walker, xlen: int) -> set[int]:
 
 
 def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
-    xlen, evidence = int(manifest.arch[2:]), Evidence(image, manifest)
+    xlen, context = int(manifest.arch[2:]), Context(image, manifest, options)
     core, entry = Core.from_isa_string(xlen, image.isa), manifest.vectors.start
-    check_trusted(evidence, xlen)
-    privileged.accept_trust(evidence, options.privileged)
-    exempt.accept_exemptions(evidence, options.exempt)
-    evidence.read_resume_table()
-    boot = evidence.routines.get(_past_pin(image, core, entry))
+    check_trusted(context, xlen)
+    context.read_resume_table()
+    boot = context.facts.routines.get(_past_pin(image, core, entry))
     boot = boot if boot and boot.name == "boot" else None
     settings = boot.parameters if boot else {}
     confined = bool(settings.get("confined"))
     if boot is None:
-        evidence.report(rules.UNDISPATCHED_HANDLER, entry, "the entry does not lead to the boot stub")
-    require_wipes(evidence, routines.HOOK)
+        context.report(rules.UNDISPATCHED_HANDLER, entry, "the entry does not lead to the boot stub")
+    require_wipes(context, routines.HOOK)
     if boot and confined:
-        check_pmp(evidence, boot)
+        check_pmp(context, boot)
     elif manifest.isolation == PMP:
-        evidence.report(rules.PMP_SETTINGS, entry, "the boot stub does not set up the PMP")
+        context.report(rules.PMP_SETTINGS, entry, "the boot stub does not set up the PMP")
     else:
-        check_windows(evidence)
-    part.check_mirrors(evidence, options.facts, is_guard_closed=confined)
+        check_windows(context)
+    part.check_mirrors(context, options.facts, is_guard_closed=confined)
     if confined:
-        part.check_unit(evidence, options.facts, rules.PMP_SETTINGS, entry, settings.get("entries", 0))
-    exempt.check_external(evidence, evidence.routine("check"))
+        part.check_unit(context, options.facts, rules.PMP_SETTINGS, entry, settings.get("entries", 0))
+    exempt.check_external(context, context.facts.routine("check"))
 
-    walker = Walker(evidence, core, confined, settings.get("gp", 0))
-    handlers, entries = _add_handlers(evidence, walker, xlen), _pointer_targets(evidence)
+    walker = Walker(context, core, confined, settings.get("gp", 0))
+    handlers, entries = _add_handlers(context, walker, xlen), _pointer_targets(context)
     aliases = {routine.address for routine in manifest.routines if routine.name in routines.ALIASES}
     # The hinted functions matter where calls are not checked, and could go to any of them.
     hinted = {span.start for span in manifest.functions} - handlers
     for start in sorted(entries | hinted | aliases | set(manifest.gates) | (set() if boot else {entry})):
         walker.add(start)
     walker.run()
-    evidence.report_unused_resume_rows()
-    tasks.check_rules(evidence, options.tasks)
+    context.report_unused_resume_rows()
+    tasks.check_rules(context, options.tasks)
 
     pointed_to = frozenset({*entries, *(_past_pin(image, core, start) for start in entries)})
-    privileged.check_entries(evidence, options.privileged, pointed_to | handlers, partial(_first_calls, image, core))
+    privileged.check_entries(context, options.privileged, pointed_to | handlers, partial(_first_calls, image, core))
 
-    findings = evidence.findings(instruction_set(xlen, image.isa))
+    findings = context.findings.listed(instruction_set(xlen, image.isa), image)
     reach = Reach(
         pointed_to,
-        frozenset(evidence.table_targets),
-        frozenset(evidence.resume_sites),
-        frozenset(evidence.return_sites),
-        frozenset(address for address, routine in evidence.routines.items() if routine.name == "check"),
+        frozenset(context.facts.table_targets),
+        frozenset(context.facts.setjmp_sites),
+        frozenset(context.facts.return_sites),
+        frozenset(address for address, routine in context.facts.routines.items() if routine.name == "check"),
     )
-    vectors = evidence.routine("vectors")
+    vectors = context.facts.routine("vectors")
     assumptions = (
         f"no alias of flash or RAM lies among the devices, {', '.join(map(str, manifest.memory.devices))}",
         f"the hart starts at {entry:#010x}",
         *([f"the part has no interrupt beyond number {vectors.parameters.get('slots', 0) - 1}"] if vectors else []),
         *tasks.assumptions(manifest.memory),
         *part.assumptions(options.facts),
-        *privileged.assumptions(evidence),
-        *exempt.assumptions(evidence),
+        *privileged.assumptions(context),
+        *exempt.assumptions(context),
     )
-    assumed = exempt.conditions(evidence, task_conditions(manifest.memory.tasks, evidence.lowers_mark))
-    verdicts, writable = judge(findings, manifest.claims, assumed), tuple(evidence.writable)
+    assumed = exempt.conditions(context, task_conditions(manifest.memory.tasks, context.facts.lowers_limit))
+    verdicts, writable = judge(findings, manifest.claims, assumed), tuple(context.facts.writable)
     return Derivation(
-        verdicts, tuple(findings), manifest.memory, writable, assumptions, reach, frozenset(evidence.walked)
+        verdicts, tuple(findings), manifest.memory, writable, assumptions, reach, frozenset(context.facts.walked)
     )

@@ -12,7 +12,7 @@ from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
 from casehard.model.ranges import Range
 from casehard.runtime.riscv import STORE_CHECK, store_check_registers
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.frames import ENTRY_SP, RETURN, Kind, constant, number, offset_of
 from casehard.verify.riscv.machine import Machine
 from casehard.verify.riscv.state import State
@@ -28,11 +28,11 @@ _UNKNOWN = ("cm.", "sret", "mnret", "dret", "cbo.", "hlv", "hsv", "mop.")
 class Walker(BaseWalker[State, Machine]):
     KEEPABLE = 0xF << 28  # t3 to t6
 
-    def __init__(self, evidence: Evidence, core: Core, confined: bool, gp: int) -> None:
+    def __init__(self, context: Context, core: Core, confined: bool, gp: int) -> None:
         """Unless `gp` is zero, the boot stub and the dispatcher set the register to it."""
-        super().__init__(evidence, Machine(evidence, core.xlen, confined))
+        super().__init__(context, Machine(context, core.xlen, confined))
         self._fetched: dict[int, Instruction | None] = {}
-        self._open = () if confined else tuple(evidence.writable)
+        self._open = () if confined else tuple(context.facts.writable)
         self._core, self._confined, self._gp = core, confined, number(gp) if gp else None
 
     def _entry_state(self) -> State:
@@ -83,7 +83,7 @@ class Walker(BaseWalker[State, Machine]):
             self._report(rules.PRIVILEGED_STORES, address, "only stores may run while MPRV is off")
 
     def _enters_millicode(self, address: int, jump: Instruction) -> bool:
-        is_routine = address + (jump.imm or 0) in self._evidence.routines
+        is_routine = address + (jump.imm or 0) in self._context.facts.routines
         return jump.name == "jal" and jump.d not in (ZERO, RA, SP) and not is_routine
 
     def _lone_jump(self, start: int, end: int) -> int:
@@ -100,7 +100,7 @@ class Walker(BaseWalker[State, Machine]):
     def _branch(self, address: int, branch: Instruction, state: State) -> int | None:
         """A check that skips a jump to a violation goes straight on, and keeps what it has shown."""
         target, after = address + (branch.imm or 0), address + branch.size
-        routine = self._evidence.routines.get(self._lone_jump(after, target))
+        routine = self._context.facts.routines.get(self._lone_jump(after, target))
         if routine and routine.name.startswith("violation"):
             return target if self._assume(branch, True, state, state) else None
         if self._assume(branch, True, taken := state.copy(), state):
@@ -171,14 +171,14 @@ class Walker(BaseWalker[State, Machine]):
     def _switch(self, address: int, slots: Range, state: State) -> None:
         for slot in range(slots.start & ~1, slots.end, 4):
             jump = self._fetch(slot)
-            self._evidence.table_targets.add(slot)
+            self._context.facts.table_targets.add(slot)
             if jump is not None and jump.flow is Flow.JUMP:
-                self._evidence.walked.add(slot)
-                self._evidence.table_targets.add(slot := slot + (jump.imm or 0))
+                self._context.facts.walked.add(slot)
+                self._context.facts.table_targets.add(slot := slot + (jump.imm or 0))
             self._go(address, slot, state)
 
     def _go(self, source: int, target: int, state: State) -> None:
-        routine = self._evidence.routines.get(target)
+        routine = self._context.facts.routines.get(target)
         name = routine.name if routine else ""
         if name in ("leave", "resume"):
             self._require_stack(source, state)
@@ -201,11 +201,15 @@ class Walker(BaseWalker[State, Machine]):
             self._merge(target, state)
 
     def _link(self, address: int, instruction: Instruction, target: int | None, state: State) -> bool:
-        routine = self._evidence.routines.get(-1 if target is None else target)
+        routine = self._context.facts.routines.get(-1 if target is None else target)
         name, link, site = routine.name if routine else "", instruction.d, address + instruction.size
         if name.startswith("violation"):
             return False
-        if name.startswith(STORE_CHECK) and routine and self._evidence.is_intact(routine):
+        if (
+            name.startswith(STORE_CHECK)
+            and routine
+            and (routine.address, rules.ALTERED_ROUTINE) not in self._context.findings.broken
+        ):
             self._check_store(address, store_check_registers(name), link, state)
         elif name.startswith(ARGUMENT_CHECK) and link == T0:
             self._clobber(state, 1 << T0 | 1 << T1 | 1 << T2)
@@ -218,7 +222,7 @@ class Walker(BaseWalker[State, Machine]):
             self._clobber(state, 1 << 5 | 1 << T1 | 1 << T2 | 3 << 28)
         elif link == RA or target is None:
             self._call(address, site, link, None if name == "check" else target, name == "check", state)
-            return not self._stays_away(target) or site in self._evidence.resume_sites
+            return not self._stays_away(target) or site in self._context.facts.setjmp_sites
         elif link == SP:
             self._report(rules.UNTRUSTED_SP, address, "sp gets a value that is not proven to lie in this frame")
         else:  # millicode, which runs as a part of this function
@@ -243,7 +247,7 @@ class Walker(BaseWalker[State, Machine]):
         first, last = (state.derived.get(register) for register in registers[:2])
         if link != registers[2]:
             self._report(rules.UNPROTECTED_RETURN, address, "the routine goes back through another register")
-        plan = self._evidence.manifest.memory.tasks
+        plan = self._context.manifest.memory.tasks
         changed = registers if plan and plan.isolated else registers[2:]
         self._clobber(state, sum(1 << register for register in changed))
         if not first or not last or first.source != last.source or first.shift or last.shift:
@@ -259,14 +263,14 @@ class Walker(BaseWalker[State, Machine]):
         self._machine.check_call(address, state)
         self._require_stack(address, state)
         self._check_gp(address, state)
-        self._evidence.return_sites.update([site] * (not self._stays_away(target)))
+        self._context.facts.return_sites.update([site] * (not self._stays_away(target)))
         clobbered = _EVERYTHING
         if target is not None:
             self._pass_on(address, target)
             clobbered = self._clobbered_by(target) & ~self._kept_by(target) | 1 << link
         elif not is_checked:
             self._report(rules.UNCHECKED_CALL, address, "an indirect call with no label check")
-        if site in self._evidence.resume_sites:
+        if site in self._context.facts.setjmp_sites:
             clobbered = _EVERYTHING
             self._resume(address, site, state)
         sp, state.derived = state.registers[SP], {}
@@ -284,7 +288,7 @@ class Walker(BaseWalker[State, Machine]):
             written, seen, pending = 0, set[int](), [entry]
             while pending and written != _EVERYTHING:
                 seen.add(address := pending.pop())
-                found = None if address in self._evidence.routines else self._fetch(address)
+                found = None if address in self._context.facts.routines else self._fetch(address)
                 if found is None or len(seen) > _LONGEST_LEAF:
                     written = _EVERYTHING
                 elif found.flow in (Flow.NEXT, Flow.JUMP, Flow.BRANCH):

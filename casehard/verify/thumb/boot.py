@@ -13,7 +13,7 @@ from casehard.model.options import CHECKS
 from casehard.model.ranges import Range, without
 from casehard.runtime.thumb import HOOK, RECORDS_HEADER, tasks
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.thumb.windows import check_windows
 from casehard.verify.trusted import require_wipes
 
@@ -25,18 +25,18 @@ class _Slot:
     written_at: int = 0
 
 
-def _replay(evidence: Evidence, boot: Routine) -> tuple[list[_Slot], dict[int, tuple[int, int]]]:
+def _replay(context: Context, boot: Routine) -> tuple[list[_Slot], dict[int, tuple[int, int]]]:
     """The regions' registers, and for each other address its last value and the row that wrote it."""
-    is_v8 = evidence.manifest.arch == "armv8m"
+    is_v8 = context.manifest.arch == "armv8m"
     slots, selected = [_Slot() for _ in range(min(boot.parameters.get("regions", 0), 256))], -1
     others: dict[int, tuple[int, int]] = {}
-    for row, (address, value) in evidence.table_rows("boot_table", 2):
+    for row, (address, value) in context.table_rows("boot_table", 2):
         if address == system.MPU_RNR or (address == system.MPU_RBAR and not is_v8 and value & 0x10):
             selected = value if address == system.MPU_RNR else value & 15
         if address not in (system.MPU_RNR, system.MPU_RBAR, system.MPU_RASR):
             others[address] = value, row
         elif not 0 <= selected < len(slots):
-            evidence.report(rules.MPU_SETTINGS, row, "the boot stub sets a region that it has not checked to exist")
+            context.report(rules.MPU_SETTINGS, row, "the boot stub sets a region that it has not checked to exist")
         elif address == system.MPU_RBAR:
             slots[selected].base = value
         elif address == system.MPU_RASR:
@@ -54,8 +54,8 @@ def _allowed(memory: MemoryMap, closed: list[Range]) -> list[Range]:
     )
 
 
-def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) -> None:
-    memory, decode = evidence.manifest.memory, mpu.decode_v8 if evidence.manifest.arch == "armv8m" else mpu.decode_v7
+def _check_regions(context: Context, slots: list[_Slot], boot_address: int) -> None:
+    memory, decode = context.manifest.memory, mpu.decode_v8 if context.manifest.arch == "armv8m" else mpu.decode_v7
     regions: list[Region] = [region for slot in slots if (region := decode(slot.base, slot.attributes))]
 
     def blame(rule: Rule, spans: list[Range], what: str) -> None:
@@ -67,9 +67,9 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
                 and any(span.overlaps(own) for own in region.spans)
             ]
             for row in rows or [boot_address]:
-                evidence.report(rule, row, f"{span} is {what}")
+                context.report(rule, row, f"{span} is {what}")
 
-    evidence.writable = writable = mpu.effective(regions, Permission.ANYONE)
+    context.facts.writable = writable = mpu.effective(regions, Permission.ANYONE)
     secret = [span for span in (memory.shadow, memory.records) if span]
     blame(rules.MPU_SETTINGS, without(writable, _allowed(memory, memory.protected)), "writable")
     blame(rules.MPU_SETTINGS, mpu.effective(regions, Permission.OTHER), "in a region that the verifier does not accept")
@@ -89,7 +89,7 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
         "not privileged and write-through",
     )
     if memory.guard is None:
-        evidence.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
+        context.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
     else:
         blame(
             rules.STACK_GUARD,
@@ -98,24 +98,28 @@ def _check_regions(evidence: Evidence, slots: list[_Slot], boot_address: int) ->
         )
 
 
-def check_boot(evidence: Evidence, boot: Routine | None) -> None:
+def check_boot(context: Context, boot: Routine | None) -> None:
     """`boot` is the routine that the reset vector leads to."""
-    memory, vectors = evidence.manifest.memory, evidence.manifest.vectors
-    checks = evidence.manifest.isolation == CHECKS
+    memory, vectors = context.manifest.memory, context.manifest.vectors
+    checks = context.manifest.isolation == CHECKS
     if boot is None:
         for rule in (rules.UNCONFINED_STORE if checks else rules.MPU_SETTINGS, rules.UNDISPATCHED_HANDLER):
-            evidence.report(rule, vectors.start + 4, "the reset vector does not lead to the boot stub")
+            context.report(rule, vectors.start + 4, "the reset vector does not lead to the boot stub")
         return
-    slots, others = _replay(evidence, boot)
+    slots, others = _replay(context, boot)
     expected = {system.VTOR: (vectors.start, rules.MEMORY_MAP)}
-    if evidence.exempt.external_vectors and system.VTOR not in others:
-        evidence.external_vectors, expected = True, {}
-    if (enter := evidence.routine("enter")) and enter.parameters.get("one_frame") and not evidence.external_vectors:
-        evidence.report(rules.UNDISPATCHED_HANDLER, enter.address, "the dispatcher copies only one frame")
+    if context.given.exempt.external_vectors and system.VTOR not in others:
+        context.facts.external_vectors, expected = True, {}
+    if (
+        (enter := context.facts.routine("enter"))
+        and enter.parameters.get("one_frame")
+        and not context.facts.external_vectors
+    ):
+        context.report(rules.UNDISPATCHED_HANDLER, enter.address, "the dispatcher copies only one frame")
     others.pop(memory.virtual_vtor or 0, None)
     if not checks:
         expected[system.MPU_CTRL] = mpu.CTRL_ENFORCING, rules.MPU_SETTINGS
-    if not checks and evidence.manifest.arch == "armv8m":
+    if not checks and context.manifest.arch == "armv8m":
         expected[system.MPU_MAIR0] = mpu.MAIR0, rules.MPU_SETTINGS
     if memory.records:
         start = memory.records.start
@@ -125,11 +129,11 @@ def check_boot(evidence: Evidence, boot: Routine | None) -> None:
     for address, (value, rule) in expected.items():
         actual, row = others.pop(address, (None, boot.address))
         if actual != value:
-            evidence.report(rule, row, f"the boot stub does not set {address:#010x} to {value:#x}")
+            context.report(rule, row, f"the boot stub does not set {address:#010x} to {value:#x}")
     for address, (_, row) in others.items():
-        evidence.report(rules.ALTERED_ROUTINE, row, f"the boot stub writes to {address:#010x}")
-    require_wipes(evidence, HOOK)
+        context.report(rules.ALTERED_ROUTINE, row, f"the boot stub writes to {address:#010x}")
+    require_wipes(context, HOOK)
     if checks:  # the guard then holds nothing but what overflows the stack
-        check_windows(evidence, _allowed(memory, []), boot.address)
+        check_windows(context, _allowed(memory, []), boot.address)
     else:
-        _check_regions(evidence, slots, boot.address)
+        _check_regions(context, slots, boot.address)

@@ -10,7 +10,7 @@ from casehard.isa.thumb.registers import CONTROL, FLAGS, MSP, PC, PSP, SP, STACK
 from casehard.model.ranges import Range, merged
 from casehard.runtime.thumb.tasks import LAYOUT
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.frame_rules import FrameRules
 from casehard.verify.frames import RETURN, Kind, Value, constant, number, offset_of, plus
 from casehard.verify.thumb.state import State
@@ -21,18 +21,18 @@ from casehard.verify.thumb.windows import survives_unpushed_frames
 class Machine(FrameRules):
     RED_ZONE = 32  # an exception's own frame lies there
 
-    def __init__(self, evidence: Evidence) -> None:
-        guard, self.core = evidence.manifest.memory.guard, core_of(evidence)
+    def __init__(self, context: Context) -> None:
+        guard, self.core = context.manifest.memory.guard, core_of(context)
         checked = system.CHECKED_SLACK_AT_CALL, system.CHECKED_SLACK
         super().__init__(
-            evidence, checked if self.core.checks else system.guard_budget(guard.size if guard else 0), LAYOUT
+            context, checked if self.core.checks else system.guard_budget(guard.size if guard else 0), LAYOUT
         )
         self.is_handler = False
-        self.open = merged([*evidence.writable, *system.OPEN_REGISTERS])
+        self.open = merged([*context.facts.writable, *system.OPEN_REGISTERS])
         self._settings = [Range(system.CCR, system.CCR + 4), Range(system.FPCCR, system.FPCCR + 4)]
         self._settings += [system.CACHE_INVALIDATION] * self.core.checks
         # What a check has let through is not examined again, so it must not hold what calls for an assumption.
-        self.windows = merged([*evidence.writable, *system.CHECKED_REGISTERS]) if self.core.checks else []
+        self.windows = merged([*context.facts.writable, *system.CHECKED_REGISTERS]) if self.core.checks else []
 
     def _is_token(self, value: int) -> bool:
         return value % 4 == 2 and value < 0x1_0000
@@ -94,7 +94,7 @@ class Machine(FrameRules):
         if access.width != 4:
             return {}
         if access.base == PC and where is not None:
-            words = (self._evidence.image.number(where.low + 4 * position) for position in range(len(access.registers)))
+            words = (self._context.image.number(where.low + 4 * position) for position in range(len(access.registers)))
             return {
                 register: None if word is None else number(word)
                 for register, word in zip(access.registers, words, strict=True)
@@ -118,10 +118,10 @@ class Machine(FrameRules):
             if span.size == 4 and self._keeps_vectors(span.start, value):
                 return
             if any(allowed.covers(span) for allowed in self.open):
-                self._evidence.configures_core |= any(map(span.overlaps, self._settings))
+                self._context.facts.configures_core |= any(map(span.overlaps, self._settings))
                 return
             if where.low == where.high:
-                self._evidence.stray_stores[address] = span
+                self._context.facts.stray_stores[address] = span
         elif where is not None and sp is not None and where.kind is sp.kind:
             lowest = sp.low + (min(0, access.writeback) if access.base == SP else 0)
             if lowest <= where.low <= -access.size:
@@ -139,7 +139,7 @@ class Machine(FrameRules):
 
     def _keeps_vectors(self, address: int, value: Value | None) -> bool:
         """Whatever the word that stands for VTOR leads to is checked."""
-        is_own_table = address == system.VTOR and constant(value) == self._evidence.manifest.vectors.start
+        is_own_table = address == system.VTOR and constant(value) == self._context.manifest.vectors.start
         return is_own_table or address == self._memory.virtual_vtor
 
     def _special_register(self, address: int, instruction: Instruction, state: State) -> None:
@@ -149,7 +149,7 @@ class Machine(FrameRules):
         elif special == MSP:
             state.ledger = state.ledger and state.ledger.forgetting(1 << SP)
             self._set_sp(address, value, state, by_constant=False)
-        elif special in STACK_LIMITS and not survives_unpushed_frames(self._evidence):
+        elif special in STACK_LIMITS and not survives_unpushed_frames(self._context):
             self._report(rules.MODE_CHANGE, address, "after this, a fault could resume a frame that was never pushed")
         elif special == PSP and not (self._memory.tasks and self.is_handler):
             self._report(rules.MODE_CHANGE, address, "the process stack is not protected, or may be the one in use")

@@ -10,18 +10,18 @@ from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CHECKS
 from casehard.model.ranges import common
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.own_map import from_bytes
 from casehard.verify.thumb.boot import check_boot
 from casehard.verify.thumb.windows import opened
 
 
 def own_map(image: Image, manifest: Manifest) -> MemoryMap:
-    evidence = Evidence(image, manifest)
+    context = Context(image, manifest)
     routines = {routine.name: routine for routine in manifest.routines}
     if manifest.isolation == CHECKS:  # the verifier compares these parameters with the routine's bytes
-        evidence.writable = opened(routines.get("writable"))
+        context.facts.writable = opened(routines.get("writable"))
     else:
-        check_boot(evidence, routines.get("boot"))
-    memory = from_bytes(image, manifest.memory, evidence.writable, [system.PRIVATE_BUS])
+        check_boot(context, routines.get("boot"))
+    memory = from_bytes(image, manifest.memory, context.facts.writable, [system.PRIVATE_BUS])
     return replace(memory, devices=tuple(common(memory.devices, system.OUTER_DEVICES)))

@@ -15,36 +15,36 @@ from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, covered
 from casehard.runtime import thumb as routines
 from casehard.runtime.thumb.tasks import LAYOUT
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.tasks import check_plan
 from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
 
 _ONE_RECORD = routines.RECORDS_HEADER + routines.RECORD_SIZE + routines.FRAME_COPY_SIZE
 
 
-def core_of(evidence: Evidence) -> Core:
-    return Core.of(evidence.manifest.arch, evidence.manifest.isolation)
+def core_of(context: Context) -> Core:
+    return Core.of(context.manifest.arch, context.manifest.isolation)
 
 
-def check_memory_map(evidence: Evidence, least_records: int = _ONE_RECORD) -> None:
-    image, memory, vectors = evidence.image, evidence.manifest.memory, evidence.manifest.vectors
-    check_layout(evidence, 4, least_records)
-    check_plan(evidence, LAYOUT)
-    require(evidence, vectors.size >= 8 and covered(vectors, image.loaded), "the vector table is not in the image")
+def check_memory_map(context: Context, least_records: int = _ONE_RECORD) -> None:
+    image, memory, vectors = context.image, context.manifest.memory, context.manifest.vectors
+    check_layout(context, 4, least_records)
+    check_plan(context, LAYOUT)
+    require(context, vectors.size >= 8 and covered(vectors, image.loaded), "the vector table is not in the image")
     require(
-        evidence, first_sp(image.number, vectors) == memory.main_stack.end, "the first sp is not the top of the stack"
+        context, first_sp(image.number, vectors) == memory.main_stack.end, "the first sp is not the top of the stack"
     )
-    require(evidence, not any(map(system.PRIVATE_BUS.overlaps, memory.ram)), "RAM overlaps the system registers")
-    core = core_of(evidence)
-    require(evidence, core.checks or not core.is_armv6m, "ARMv6-M has no unprivileged stores for an MPU to confine")
+    require(context, not any(map(system.PRIVATE_BUS.overlaps, memory.ram)), "RAM overlaps the system registers")
+    core = core_of(context)
+    require(context, core.checks or not core.is_armv6m, "ARMv6-M has no unprivileged stores for an MPU to confine")
     start = image.loaded[0].start
     another_reset = vectors.start != start and (reset := image.number(start + 4) or 0) & 1 and image.read(reset - 1, 2)
-    require(evidence, not another_reset, "the image starts with another vector table")
+    require(context, not another_reset, "the image starts with another vector table")
 
 
-def required_parameters(evidence: Evidence, routine: Routine) -> dict[str, int]:
+def required_parameters(context: Context, routine: Routine) -> dict[str, int]:
     """The values that the memory map dictates."""
-    memory, nothing = evidence.manifest.memory, Range(-1, -1)
+    memory, nothing = context.manifest.memory, Range(-1, -1)
     shadow, records = memory.shadow or nothing, memory.records or nothing
     required = {
         "stack_start": memory.stack.start,
@@ -53,7 +53,7 @@ def required_parameters(evidence: Evidence, routine: Routine) -> dict[str, int]:
         "records": records.start,
         "records_end": memory.records_end,
         "record": memory.records_end,
-        "generation": mpu.generation(evidence.manifest.arch),
+        "generation": mpu.generation(context.manifest.arch),
     }
     if routine.name == "restart" or routine.parameters.get("shadow_end"):
         required |= {"shadow_start": shadow.start, "shadow_end": shadow.end}
@@ -65,9 +65,9 @@ def _encode(core: Core, memory: MemoryMap, routine: Routine, symbols: Symbols) -
     return (Armv6mBlock if core.is_armv6m else Block)(items).encode(routine.address, symbols)
 
 
-def check_routines(evidence: Evidence) -> None:
+def check_routines(context: Context) -> None:
     required, encode = (
-        partial(required_parameters, evidence),
-        partial(_encode, core_of(evidence), evidence.manifest.memory),
+        partial(required_parameters, context),
+        partial(_encode, core_of(context), context.manifest.memory),
     )
-    compare_routines(evidence, (*routines.TABLES, *routines.ALIASES), required, encode)
+    compare_routines(context, (*routines.TABLES, *routines.ALIASES), required, encode)

@@ -22,7 +22,7 @@ from casehard.model.ranges import Range, covered, merged
 from casehard.runtime import thumb as routines
 from casehard.runtime.tasks import conditions as task_conditions
 from casehard.verify import exempt, part, privileged, rules, tasks
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.thumb import windows
 from casehard.verify.thumb.boot import check_boot
 from casehard.verify.thumb.trusted import check_memory_map, check_routines, core_of
@@ -33,78 +33,78 @@ _FAULTS = (system.HARD_FAULT, system.MEM_MANAGE, system.BUS_FAULT)
 _ALIGNMENT_GAP = 64  # between two segments; a programmer fills it with one byte value, which is no label
 
 
-def past_branches(evidence: Evidence, address: int) -> int:
+def past_branches(context: Context, address: int) -> int:
     """A pin is a branch, or a short branch to one."""
     for _ in range(2):
-        branch = decode(evidence.image.read(address, 4))
-        if branch is None or branch.flow is not Flow.JUMP or address in evidence.routines:
+        branch = decode(context.image.read(address, 4))
+        if branch is None or branch.flow is not Flow.JUMP or address in context.facts.routines:
             break
         address += branch.imm or 0
     return address
 
 
-def _called(evidence: Evidence, address: int) -> int | None:
-    call = decode(evidence.image.read(address, 4))
+def _called(context: Context, address: int) -> int | None:
+    call = decode(context.image.read(address, 4))
     return address + (call.imm or 0) if call and call.flow is Flow.CALL else None
 
 
-def _called_with_link_in_ip(evidence: Evidence, address: int) -> int | None:
-    return _called(evidence, address + 2) if evidence.image.read(address, 2) == encode("mov ip, lr").code else None
+def _called_with_link_in_ip(context: Context, address: int) -> int | None:
+    return _called(context, address + 2) if context.image.read(address, 2) == encode("mov ip, lr").code else None
 
 
-def _first_calls(evidence: Evidence, address: int) -> Iterator[int]:
+def _first_calls(context: Context, address: int) -> Iterator[int]:
     """Each is `mov ip, lr; bl; mov lr, ip`."""
-    while (callee := _called_with_link_in_ip(evidence, address)) is not None:
+    while (callee := _called_with_link_in_ip(context, address)) is not None:
         yield callee
         address += 8
-        if evidence.image.read(address - 2, 2) != encode("mov lr, ip").code:
+        if context.image.read(address - 2, 2) != encode("mov lr, ip").code:
             return
 
 
-def _handler_start(evidence: Evidence, address: int) -> int:
+def _handler_start(context: Context, address: int) -> int:
     """On ARMv6-M a handler's pin is `mov ip, lr; bl`, to a `mov lr, ip`."""
-    address = past_branches(evidence, address)
-    target = _called_with_link_in_ip(evidence, address) if core_of(evidence).is_armv6m else None
-    return target + 2 if target is not None and evidence.image.read(target, 2) == encode("mov lr, ip").code else address
+    address = past_branches(context, address)
+    target = _called_with_link_in_ip(context, address) if core_of(context).is_armv6m else None
+    return target + 2 if target is not None and context.image.read(target, 2) == encode("mov lr, ip").code else address
 
 
-def _reset_start(evidence: Evidence) -> int:
-    address = past_branches(evidence, (evidence.image.number(evidence.manifest.vectors.start + 4) or 0) & ~1)
-    target = _called_with_link_in_ip(evidence, address) if core_of(evidence).is_armv6m else None
+def _reset_start(context: Context) -> int:
+    address = past_branches(context, (context.image.number(context.manifest.vectors.start + 4) or 0) & ~1)
+    target = _called_with_link_in_ip(context, address) if core_of(context).is_armv6m else None
     return address if target is None else target
 
 
-def _moved_function(evidence: Evidence, pin: int) -> int:
+def _moved_function(context: Context, pin: int) -> int:
     """Only for the count of gadgets: the walk follows a pin like any other code."""
-    image, address = evidence.image, past_branches(evidence, pin)
-    load = decode(image.read(address + 2, 2)) if core_of(evidence).is_armv6m else None
+    image, address = context.image, past_branches(context, pin)
+    load = decode(image.read(address + 2, 2)) if core_of(context).is_armv6m else None
     if load and load.access and load.access.base == PC and image.read(address + 8, 2) == encode("bx ip").code:
         return (image.number(literal_base(address + 2) + load.access.offset) or 0) & ~1
     return address
 
 
-def passes_through(evidence: Evidence, address: int, name: str) -> bool:
-    branch, routine = decode(evidence.image.read(address + 2, 4)), evidence.routine(name)
-    if routine and core_of(evidence).is_armv6m:
-        return _called_with_link_in_ip(evidence, address) == routine.address
-    if routine is None or branch is None or evidence.image.read(address, 2) != encode("mov ip, pc").code:
+def passes_through(context: Context, address: int, name: str) -> bool:
+    branch, routine = decode(context.image.read(address + 2, 4)), context.facts.routine(name)
+    if routine and core_of(context).is_armv6m:
+        return _called_with_link_in_ip(context, address) == routine.address
+    if routine is None or branch is None or context.image.read(address, 2) != encode("mov ip, pc").code:
         return False
     return branch.flow is Flow.JUMP and branch.size == 4 and address + 2 + (branch.imm or 0) == routine.address
 
 
-def checked_vectors(evidence: Evidence) -> dict[int, int]:
-    image, manifest, table = evidence.image, evidence.manifest, evidence.manifest.vectors
+def checked_vectors(context: Context) -> dict[int, int]:
+    image, manifest, table = context.image, context.manifest, context.manifest.vectors
     found = find_table(image.number, image.loaded, [table.end])
     if found != table or table.size > 4 * system.MOST_VECTORS:
         address = found.end if found and found.start == table.start else table.start
-        evidence.report(rules.MEMORY_MAP, address, "this is no vector, or not the table that the core starts from")
+        context.report(rules.MEMORY_MAP, address, "this is no vector, or not the table that the core starts from")
     vectors = read_vectors(
         image.number, Range(table.start, min(table.end, table.start + 4 * system.MOST_VECTORS)), manifest.arch
     )
     if table.size < 4 * system.SYSTEM_VECTORS:
-        evidence.report(rules.MEMORY_MAP, table.end, "the table lacks vectors that every core uses")
+        context.report(rules.MEMORY_MAP, table.end, "the table lacks vectors that every core uses")
     if system.HARD_FAULT not in vectors:
-        evidence.report(rules.UNFILTERED_FAULT, table.start + 4 * system.HARD_FAULT, "there is no HardFault handler")
+        context.report(rules.UNFILTERED_FAULT, table.start + 4 * system.HARD_FAULT, "there is no HardFault handler")
     return {
         number: vector
         for number, vector in vectors.items()
@@ -112,41 +112,39 @@ def checked_vectors(evidence: Evidence) -> dict[int, int]:
     }
 
 
-def _add_vectors(evidence: Evidence, walker: Walker) -> set[int]:
+def _add_vectors(context: Context, walker: Walker) -> set[int]:
     """Returns the addresses at which handlers start."""
-    table, vectors = evidence.manifest.vectors, checked_vectors(evidence)
-    starts, core = set[int](), core_of(evidence)
+    table, vectors = context.manifest.vectors, checked_vectors(context)
+    starts, core = set[int](), core_of(context)
     for number, vector in vectors.items():
-        slot, address = table.start + 4 * number, _handler_start(evidence, vector - 1)
+        slot, address = table.start + 4 * number, _handler_start(context, vector - 1)
         starts |= {address, address - 2 * core.is_armv6m}
-        if not core.checks and passes_through(evidence, address, "filter"):
+        if not core.checks and passes_through(context, address, "filter"):
             address += 6
         elif not core.checks and number in _FAULTS:
-            evidence.report(rules.UNFILTERED_FAULT, slot, "a protection fault would go to the firmware's own handler")
-        dispatched = passes_through(evidence, address, "enter")
+            context.report(rules.UNFILTERED_FAULT, slot, "a protection fault would go to the firmware's own handler")
+        dispatched = passes_through(context, address, "enter")
         if not dispatched:
             walker.bare_handlers.add(address)
-            evidence.report(
-                rules.UNDISPATCHED_HANDLER, slot, f"exception {number} does not pass through the dispatcher"
-            )
+            context.report(rules.UNDISPATCHED_HANDLER, slot, f"exception {number} does not pass through the dispatcher")
         walker.add(address + 6 * dispatched, dispatched)
     return starts
 
 
-def labelled_entries(evidence: Evidence) -> set[int]:
-    image, entries, pins = evidence.image, set[int](), set(evidence.manifest.pins)
-    for check in evidence.routines.values():
+def labelled_entries(context: Context) -> set[int]:
+    image, entries, pins = context.image, set[int](), set(context.manifest.pins)
+    for check in context.facts.routines.values():
         if check.name in routines.CHECKS and {"base", "size", "label"} <= check.parameters.keys():
             base, size, label = (check.parameters[name] for name in ("base", "size", "label"))
             if label != routines.label_word(label & 0xFF):
-                evidence.report(rules.STRAY_LABEL, check.address, "the label does not trap when it is run")
+                context.report(rules.STRAY_LABEL, check.address, "the label does not trap when it is run")
             if not covered(Range(base - 5, base + size - 1), merged(image.loaded, _ALIGNMENT_GAP)):
-                evidence.report(rules.STRAY_LABEL, check.address, "the check looks for labels outside the image")
+                context.report(rules.STRAY_LABEL, check.address, "the check looks for labels outside the image")
             for address in image.occurrences(word(label)):
                 if address + 4 in pins:
                     entries.add(address + 4)
                 elif address % 2 == 0:
-                    evidence.report(rules.STRAY_LABEL, address, "the label occurs where no function is pinned")
+                    context.report(rules.STRAY_LABEL, address, "the label occurs where no function is pinned")
     return entries
 
 
@@ -161,65 +159,63 @@ def _vector_assumptions(image: Image, manifest: Manifest, options: Options) -> I
 
 
 def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
-    evidence = Evidence(image, manifest)
-    check_memory_map(evidence)
-    check_routines(evidence)
-    privileged.accept_trust(evidence, options.privileged)
-    exempt.accept_exemptions(evidence, options.exempt)
-    evidence.read_resume_table()
-    reset = _reset_start(evidence)
-    boot = evidence.routines.get(reset)
+    context = Context(image, manifest, options)
+    check_memory_map(context)
+    check_routines(context)
+    context.read_resume_table()
+    reset = _reset_start(context)
+    boot = context.facts.routines.get(reset)
     boot = boot if boot and boot.name == "boot" else None
-    check_boot(evidence, boot)
-    part.check_mirrors(evidence, options.facts, is_guard_closed=not core_of(evidence).checks)
+    check_boot(context, boot)
+    part.check_mirrors(context, options.facts, is_guard_closed=not core_of(context).checks)
     if boot:
-        part.check_unit(evidence, options.facts, rules.MPU_SETTINGS, boot.address, boot.parameters.get("regions", 0))
-    exempt.check_external(evidence, evidence.routine("lookup"))
+        part.check_unit(context, options.facts, rules.MPU_SETTINGS, boot.address, boot.parameters.get("regions", 0))
+    exempt.check_external(context, context.facts.routine("lookup"))
 
-    walker = Walker(evidence)
-    handlers = _add_vectors(evidence, walker)
-    entries = labelled_entries(evidence) | evidence.looked_up_entries(evidence.routine("lookup"))
+    walker = Walker(context)
+    handlers = _add_vectors(context, walker)
+    entries = labelled_entries(context) | context.looked_up_entries(context.facts.routine("lookup"))
     aliases = {routine.address for routine in manifest.routines if routine.name in routines.ALIASES}
     # The hinted functions matter where calls are not checked, and could go to any of them.
     hinted = {span.start for span in manifest.functions} - handlers
     for entry in sorted(entries | hinted | aliases | set(manifest.gates) | (set() if boot else {reset})):
         walker.add(entry)
     walker.run()
-    evidence.report_unused_resume_rows()
-    tasks.check_rules(evidence, options.tasks)
+    context.report_unused_resume_rows()
+    tasks.check_rules(context, options.tasks)
 
-    pointed_to = frozenset({*entries, *(_moved_function(evidence, entry) for entry in entries)})
-    privileged.check_entries(evidence, options.privileged, pointed_to | handlers, partial(_first_calls, evidence))
+    pointed_to = frozenset({*entries, *(_moved_function(context, entry) for entry in entries)})
+    privileged.check_entries(context, options.privileged, pointed_to | handlers, partial(_first_calls, context))
 
-    findings = evidence.findings(THUMB)
+    findings = context.findings.listed(THUMB, image)
     reach = Reach(
         pointed_to,
-        frozenset(evidence.table_targets),
-        frozenset(evidence.resume_sites),
-        frozenset(evidence.return_sites),
-        frozenset(address for address, routine in evidence.routines.items() if routine.name in routines.CHECKS),
+        frozenset(context.facts.table_targets),
+        frozenset(context.facts.setjmp_sites),
+        frozenset(context.facts.return_sites),
+        frozenset(address for address, routine in context.facts.routines.items() if routine.name in routines.CHECKS),
     )
     assumptions = (
         *_vector_assumptions(image, manifest, options),
-        *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * evidence.configures_core,
-        *(windows.assumptions(evidence) if core_of(evidence).checks else ()),
+        *["the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"] * context.facts.configures_core,
+        *(windows.assumptions(context) if core_of(context).checks else ()),
         *tasks.assumptions(manifest.memory),
         *part.assumptions(options.facts),
-        *privileged.assumptions(evidence),
-        *exempt.assumptions(evidence),
+        *privileged.assumptions(context),
+        *exempt.assumptions(context),
     )
     verdicts = judge(
         findings,
         manifest.claims,
-        exempt.conditions(evidence, task_conditions(manifest.memory.tasks, evidence.lowers_mark)),
+        exempt.conditions(context, task_conditions(manifest.memory.tasks, context.facts.lowers_limit)),
     )
     return Derivation(
         verdicts,
         tuple(findings),
         manifest.memory,
-        tuple(evidence.writable),
+        tuple(context.facts.writable),
         assumptions,
         reach,
-        frozenset(evidence.walked),
-        evidence.stray_stores,
+        frozenset(context.facts.walked),
+        context.facts.stray_stores,
     )

@@ -15,7 +15,7 @@ from casehard.isa.thumb.registers import CONTROL, FLAGS, LR, MI, NAMES, NE, PC, 
 from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
 from casehard.runtime.thumb import CHECKS, WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.frames import ENTRY_SP, RETURN, Kind, Value, constant, offset_of, plus
 from casehard.verify.thumb.ledger import Ledger
 from casehard.verify.thumb.machine import Machine
@@ -28,8 +28,8 @@ _MOST_CASES = 1 << 16
 
 
 class Walker(BaseWalker[State, Machine]):
-    def __init__(self, evidence: Evidence) -> None:
-        super().__init__(evidence, Machine(evidence))
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, Machine(context))
         self._core = self._machine.core
         attributes = self._image.section(".ARM.attributes")
         self._baseline = bool(attributes and is_baseline(attributes.data))
@@ -77,7 +77,7 @@ class Walker(BaseWalker[State, Machine]):
 
     def _guarded_write(self, address: int, read: Instruction, state: State) -> bool:
         """Walks a write to CONTROL that keeps its two mode bits, or one to PSP while that is not in use."""
-        if read.operands.get("k") != CONTROL or not self._evidence.manifest.memory.tasks or read.d in (SP, PC):
+        if read.operands.get("k") != CONTROL or not self._context.manifest.memory.tasks or read.d in (SP, PC):
             return False
         run = [(address, read)]
         while len(run) < 5 and run[-1][1].name != "msr":
@@ -159,7 +159,7 @@ class Walker(BaseWalker[State, Machine]):
 
     def _is_jump(self, address: int, call: Instruction) -> bool:
         """ARMv6-M goes far by `bl`. Such a jump leaves nothing in lr that could serve as a return address."""
-        routine = self._evidence.routines.get(address + (call.imm or 0))
+        routine = self._context.facts.routines.get(address + (call.imm or 0))
         if routine:
             return (self._core.is_armv6m and routine.name in ("leave", "switch")) or routine.name.startswith(
                 "violation"
@@ -167,11 +167,11 @@ class Walker(BaseWalker[State, Machine]):
         return self._core.is_armv6m and self._image.read(address + 4, 2) == NO_CALL
 
     def _is_past_push(self, target: int) -> bool:
-        routine = self._evidence.routines.get(target - 2)
+        routine = self._context.facts.routines.get(target - 2)
         return routine is not None and routine.name in CHECKS
 
     def _go(self, source: int, target: int, state: State) -> None:
-        routine = self._evidence.routines.get(target)
+        routine = self._context.facts.routines.get(target)
         name = routine.name if routine else ""
         if name in CHECKS:
             self._leave(source, state, state.registers[LR], ANY_FUNCTION)
@@ -208,7 +208,7 @@ class Walker(BaseWalker[State, Machine]):
             if entry is None:
                 self._report(rules.UNKNOWN_CODE, address, "the jump table runs past the image")
             else:
-                self._evidence.table_targets.add(address + 4 + 2 * entry)
+                self._context.facts.table_targets.add(address + 4 + 2 * entry)
                 self._go(address, address + 4 + 2 * entry, state.copy())
 
     def _branch_table(self, address: int, index: int, state: State) -> None:
@@ -217,7 +217,7 @@ class Walker(BaseWalker[State, Machine]):
             self._report(rules.UNKNOWN_CODE, address, "a table jump whose index has no bound")
             return
         for row in range(address + 4, address + 5 + state.bounded[1], 2):
-            self._evidence.table_targets.add(row)
+            self._context.facts.table_targets.add(row)
             self._go(address, row, state.copy())
 
     def _indirect_jump(self, address: int, instruction: Instruction, state: State) -> None:
@@ -236,7 +236,7 @@ class Walker(BaseWalker[State, Machine]):
 
     def _call(self, address: int, instruction: Instruction, state: State) -> bool:
         target, site = address + (instruction.imm or 0), address + instruction.size
-        routine = self._evidence.routines.get(target) if instruction.flow is Flow.CALL else None
+        routine = self._context.facts.routines.get(target) if instruction.flow is Flow.CALL else None
         if routine and routine.name == "writable" and state.ledger:
             self._check_store(state, state.ledger)
             return True
@@ -256,11 +256,11 @@ class Walker(BaseWalker[State, Machine]):
             state.restart()
         elif not (routine and routine.name in CHECKS):
             self._pass_on(address, target)
-            if self._stays_away(target) and site not in self._evidence.resume_sites:
+            if self._stays_away(target) and site not in self._context.facts.setjmp_sites:
                 return False
             clobbered = self._clobbered_by(target) | 1 << LR
-        self._evidence.return_sites.add(site)
-        if site in self._evidence.resume_sites:
+        self._context.facts.return_sites.add(site)
+        if site in self._context.facts.setjmp_sites:
             clobbered = _EVERYTHING
             self._resume(address, site, state)
         state.registers = [
@@ -293,7 +293,7 @@ class Walker(BaseWalker[State, Machine]):
                 elif instruction.flow in (Flow.NEXT, Flow.JUMP):
                     written |= instruction.writes & _EVERYTHING
                     follower = address + (instruction.size if instruction.flow is Flow.NEXT else instruction.imm or 0)
-                    written |= _EVERYTHING if follower in self._evidence.routines else 0
+                    written |= _EVERYTHING if follower in self._context.facts.routines else 0
                     pending += [follower] * (follower not in seen)
                 elif instruction.name != "bx" or instruction.m != LR:
                     written = _EVERYTHING

@@ -8,17 +8,17 @@ from casehard.model.manifest import Routine
 from casehard.model.ranges import Range, common, covered, merged, without
 from casehard.runtime import thumb as routines
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 
 
-def exception_count(evidence: Evidence) -> int:
-    manifest, table = evidence.manifest, evidence.manifest.vectors
+def exception_count(context: Context) -> int:
+    manifest, table = context.manifest, context.manifest.vectors
     table = Range(table.start, min(table.end, table.start + 4 * system.MOST_VECTORS))
-    return len(read_vectors(evidence.image.number, table, manifest.arch)) - 1
+    return len(read_vectors(context.image.number, table, manifest.arch)) - 1
 
 
-def exception_room(evidence: Evidence) -> int:
-    return system.exception_room(evidence.manifest.arch, exception_count(evidence))
+def exception_room(context: Context) -> int:
+    return system.exception_room(context.manifest.arch, exception_count(context))
 
 
 def opened(routine: Routine | None) -> list[Range]:
@@ -28,40 +28,40 @@ def opened(routine: Routine | None) -> list[Range]:
         return []
 
 
-def survives_unpushed_frames(evidence: Evidence) -> bool:
+def survives_unpushed_frames(context: Context) -> bool:
     """An MPU or a stack limit can stop a frame's push. ARMv6-M cannot tell, and so must not resume after a fault."""
-    leave = evidence.routine("leave")
-    return evidence.manifest.arch != "armv6m" or leave is None or bool(leave.parameters.get("final_faults"))
+    leave = context.facts.routine("leave")
+    return context.manifest.arch != "armv6m" or leave is None or bool(leave.parameters.get("final_faults"))
 
 
-def _data_pages(evidence: Evidence) -> list[Range]:
+def _data_pages(context: Context) -> list[Range]:
     """Flash that can never run: no byte of it is loaded, and no label in it would count."""
-    flash = common(evidence.manifest.memory.flash, [system.CODE_REGION])  # elsewhere lie aliases and system registers
-    return without(flash, [*evidence.image.loaded, *evidence.labelled_ranges()])
+    flash = common(context.manifest.memory.flash, [system.CODE_REGION])  # elsewhere lie aliases and system registers
+    return without(flash, [*context.image.loaded, *context.given.labelled_ranges()])
 
 
-def check_windows(evidence: Evidence, allowed: list[Range], boot_address: int) -> None:
-    memory, routine = evidence.manifest.memory, evidence.routine("writable")
+def check_windows(context: Context, allowed: list[Range], boot_address: int) -> None:
+    memory, routine = context.manifest.memory, context.facts.routine("writable")
     if routine is None:
-        evidence.report(rules.UNCONFINED_STORE, boot_address, "no routine lists the writable memory")
+        context.report(rules.UNCONFINED_STORE, boot_address, "no routine lists the writable memory")
         return
-    evidence.writable = opened(routine)
-    allowed = [*allowed, *_data_pages(evidence), *[system.MPU_SETTINGS] * survives_unpushed_frames(evidence)]
-    for span in without(evidence.writable, allowed)[:1]:
-        evidence.report(rules.UNCONFINED_STORE, routine.address, f"{span} is writable")
+    context.facts.writable = opened(routine)
+    allowed = [*allowed, *_data_pages(context), *[system.MPU_SETTINGS] * survives_unpushed_frames(context)]
+    for span in without(context.facts.writable, allowed)[:1]:
+        context.report(rules.UNCONFINED_STORE, routine.address, f"{span} is writable")
     if memory.guard is None:
-        evidence.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
-    elif not covered(memory.guard, memory.ram) or memory.guard.size < exception_room(evidence) + system.CHECKED_SLACK:
-        evidence.report(rules.STACK_GUARD, boot_address, "the guard is no RAM, or cannot hold the nested exceptions")
+        context.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
+    elif not covered(memory.guard, memory.ram) or memory.guard.size < exception_room(context) + system.CHECKED_SLACK:
+        context.report(rules.STACK_GUARD, boot_address, "the guard is no RAM, or cannot hold the nested exceptions")
 
 
-def assumptions(evidence: Evidence) -> list[str]:
-    arch, found = evidence.manifest.arch, []
-    if arch != "armv6m" and exception_count(evidence) > system.DEEPEST_NESTING:
+def assumptions(context: Context) -> list[str]:
+    arch, found = context.manifest.arch, []
+    if arch != "armv6m" and exception_count(context) > system.DEEPEST_NESTING:
         found.append("the part has at most sixteen levels of interrupt priority")
-    for span in common(evidence.writable, evidence.manifest.memory.flash):
+    for span in common(context.facts.writable, context.manifest.memory.flash):
         found.append(f"flash at {span} holds only data, and mirrors no other: the firmware may write it")
-    owns_mpu = any(map(system.MPU_SETTINGS.overlaps, evidence.writable))
-    if arch in ("armv7em", "armv8m") and (owns_mpu or evidence.configures_core):
+    owns_mpu = any(map(system.MPU_SETTINGS.overlaps, context.facts.writable))
+    if arch in ("armv7em", "armv8m") and (owns_mpu or context.facts.configures_core):
         found.append("no data cache loses a write to the shadow stack, through the firmware's cache or MPU settings")
     return found

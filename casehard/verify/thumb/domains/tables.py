@@ -18,7 +18,7 @@ from casehard.runtime.domains.layout import (
     RowHeader,
 )
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 
 _READ_ONLY_V7 = (0, 5, 6, 7)  # values of AP
 _MOST_WINDOWS = 1 << 16
@@ -40,31 +40,31 @@ def _writable(is_v8: bool, base: int, attributes: int) -> tuple[Range, ...]:
 
 
 class TableChecker:
-    def __init__(self, evidence: Evidence, layout: Layout) -> None:
-        self._evidence, self._layout = evidence, layout
+    def __init__(self, context: Context, layout: Layout) -> None:
+        self._context, self._layout = context, layout
 
     def _rows(self, name: str, width: int, count: int) -> list[tuple[int, list[int]]]:
-        rows = self._evidence.table_rows(name, width, count)
+        rows = self._context.table_rows(name, width, count)
         if len(rows) < count:
-            self._evidence.report(rules.DOMAIN_RULES, self._evidence.manifest.vectors.start, f"{name} is missing")
+            self._context.report(rules.DOMAIN_RULES, self._context.manifest.vectors.start, f"{name} is missing")
         return rows
 
     def _require_within(self, address: int, spans: Sequence[Range], allowed: Sequence[Range], who: str) -> None:
         for span in without(spans, allowed)[:1]:
-            self._evidence.report(rules.OPEN_DOMAIN, address, f"{who} can write {span}")
+            self._context.report(rules.OPEN_DOMAIN, address, f"{who} can write {span}")
 
     def _check_group(self, address: int, words: Sequence[int], first: int, allowed: list[Range], who: str) -> None:
         """MPU_RNR, and the regions from that one on. One with another number would leave an old region open."""
         pairs = list(zip(words[1::2], words[2::2], strict=True))
         numbers = [0x10 | first + at if self._layout.is_v8 else base & 0x1F for at, (base, _) in enumerate(pairs)]
         if words[0] != first or numbers != [0x10 | first + at for at in range(len(pairs))]:
-            self._evidence.report(rules.OPEN_DOMAIN, address, f"{who} keeps a region of the task before it")
+            self._context.report(rules.OPEN_DOMAIN, address, f"{who} keeps a region of the task before it")
         for at, pair in enumerate(pairs):
             self._require_within(address + 4 + 8 * at, _writable(self._layout.is_v8, *pair), allowed, who)
 
     def _windows(self, address: int) -> Iterator[Range]:
         for at in range(address, address + 8 * _MOST_WINDOWS, 8):
-            start, end = self._evidence.image.number(at), self._evidence.image.number(at + 4)
+            start, end = self._context.image.number(at), self._context.image.number(at + 4)
             if start is None or end is None:
                 break
             if not end:
@@ -76,7 +76,7 @@ class TableChecker:
         expected = (stack.start, stack.end, self._layout.slot(number), ENFORCING * (not grant.task.trusted))
         is_same = (header.start, header.end, header.slot, header.control) == expected
         if not is_same or not stack.start + _FRAME <= header.top <= stack.end:
-            self._evidence.report(rules.DOMAIN_RULES, address, f"the row of {grant.task.name} is not the policy's")
+            self._context.report(rules.DOMAIN_RULES, address, f"the row of {grant.task.name} is not the policy's")
 
     def check_rows(self, grants: Sequence[Grant]) -> list[RowHeader]:
         layout, headers, size = self._layout, list[RowHeader](), len(RowHeader._fields)
@@ -100,5 +100,5 @@ class TableChecker:
             layout.steps, self._rows(STEPS, STEP_WORDS, len(layout.steps)), strict=False
         ):
             if top % 8 or not layout.floor + _FRAME <= top <= sp:
-                self._evidence.report(rules.OPEN_DOMAIN, address, f"{who} starts outside the free part of the stack")
+                self._context.report(rules.OPEN_DOMAIN, address, f"{who} starts outside the free part of the stack")
             self._check_group(address + 4, group, STACK_REGIONS[0], [Range(layout.stack.start, min(top, sp))], who)

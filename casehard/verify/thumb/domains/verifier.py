@@ -25,7 +25,7 @@ from casehard.runtime import thumb as shared
 from casehard.runtime.domains.grants import Grant, grants_of
 from casehard.runtime.domains.layout import SERVICES, STACKS_END, TABLES, Layout, RowHeader, state_size
 from casehard.verify import exempt, rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.thumb.domains.tables import TableChecker
 from casehard.verify.thumb.domains.walk import KernelWalker, TaskWalker
 from casehard.verify.thumb.trusted import check_memory_map, required_parameters
@@ -48,28 +48,28 @@ def _block(listing: str) -> Block:
     return Block(parse(listing))
 
 
-def _layout(evidence: Evidence, options: Options, domains: Domains) -> Layout | None:
-    manifest, memory, start = evidence.manifest, evidence.manifest.memory, evidence.manifest.vectors.start
+def _layout(context: Context, options: Options, domains: Domains) -> Layout | None:
+    manifest, memory, start = context.manifest, context.manifest.memory, context.manifest.vectors.start
     is_plain = not (memory.guard or memory.shadow or memory.tasks) and manifest.isolation == MPU
     if not is_plain or not memory.records or memory.records.size != state_size(domains) or memory.records.start % 8:
-        evidence.report(rules.DOMAIN_RULES, start, "the routines' state is not what the policy's tasks need")
+        context.report(rules.DOMAIN_RULES, start, "the routines' state is not what the policy's tasks need")
         return None
-    check_memory_map(evidence, memory.records.size - KEPT_SIZE)
+    check_memory_map(context, memory.records.size - KEPT_SIZE)
     boot = next((routine.parameters for routine in manifest.routines if routine.name == routines.BOOT), {})
     layout = Layout(domains, memory.stack, memory.records, manifest.arch == "armv8m", bool(boot.get("fpu")))
-    require(evidence, memory.stack.size <= (options.stack or memory.stack.size), "the stack is larger than was given")
+    require(context, memory.stack.size <= (options.stack or memory.stack.size), "the stack is larger than was given")
     fits = layout.fits and memory.stack.end <= STACKS_END
-    require(evidence, fits, "the main stack cannot hold a task")
+    require(context, fits, "the main stack cannot hold a task")
     return layout if fits else None
 
 
 class _Checker:
-    def __init__(self, evidence: Evidence, layout: Layout, grants: Sequence[Grant]) -> None:
-        self._evidence, self._layout, self._grants = evidence, layout, grants
-        self._start = evidence.manifest.vectors.start
-        self._symbols: Symbols = {routine.name: routine.address for routine in evidence.manifest.routines}
+    def __init__(self, context: Context, layout: Layout, grants: Sequence[Grant]) -> None:
+        self._context, self._layout, self._grants = context, layout, grants
+        self._start = context.manifest.vectors.start
+        self._symbols: Symbols = {routine.name: routine.address for routine in context.manifest.routines}
         self._names: dict[str, set[int]] = {}
-        for symbol in evidence.image.symbols:
+        for symbol in context.image.symbols:
             if symbol.type == STT_FUNC and symbol.section:
                 self._names.setdefault(symbol.name, set()).add(symbol.value & ~1)
 
@@ -77,60 +77,60 @@ class _Checker:
         """Where the code behind the listing starts, if that stands at the address."""
         block = _block(listing)
         with suppress(KeyError, EncodingError):
-            if self._evidence.image.read(address, block.size) == block.encode(address, self._symbols):
+            if self._context.image.read(address, block.size) == block.encode(address, self._symbols):
                 return address + block.size
         return None
 
     def _is_code(self, code: Code, old: int, kind: str) -> bool:
         """Whether a pointer to `old` leads to what the policy names. A symbol follows its code."""
         names = (code, f"{code}.{kind}") if isinstance(code, str) else (f"{kind}_{code & ~1:08x}",)
-        new = {old, past_branches(self._evidence, old)}
+        new = {old, past_branches(self._context, old)}
         return (isinstance(code, int) and code & ~1 == old) or any(new & self._names.get(name, set()) for name in names)
 
     def _check_routines(self) -> None:
-        evidence, memory = self._evidence, self._evidence.manifest.memory
+        context, memory = self._context, self._context.manifest.memory
 
         def encoded(routine: Routine, symbols: Symbols) -> bytes:
             items = routines.routine(routine.name, routine.parameters, self._layout, memory)
             return Block(items).encode(routine.address, symbols)
 
         def required(routine: Routine) -> dict[str, int]:
-            return required_parameters(evidence, routine) | {"vectors": self._start}
+            return required_parameters(context, routine) | {"vectors": self._start}
 
         services = (f"{routines.SERVICE}{number}" for number in range(len(self._layout.domains.services)))
-        compare_routines(evidence, {*TABLES, "lookup_table", *shared.ALIASES, *services}, required, encoded)
-        boot = evidence.routines.get(past_branches(evidence, (evidence.image.number(self._start + 4) or 0) & ~1))
+        compare_routines(context, {*TABLES, "lookup_table", *shared.ALIASES, *services}, required, encoded)
+        boot = context.facts.routines.get(past_branches(context, (context.image.number(self._start + 4) or 0) & ~1))
         if boot is None or boot.name != routines.BOOT or "vectors" not in boot.parameters:
-            evidence.report(rules.UNSWITCHED_DOMAIN, self._start + 4, "the reset vector does not lead to the boot stub")
+            context.report(rules.UNSWITCHED_DOMAIN, self._start + 4, "the reset vector does not lead to the boot stub")
 
     def _leads_behind_trap(self, rows: Sequence[tuple[int, list[int]]], start: int, number: int) -> bool:
         behind = start + routines.BEHIND_TRAP
-        is_trap = self._evidence.image.read(behind - 2, 2) == encode(f"svc #{number}").code
+        is_trap = self._context.image.read(behind - 2, 2) == encode(f"svc #{number}").code
         return is_trap and [words for _, words in rows] == [[behind]]
 
     def _services(self) -> dict[int, int]:
         """The start of each, and that of its code behind the gate."""
-        evidence, domains, found = self._evidence, self._layout.domains, dict[int, int]()
-        table = evidence.table_rows(SERVICES, 1, len(domains.services))
+        context, domains, found = self._context, self._layout.domains, dict[int, int]()
+        table = context.table_rows(SERVICES, 1, len(domains.services))
         for number, code in enumerate(domains.services):
-            start = evidence.hinted_address(f"{routines.SERVICE}{number}") or self._start
+            start = context.given.hinted_address(f"{routines.SERVICE}{number}") or self._start
             body = self._head_at(start, routines.service_head(self._layout, number))
             named = self._names.get(code if isinstance(code, str) else f"function_{code & ~1:08x}")
             if body is None or start not in (named or ([] if isinstance(code, str) else [start])):
-                evidence.report(rules.DOMAIN_RULES, start, f"the service {_shown(code)} lacks its gate or a check here")
+                context.report(rules.DOMAIN_RULES, start, f"the service {_shown(code)} lacks its gate or a check here")
             elif domains.has_traps and not self._leads_behind_trap(table[number : number + 1], start, number):
-                evidence.report(rules.DOMAIN_RULES, start, f"the number of the service {_shown(code)} leads elsewhere")
+                context.report(rules.DOMAIN_RULES, start, f"the number of the service {_shown(code)} leads elsewhere")
             else:
                 found[start] = body
         return found
 
     def _handlers(self) -> Iterator[tuple[int, int, bool]]:
         """The start of each, that of its own code, and whether it is a task."""
-        evidence = self._evidence
+        context = self._context
         rows = {row: grant.task.handler for row, grant in enumerate(self._grants) if grant.task.handler is not None}
         unseen = set(rows)
-        for number, vector in checked_vectors(evidence).items():
-            start, slot = past_branches(evidence, vector - 1), self._start + 4 * number
+        for number, vector in checked_vectors(context).items():
+            start, slot = past_branches(context, vector - 1), self._start + 4 * number
             row = next((row for row, code in rows.items() if self._is_code(code, vector - 1, "handler")), None)
             head = routines.through(routines.ENTER) if row is None else routines.task_head(self._layout, row)
             unseen -= {row}
@@ -138,9 +138,9 @@ class _Checker:
                 yield start, body, row is not None
             else:
                 who = "the kernel" if row is None else f"the task {self._grants[row].task.name}"
-                evidence.report(rules.UNSWITCHED_DOMAIN, slot, f"exception {number} does not switch to {who}")
+                context.report(rules.UNSWITCHED_DOMAIN, slot, f"exception {number} does not switch to {who}")
         for row in unseen:
-            evidence.report(
+            context.report(
                 rules.DOMAIN_RULES, self._start, f"no vector leads to the task {self._grants[row].task.name}"
             )
 
@@ -149,31 +149,31 @@ class _Checker:
         for grant, header in zip(self._grants, headers, strict=False):
             if (entry := grant.task.entry) is not None:
                 if not self._is_code(entry, header.entry, "function"):
-                    self._evidence.report(rules.DOMAIN_RULES, header.entry, f"the task {grant.task.name} starts here")
+                    self._context.report(rules.DOMAIN_RULES, header.entry, f"the task {grant.task.name} starts here")
                 yield header.entry, not grant.task.trusted
 
     def run(self) -> None:
         """Leaves in `walked` the code that tasks can run."""
-        evidence, layout, tables = self._evidence, self._layout, TableChecker(self._evidence, self._layout)
+        context, layout, tables = self._context, self._layout, TableChecker(self._context, self._layout)
         self._check_routines()
         threads = list(self._threads(tables.check_rows(self._grants)))
         if layout.has_handlers:
             tables.check_steps()
         services, handlers = self._services(), list(self._handlers())
-        exempt.check_external(evidence, evidence.routine("lookup"))
-        labelled = labelled_entries(evidence) | evidence.looked_up_entries(evidence.routine("lookup"))
+        exempt.check_external(context, context.facts.routine("lookup"))
+        labelled = labelled_entries(context) | context.looked_up_entries(context.facts.routine("lookup"))
 
-        kernel = KernelWalker(evidence, layout, services, self._head_at)
-        aliases = {address for name in shared.ALIASES if (address := evidence.hinted_address(name)) is not None}
-        hinted = {span.start for span in evidence.manifest.functions} - {start for start, _, _ in handlers}
+        kernel = KernelWalker(context, layout, services, self._head_at)
+        aliases = {address for name in shared.ALIASES if (address := context.given.hinted_address(name)) is not None}
+        hinted = {span.start for span in context.manifest.functions} - {start for start, _, _ in handlers}
         for entry in sorted({*labelled, *aliases, *hinted, *services, *(entry for entry, _ in threads)}):
             kernel.add(entry)
         for _, body, is_task in handlers:
             kernel.add(body, dispatched=not is_task)
         kernel.run()
 
-        evidence.walked = set()
-        tasks = TaskWalker(evidence, layout, services, self._head_at)
+        context.facts.walked = set()
+        tasks = TaskWalker(context, layout, services, self._head_at)
         for entry in (
             *(at for at, is_confined in threads if is_confined),
             *(at for _, at, is_task in handlers if is_task),
@@ -199,46 +199,46 @@ def _sound_kernel(domains: Domains) -> str:
     return _SOUND_KERNEL.format("other " * bool(checked), domains.headroom) + f" (checked: {checked})" * bool(checked)
 
 
-def _assumptions(evidence: Evidence, layout: Layout) -> Iterator[str]:
-    vectors, domains = evidence.manifest.vectors, layout.domains
+def _assumptions(context: Context, layout: Layout) -> Iterator[str]:
+    vectors, domains = context.manifest.vectors, layout.domains
     yield f"the core starts from the vector table at {vectors.start:#010x}, and has no interrupt beyond its entries"
     yield f"{layout.stack} holds nothing but the main stack, and the kernel does not use {layout.state}"
     yield "the kernel is all code that tasks reach only through a listed service, or not at all; no rule scans it"
-    if (hook := evidence.hinted_address("violation_hook")) is not None:
+    if (hook := context.given.hinted_address("violation_hook")) is not None:
         yield f"the code at {hook:#010x}, which a violation calls with the MPU off, is a part of the kernel"
     for number, code in enumerate(domains.services):
-        if (start := evidence.hinted_address(f"{routines.SERVICE}{number}")) is not None:
+        if (start := context.given.hinted_address(f"{routines.SERVICE}{number}")) is not None:
             yield f"the service {_shown(code)} is the code at {start:#010x}"
 
 
-def _check(evidence: Evidence, options: Options) -> Layout | None:
-    start, domains = evidence.manifest.vectors.start, options.domains
+def _check(context: Context, options: Options) -> Layout | None:
+    start, domains = context.manifest.vectors.start, options.domains
     if domains is None:
-        evidence.report(rules.DOMAIN_RULES, start, "the image has domains, and no policy with [domains] was given")
-    elif layout := _layout(evidence, options, domains):
+        context.report(rules.DOMAIN_RULES, start, "the image has domains, and no policy with [domains] was given")
+    elif layout := _layout(context, options, domains):
         try:
-            grants = grants_of(evidence.image, domains, layout)
+            grants = grants_of(context.image, domains, layout)
         except PolicyKeyError as error:
-            evidence.report(rules.DOMAIN_RULES, start, str(error))
+            context.report(rules.DOMAIN_RULES, start, str(error))
             return None
-        _Checker(evidence, layout, grants).run()
+        _Checker(context, layout, grants).run()
         return layout
     return None
 
 
 def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
-    evidence = Evidence(image, manifest)
-    layout = _check(evidence, options)
+    context = Context(image, manifest)
+    layout = _check(context, options)
     # Whatever breaks one of the five here lets code run that was not walked.
     broken = [
         replace(finding, breaks=tuple(dict.fromkeys((*finding.breaks, Property.FORWARD_CFI, *OF_DOMAINS))))
         if finding.rule != rules.OPEN_DOMAIN.id
         else finding
-        for finding in evidence.findings(THUMB)
+        for finding in context.findings.listed(THUMB, image)
     ]
-    others = Evidence(image, manifest)
+    others = Context(image, manifest)
     others.report(rules.ONLY_DOMAINS, manifest.vectors.start, "returns and the kernel's stores are not protected")
-    findings = (*broken, *others.findings(THUMB))
+    findings = (*broken, *others.findings.listed(THUMB, image))
     verdict = Verdict(Property.DOMAIN_ISOLATION, Status.FAILS, manifest.claims.get(Property.DOMAIN_ISOLATION))
     if layout and not broken:
         conditions = (_sound_kernel(layout.domains), *[_TASKS_RETURN] * (not layout.domains.has_traps))
@@ -247,7 +247,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         (*judge(findings, manifest.claims), verdict),
         findings,
         manifest.memory,
-        assumptions=tuple(_assumptions(evidence, layout)) if layout else (),
-        walked=frozenset(evidence.walked),
-        stray_stores=evidence.stray_stores,
+        assumptions=tuple(_assumptions(context, layout)) if layout else (),
+        walked=frozenset(context.facts.walked),
+        stray_stores=context.facts.stray_stores,
     )

@@ -13,7 +13,7 @@ from casehard.runtime import thumb as shared
 from casehard.runtime.domains.instructions import goes_through_sp, is_for_kernel_alone, replaces_sp
 from casehard.runtime.domains.layout import DROP, STACKS_END, Layout
 from casehard.verify import rules
-from casehard.verify.evidence import Evidence
+from casehard.verify.context import Context
 from casehard.verify.frames import WORD, FrameState, Kind, Value, constant
 from casehard.verify.thumb.machine import Machine
 from casehard.verify.thumb.state import State
@@ -27,8 +27,8 @@ HeadAt = Callable[[int, str], int | None]  # where the code behind a listing sta
 class _KernelMachine(Machine):
     """It follows constants, and leaves sp as it was at the entry: no rule here rests on a frame."""
 
-    def __init__(self, evidence: Evidence, layout: Layout) -> None:
-        super().__init__(evidence)
+    def __init__(self, context: Context, layout: Layout) -> None:
+        super().__init__(context)
         self._has_traps, self._has_fpu = layout.domains.has_traps, layout.has_fpu
 
     def execute(self, address: int, instruction: Instruction, state: State) -> None:
@@ -50,7 +50,7 @@ class _KernelMachine(Machine):
         ):
             return
         if access.size != 4 or access.floating or not self._keeps_vectors(start, state.registers[access.registers[0]]):
-            self._evidence.stray_stores[address] = Range(start, start + access.size)
+            self._context.facts.stray_stores[address] = Range(start, start + access.size)
             self._report(rules.UNSWITCHED_DOMAIN, address, "the firmware writes the MPU or VTOR itself")
 
 
@@ -77,10 +77,10 @@ class KernelWalker(Walker):
 
     MACHINE: type[_KernelMachine] = _KernelMachine
 
-    def __init__(self, evidence: Evidence, layout: Layout, services: Mapping[int, int], head_at: HeadAt) -> None:
+    def __init__(self, context: Context, layout: Layout, services: Mapping[int, int], head_at: HeadAt) -> None:
         """`services` has the start of each, and that of its code behind the gate."""
-        super().__init__(evidence)
-        self._machine = self.MACHINE(evidence, layout)
+        super().__init__(context)
+        self._machine = self.MACHINE(context, layout)
         self._services, self._head_at = services, head_at
 
     def _enter_kernel(self, body: int, state: State) -> None:
@@ -90,7 +90,7 @@ class KernelWalker(Walker):
         return routine == routines.LEAVE
 
     def _follow(self, address: int, state: State) -> None:
-        if routine := self._evidence.routines.get(address):
+        if routine := self._context.facts.routines.get(address):
             if not self._may_go_to(routine.name):
                 self._report(rules.UNSWITCHED_DOMAIN, self._machine.function, f"it enters {routine.name} by itself")
         elif body := self._services.get(address) or self._head_at(address, routines.GUARD_HEAD):
@@ -117,7 +117,7 @@ class TaskWalker(KernelWalker):
         return False
 
     def _note_check(self, target: int) -> None:
-        routine = self._evidence.routines.get(target)
+        routine = self._context.facts.routines.get(target)
         self.uses_pointers |= routine is not None and routine.name in shared.CHECKS
 
     def _go(self, source: int, target: int, state: State) -> None:
