@@ -13,8 +13,8 @@ from casehard.model.settings import INLINE_CHECKS, SPARE_FLASH, Setting, without
 from casehard.planning.closed_stores import FlashWriteError
 from casehard.planning.flash_use import used_addresses
 from casehard.planning.spare_flash import SpareFlash, sector_at
+from casehard.rewriter.packing import LackOfFlashError
 from casehard.rewriter.program import Program
-from casehard.rewriter.space import LackOfFlashError
 
 _ROUTINES = 8 << 10
 _NAME_THE_PART = "name the part with --part, or give its flash with --flash"

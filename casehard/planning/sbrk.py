@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from casehard.isa.instruction import Flow, bits
 from casehard.model.memory import BANK
-from casehard.rewriter.call_graph import callees_of
+from casehard.rewriter.graphs import callees_of
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.values import Kind, Value, number_of, on_stack
 

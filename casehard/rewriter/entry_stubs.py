@@ -1,38 +1,41 @@
 """Lets code that was not rewritten call code that was.
 
-Such a caller goes to the old address with no check, so it cannot use the lookup table. Each function that it may
-call gets a gate, a branch at that address. One with no room for a gate keeps its old code, which then calls others.
+Such a caller goes to the old address with no check, so it cannot use the lookup table. Each function that it may call
+gets an entry stub: a jump at that address. One with no room for a stub keeps its old code, which then calls others.
 """
 
 from __future__ import annotations
 
 from casehard.model.ranges import Range, without
+from casehard.rewriter.packing import Space
 from casehard.rewriter.program import Function, Program, Role
-from casehard.rewriter.space import Space
 
 
 def _calls_pointers(function: Function) -> bool:
-    """One that ends in code that was not lifted may."""
+    """Returns whether the function may call through a pointer, as one may that ends in unlifted code."""
     return any(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL, Role.STOP))
 
 
 def plan_entry_stubs(
     program: Program, size: int, changes: int = 0, by_hardware: bool = False, starts_tasks: bool = False
 ) -> None:
-    """A gate takes `size` bytes, or cannot be made if that is 0, and `changes` those registers.
+    """Fills in `program.entry_stubs` and `program.kept`.
 
-    With `by_hardware`, the core itself may go where a pointer leads. It does so too where a kernel
-    `starts_tasks` with no dispatcher, but not to the handlers, whose vectors such a kernel may check.
+    A stub takes `size` bytes, or cannot be made if that is 0, and `changes` those registers. With `by_hardware`, the
+    core itself may go where a pointer leads. It does so too where a kernel `starts_tasks` with no dispatcher, but not
+    to the handlers, whose vectors such a kernel may check.
     """
     functions, space, kept = program.functions, Space(program.reclaimable), program.kept
     in_table = set(program.vectors.values()) if program.calls_vectors or starts_tasks else set()  # these have pins
     pointed_to = [function for at, function in functions.items() if function.address_taken and at not in in_table]
     callers = [function for function in functions.values() if function.stays]
-    wanted, seen = pointed_to * bool(program.exempt.calls_back or by_hardware or starts_tasks), set(callers)
+    wanted = list(pointed_to) if program.exempt.calls_back or by_hardware or starts_tasks else []
+    seen = set(callers)
     while callers or wanted:
         for caller in callers:
             wanted += [functions[node.callee] for node in caller.nodes if node.callee is not None]
-        wanted += pointed_to * any(map(_calls_pointers, callers))
+        if any(map(_calls_pointers, callers)):
+            wanted += pointed_to
         callers = []
         for function in sorted(set(wanted) - seen, key=lambda function: function.address):
             head = Range(function.address, function.address + size)
@@ -42,17 +45,14 @@ def plan_entry_stubs(
                 callers.append(function)
         seen.update(wanted)
         wanted = []
-        if callers:  # their bytes may hold the gates made so far, so all gates are planned again
+        if callers:  # their bytes may hold the stubs made so far, so all stubs are planned again
             kept.update(callers)
             old_code = (span for function in callers for span in (*function.code, *function.literals))
             program.reclaimable = without(program.reclaimable, old_code)
-            space, wanted, program.entry_stubs = (
-                Space(program.reclaimable),
-                [functions[at] for at in program.entry_stubs],
-                [],
-            )
+            space, wanted = Space(program.reclaimable), [functions[at] for at in program.entry_stubs]
+            program.entry_stubs = []
             seen -= set(wanted)
     program.entry_stubs.sort()
     if count := sum(function.referenced and function.certain for function in kept):
         when = "a task starts there" if starts_tasks else "exempt code calls them"
-        program.notes.append(f"{count} functions have no room for a gate, and run unhardened when {when}")
+        program.notes.append(f"{count} functions have no room for an entry stub, and run unhardened when {when}")

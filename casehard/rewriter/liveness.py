@@ -6,7 +6,7 @@ trusted only where the callee or the caller is unknown.
 
 from __future__ import annotations
 
-from casehard.rewriter.call_graph import callees_first
+from casehard.rewriter.graphs import callees_first
 from casehard.rewriter.program import EXITS, Convention, Function, Node, Program, Role
 
 # One integer holds two masks: below this bit what is read before it is written,

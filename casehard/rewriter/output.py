@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from casehard.image.image import (
@@ -21,6 +21,7 @@ from casehard.image.image import (
 )
 from casehard.model.manifest import ADDED_SECTION
 from casehard.model.ranges import Range, merged, without
+from casehard.rewriter.packing import Block
 from casehard.rewriter.program import Program
 from casehard.rewriter.unwinding import Unwinder
 
@@ -30,6 +31,8 @@ _STALE_SECTIONS = (".debug", ".zdebug", ".stab", ".rel")  # they describe the ol
 
 @dataclass(frozen=True)
 class Placed:
+    """Where a block lies, and which parts of it are data."""
+
     span: Range
     data: list[Range]
     labels: Mapping[Hashable, int] = field(default_factory=dict)  # their offsets, in order
@@ -37,6 +40,8 @@ class Placed:
 
 @dataclass
 class Layout:
+    """What a linker has decided: the bytes to write, and what each of them is."""
+
     filler: bytes
     reclaimed: list[Range]
     symbols: dict[Hashable, int]
@@ -46,13 +51,29 @@ class Layout:
     pins: list[Range] = field(default_factory=list)
     gaps: list[Range] = field(default_factory=list)  # left for alignment in spare flash
     code_bit: int = 1  # in a function symbol's value
-    code_mark: str = "$t"
+    mapping_symbol: str = "$t"  # where code starts
     islands: dict[int, int] = field(default_factory=dict)  # pins that lie elsewhere, with the address that each serves
     call_labels: list[Range] = field(default_factory=list)
     unwinder: Unwinder | None = None
 
+    def add_block(self, name: Hashable, start: int, block: Block, code: bytes) -> None:
+        self.writes[start] = code
+        data = [Range(*offsets).shifted(start) for offsets in block.data_spans()]
+        self.placed[name] = Placed(Range(start, start + block.size), data, block.labels)
+
+    def add_pin(self, address: int, code: bytes, literal_size: int = 0) -> None:
+        """Writes a jump to moved code, which may end in a literal."""
+        self.writes[address] = code
+        self.pins.append(Range(address, address + len(code) - literal_size))
+
+    def add_call_labels(self, entries: Iterable[int], label: bytes) -> None:
+        """Writes the label that lets a pointer call a function, before each of these old addresses."""
+        for entry in entries:
+            self.writes[entry - len(label)] = label
+            self.call_labels.append(Range(entry - len(label), entry))
+
     def added(self, image: Image) -> list[Range]:
-        """The runs of spare flash that now hold code."""
+        """Returns the runs of spare flash that now hold code."""
         return merged(without([*(placed.span for placed in self.placed.values()), *self.gaps], image.loaded), bridge=2)
 
 
@@ -61,6 +82,7 @@ def drops_debug_information(image: Image) -> bool:
 
 
 def _segments(image: Image, layout: Layout) -> list[Segment]:
+    """Returns the old segments with the layout's bytes written over them, and a new one for each added run."""
     added = layout.added(image)
     segments = [
         *image.segments,
@@ -95,6 +117,7 @@ def _sections(image: Image, layout: Layout) -> list[Section]:
 
 
 def _block_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
+    """Yields a symbol for each added routine, and for each function that had none."""
     named = {symbol.value & ~1 for symbol in image.symbols if symbol.type == STT_FUNC}
     for name, placed in layout.placed.items():
         span = placed.span
@@ -110,7 +133,7 @@ def _block_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
 
 
 def _given_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
-    """A function's symbol follows its code. Other symbols stay, as the data does."""
+    """Yields the original's symbols. A function's follows its code, and the others stay, as the data does."""
     for symbol in image.symbols:
         old = symbol.value & ~1
         placed = layout.placed.get(("function", old)) or layout.placed.get(("handler", old))
@@ -121,7 +144,7 @@ def _given_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
 
 
 def _mapping_symbols(layout: Layout, sections: list[Section]) -> Iterator[Symbol]:
-    """Mapping symbols tell a disassembler where code and data start (ELF for the Arm Architecture, 5.5.5)."""
+    """Yields the symbols that tell a disassembler code from data (ELF for the Arm Architecture, 5.5.5)."""
     blocks = layout.placed.values()
     code = merged(
         [*without((block.span for block in blocks), (span for block in blocks for span in block.data)), *layout.pins]
@@ -131,7 +154,8 @@ def _mapping_symbols(layout: Layout, sections: list[Section]) -> Iterator[Symbol
             data = without([section.span], code)
             yield from (Symbol("$d", span.start, section=section.name) for span in data)
             yield from (
-                Symbol(layout.code_mark, span.start, section=section.name) for span in without([section.span], data)
+                Symbol(layout.mapping_symbol, span.start, section=section.name)
+                for span in without([section.span], data)
             )
 
 
@@ -142,7 +166,7 @@ def build_image(program: Program, layout: Layout) -> Image:
         (section for section in sections if section.load_address == section.address), key=lambda s: s.address
     )
 
-    def housed(symbol: Symbol) -> Symbol:
+    def with_section(symbol: Symbol) -> Symbol:
         if symbol.section != "":
             return symbol
         position = bisect_right(in_flash, symbol.value & ~1, key=lambda section: section.address) - 1
@@ -150,7 +174,7 @@ def build_image(program: Program, layout: Layout) -> Image:
 
     names = {section.name for section in sections} | {"", None}
     given = (symbol for symbol in _given_symbols(image, layout) if symbol.section in names)
-    symbols = [*map(housed, (*given, *_block_symbols(image, layout))), *_mapping_symbols(layout, sections)]
+    symbols = [*map(with_section, (*given, *_block_symbols(image, layout))), *_mapping_symbols(layout, sections)]
     return replace(
         image,
         entry=layout.entry,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from casehard.rewriter.call_graph import callees_first, callees_of
+from casehard.rewriter.graphs import callees_first, callees_of
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.values import Kind, State, number_of
 

@@ -20,7 +20,7 @@ from casehard.rewriter.values import Kind, State, Value, number_of
 Item = TypeVar("Item")
 
 
-class Mark:
+class DebugLabel:
     """A label that is there for the debugging sections alone, and must not sway the layout."""
 
     __slots__ = ()
@@ -33,17 +33,17 @@ class Serves:
     node: Node
 
 
-class Within(Serves, Mark):
+class Within(Serves, DebugLabel):
     __slots__ = ()
 
 
 @dataclass(eq=False, slots=True)
-class After(Mark):
+class After(DebugLabel):
     instruction: Instruction
 
 
 @dataclass(eq=False, slots=True)
-class Leads(Mark):
+class Leads(DebugLabel):
     """In an added routine, which has no nodes: the frame here is also the one at `target`."""
 
     target: Hashable

@@ -27,7 +27,7 @@ class Block:
         self._items = self._with_pools(items)
         self._far = far
         self.phase = phase
-        self.needs_alignment = any(isinstance(item, Data) for item in self._items)
+        self.alignment = 4 if any(isinstance(item, Data) for item in self._items) else 2
         self.labels: dict[Hashable, int] = {item.name: 0 for item in self._items if isinstance(item, Label)}
         self._sizes = [_smallest(item) for item in self._items]
         self._offsets: list[int] = []
@@ -112,7 +112,7 @@ class Block:
         return encode(f"{mnemonic}{'.w' * (size == 4)} {destination}, [pc, #{distance}]").code
 
     def encode(self, address: int, symbols: Mapping[Hashable, int]) -> bytes:
-        if self.needs_alignment and address % 4 != self.phase:
+        if self.alignment == 4 and address % 4 != self.phase:
             raise EncodingError(f"a block with literals cannot start at {address:#x}")
 
         def locate(name: Hashable) -> int:

@@ -35,13 +35,13 @@ from casehard.planning.placement import LUI_STEP
 from casehard.planning.stack_layout import StackRequest, stack_layouts
 from casehard.planning.target import infer_target
 from casehard.rewriter.output import Layout, Placed, build_image
+from casehard.rewriter.packing import Space, pack
 from casehard.rewriter.program import Function
 from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
 from casehard.rewriter.riscv.lift import RiscVProgram
-from casehard.rewriter.riscv.link import pack, padding_between
+from casehard.rewriter.riscv.link import padding_between
 from casehard.rewriter.riscv.lower import Fragments, lower
 from casehard.rewriter.riscv.traps import VECTORED
-from casehard.rewriter.space import Space
 from casehard.rewriter.stack_depth import estimate_stack
 from casehard.sealing.keys import Key
 
@@ -148,7 +148,7 @@ def _layout(
         symbols |= {inner: starts[name] + block.labels[inner] for inner in named}
     symbols |= {_alias(name): symbols[name] for name in sized if isinstance(name, tuple)}
     gaps = padding_between(sized, starts, program.image, spare)
-    layout = Layout(TRAP, list(program.reclaimable), symbols, entry, gaps=gaps, code_bit=0, code_mark="$x")
+    layout = Layout(TRAP, list(program.reclaimable), symbols, entry, gaps=gaps, code_bit=0, mapping_symbol="$x")
     layout.writes = mask_blocks({starts[name]: blocks[name] for name in blocks}, symbols, entry, key, scheme)
     for name, block in sized.items():
         data = [Range(*offsets).shifted(starts[name]) for offsets in block.data_spans()]

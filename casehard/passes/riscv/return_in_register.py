@@ -13,7 +13,7 @@ from collections.abc import Collection
 
 from casehard.isa.riscv.registers import NUMBERS
 from casehard.passes.return_plan import is_simple
-from casehard.rewriter.call_graph import callees_first
+from casehard.rewriter.graphs import callees_first
 from casehard.rewriter.program import Function, Role
 from casehard.rewriter.riscv.lift import RiscVProgram
 

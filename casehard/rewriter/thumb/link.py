@@ -1,4 +1,4 @@
-"""Packs functions and routines into flash, and produces the bytes to write."""
+"""Links a Cortex-M program: packs its functions and routines into flash, and writes the pins and vectors."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from casehard.isa.thumb.registers import IP
 from casehard.isa.thumb.system import RESET
 from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range, align_up, common
-from casehard.rewriter.output import PART, Layout, Placed
+from casehard.rewriter.output import PART, Layout
+from casehard.rewriter.packing import pack, symbols_of
 from casehard.rewriter.program import Program
-from casehard.rewriter.space import Space, lack_of_flash
 from casehard.rewriter.tasks import first_switch
 from casehard.rewriter.thumb.armv6m_jumps import through_register
 from casehard.rewriter.thumb.lower import lower
-from casehard.rewriter.thumb.pins import BRANCH_SIZE, LABEL_SIZE, Pins
+from casehard.rewriter.thumb.pins import BRANCH_SIZE, Pins
 from casehard.rewriter.thumb.splitting import SMALLEST_PART, split
 from casehard.rewriter.thumb.transfer import FRAMES
-from casehard.rewriter.unwinding import Leads, Mark, Unwinder, with_frame_labels
+from casehard.rewriter.unwinding import DebugLabel, Leads, Unwinder, with_frame_labels
 
 _CALL_REACH = 1 << 24
 _ON_THE_WAY_TO_A_CALLEE = ("check_", "lookup", "shortcut_")  # routines that start with the frame of a call
@@ -42,6 +42,7 @@ class Additions:
 
 
 def _references(items: Sequence[Item]) -> set[Hashable]:
+    """Returns the names that the items jump to or take the address of."""
     names: set[Hashable] = set()
     for item in items:
         if isinstance(item, Jump):
@@ -54,12 +55,14 @@ def _references(items: Sequence[Item]) -> set[Hashable]:
 
 
 def _addend(instruction: Instruction) -> tuple[int, int] | None:
+    """Returns the source register and the constant, if the instruction only adds one. A move adds 0."""
     if is_move(instruction):
         return instruction.m, 0
     return None if (distance := displacement(instruction)) is None else (instruction.n, distance)
 
 
 def _traced(items: Sequence[Item]) -> list[Item]:
+    """Adds the labels with which a debugger can unwind through an added routine."""
     traced: list[Item] = []
     for item in with_frame_labels(items, FRAMES):
         traced += [*(Label(Leads(target)) for target in _references([item]) if not isinstance(item, Data)), item]
@@ -67,9 +70,10 @@ def _traced(items: Sequence[Item]) -> list[Item]:
 
 
 def _gather(program: Program, additions: Additions, is_armv6m: bool) -> dict[Hashable, list[Item]]:
+    """Returns the items of every moved function, and of the routines that they lead to."""
     listings: dict[Hashable, list[Item]] = {}
     for function in program.moved_functions():
-        from_pin = parse("mov lr, ip") if is_armv6m and function.is_handler else []  # a changed vector leads past it
+        from_pin = parse("mov lr, ip") if is_armv6m and function.is_handler else []  # see `_pin_vector`
         listings[function.symbol] = with_frame_labels(from_pin + lower(function, is_armv6m), FRAMES)
     wanted: set[Hashable] = {additions.reset, *additions.kept}
     wanted = wanted.union(*map(_references, listings.values()))
@@ -83,94 +87,62 @@ def _gather(program: Program, additions: Additions, is_armv6m: bool) -> dict[Has
 
 def _place(
     listings: Mapping[Hashable, list[Item]], pins: Pins, spare: Sequence[Range], far: bool, whole_only: Collection[int]
-) -> dict[Hashable, tuple[int, Block]]:
-    """A pinned function that still fits at its old address needs no branch. The rest go largest first."""
-    placed: dict[Hashable, tuple[int, Block]] = {}
-    lay_out = Armv6mBlock if pins.is_armv6m else Block
-    blocks = {name: lay_out(items, far=far) for name, items in listings.items()}
-    for address in (*pins.functions, *pins.entry_stubs):
+) -> tuple[dict[Hashable, Block], dict[Hashable, int]]:
+    """Returns the blocks and their starts. The functions in `whole_only` are never split."""
+    assemble = Armv6mBlock if pins.is_armv6m else Block
+    blocks = {name: assemble(items, far=far) for name, items in listings.items()}
+    in_place: dict[Hashable, int] = {}
+    for address in pins.pinned:
         name: Hashable = ("function", address)
-        block = lay_out(listings[name], 2, far) if address % 4 and blocks[name].needs_alignment else blocks[name]
-        if block.size <= (room := pins.room(address)) or pins.space.claim(Range(address + room, address + block.size)):
-            placed[name] = address, block
-    tail, short = Space(spare), 0
-    for name, block in sorted(blocks.items(), key=lambda entry: -entry[1].size):
-        if name not in placed:
-            alignment = 4 if block.needs_alignment else 2
-            start = pins.space.best_fit(block.size, alignment)
-            if start is None and (start := tail.first_fit(block.size, alignment)) is None:
-                short += block.size + 2
-            placed[name] = start or 0, block
-    if short:
-        raise lack_of_flash(short, spare)
-    if not pins.is_armv6m:
-        _fill_largest_hole(listings, placed, pins.space, spare, far, whole_only)
-    return placed
+        block = assemble(listings[name], address % 4, far) if address % blocks[name].alignment else blocks[name]
+        if pins.keep_in_place(address, pins.room(address), block):
+            blocks[name], in_place[name] = block, address
+    starts = pack(blocks, in_place, pins.space, spare, padding=2)
 
-
-def _fill_largest_hole(
-    listings: Mapping[Hashable, list[Item]],
-    placed: dict[Hashable, tuple[int, Block]],
-    holes: Space,
-    spare: Sequence[Range],
-    far: bool,
-    whole_only: Collection[int],
-) -> None:
-    name, (start, whole) = max(placed.items(), key=lambda entry: entry[1][0])
-    hole = max(holes.free, key=lambda span: span.size, default=Range(0, 0))
+    # The end of the last function in spare flash can still fill the largest hole that is left.
+    last = max(starts, key=starts.__getitem__)
+    hole = max(pins.space.free, key=lambda span: span.size, default=Range(0, 0))
     room = Range(align_up(hole.start, 4), hole.end)
-    if (
-        room.size < SMALLEST_PART
-        or not isinstance(name, tuple)
-        or name[1] in whole_only
-        or not any(start in span for span in spare)
-    ):
-        return
-    if (parts := split(listings[name], whole, room.size, far)) and not start % (4 if parts[0].needs_alignment else 2):
-        placed[name], placed[PART, name[1]] = (start, parts[0]), (room.start, parts[1])
+    is_worthwhile = room.size >= SMALLEST_PART and any(starts[last] in span for span in spare)
+    if is_worthwhile and not pins.is_armv6m and isinstance(last, tuple) and last[1] not in whole_only:
+        parts = split(listings[last], blocks[last], room.size, far)
+        if parts and starts[last] % parts[0].alignment == 0:
+            blocks[last], blocks[PART, last[1]] = parts
+            starts[PART, last[1]] = room.start
+    return {name: blocks[name] for name in starts}, starts
 
 
-def _pin(layout: Layout, address: int, code: bytes, literal: int = 0) -> None:
-    layout.writes[address] = code
-    layout.pins.append(Range(address, address + len(code) - literal))
-
-
-def _pin_function(layout: Layout, pins: Pins, address: int, name: Hashable) -> None:
-    place = pins.islands.get(address, address)
+def _write_pin(layout: Layout, address: int, place: int, code: bytes, literal_size: int = 0) -> None:
+    """Writes the long jump for an old address at `place`. If that lies elsewhere, a short branch leads there."""
+    layout.add_pin(place, code, literal_size)
     if place != address:
         layout.islands[place] = address
-        _pin(layout, address, branch(place - address, 2))
+        layout.add_pin(address, branch(place - address, 2))
+
+
+def _pin_function(layout: Layout, pins: Pins, address: int) -> None:
+    name, place = ("function", address), pins.islands.get(address, address)
     if pins.is_armv6m:
-        _pin(layout, place, Armv6mBlock(through_register(name, IP), place % 4).encode(place, layout.symbols), literal=4)
+        code = Armv6mBlock(through_register(name, IP), place % 4).encode(place, layout.symbols)
+        _write_pin(layout, address, place, code, literal_size=4)
     else:
-        _pin(layout, place, branch(layout.symbols[name] - place, BRANCH_SIZE))
+        _write_pin(layout, address, place, branch(layout.symbols[name] - place, BRANCH_SIZE))
 
 
 def _pin_vector(layout: Layout, pins: Pins, address: int, target: int) -> None:
     place = pins.vectors[address]
     if pins.is_armv6m:
-        _pin(layout, place, encode("mov ip, lr").code + branch(target - place - 2, 4, "l") + TRAP)
+        _write_pin(layout, address, place, encode("mov ip, lr").code + branch(target - place - 2, 4, "l") + TRAP)
     else:
-        _pin(layout, place, branch(target - place, BRANCH_SIZE))
-    if place != address:
-        layout.islands[place] = address
-        _pin(layout, address, branch(place - address, 2))
+        _write_pin(layout, address, place, branch(target - place, BRANCH_SIZE))
 
 
-def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], reset: Hashable, layout: Layout) -> None:
-    for address in pins.functions:
-        if pins.label is not None:
-            layout.writes[address - LABEL_SIZE] = word(pins.label)
-            layout.call_labels.append(Range(address - LABEL_SIZE, address))
-        if symbols["function", address] != address:
-            _pin_function(layout, pins, address, ("function", address))
-    for address in pins.entry_stubs:
-        if symbols["function", address] != address:
-            _pin_function(layout, pins, address, ("function", address))
+def _write_vectors(program: Program, pins: Pins, reset: Hashable, layout: Layout) -> None:
+    """Leads each vector to its moved handler: through a pin if it has one, or else by changing the vector."""
     for number, address in program.vectors.items():
         if not program.image.number(slot := program.vector_table.start + 4 * number):
             layout.writes[slot] = word(address + 1)
-        target = symbols[reset if number == RESET else ("handler", address)]
+        target = layout.symbols[reset if number == RESET else ("handler", address)]
         if address not in pins.vectors and program.calls_vectors:
             reason = "the firmware calls handlers through the vector table, and this vector would have to change"
             raise RefusalError(address, reason, "leave out --no-reclaim")
@@ -179,7 +151,8 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
             reason = "a kernel may compare this handler with its vector, as FreeRTOS does, and that must change"
             raise RefusalError(address, reason, "leave out --no-reclaim")
         if address not in pins.vectors:
-            layout.writes[slot] = word(target + 1 + 2 * (pins.is_armv6m and number != RESET))
+            skipped = 2 if pins.is_armv6m and number != RESET else 0  # the `mov lr, ip` that undoes a pin's `bl`
+            layout.writes[slot] = word(target + skipped + 1)
         elif address not in layout.writes:
             _pin_vector(layout, pins, address, target)
         if number == RESET:
@@ -189,9 +162,10 @@ def _write_pins(program: Program, pins: Pins, symbols: Mapping[Hashable, int], r
 def link(
     program: Program, pins: Pins, additions: Additions, spare: Sequence[Range], reclaimed: Sequence[Range]
 ) -> Layout:
+    """Returns the layout of the patched program, in the holes that `pins` leaves and in `spare` flash."""
     listings = _gather(program, additions, pins.is_armv6m)
     listed = (item for items in listings.values() for item in items)
-    estimate = sum(4 for item in listed if not (isinstance(item, Label) and isinstance(item.name, Mark)))
+    estimate = sum(4 for item in listed if not (isinstance(item, Label) and isinstance(item.name, DebugLabel)))
     code = common((span for function in program.all_functions() for span in function.code), program.image.loaded)
     reach = [*code, *(Range(span.start, min(span.end, span.start + estimate)) for span in spare)]
     extent = Range(min(span.start for span in reach), max(span.end for span in reach))
@@ -199,24 +173,20 @@ def link(
         reason = "the code and the spare flash span more than the 16 MB that a call can reach"
         raise RefusalError(extent.end, reason, "name nearer flash with --spare-flash")
     trusted = {function.address for function in program.functions.values() if function.trusted_as}
-    placed = _place(listings, pins, spare, extent.size >= CONDITIONAL_REACH, whole_only=trusted)
-
-    symbols = {name: address for name, (address, _) in placed.items()}
-    symbols |= {function.symbol: function.address for function in program.functions.values() if function.stays}
-    for address, block in placed.values():
-        symbols.update(
-            {label: address + offset for label, offset in block.labels.items() if not isinstance(label, Mark)}
-        )
-    symbols.update({alias: symbols[name] for alias, name in additions.aliases.items()})
-
+    blocks, starts = _place(listings, pins, spare, extent.size >= CONDITIONAL_REACH, whole_only=trusted)
+    # A shared tail is reached by its node's label, from another function.
+    symbols = symbols_of(program, blocks, starts, additions.aliases, lambda label: not isinstance(label, DebugLabel))
     layout = Layout(TRAP, list(reclaimed), symbols, unwinder=Unwinder(FRAMES, _addend))
-    for name, (address, block) in placed.items():
+    for name, block in blocks.items():
         try:
-            layout.writes[address] = block.encode(address, symbols)
+            layout.add_block(name, starts[name], block, block.encode(starts[name], symbols))
         except EncodingError as error:
-            reason, remedy = f"a function cannot be laid out: {error}", LEAVE_IT_OUT
-            raise RefusalError(name[1] if isinstance(name, tuple) else address, reason, remedy) from error
-        data = [Range(start, end).shifted(address) for start, end in block.data_spans()]
-        layout.placed[name] = Placed(Range(address, address + block.size), data, block.labels)
-    _write_pins(program, pins, symbols, additions.reset or ("function", program.vectors[RESET]), layout)
+            where = name[1] if isinstance(name, tuple) else starts[name]
+            raise RefusalError(where, f"a function cannot be laid out: {error}", LEAVE_IT_OUT) from error
+    if pins.label is not None:
+        layout.add_call_labels(pins.functions, word(pins.label))
+    for address in pins.pinned:
+        if symbols["function", address] != address:
+            _pin_function(layout, pins, address)
+    _write_vectors(program, pins, additions.reset or ("function", program.vectors[RESET]), layout)
     return layout

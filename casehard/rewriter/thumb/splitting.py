@@ -10,7 +10,7 @@ from casehard.isa.thumb.items import Item, Jump
 from casehard.isa.thumb.pools import in_it_block
 from casehard.isa.thumb.registers import ALWAYS
 from casehard.rewriter.program import Node
-from casehard.rewriter.unwinding import Mark
+from casehard.rewriter.unwinding import DebugLabel
 
 SMALLEST_PART = 128
 _MOST_TRIES = 4
@@ -22,7 +22,7 @@ def _cuts(items: Sequence[Item]) -> list[tuple[int, Node]]:
     for position, item in enumerate(items):
         if isinstance(item, Label) and isinstance(item.name, Node) and last:
             found.append((position, item.name))
-        if not (isinstance(item, Label) and isinstance(item.name, Mark)):
+        if not (isinstance(item, Label) and isinstance(item.name, DebugLabel)):
             is_jump = isinstance(item, Jump) and item.condition == ALWAYS and not item.link and item.tested < 0
             last = is_jump and not predicated[position]
     return found

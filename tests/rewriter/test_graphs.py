@@ -4,7 +4,7 @@ import networkx
 from hypothesis import given
 from hypothesis import strategies as st
 
-from casehard.rewriter.call_graph import callees_first
+from casehard.rewriter.graphs import callees_first
 from casehard.rewriter.program import Function, Program
 
 
