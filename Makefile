@@ -19,44 +19,44 @@ test: toolchains
 	$(BIN)/pytest -q -n auto
 
 bench: toolchains
-	$(BIN)/python -m corpus.bench
+	$(BIN)/python -m bench.costs
 
 bench-masking: toolchains
-	$(BIN)/python -m corpus.masking
+	$(BIN)/python -m bench.masking
 
 bench-rtos: toolchains
-	$(BIN)/python -m corpus.rtos
+	$(BIN)/python -m bench.rtos
 
 bench-sfi: toolchains
-	$(BIN)/python -m corpus.extensions.bench
+	$(BIN)/python -m bench.sfi.costs
 
 sweep-sfi: toolchains
-	$(BIN)/python -m corpus.extensions.sweep $(SWEEP)
+	$(BIN)/python -m bench.sfi.sweep $(SWEEP)
 
 module: toolchains
-	$(BIN)/python -m corpus.extensions.modules
+	$(BIN)/python -m bench.sfi.modules
 
 example-domains: toolchains
-	$(BIN)/python -m corpus.domains.example
+	$(BIN)/python -m bench.domains.example
 
 bench-domains: toolchains
-	$(BIN)/python -m corpus.domains.bench
+	$(BIN)/python -m bench.domains.costs
 
 example-enclaves: toolchains
-	$(BIN)/python -m corpus.enclaves.example
+	$(BIN)/python -m bench.enclaves.example
 
 bench-enclaves: toolchains
-	$(BIN)/python -m corpus.enclaves.bench
+	$(BIN)/python -m bench.enclaves.costs
 
 monitor: toolchains
-	$(BIN)/python -m corpus.enclaves.monitor
+	$(BIN)/python -m scripts.build_monitor
 
 soak: toolchains
-	$(BIN)/python -m corpus.rtos soak $(BOARDS)
-	$(BIN)/python -m corpus.rtos landings
+	$(BIN)/python -m bench.rtos soak $(BOARDS)
+	$(BIN)/python -m bench.rtos landings
 
 sweep: toolchains
-	$(BIN)/python -m corpus.sweep $(SWEEP)
+	$(BIN)/python -m bench.sweep $(SWEEP)
 
 field: toolchains npm
 	$(BIN)/python -m bench.field $(IMAGES)
@@ -71,7 +71,7 @@ prove: toolchains npm
 	$(BIN)/python -m bench.proofs $(PROOFS)
 
 rust: toolchains
-	$(BIN)/python -m corpus.languages.rust $(PROFILES)
+	$(BIN)/python -m bench.rust $(PROFILES)
 
 sample: toolchains
 	$(BIN)/python -m corpus.build casehard/cli/demo/sample.elf

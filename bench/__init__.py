@@ -1,1 +1,1 @@
-"""Measurements of casehard on firmware that others built."""
+"""Benchmarks, sweeps, worked examples and the field survey. Each make target runs one module."""

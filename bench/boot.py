@@ -13,13 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import casehard
+from bench.mutants import KINDS, mutants
 from bench.steps import run_named
 from casehard.emulation.boot_test.original import SEEDS
 from casehard.image.files import load
 from corpus.boards import BOARDS, run
 from corpus.build import build
-from corpus.measure import options_for
-from corpus.mutants import KINDS, mutants
+from corpus.options import options_for
 
 _BOARDS = ("m3", "m4f", "m33", "m0", "stm32", "rv32", "rv32im", "rv32-zb", "rv64")
 _PROGRAMS = ("idioms", "pointers", "storm", "codec", "siege", "victim", "csmith-1", "csmith-2", "rtos", "microkernel")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import casehard
 from bench.field import outcome_of
+from bench.mutants import KINDS, mutants
 from bench.prebuilt import download, read_table
 from bench.recovery import rtos_demo
 from bench.steps import run_named
@@ -19,8 +20,7 @@ from casehard.image.files import load
 from casehard.model.proofs import Standing
 from corpus.boards import run
 from corpus.build import build
-from corpus.measure import options_for
-from corpus.mutants import KINDS, mutants
+from corpus.options import options_for
 from corpus.recipes import FIRMWARE
 
 _ON_BOTH = ("coremark", "codec", "idioms", "pointers", "storm", "siege", "victim")

@@ -5,7 +5,9 @@ from hypothesis import settings
 
 import casehard
 from corpus.build import build
-from corpus.measure import options_for
+from corpus.options import options_for
+
+pytest_plugins = [f"tests.fixtures.{name}" for name in ("debugging", "domains", "enclaves", "masking", "rtos", "sfi")]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")

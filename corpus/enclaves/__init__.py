@@ -1,1 +1,1 @@
-"""A kernel and its enclaves: the programs, the worked example, the benchmark, and the build of the monitor."""
+"""Firmware for the pass enclaves: a kernel and its enclaves."""

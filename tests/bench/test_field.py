@@ -7,7 +7,7 @@ import pytest
 from bench import field
 from bench.prebuilt import read_table
 from casehard.parts.catalogue import variants
-from tests.programs import cortex_m
+from tests.support.programs import cortex_m
 
 ARCHITECTURES = {"m0": {"armv6m"}, "m3": {"armv7m"}, "m4": {"armv7m", "armv7em"}}
 

@@ -1,8 +1,8 @@
 import pytest
 
 import casehard
-from tests.programs import cortex_m
 from tests.support import as_json, casehard_command
+from tests.support.programs import cortex_m
 
 
 @pytest.fixture

@@ -14,9 +14,9 @@ from check_jsonschema.builtin_schemas import get_builtin_schema
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
 from corpus.build import build
-from corpus.schemas import sarif_schema
-from tests.programs import cortex_m
 from tests.support import casehard_command
+from tests.support.programs import cortex_m
+from tests.support.schemas import sarif_schema
 
 ROOT = Path(__file__).parents[2]
 HOSTILE = "</script><img src=x>\x1b[2J[/red]&]]>"

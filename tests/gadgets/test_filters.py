@@ -1,8 +1,8 @@
 import pytest
 
 from casehard.gadgets.selection import parse_bad_bytes
-from tests.programs import BASE, functions, link
 from tests.support import as_json, casehard_command
+from tests.support.programs import BASE, functions, link
 
 BODIES = {"pops": "pop {r4, pc}", "again": "pop {r4, pc}", "stores": "str r0, [r1]; blx r3", "traps": "svc 1"}
 FAR = 0x2000 - BASE

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from bench import race
+from bench.non_gadgets import CLASSES, Listing, class_of
+from bench.peers import U_BOOTS, compare
+from bench.stopwatch import Cost, measure
 from casehard.image import files
 from casehard.model.ranges import Range
-from corpus import race
 from corpus.build import build
-from corpus.non_gadgets import CLASSES, Listing, class_of
-from corpus.peers import U_BOOTS, compare
-from corpus.stopwatch import Cost, measure
 
 # ROPgadget needs ten seconds for all of this image.
 PART_OF_RISCV = Range(0x8003_0000, 0x8004_8000)

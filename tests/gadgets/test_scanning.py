@@ -7,8 +7,8 @@ from casehard.gadgets import scan
 from casehard.isa.instruction import Flow
 from casehard.isa.summary import INDIRECT
 from casehard.survey.architecture import Stretch, instruction_set
-from tests.programs import BASE, convert, cortex_m, functions, link
 from tests.support import as_json, casehard_command
+from tests.support.programs import BASE, convert, cortex_m, functions, link
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import struct
 import pytest
 
 import casehard
-from tests.parts.images import firmware, hardened
-from tests.programs import convert
 from tests.support import patched
+from tests.support.parts import firmware, hardened
+from tests.support.programs import convert
 
 LPC540, LPC54 = 0xEDDC_94BD, 0xEDDC_9494
 

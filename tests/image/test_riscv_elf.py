@@ -8,7 +8,7 @@ from casehard.image.files import load
 from casehard.image.image import STT_FUNC, Symbol, bare_image
 from corpus.boards import run
 from corpus.build import build
-from tests.isa.riscv_binutils import tool
+from tests.isa.riscv.binutils import tool
 
 
 @pytest.fixture(params=["rv32", "rv64"])

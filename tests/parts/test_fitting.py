@@ -5,9 +5,9 @@ import pytest
 import casehard
 from casehard import Options, Range
 from casehard.pipelines.common import open_subject
-from tests.parts.images import firmware, hardened, policy_file
-from tests.programs import convert
 from tests.support import casehard_command
+from tests.support.parts import firmware, hardened, policy_file
+from tests.support.programs import convert
 
 STM32 = {"flash": 0x0800_0000}
 

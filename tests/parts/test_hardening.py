@@ -6,9 +6,9 @@ import casehard
 from casehard import Options, Range, Status
 from casehard.image.files import load
 from casehard.model.ranges import covered
-from tests.parts.images import firmware, hardened, policy_file, status, through_pointer
-from tests.programs import convert, functions, link
 from tests.support import VIOLATION, manifest_of
+from tests.support.parts import firmware, hardened, policy_file, status, through_pointer
+from tests.support.programs import convert, functions, link
 
 STM32 = {"flash": 0x0800_0000}
 NO_MPU = "stm32vldiscovery", "-global", "cortex-m3-arm-cpu.has-mpu=false"

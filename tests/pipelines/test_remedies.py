@@ -9,9 +9,9 @@ import casehard
 from casehard import Options, Range
 from casehard.model.errors import RefusalError
 from casehard.pipelines import attempt
-from tests.passes.habits import RAM, assert_same, firmware
-from tests.programs import cortex_m
 from tests.support import as_json, casehard_command
+from tests.support.habits import RAM, assert_same, firmware
+from tests.support.programs import cortex_m
 
 PART = "STM32F405RG"
 BODIES = {

@@ -7,8 +7,8 @@ import pytest
 import casehard
 from casehard.image.files import load
 from corpus.build import build
-from tests.programs import convert, cortex_m, functions, link
 from tests.support import casehard_command, manifest_of, patched, routine_address
+from tests.support.programs import convert, cortex_m, functions, link
 
 CALLS = "push {r4, lr}; %s; pop {r4, pc}"
 MPU_OFF = "ldr r1, =0xE000ED94; movs r0, #0; str r0, [r1]"

@@ -7,8 +7,8 @@ import pytest
 
 import casehard
 from corpus.build import build
-from tests.programs import convert, cortex_m, functions, link
 from tests.support import as_json, casehard_command, manifest_of, patched
+from tests.support.programs import convert, cortex_m, functions, link
 
 RELINKED = "-O2 -falign-functions=64"
 BODIES = {"main": "push {r4, lr}; bl lock; bl trap; pop {r4, pc}", "lock": "cpsid i; bx lr", "trap": "svc 1; bx lr"}

@@ -8,8 +8,8 @@ import pytest
 import casehard
 from casehard.image.files import load
 from tests.released.store import GATED, KEY, NONCE
-from tests.rtos.support import address_of
 from tests.support import as_json, casehard_command
+from tests.support.rtos import address_of
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/verdicts.json"))
 STORED = [(folder, record) for folder in RELEASES for record in json.loads((folder / "verdicts.json").read_text())]

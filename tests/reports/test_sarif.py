@@ -11,7 +11,6 @@ from casehard.model.assessment import Level, SourceLine, Standing
 from casehard.model.findings import Rule
 from casehard.reports import as_sarif
 from casehard.reports.as_sarif import render_sarif
-from corpus.schemas import sarif_schema
 from tests.reports.overviews import (
     HOSTILE_AS_SHOWN,
     WAIVERS,
@@ -22,6 +21,7 @@ from tests.reports.overviews import (
     overview,
     unreadable,
 )
+from tests.support.schemas import sarif_schema
 
 
 def run_of(shown):

@@ -10,7 +10,7 @@ from casehard.rewriter.lifters import lift
 from casehard.rewriter.program import Patch, Role
 from corpus.boards import BOARDS, run
 from corpus.build import build
-from corpus.measure import options_for
+from corpus.options import options_for
 from tests.support import assert_runs_the_same
 
 CORPUS = [

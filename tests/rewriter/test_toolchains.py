@@ -4,7 +4,7 @@ import pytest
 
 import casehard
 from casehard.model.proofs import Standing
-from tests.rewriter.support import EVERY_CORE, STACK_TOP, WIDE, address_of, assert_prints, firmware, lifted
+from tests.support.rewriter import EVERY_CORE, STACK_TOP, WIDE, address_of, assert_prints, firmware, lifted
 
 # Steps of start-up, each given (source, target, size). `main` also calls them, so no gap leads to them by chance.
 STEPS = {

@@ -1,0 +1,1 @@
+"""The cost of domains, and their worked example."""

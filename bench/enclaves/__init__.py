@@ -1,0 +1,1 @@
+"""The cost of enclaves, and their worked example."""

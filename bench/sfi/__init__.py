@@ -1,0 +1,1 @@
+"""The cost of confined extensions, their sweep, and real Linux modules."""
