@@ -8,6 +8,7 @@ from casehard.model.ranges import Range, align_down, align_up
 from casehard.model.settings import OPEN_STORES, Setting
 from casehard.rewriter.program import Node, Program
 
+NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
 _PAGE = 4096
 
 

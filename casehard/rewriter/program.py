@@ -9,7 +9,7 @@ from enum import Enum, auto
 from typing import ClassVar
 
 from casehard.image.image import Image
-from casehard.isa.instruction import NO_REGISTER, Instruction
+from casehard.isa.instruction import NO_REGISTER, Access, Instruction
 from casehard.model.errors import RefusalError
 from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
@@ -181,6 +181,11 @@ class Function:
 
     def with_role(self, *roles: Role) -> Iterator[Node]:
         return (node for node in self.nodes if node.role in roles)
+
+    def stores(self) -> Iterator[tuple[Node, Instruction, Access]]:
+        for node in self.nodes:
+            if node.instruction and node.instruction.access and node.instruction.access.store:
+                yield node, node.instruction, node.instruction.access
 
     def disable(self, patch: Patch) -> None:
         """Gives up on the function: calling it runs `patch`, which must not come back."""

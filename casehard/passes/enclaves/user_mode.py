@@ -18,7 +18,7 @@ from casehard.isa.riscv import machine
 from casehard.isa.riscv.registers import CSR_NAMES, NAMES, SP, ZERO
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range, without
-from casehard.passes.riscv.store_checks import fixed_spans
+from casehard.planning.riscv.conflicts import fixed_spans
 from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.patches import dead_registers

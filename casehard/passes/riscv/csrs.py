@@ -17,13 +17,13 @@ from casehard.isa.riscv.machine import FREE_STATUS_BITS, MPP, MPRV, MSCRATCH, MS
 from casehard.isa.riscv.registers import CSR_NAMES, NAMES, SP, ZERO
 from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
 from casehard.model.ranges import Range
-from casehard.model.settings import INLINE_CHECKS, ONLY_CFI
+from casehard.model.settings import ONLY_CFI
 from casehard.passes.riscv.shadow_stack import privileged
+from casehard.planning.riscv.conflicts import refuse_special_stores, refuse_upsetting_pmp
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.values import Kind, number_of
 from casehard.runtime import riscv as routines
 
-_USE_CHECKS = "choose --isolation checks"
 _VIRTUAL = {MTVEC: routines.MTVEC_WORD, MSCRATCH: routines.MSCRATCH_WORD}
 
 
@@ -71,10 +71,8 @@ def virtual_csr(instruction: Instruction, address: int, confined: bool, scratch:
     return "\n".join(lines + [f"mv {NAMES[instruction.d]}, {old}"] * (instruction.d != ZERO))
 
 
-def _refuse_others(node: Node, instruction: Instruction, csr: int, confined: bool) -> None:
+def _refuse_others(node: Node, instruction: Instruction, csr: int) -> None:
     if csr in machine.PMP_REGISTERS:
-        if confined:
-            raise RefusalError(node.address, "the firmware programs the PMP itself", _USE_CHECKS, INLINE_CHECKS)
         return
     value = (
         instruction.imm
@@ -95,8 +93,8 @@ def _refuse_others(node: Node, instruction: Instruction, csr: int, confined: boo
 def settle_csrs(function: Function, records: Range, width: int, confined: bool) -> None:
     for node in function.nodes:
         instruction = node.instruction
-        if instruction is not None and instruction.name == "mret" and node.callee is not None and confined:
-            raise RefusalError(node.address, "the firmware enters a lower mode", _USE_CHECKS, INLINE_CHECKS)
+        if confined:
+            refuse_upsetting_pmp(node)
         if instruction is None or not instruction.name.startswith("csrr") or node.replacement:
             continue
         csr = instruction.operands["c"]
@@ -114,7 +112,7 @@ def settle_csrs(function: Function, records: Range, width: int, confined: bool) 
         elif csr == MSTATUS and confined:
             node.replace(Patch(partial(_status, instruction, bool(node.live_out & node.writes)), scratch=2))
         elif csr != MSTATUS and written_csr(instruction) is not None:
-            _refuse_others(node, instruction, csr, confined)
+            _refuse_others(node, instruction, csr)
 
 
 def _unconfined(store: str, scratch: Scratch) -> str:
@@ -123,11 +121,9 @@ def _unconfined(store: str, scratch: Scratch) -> str:
 
 def unconfine_stores(function: Function) -> None:
     """For trusted code. Its own frame needs no privilege."""
-    for node in function.nodes:
-        if (found := node.instruction) and (access := found.access) and access.store and access.base != SP:
-            if access.exclusive or access.floating or found.imm is None:
-                reason = f"trusted code cannot keep its privilege for {found.name}"
-                raise RefusalError(node.address, reason, _USE_CHECKS, INLINE_CHECKS)
+    refuse_special_stores(function)
+    for node, found, access in function.stores():
+        if access.base != SP:
             store = f"{found.name} {NAMES[found.m]}, {found.imm}({NAMES[found.n]})"
             node.replace(Patch(partial(_unconfined, store), scratch=1))
 

@@ -15,6 +15,7 @@ from casehard.passes.riscv.stack_guard import Guard
 from casehard.passes.riscv.tasks import Switches
 from casehard.passes.routines.riscv import Runtime
 from casehard.planning.left_out import runs_as_it_is
+from casehard.planning.riscv.conflicts import refuse_closed
 from casehard.planning.riscv.left_out import check_left_out
 from casehard.planning.riscv.memory_plan import MemoryPlan
 from casehard.planning.target import Target
@@ -65,8 +66,8 @@ class Patcher:
         if function.trusted_as and plan.pmp:
             csrs.unconfine_stores(function)
         elif memory.guard and not function.trusted_as:
-            store_checks.refuse_closed(function, program, program.frames, memory, plan.writable)
-            confined = self._checks.harden(function) if self._checks else sum(1 for _ in store_checks.stores(function))
+            refuse_closed(function, program, program.frames, memory, plan.writable)
+            confined = self._checks.harden(function) if self._checks else sum(1 for _ in function.stores())
             self.counts["hardened_stores"] += confined
         if self._checks_calls:
             self.counts["checked_calls"] += cfi.check_calls(

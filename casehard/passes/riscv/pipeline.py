@@ -20,11 +20,12 @@ from casehard.passes.outcome import (
 )
 from casehard.passes.patching import patch_each
 from casehard.passes.privileged import argument_checks
-from casehard.passes.riscv import cfi, store_checks
+from casehard.passes.riscv import cfi
 from casehard.passes.riscv.patcher import Patcher
 from casehard.passes.routines.riscv import Runtime
 from casehard.planning.flash_remedies import explaining_flash
 from casehard.planning.heap import heap_warnings
+from casehard.planning.riscv.conflicts import fixed_spans
 from casehard.planning.riscv.memory_plan import plan_memory
 from casehard.planning.spare_flash import SpareFlash
 from casehard.planning.target import infer_target
@@ -76,9 +77,7 @@ def _plan_entry_stubs(program: RiscVProgram, options: Options, far: bool, has_di
 
 def rewrite(program: RiscVProgram, options: Options, arch: str, extra: Sequence[ExtraPass] = ()) -> Rewritten:
     frames = program.frames
-    written = {
-        span.start for function in program.all_functions() for _, span in store_checks.fixed_spans(function, frames)
-    }
+    written = {span.start for function in program.all_functions() for _, span in fixed_spans(function, frames)}
     target = infer_target(program, options, estimate_stack(program, frames.depth, 0), written)
     plan = plan_memory(program, options, isolation_for(arch, options), target)
     target = plan.target

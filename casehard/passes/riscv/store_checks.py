@@ -14,7 +14,6 @@ In an inner loop the window's bounds are put in two registers beforehand, and th
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -23,44 +22,17 @@ from casehard.isa.riscv.arithmetic import signed
 from casehard.isa.riscv.items import add_constant
 from casehard.isa.riscv.registers import FLOAT_NAMES, NAMES, SP
 from casehard.model.errors import LEAVE_IT_OUT, RefusalError
-from casehard.model.memory import MemoryMap
-from casehard.model.ranges import Range, align_down, covered, merged
-from casehard.planning.closed_stores import closed_store
+from casehard.model.ranges import Range, align_down, covered
 from casehard.planning.placement import LUI_STEP
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.loops import quiet_loops
-from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
+from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.riscv.patches import dead_registers
 from casehard.rewriter.values import Kind
 from casehard.runtime.riscv import STORE_CHECK
 
-_NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
 _LOOK_AHEAD = 48
 _SCRATCH = 4  # the registers that a check needs
-
-
-def stores(function: Function) -> Iterator[tuple[Node, Instruction, Access]]:
-    for node in function.nodes:
-        if node.instruction and node.instruction.access and node.instruction.access.store:
-            yield node, node.instruction, node.instruction.access
-
-
-def fixed_spans(function: Function, frames: Frames) -> Iterator[tuple[Node, Range]]:
-    for node, _, access in stores(function):
-        where = frames.address_of(access, node.before)
-        if where is not None and where.kind is Kind.CONSTANT and where.proven:
-            yield node, Range(where.number, where.number + access.size)
-
-
-def refuse_closed(
-    function: Function, program: Program, frames: Frames, memory: MemoryMap, writable: list[Range]
-) -> None:
-    """A store to a fixed address that will not be writable would always end in a violation."""
-    for node, span in fixed_spans(function, frames):
-        stacks = memory.tasks.stacks if memory.tasks else []  # the check asks whose that is
-        if covered(span, merged([*writable, *stacks])) or not _NULL_REACH <= span.start < frames.mask - _NULL_REACH:
-            continue
-        raise closed_store(node, span, program, memory)
 
 
 def _needs_copy(node: Node, access: Access) -> bool:

@@ -6,8 +6,7 @@ from collections.abc import Hashable
 
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import LR
-from casehard.isa.thumb.system import BUS_FAULT, HARD_FAULT, MEM_MANAGE, SYSTEM_VECTORS
-from casehard.model.errors import RefusalError
+from casehard.isa.thumb.system import BUS_FAULT, HARD_FAULT, MEM_MANAGE
 from casehard.rewriter.program import Function, Patch, Program, Role
 from casehard.rewriter.thumb.lower import load_into
 
@@ -15,13 +14,6 @@ from casehard.rewriter.thumb.lower import load_into
 def _through(routine: str) -> list[str]:
     """The routine comes back to the instruction after these two."""
     return ["mov ip, pc", f"b {routine}"]
-
-
-def require_system_vectors(program: Program) -> None:
-    table = program.vector_table
-    if table.size < 4 * SYSTEM_VECTORS or HARD_FAULT not in program.vectors:
-        reason = "the vector table lacks a HardFault handler, or some of the sixteen entries that every core has"
-        raise RefusalError(table.start, reason, "check that the file is the whole image, and --base")
 
 
 def filter_faults(program: Program) -> None:

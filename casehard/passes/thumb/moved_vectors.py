@@ -6,75 +6,18 @@ through the label check instead of running itself.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from casehard.isa.instruction import Access
-from casehard.isa.thumb import system
 from casehard.isa.thumb.core import Core
-from casehard.isa.thumb.registers import LOW, MSP, NAMES, PSP
+from casehard.isa.thumb.registers import LOW, NAMES
 from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
 from casehard.model.ranges import Range
 from casehard.model.settings import ONLY_CFI
-from casehard.passes.thumb.store_hardening import stores
-from casehard.rewriter.program import Function, Patch, Program, Role, Scratch
-from casehard.rewriter.thumb.transfer import address_of, balanced
+from casehard.planning.thumb.vectors import is_own_table
+from casehard.rewriter.program import Function, Patch, Program, Scratch
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, other_tables
-from casehard.rewriter.values import Kind, number_of
-
-_ENABLE_INTERRUPTS = Range(0xE000_E100, 0xE000_E140)  # NVIC_ISER
-
-
-def moves_vectors(program: Program, ram: Sequence[Range]) -> bool:
-    """Whether code that runs sets a table in RAM, or a second one in the image."""
-    tables = (table for f in program.moved_functions() if f.referenced for table in other_tables(program, f))
-    return any(is_own_table(program, ram, table) for table in tables)
-
-
-def is_own_table(program: Program, ram: Sequence[Range], table: int | None) -> bool:
-    return table is not None and any(table in span for span in (*ram, *program.image.loaded))
-
-
-def _needs_the_frame(function: Function) -> bool:
-    """It switches tasks, or reads a stack pointer while lr is still EXC_RETURN. A call would upset both."""
-    reads = (
-        node for node in function.nodes if node.instruction and node.instruction.name == "mrs" and balanced(node.before)
-    )
-    reads_sp = any(node.instruction and node.instruction.operands.get("k") in (MSP, PSP) for node in reads)
-    return reads_sp or any(function.with_role(Role.RESUME))
-
-
-def _enabled_exceptions(program: Program) -> Iterator[int]:
-    """For each store that enables interrupts, the least that its highest one can be."""
-    for function in (function for function in program.all_functions() if function.referenced):
-        for node, _, access in stores(function):
-            address = address_of(access, node.before)
-            hint = number_of(address, Kind.NEAR)
-            register = number_of(address, Kind.CONSTANT) if hint is None else hint + access.offset
-            if register is not None and register in _ENABLE_INTERRUPTS:
-                mask = number_of(node.before.registers[access.registers[0]], Kind.CONSTANT) or 1
-                yield system.SYSTEM_VECTORS + 8 * (register - _ENABLE_INTERRUPTS.start) + mask.bit_length() - 1
-
-
-def complete_table(program: Program) -> None:
-    """The firmware may install a handler for any exception, so each empty vector gets one that looks it up."""
-    table = program.vector_table
-    if any(number >= table.size // 4 for number in _enabled_exceptions(program)):
-        reason = "the firmware enables interrupts, and only its table in RAM has vectors for them"
-        raise RefusalError(table.end, reason, ONLY_CHECK_CALLS, ONLY_CFI)
-    for function in program.functions.values():
-        if (
-            function.address_taken
-            and function.referenced
-            and function.address not in program.handlers
-            and _needs_the_frame(function)
-        ):
-            reason = "this handler may be installed in the table in RAM, and it works on its exception's frame"
-            raise RefusalError(function.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
-    unused = (*system.RESERVED_VECTORS, system.SECURE_FAULT)
-    for number in range(system.RESET + 1, table.size // 4):
-        if number not in unused and not program.image.number(table.start + 4 * number):
-            program.vectors[number] = program.vectors[system.HARD_FAULT]
 
 
 def _access(access: Access, word: int, core: Core, scratch: Scratch) -> str:

@@ -6,7 +6,6 @@ from casehard.isa.thumb.system import RESET
 from casehard.model.errors import RefusalError
 from casehard.model.part import Part
 from casehard.model.settings import ONLY_CFI
-from casehard.passes.thumb.store_hardening import stores
 from casehard.rewriter.program import Function, Node, Patch, Program, Role
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, tables_set
@@ -52,7 +51,7 @@ def drop_parking(program: Program, part: Part) -> None:
 def refuse_starting(program: Program, part: Part) -> None:
     """Both cores would share one shadow stack, and one set of the dispatcher's records."""
     for function in (function for function in program.all_functions() if function.referenced and part.core_start):
-        for node, _, access in stores(function):
+        for node, _, access in function.stores():
             address = number_of(address_of(access, node.before), Kind.CONSTANT)
             if address is not None and any(address in span for span in part.core_start):
                 reason = f"the firmware writes {address:#010x}, through which it starts another core of {part.name}"

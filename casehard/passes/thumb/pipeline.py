@@ -24,9 +24,7 @@ from casehard.passes.routines.thumb import Runtime
 from casehard.passes.thumb import (
     cfi,
     exceptions,
-    moved_vectors,
     other_cores,
-    store_hardening,
 )
 from casehard.passes.thumb.armv6m_code import require_armv6m
 from casehard.passes.thumb.labelled_link import link_with_label
@@ -34,8 +32,10 @@ from casehard.passes.thumb.patcher import Patcher
 from casehard.planning.flash_remedies import explaining_flash
 from casehard.planning.heap import heap_warnings
 from casehard.planning.target import Target, infer_target
+from casehard.planning.thumb import vectors
 from casehard.planning.thumb.memory_plan import MemoryPlan, plan_memory
 from casehard.planning.thumb.openings import in_known_block
+from casehard.planning.thumb.stores import fixed_addresses
 from casehard.rewriter.entry_stubs import plan_entry_stubs
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.program import Program
@@ -100,10 +100,10 @@ def _needs_labels(program: Program, options: Options, core: Core) -> bool:
 def _prepare_vectors(program: Program, options: Options, target: Target) -> bool:
     """Returns whether the dispatcher has to follow a table that the firmware moves."""
     if options.passes:
-        exceptions.require_system_vectors(program)
-    if SHADOW_STACK not in options.passes or not moved_vectors.moves_vectors(program, target.ram):
+        vectors.require_system_vectors(program)
+    if SHADOW_STACK not in options.passes or not vectors.moves_vectors(program, target.ram):
         return False
-    moved_vectors.complete_table(program)
+    vectors.complete_table(program)
     return True
 
 
@@ -116,7 +116,7 @@ def rewrite(program: Program, options: Options, arch: str, extra: Sequence[Extra
     if options.facts and {STORE_HARDENING, SHADOW_STACK} & set(options.passes):
         other_cores.refuse_starting(program, options.facts)
     stack_needed = estimate_stack(program, depth, LARGEST_EXCEPTION_FRAME)
-    written = {address for address in store_hardening.fixed_addresses(program) if not in_known_block(address)}
+    written = {address for address in fixed_addresses(program) if not in_known_block(address)}
     target = infer_target(program, options, stack_needed, written)
     moves_vectors = _prepare_vectors(program, options, target)
     plan = plan_memory(program, options, arch, target, core)

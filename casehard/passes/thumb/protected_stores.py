@@ -8,19 +8,13 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import NAMES, SP
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
-from casehard.model.ranges import Range, covered
-from casehard.model.settings import INLINE_CHECKS, OPEN_STORES
-from casehard.planning.closed_stores import closed_store, flash_write
+from casehard.model.ranges import Range
+from casehard.model.settings import OPEN_STORES
+from casehard.planning.thumb.stores import refuse_unlocking_flash
 from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
-from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, stand_ins, tables_set
 from casehard.rewriter.values import Kind, number_of
 
-_NULL_REACH = 0x1_0000  # compilers leave stores through null pointers on paths that never run
-# Each with an address or number that shows its meaning: the key of the STM32 and its relatives, and the SAM D's
-# command to write a page, with that controller.
-_FLASH_KEYS = {0x4567_0123: 0x4567_0123, 0xA504: 0x4100_4000}
-_NVMC_CONFIG = 0x4001_E504  # of an nRF51 or nRF52
 _NAMED_ONLY = (system.CCR, system.SHCSR, system.FPCCR)
 _CLOSED = (system.VTOR, *range(system.MPU_CTRL, system.MPU_RASR + 4, 4))
 
@@ -67,29 +61,9 @@ def _passed_register(program: Program, node: Node) -> int | None:
     return None
 
 
-def _enabling_flash_writes(program: Program, function: Function) -> Node | None:
-    """These controllers take their data by stores to the flash itself."""
-    keys = {key for key, beside in _FLASH_KEYS.items() if {key, beside} <= program.used_by_code}
-    for node in function.nodes if keys else ():
-        if any(number_of(value, Kind.CONSTANT) in keys for value in node.after.registers):
-            return node
-    for node in function.nodes:
-        access = node.instruction.access if node.instruction else None
-        address = number_of(address_of(access, node.before), Kind.CONSTANT) if access and access.store else None
-        if (
-            access
-            and address == _NVMC_CONFIG
-            and number_of(node.before.registers[access.registers[0]], Kind.CONSTANT) != 0
-        ):
-            return node
-    return None
-
-
 def check_indirect(program: Program, function: Function, memory: MemoryMap, writable: list[Range]) -> None:
     """Signs of a protected store whose address the storing function does not know."""
-    has_data_pages = any(covered(span, memory.flash) for span in writable)
-    if not has_data_pages and (node := _enabling_flash_writes(program, function)):
-        raise flash_write(node.address, "the firmware unlocks its flash, to program it")
+    refuse_unlocking_flash(program, function, memory, writable)
     for node in function.nodes:
         register = _passed_register(program, node)
         if register is not None and not any(register in span for span in writable):
@@ -97,18 +71,3 @@ def check_indirect(program: Program, function: Function, memory: MemoryMap, writ
             if register in _NAMED_ONLY:
                 raise RefusalError(node.address, reason, "leave out the pass store-hardening", OPEN_STORES)
             program.notes.append(f"at {node.address:#010x}, {reason}; a store to it is a violation")
-
-
-def refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) -> None:
-    """A store to a fixed address that will not be writable would always end in a violation."""
-    where = f"{span.start:#010x}"
-    if span.overlaps(system.MPU_SETTINGS):
-        reason = "the firmware sets up the MPU itself"
-        raise RefusalError(node.address, reason, "harden it with --isolation checks", INLINE_CHECKS)
-    if span.start in system.PRIVATE_BUS:
-        reason = f"the firmware writes the protected system register {where}"
-        raise RefusalError(
-            node.address, reason, "leave out this function, if you trust it, or the pass store-hardening"
-        )
-    if _NULL_REACH <= span.start < 0xFFFF_0000:
-        raise closed_store(node, span, program, memory)

@@ -15,12 +15,13 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import PC, SP
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, common, covered, merged
-from casehard.passes.thumb.protected_stores import check_indirect, refuse_fixed, set_vector_table
+from casehard.passes.thumb.protected_stores import check_indirect, set_vector_table
 from casehard.passes.thumb.range_check import Check, Pointer, Site
-from casehard.passes.thumb.store_hardening import in_own_frame, stores
+from casehard.passes.thumb.store_hardening import in_own_frame
+from casehard.planning.thumb.stores import fixed_span, refuse_fixed
 from casehard.rewriter.program import Function, Node, Patch, Program, Role
 from casehard.rewriter.thumb.transfer import address_of
-from casehard.rewriter.values import Kind, number_of, on_stack
+from casehard.rewriter.values import Kind, on_stack
 
 _EVERY_REGISTER = 0xFFFF & ~(1 << SP)
 _KEEP_PROOFS = (Role.PLAIN, Role.BRANCH, Role.JUMP, Role.CONDITION)
@@ -94,19 +95,6 @@ def _loses_proofs(node: Node) -> bool:
     return bool(from_pc) or (node.role is Role.JUMP and instruction.access is not None)
 
 
-def writes_mpu(node: Node, access: Access) -> bool:
-    address = address_of(access, node.before)
-    hint = number_of(address, Kind.NEAR)
-    fixed = number_of(address, Kind.CONSTANT) if hint is None else hint + access.offset
-    return fixed is not None and fixed in system.MPU_SETTINGS
-
-
-def owns_mpu(program: Program) -> bool:
-    """Whether code that can run stores to the MPU's registers."""
-    confined = (function for function in program.all_functions() if function.referenced and not function.trusted_as)
-    return any(writes_mpu(node, access) for function in confined for node, _, access in stores(function))
-
-
 class StoreChecker:
     def __init__(self, program: Program, memory: MemoryMap, windows: list[Range], core: Core) -> None:
         """`windows` are the writable memory, with main RAM first."""
@@ -118,8 +106,8 @@ class StoreChecker:
     def settle_fixed_stores(self, function: Function) -> None:
         """Refuses those that could only end in a violation."""
         check_indirect(self._program, function, self._memory, self._windows)
-        for node, _, access in stores(function):
-            if node.replacement or (span := _fixed_span(node, access)) is None or covered(span, self._open):
+        for node, _, access in function.stores():
+            if node.replacement or (span := fixed_span(node, access)) is None or covered(span, self._open):
                 continue
             if self._memory.tasks and covered(span, merged([*self._open, *self._memory.tasks.stacks])):
                 continue  # its check asks whose stack that is
@@ -159,7 +147,7 @@ class StoreChecker:
     def _is_harmless(self, node: Node, access: Access, known: _Known) -> bool:
         pointer, address = Pointer.of(access), address_of(access, node.before)
         if not pointer.registers & known.doubted:
-            span = _fixed_span(node, access)
+            span = fixed_span(node, access)
             if in_own_frame(node, access, address) or (
                 address and address.proven and span and covered(span, self._open)
             ):
@@ -167,7 +155,7 @@ class StoreChecker:
         return covered(_span(access), dict(known.checked).get(pointer, ()))
 
     def _check(self, node: Node, access: Access) -> tuple[Site, Check]:
-        pointer, fixed = Pointer.of(access), _fixed_span(node, access)
+        pointer, fixed = Pointer.of(access), fixed_span(node, access)
         if fixed and covered(fixed, self._open) and not covered(fixed, self._indexed):
             values = {number: node.before.registers[number] for number in bits(pointer.registers)}
             site = Site(node, pointer, [], self._core)
@@ -197,7 +185,7 @@ class StoreChecker:
             ):
                 break
             if (other := _store_of(node)) and Pointer.of(other) == pointer:
-                span, fixed = _span(other).shifted(distance), _fixed_span(node, other)
+                span, fixed = _span(other).shifted(distance), fixed_span(node, other)
                 if abs(span.start - access.offset) > _WIDEST_GROUP or (fixed and not covered(fixed, self._indexed)):
                     break
                 spans.append(span)
@@ -211,8 +199,3 @@ class StoreChecker:
             hint = address.number + access.offset * (address.kind is Kind.NEAR)
         window = next((window for window in self._indexed if hint is not None and hint in window), self._windows[0])
         return window, stack.end if window.covers(stack) else window.end
-
-
-def _fixed_span(node: Node, access: Access) -> Range | None:
-    start = number_of(address_of(access, node.before), Kind.CONSTANT)
-    return None if start is None else Range(start, start + access.size)

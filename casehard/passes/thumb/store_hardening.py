@@ -19,27 +19,16 @@ from casehard.isa.thumb.sequences import add_constant, load_constant
 from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, merged
-from casehard.passes.thumb.protected_stores import check_indirect, refuse_fixed, set_vector_table
+from casehard.passes.thumb.protected_stores import check_indirect, set_vector_table
 from casehard.passes.thumb.store_peepholes import fold_offset
+from casehard.planning.thumb.stores import refuse_fixed
 from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
 from casehard.rewriter.thumb.transfer import address_of, depth
-from casehard.rewriter.values import Kind, Value, number_of
+from casehard.rewriter.values import Kind, Value
 
 _SUFFIX = {1: "b", 2: "h", 4: ""}
 _LARGEST_OFFSET = 255
 _OPEN_REGISTERS = merged(system.OPEN_REGISTERS)
-
-
-def stores(function: Function) -> Iterator[tuple[Node, Instruction, Access]]:
-    for node in function.nodes:
-        if node.instruction and node.instruction.access and node.instruction.access.store:
-            yield node, node.instruction, node.instruction.access
-
-
-def fixed_addresses(program: Program) -> set[int]:
-    accesses = ((node, access) for function in program.all_functions() for node, _, access in stores(function))
-    addresses = (number_of(address_of(access, node.before), Kind.CONSTANT) for node, access in accesses)
-    return {address for address in addresses if address is not None}
 
 
 def _add(destination: str, source: str, amount: int, scratch: Scratch) -> list[str]:
@@ -162,7 +151,7 @@ def harden_stores(
     """Returns the number of stores that were rewritten. Where code `is_shared`, others may come with other values."""
     count, sources = 0, function.predecessors()
     check_indirect(program, function, memory, writable)
-    for node, instruction, access in stores(function):
+    for node, instruction, access in function.stores():
         address, window = address_of(access, node.before), None
         if node.replacement or in_own_frame(node, access, address):
             continue

@@ -9,8 +9,6 @@ from casehard.isa.thumb.registers import CONTROL, PSP
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.settings import INLINE_CHECKS
-from casehard.passes.thumb.store_checks import writes_mpu
-from casehard.passes.thumb.store_hardening import stores
 from casehard.planning.left_out import (
     comes_back,
     jumps_to_the_unknown,
@@ -18,6 +16,7 @@ from casehard.planning.left_out import (
     refuse_jumps,
     refuse_old_code_in_ram,
 )
+from casehard.planning.thumb.stores import writes_mpu
 from casehard.rewriter.program import Function, Node, Program, StackChange
 from casehard.rewriter.thumb.transfer import FRAMES
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, tables_set
@@ -41,7 +40,7 @@ def _takes_over(program: Program, function: Function, virtual: bool) -> Iterator
 
 def check_left_out(program: Program, function: Function, memory: MemoryMap, has_mpu: bool, virtual: bool) -> None:
     """A bootloader may still hand over for good, but not under our MPU settings."""
-    if has_mpu and any(writes_mpu(node, access) for node, _, access in stores(function)):
+    if has_mpu and any(writes_mpu(node, access) for node, _, access in function.stores()):
         raise RefusalError(
             function.address, "the firmware sets up the MPU itself", "harden it with --isolation checks", INLINE_CHECKS
         )

@@ -15,7 +15,6 @@ from casehard.model.options import SHADOW_STACK, STORE_HARDENING, Options, regio
 from casehard.model.ranges import Range, align_down, align_up, common, without
 from casehard.model.settings import INLINE_CHECKS
 from casehard.passes.long_jumps import setjmp_functions
-from casehard.passes.thumb.store_checks import owns_mpu
 from casehard.planning.spare_flash import data_pages
 from casehard.planning.stack_layout import StackRequest, stack_layouts
 from casehard.planning.target import Target
@@ -23,6 +22,7 @@ from casehard.planning.task_area import AreaRequest, task_areas
 from casehard.planning.task_list import has_tasks, listed_tasks
 from casehard.planning.thumb.mpu_plan import MpuPlan, plan_mpu
 from casehard.planning.thumb.openings import beside, devices_beside, find_openings
+from casehard.planning.thumb.stores import owns_mpu
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.transfer import FRAMES
 from casehard.runtime.thumb import FRAME_COPY_SIZE, RECORD_SIZE, RECORDS_HEADER

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from casehard.isa.thumb import system
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_down, common, merged, without
-from casehard.passes.thumb.store_hardening import stores
 from casehard.planning.target import Target
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.transfer import address_of
@@ -57,7 +56,7 @@ def in_known_block(address: int) -> bool:
 def _stored_to(program: Program) -> set[int]:
     """The fixed addresses of stores, and those from which an indexed one starts."""
     functions = (function for function in program.all_functions() if function.referenced)
-    values = (address_of(access, node.before) for function in functions for node, _, access in stores(function))
+    values = (address_of(access, node.before) for function in functions for node, _, access in function.stores())
     return {value.number for value in values if number_of(value, Kind.CONSTANT) or number_of(value, Kind.NEAR) if value}
 
 

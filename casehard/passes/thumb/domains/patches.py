@@ -25,9 +25,9 @@ from casehard.model.errors import RefusalError
 from casehard.passes.thumb import cfi
 from casehard.passes.thumb.protected_stores import keep_vector_table
 from casehard.passes.thumb.stack_pointer import new_sp_into
-from casehard.passes.thumb.store_checks import writes_mpu
-from casehard.passes.thumb.store_hardening import drop_privilege, stores
+from casehard.passes.thumb.store_hardening import drop_privilege
 from casehard.passes.thumb.tasks import require_privilege
+from casehard.planning.thumb.stores import writes_mpu
 from casehard.rewriter.liveness import compute_liveness
 from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
 from casehard.rewriter.thumb.lower import load_into
@@ -40,7 +40,7 @@ _KEEP_LINK, _LEAVE_WITH_LINK = "push {r0, lr}", f"pop {{r0, lr}}\nb {LEAVE}"
 
 def leave_protection_alone(program: Program, function: Function, has_traps: bool) -> None:
     """The MPU, privilege, the vector table and one `svc` number belong to the routines."""
-    for node, _, access in stores(function):
+    for node, _, access in function.stores():
         if writes_mpu(node, access):
             raise RefusalError(node.address, "the firmware sets up the MPU itself", "choose the other passes")
     for node, found in ((node, node.instruction) for node in function.nodes if node.instruction):
@@ -62,7 +62,7 @@ def _bounded_sp(node: Node, instruction: Instruction, scratch: Scratch) -> str:
 
 def confine(function: Function) -> int:
     """Returns the number of stores that were rewritten."""
-    loose = [store for store in stores(function) if not goes_through_sp(store[2]) and not store[0].replacement]
+    loose = [store for store in function.stores() if not goes_through_sp(store[2]) and not store[0].replacement]
     for store in loose:
         drop_privilege(*store)
     for node in function.nodes:

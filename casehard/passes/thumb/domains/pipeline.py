@@ -14,7 +14,7 @@ from casehard.model.options import Options
 from casehard.model.ranges import Range, align_up, covered
 from casehard.model.settings import Setting
 from casehard.passes.outcome import Hints, Rewritten, cost_of, reported_counts, with_manifest
-from casehard.passes.thumb import cfi, exceptions, store_hardening
+from casehard.passes.thumb import cfi
 from casehard.passes.thumb.domains import patches, preflight
 from casehard.passes.thumb.domains.parties import Parties, find_parties
 from casehard.passes.thumb.domains.runtime import DomainRuntime
@@ -22,6 +22,8 @@ from casehard.passes.thumb.domains.tables import Tables
 from casehard.passes.thumb.labelled_link import link_with_label
 from casehard.planning.flash_remedies import explaining_flash
 from casehard.planning.target import Target, infer_target
+from casehard.planning.thumb import vectors
+from casehard.planning.thumb.stores import fixed_addresses
 from casehard.rewriter.lifting.copied_code import copied_code_assumptions
 from casehard.rewriter.program import Function, Program
 from casehard.rewriter.stack_depth import estimate_stack
@@ -122,10 +124,10 @@ def _notes(program: Program, parties: Parties, layout: Layout) -> Iterator[str]:
 
 
 def rewrite(program: Program, options: Options, arch: str, domains: Domains) -> Rewritten:
-    exceptions.require_system_vectors(program)
+    vectors.require_system_vectors(program)
     program.vectors.setdefault(system.SUPERVISOR_CALL, program.vectors[system.HARD_FAULT])
     stack_needed = estimate_stack(program, depth, system.LARGEST_EXCEPTION_FRAME)
-    target = infer_target(program, options, stack_needed, store_hardening.fixed_addresses(program))
+    target = infer_target(program, options, stack_needed, fixed_addresses(program))
     layout = _plan(program, options, arch, target, domains)
     grants = grants_of(program.image, domains, layout)
     _require_memory(program, domains, target)

@@ -10,7 +10,6 @@ from casehard.model.domains import Domains, key_of
 from casehard.model.errors import PolicyKeyError, RefusalError
 from casehard.model.ranges import Range, covered
 from casehard.passes.thumb.domains.parties import SETS_FAULTMASK, Parties, uses
-from casehard.passes.thumb.store_hardening import stores
 from casehard.rewriter.program import Function, Node, Program
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.values import Kind, number_of
@@ -23,7 +22,7 @@ _MOST_NAMED = 5
 def _stores(functions: Iterable[Function]) -> Iterator[tuple[Node, Access, Range | None]]:
     """Each with its bytes, if they are fixed."""
     for function in sorted(functions, key=lambda function: function.address):
-        for node, _, access in stores(function):
+        for node, _, access in function.stores():
             start = number_of(address_of(access, node.before), Kind.CONSTANT)
             yield node, access, None if start is None else Range(start, start + access.size)
 
