@@ -20,7 +20,7 @@ class LikelyTargets:
                     self._calls[node.callee].append((function, node))
 
     def _pointers(self, function: Function, value: Value | None, callers_up: int) -> set[int | None]:
-        """A constant, or the constants that callers pass. None stands for any other."""
+        """Returns the constant in `value`, or the constants that callers pass. None stands for any other."""
         if value is not None and value.kind is Kind.CONSTANT:
             return {value.number}
         calls = self._calls[function.address]
@@ -30,7 +30,7 @@ class LikelyTargets:
         return set[int | None]().union(*passed)
 
     def of(self, function: Function, call: Node) -> tuple[int, ...]:
-        """Their old addresses."""
+        """Returns the old addresses of the call's likely targets, if there are only a few."""
         held = call.before.registers[call.register] if call.register >= 0 else None
         pointers, functions = self._pointers(function, held, _MOST_CALLERS_UP) - {0}, self._program.functions
         entries = sorted(-1 if pointer is None else pointer - self._program.code_bit for pointer in pointers)

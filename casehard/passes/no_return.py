@@ -1,7 +1,8 @@
-"""Finds the functions that never return. The manifest promises that, and the verifier holds them to it."""
+"""Finds the functions that never return. Their summaries in the manifest say so, and the verifier checks that."""
 
 from __future__ import annotations
 
+from casehard.rewriter.graphs import with_callers
 from casehard.rewriter.program import Function, Program, Role
 
 
@@ -11,13 +12,17 @@ def _may_return(function: Function) -> bool:
 
 
 def drop_traps_behind_calls(program: Program) -> None:
-    """A call to one then needs no trap behind it. This needs the shadow stack, which takes over `longjmp`."""
-    staying_away = {address for address, function in program.functions.items() if not _may_return(function)}
-    tails = {at: {node.callee for node in program.functions[at].with_role(Role.TAIL_CALL)} for at in staying_away}
-    while returning := {address for address in staying_away if not tails[address] <= staying_away}:
-        staying_away -= returning
-    for address in staying_away:
-        program.functions[address].never_returns = True
+    """Leaves out the trap behind each call that never returns.
+
+    This needs the shadow stack, which takes over `longjmp`.
+    """
+    functions = program.functions.items()
+    tail_calls = {at: {node.callee for node in function.with_role(Role.TAIL_CALL)} for at, function in functions}
+    returning = with_callers((at for at, function in functions if _may_return(function)), tail_calls)
+    for address, function in functions:
+        function.never_returns = address not in returning
     for function in program.moved_functions():
         for node in function.with_role(Role.CALL):
-            node.is_final = node.next is None and node.callee in staying_away and not node.return_label
+            node.is_final = (
+                node.next is None and node.callee is not None and node.callee not in returning and not node.return_label
+            )

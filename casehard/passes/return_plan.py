@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from casehard.rewriter.frames import Frames
-from casehard.rewriter.program import Function, Node, Role
+from casehard.rewriter.program import CALLS, Function, Node
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def plan_returns(function: Function, save: Node, reloads: Sequence[Node], frames
     if behind & ends:
         return ReturnPlan()
     spilled = reached(save.successors, forward) & reached(ends, backward)
-    spoilt = {node for node in spilled - ends if node.writes & link or node.role in (Role.CALL, Role.INDIRECT_CALL)}
+    spoilt = {node for node in spilled - ends if node.writes & link or node.role in CALLS}
     needy = reached(reached(spoilt, forward) & ends, backward)
     late = _latest_save(save, needy, spoilt, sources, frames) if needy else None
     if needy and late is None:

@@ -1,4 +1,4 @@
-"""Where a function compares sp with the running task's mark.
+"""Finds where a function must compare sp with the running task's stack limit.
 
 The comparison vouches for a few bytes below sp too. So a caller makes it once for its frame, and a callee that calls
 nothing needs none for its return address.
@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from casehard.rewriter.frames import Frames
-from casehard.rewriter.program import Function, Node, Role, StackChange
-
-_CALLS = (Role.CALL, Role.INDIRECT_CALL, Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)
+from casehard.rewriter.graphs import reachable
+from casehard.rewriter.program import ALL_CALLS, Function, Node, Role, StackChange
 
 
 def _grows(node: Node, frames: Frames) -> bool:
@@ -20,6 +19,7 @@ def _grows(node: Node, frames: Frames) -> bool:
 
 
 def _grows_again(node: Node, frames: Frames) -> bool:
+    """Returns whether the frame grows further before control can branch."""
     seen = {node}
     while node.role in (Role.PLAIN, Role.JUMP) and node.successors and node.successors[0] not in seen:
         seen.add(node := node.successors[0])
@@ -29,11 +29,7 @@ def _grows_again(node: Node, frames: Frames) -> bool:
 
 
 def finished_frames(function: Function, frames: Frames) -> Iterator[Node]:
-    """The nodes that complete a frame from which a call is made."""
-    pending = [node for node in function.with_role(*_CALLS) if frames.depth(node.before) != 0]
-    predecessors, calling = function.predecessors() if pending else {}, set(pending)
-    while pending:
-        earlier = [node for node in predecessors[pending.pop()] if node not in calling]
-        calling.update(earlier)
-        pending += earlier
+    """Yields the nodes that complete a frame from which a call is made."""
+    calls = [node for node in function.with_role(*ALL_CALLS) if frames.depth(node.before) != 0]
+    calling = reachable(calls, function.predecessors().__getitem__) if calls else set()
     return (n for n in function.nodes if n in calling and _grows(n, frames) and not _grows_again(n, frames))

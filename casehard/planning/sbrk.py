@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from casehard.isa.instruction import Flow, bits
 from casehard.model.memory import BANK
-from casehard.rewriter.graphs import callees_of
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.values import Kind, Value, number_of, on_stack
 
@@ -77,7 +76,7 @@ def mere_heap_ends(program: Program) -> set[int]:
 
 def _allocators(program: Program, sbrk: int) -> set[int]:
     found = {sbrk}
-    callees = {at: {callee.address for callee in callees_of(program, f)} for at, f in program.functions.items()}
+    callees = {at: {callee.address for callee in program.callees_of(f)} for at, f in program.functions.items()}
     for _ in range(_MOST_WRAPPERS):
         found |= {address for address, called in callees.items() if called & found}
     return found
@@ -107,7 +106,7 @@ def _leads_straight_to(program: Program, node: Node, call: Node) -> bool:
     for _ in range(_LONGEST_LOOP):
         if node is call:
             return True
-        calls_more = node.callee is not None and callees_of(program, program.functions[node.callee])
+        calls_more = node.callee is not None and program.callees_of(program.functions[node.callee])
         if node.role not in (Role.PLAIN, Role.JUMP, Role.CALL) or calls_more or not node.successors:
             break
         node = node.successors[0]

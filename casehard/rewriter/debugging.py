@@ -62,7 +62,7 @@ def _address_map(program: Program, layout: Layout, moved: list[Placed]) -> Addre
 
 def _frame_table(layout: Layout, unwinder: Unwinder) -> bytes:
     frames = unwinder.frames
-    table = debug_frame.FrameTable(frames.sp, frames.link, frames.mask.bit_length() // 8)
+    table = debug_frame.FrameTable(frames.sp, frames.link, frames.width)
     arrivals: dict[Hashable, debug_frame.Frame] = {}
     routines = {name: placed for name, placed in layout.placed.items() if not _is_moved(placed)}
     leads = {name: _targets(placed) for name, placed in routines.items()}

@@ -20,6 +20,11 @@ class Frames:
     mask: int  # of a register's bits
     fixed: Mapping[int, Value] = field(default_factory=dict)  # registers that hold the same everywhere
 
+    @property
+    def width(self) -> int:
+        """The size of a register in bytes."""
+        return self.mask.bit_length() // 8
+
     def is_return_address(self, value: Value | None) -> bool:
         return value is not None and value.kind is Kind.ENTRY and value.number == self.link
 

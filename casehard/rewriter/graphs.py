@@ -1,39 +1,56 @@
-"""Orders functions so that callees come first. networkx would do, but its import takes a twentieth of a small run."""
+"""Searches in graphs. networkx would do, but its import takes a twentieth of a small run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import TypeVar
 
-from casehard.rewriter.program import Function, Program
+Vertex = TypeVar("Vertex")
 
 
-def callees_of(program: Program, function: Function) -> list[Function]:
-    addresses = {node.callee for node in function.nodes if node.callee is not None}
-    return [program.functions[address] for address in sorted(addresses)]
+def reachable(starts: Iterable[Vertex], neighbours: Callable[[Vertex], Iterable[Vertex]]) -> set[Vertex]:
+    """Returns the starts, and all that any number of steps to a neighbour leads to."""
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        for neighbour in neighbours(pending.pop()):
+            if neighbour not in found:
+                found.add(neighbour)
+                pending.append(neighbour)
+    return found
+
+
+def with_callers(functions: Iterable[Vertex], callees: Mapping[Vertex, Iterable[Vertex | None]]) -> set[Vertex]:
+    """Returns these functions, and all that lead to one of them through any number of calls."""
+    callers: dict[Vertex | None, list[Vertex]] = {}
+    for caller, called in callees.items():
+        for callee in called:
+            callers.setdefault(callee, []).append(caller)
+    return reachable(functions, lambda function: callers.get(function, ()))
 
 
 def callees_first(
-    program: Program, edges: Callable[[Program, Function], list[Function]] = callees_of
-) -> Iterator[list[Function]]:
-    """Functions that call one another come as one group, by Tarjan's algorithm."""
-    lowest: dict[Function, int] = {}  # the earliest place among the open functions that each leads back to
-    opened, finished = list[Function](), len(program.functions) + len(program.handlers)
-    for root in program.all_functions():
-        path: list[tuple[Function, int, Iterator[Function]]] = []
+    functions: Collection[Vertex], callees: Callable[[Vertex], Iterable[Vertex]]
+) -> Iterator[list[Vertex]]:
+    """Yields each function after all that it calls. Those that call one another are one group (Tarjan's algorithm)."""
+    lowest: dict[Vertex, int] = {}  # the earliest place among the open functions that each leads back to
+    opened: list[Vertex] = []
+    for root in functions:
+        path: list[tuple[Vertex, int, Iterator[Vertex]]] = []
         fresh = None if root in lowest else root
         while fresh or path:
             if fresh:
                 lowest[fresh] = len(opened)
-                path.append((fresh, len(opened), iter(edges(program, fresh))))
+                path.append((fresh, len(opened), iter(callees(fresh))))
                 opened.append(fresh)
-            function, place, callees = path[-1]
-            callee = next(callees, None)
+            function, place, remaining = path[-1]
+            callee = next(remaining, None)
             fresh = None if callee in lowest else callee
             if callee is None:
                 path.pop()
                 if lowest[function] == place:
                     group, opened[place:] = opened[place:], []
-                    lowest |= dict.fromkeys(group, finished)
-                    yield sorted(group, key=lambda member: member.address)
+                    lowest |= dict.fromkeys(group, len(functions))
+                    yield group
             if not fresh and path:
                 lowest[path[-1][0]] = min(lowest[path[-1][0]], lowest[callee or function])

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from casehard.rewriter.graphs import reachable
 from casehard.rewriter.program import Function, Node, Patch, Role
 
 _LONGEST = 96
-_QUIET = (Role.PLAIN, Role.BRANCH, Role.JUMP)
+_WITHIN_FUNCTION = (Role.PLAIN, Role.BRANCH, Role.JUMP)
 
 
 @dataclass(frozen=True)
@@ -18,35 +19,31 @@ class Loop:
 
     @property
     def busy(self) -> int:
-        """The registers that cannot hold a hoisted value."""
+        """The registers that the loop uses, which cannot hold a hoisted value."""
         registers = 0
         for node in (*self.body, *self.entries):
             registers |= node.live_in | node.live_out | node.reads | node.writes
         return registers
 
     def hoist(self, patch: Patch) -> None:
+        """Adds the patch on every way into the loop."""
         for node in self.entries:
             (node.insert_after if node.role is Role.PLAIN else node.insert_before)(patch)
 
 
 def _reached(start: Node, neighbours: Callable[[Node], Iterable[Node]], within: set[Node]) -> set[Node]:
-    seen, pending = {start}, [start]
-    while pending:
-        found = [node for node in neighbours(pending.pop()) if node in within and node not in seen]
-        seen.update(found)
-        pending += found
-    return seen
+    return reachable([start], lambda node: within.intersection(neighbours(node)))
 
 
 def cycle_through(function: Function, node: Node, within: set[Node]) -> set[Node]:
-    """The nodes of the outermost loop that holds this one and stays `within`. Empty if there is none."""
+    """Returns the nodes of the outermost loop that holds this one and stays `within`, if there is one."""
     forward = _reached(node, lambda other: other.successors, within)
     cycle = _reached(node, function.predecessors().__getitem__, forward)
     return cycle if len(cycle) > 1 else set()
 
 
-def quiet_loops(function: Function, predecessors: Mapping[Node, Sequence[Node]]) -> Iterator[Loop]:
-    """Loops with no call and no patch, which share no node. The shortest come first."""
+def simple_loops(function: Function, predecessors: Mapping[Node, Sequence[Node]]) -> Iterator[Loop]:
+    """Yields loops with no call and no patch, which share no node. The shortest come first."""
     place = {node: index for index, node in enumerate(function.nodes)}
     last_edge = {place[head]: place[node] for node in function.nodes for head in node.targets}
     taken = set[Node]()
@@ -58,8 +55,10 @@ def quiet_loops(function: Function, predecessors: Mapping[Node, Sequence[Node]])
         inside = _reached(nodes[-1], predecessors.__getitem__, forward)
         body = [node for node in nodes if node in inside]
         entries = list(dict.fromkeys(source for node in body for source in predecessors[node] if source not in inside))
-        is_quiet = all(node.role in _QUIET and not node.edited for node in body)
-        is_open = all(node.role is Role.PLAIN or (node.role in _QUIET and not node.edited) for node in entries)
-        if first and nodes[0] in inside and is_quiet and is_open and taken.isdisjoint((*body, *entries)):
+        is_simple = all(node.role in _WITHIN_FUNCTION and not node.edited for node in body)
+        is_open = all(
+            node.role is Role.PLAIN or (node.role in _WITHIN_FUNCTION and not node.edited) for node in entries
+        )
+        if first and nodes[0] in inside and is_simple and is_open and taken.isdisjoint((*body, *entries)):
             taken.update(body, entries)
             yield Loop(body, entries)

@@ -10,11 +10,12 @@ from typing import ClassVar
 
 from casehard.image.image import Image
 from casehard.isa.instruction import NO_REGISTER, Access, Instruction
-from casehard.model.errors import RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import Range
 from casehard.model.settings import UNHARDENED, Setting
+from casehard.rewriter import graphs
 from casehard.rewriter.values import Kind, State, number_of
 
 RESET = 1  # its key among the vectors
@@ -41,6 +42,9 @@ class Role(Enum):
 
 
 EXITS = (Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL, Role.RETURN)
+CALLS = (Role.CALL, Role.INDIRECT_CALL)  # these come back to the function
+POINTER_CALLS = (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL)
+ALL_CALLS = (*CALLS, Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)
 
 
 class StackChange(Enum):
@@ -53,7 +57,7 @@ class StackChange(Enum):
 
 @dataclass(frozen=True)
 class Convention:
-    """Masks of registers."""
+    """The calling convention, as masks of registers."""
 
     arguments: int
     callee_saved: int
@@ -62,7 +66,7 @@ class Convention:
 
     @property
     def passed(self) -> int:
-        """All that a caller can hand to a function."""
+        """Returns all the registers in which a caller can hand something to a function."""
         return self.arguments | self.callee_saved | self.link
 
 
@@ -99,8 +103,18 @@ class Patch:
     moves_sp: bool = False  # so nothing can be spilled around it
 
 
+def no_free_register(address: int) -> RefusalError:
+    return RefusalError(address, "no register is free for the check that belongs here", LEAVE_IT_OUT)
+
+
 @dataclass(eq=False, slots=True)
 class Node:
+    """One instruction, with what the lifter knows before and after it, and the patches that passes have attached.
+
+    `reads`, `writes`, `live_in` and `live_out` are masks of registers. Passes only read them: `liveness.py` has the
+    operations for a pass that needs a register kept.
+    """
+
     address: int
     instruction: Instruction | None
     before: State
@@ -117,7 +131,7 @@ class Node:
     stack_change: StackChange | None = None
     predicated: Sequence[Node] = ()  # on the instruction that opens a predicated block: its nodes, in order
     return_label: str | None = None  # a symbol for the address that this call returns to
-    is_final: bool = False  # a call to a function that is promised never to return
+    is_final: bool = False  # a call to a function whose summary says that it never returns
     prefers_next: bool = False  # a branch that usually goes to `next`, which does not follow it
     reads: int = 0
     writes: int = 0
@@ -132,12 +146,17 @@ class Node:
         return (*self.targets, self.next) if self.next else self.targets
 
     @property
+    def access(self) -> Access | None:
+        """The load or store that the instruction makes."""
+        return self.instruction.access if self.instruction else None
+
+    @property
     def edited(self) -> bool:
         return bool(self.prefix or self.replacement or self.suffix)
 
     @property
     def known_callee(self) -> int | None:
-        """Also where a long call has just loaded a constant."""
+        """The function that it calls: directly, or through a register that holds a constant."""
         if self.role not in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL):
             return self.callee
         held = number_of(self.before.registers[self.register], Kind.CONSTANT) if self.register >= 0 else None
@@ -148,7 +167,7 @@ class Node:
         self.prefix = (*self.prefix, patch)
 
     def insert_after(self, patch: Patch) -> None:
-        """On a call, the patch runs when the callee returns."""
+        """Adds a patch behind the instruction. On a call, it runs when the callee returns."""
         self.suffix = (*self.suffix, patch)
 
     def replace(self, patch: Patch) -> None:
@@ -192,6 +211,21 @@ class Function:
         entry = self.nodes[0]
         self.nodes = [Node(entry.address, None, entry.before, entry.before, Role.STOP, replacement=patch)]
 
+    def insert_at_entry(self, patch: Patch) -> None:
+        """Adds a patch that runs once for each call. A node of its own keeps it out of a loop at the entry."""
+        first = self.nodes[0]
+        if first.instruction or not first.prefix:
+            entry = Node(first.address, None, first.before, first.before, next=first)
+            entry.live_in = entry.live_out = first.live_in
+            self.nodes.insert(0, entry)
+        self.nodes[0].insert_before(patch)
+
+    def end_at(self, last: Node, patch: Patch) -> None:
+        """Replaces a node with a patch that does not come back, and drops the code that only it led to."""
+        last.role, last.instruction, last.next, last.targets, last.replacement = Role.STOP, None, None, (), patch
+        still_reached = graphs.reachable(self.nodes[:1], lambda node: node.successors)
+        self.nodes = [node for node in self.nodes if node in still_reached]
+
     def predecessors(self) -> dict[Node, list[Node]]:
         found: dict[Node, list[Node]] = defaultdict(list)
         for node in self.nodes:
@@ -218,19 +252,20 @@ class Program:
     reclaimable: list[Range] = field(default_factory=list)  # old code, literals and padding that nothing else needs
     obstacles: list[RefusalError] = field(default_factory=list)  # what stands in the way of any rewriting
     loose_ends: set[int] = field(default_factory=set)  # where code goes on that could not be lifted
-    fragments: dict[int, int] = field(
-        default_factory=dict
-    )  # the sizes of what was copied into the functions that use it
+    fragments: dict[int, int] = field(default_factory=dict)  # code that was copied into its callers, with its size
     notes: list[str] = field(default_factory=list)
     exempt: ExemptCode = field(default_factory=ExemptCode)
     evidence: Evidence = field(default_factory=Evidence)
     source: Image | None = None  # as it was given to the lifter
     left_out: dict[str, list[Range]] = field(default_factory=dict)  # by the name that reports give it
-    kept: set[Function] = field(default_factory=set)  # their old code still runs, for such callers
-    entry_stubs: list[int] = field(default_factory=list)  # old entries that code which stays may call
+    kept: set[Function] = field(default_factory=set)  # their old code still runs, for unhardened callers
+    entry_stubs: list[int] = field(default_factory=list)  # old entries that unhardened code may call
 
     def excuse(self, function: Function, refusal: RefusalError) -> bool:
-        """An unused library function must not stand in the way. Returns whether this was one."""
+        """Makes it a violation to call the function, if nothing refers to it, and returns whether that was so.
+
+        An unused library function must not stand in the way of hardening.
+        """
         if not function.referenced:
             function.disable(Patch(self.jump_listing.format("violation_call")))
             note = f"nothing refers to the function at {function.address:#010x}, and calling it is now a violation"
@@ -243,8 +278,22 @@ class Program:
     def moved_functions(self) -> list[Function]:
         return [function for function in self.all_functions() if not function.stays]
 
+    def referenced_functions(self) -> list[Function]:
+        return [function for function in self.all_functions() if function.referenced]
+
+    def callees_of(self, function: Function) -> list[Function]:
+        """Returns the functions that it calls or jumps to directly, in address order."""
+        addresses = {node.callee for node in function.nodes if node.callee is not None}
+        return [self.functions[address] for address in sorted(addresses)]
+
+    def callees_first(self, callees: Callable[[Function], list[Function]] | None = None) -> Iterator[list[Function]]:
+        """Yields each function after all that it calls. Those that call one another come as one group."""
+        for group in graphs.callees_first(self.all_functions(), callees or self.callees_of):
+            yield sorted(group, key=lambda member: member.address)
+
     def name_of(self, entry: int) -> str:
         return self.image.function_names.get(entry, f"function_{entry:08x}")
 
     def leaving_out(self, entry: int) -> Setting:
+        """Returns the policy setting that leaves this function out."""
         return Setting(UNHARDENED, [self.name_of(entry)])

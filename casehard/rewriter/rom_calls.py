@@ -16,9 +16,9 @@ _RARE_NUMBER = 1 << 25  # a constant above this is seldom anything but an addres
 
 def _loaded_from(program: Program) -> Iterator[int]:
     """The fixed addresses that code reads, such as a ROM's table of entries."""
-    for function in (function for function in program.all_functions() if function.referenced):
+    for function in program.referenced_functions():
         for node in function.nodes:
-            access = node.instruction.access if node.instruction else None
+            access = node.access
             if access and not access.store and node.literal is None and access.base < len(node.before.registers):
                 base = number_of(node.before.registers[access.base], Kind.CONSTANT)
                 if base is not None and base + access.offset >= _FIRST_TABLE:

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from casehard.rewriter.graphs import callees_first, callees_of
-from casehard.rewriter.program import Function, Node, Program, Role
+from casehard.rewriter.program import POINTER_CALLS, Function, Node, Program, Role
 from casehard.rewriter.values import Kind, State, number_of
 
 _LOAD_TO_CALL = 12  # instructions
 
 
 class StackNeed(NamedTuple):
-    """Both sizes count a recursive group once, and have one exception on top."""
+    """Two estimates in bytes. Both count a recursive group once, and have one exception on top."""
 
     direct: int  # the deepest chain of calls whose targets are known
     likely: int  # the same, with one call through any other pointer on the way
@@ -21,7 +20,7 @@ class StackNeed(NamedTuple):
 
 
 def _first_pointer(program: Program, call: Node, predecessors: dict[Node, list[Node]]) -> int | None:
-    """Where the call's target is loaded from a fixed address, returns what the image first puts there."""
+    """Returns the pointer's initial value, if the call's target is loaded from a fixed address."""
     node = call
     for _ in range(_LOAD_TO_CALL):
         if call.register < 0 or len(predecessors[node]) != 1:
@@ -37,7 +36,8 @@ def _first_pointer(program: Program, call: Node, predecessors: dict[Node, list[N
 
 
 def _pointer_callees(program: Program, function: Function) -> Iterator[Function]:
-    calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
+    """Yields the functions that its calls through pointers are known to reach."""
+    calls = list(function.with_role(*POINTER_CALLS))
     predecessors = function.predecessors() if calls else {}
     for call in calls:
         pointers = (call.known_callee, _first_pointer(program, call, predecessors))
@@ -47,10 +47,10 @@ def _pointer_callees(program: Program, function: Function) -> Iterator[Function]
 
 def estimate_stack(program: Program, depth_of: Callable[[State], int | None], exception_frame: int) -> StackNeed:
     frames = {f: max(depth_of(node.before) or 0 for node in f.nodes) for f in program.all_functions()}
-    edges = {f: [*callees_of(program, f), *_pointer_callees(program, f)] for f in frames}
+    edges = {f: [*program.callees_of(f), *_pointer_callees(program, f)] for f in frames}
     groups = [
         (group, {callee for function in group for callee in edges[function]}.difference(group))
-        for group in callees_first(program, lambda _, function: edges[function])
+        for group in program.callees_first(edges.__getitem__)
     ]
     calling_pointers = {function for function in frames if any(function.with_role(Role.INDIRECT_CALL))}
 

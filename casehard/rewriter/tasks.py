@@ -22,7 +22,7 @@ class FoundTask:
 
 
 def first_switch(program: Program) -> Node | None:
-    used = (function for function in program.all_functions() if function.referenced)
+    used = program.referenced_functions()
     return next((node for function in used for node in function.with_role(Role.RESUME)), None)
 
 
@@ -35,7 +35,7 @@ def _calls(program: Program) -> Iterator[tuple[Function, Node, Function]]:
 
 def _slot(node: Node, store: bool) -> int | None:
     """Where in the frame the instruction loads or stores one register."""
-    access = node.instruction.access if node.instruction else None
+    access = node.access
     if access is None or access.store != store or access.floating or len(access.registers) != 1:
         return None
     base = number_of(node.before.registers[access.base], Kind.STACK)
@@ -70,7 +70,7 @@ def _passed(program: Program, caller: Function, call: Node, register: int) -> se
 
 def _stores(function: Function, wanted: Value) -> bool:
     for node in function.nodes:
-        access = node.instruction.access if node.instruction else None
+        access = node.access
         stored = access.registers if access and access.store and not access.floating else ()
         if any((value := node.before.registers[register]) and value[:2] == wanted[:2] for register in stored):
             return True
@@ -110,7 +110,7 @@ def _variables(program: Program, roots: Iterable[Function]) -> set[int]:
     pending, seen, found = list(roots), set[int](), set[int]()
     while pending:
         for node in pending.pop().nodes:
-            access = node.instruction.access if node.instruction else None
+            access = node.access
             base = node.before.registers[access.base] if access else None
             if access and base and base.kind in (Kind.CONSTANT, Kind.NEAR):
                 found.add(base.number + access.offset * (base.kind is Kind.CONSTANT))

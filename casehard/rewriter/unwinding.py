@@ -93,7 +93,7 @@ class Unwinder:
         frames, access = self.frames, instruction.access
         base, offset, saved, link = frame
         on_stack = access if access and access.base == base == frames.sp and access.index == NO_REGISTER else None
-        if on_stack and on_stack.store and not on_stack.floating and on_stack.width == frames.mask.bit_length() // 8:
+        if on_stack and on_stack.store and not on_stack.floating and on_stack.width == frames.width:
             slots = dict(saved)
             for position, register in enumerate(on_stack.registers):
                 if register == link or frames.callee_saved >> register & 1:

@@ -4,7 +4,6 @@ import networkx
 from hypothesis import given
 from hypothesis import strategies as st
 
-from casehard.rewriter.graphs import callees_first
 from casehard.rewriter.program import Function, Program
 
 
@@ -14,7 +13,7 @@ def test_the_groups_are_those_of_networkx_and_callees_come_first(calls):
         at: Function(at, [SimpleNamespace(callee=to) for to in callees], [], []) for at, callees in enumerate(calls)
     }
     program = Program(None, None, 0, {}, functions, {}, set(), set(), calls_vectors=False)
-    groups = [{function.address for function in group} for group in callees_first(program)]
+    groups = [{function.address for function in group} for group in program.callees_first()]
     expected = networkx.strongly_connected_components(networkx.DiGraph(dict(enumerate(calls))))
     assert sorted(map(sorted, groups)) == sorted(map(sorted, expected))
     rank = {address: number for number, group in enumerate(groups) for address in group}

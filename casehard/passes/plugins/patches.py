@@ -47,17 +47,12 @@ class Inserter:
                     self._nodes[node.address] += [node] if node.instruction else []
 
     def at_entry(self, address: int, text: str) -> None:
-        """A node of its own keeps the patch out of a loop that starts at the function's first instruction."""
+        """Adds the text at the entry of each function that starts at this address."""
         if address not in self.functions:
             raise self._error(f"no function starts at {address:#x}")
         patch = self._patch(text)
         for function in self.functions[address]:
-            first = function.nodes[0]
-            if first.instruction or not first.prefix:
-                live = first.live_in
-                entry = Node(first.address, None, first.before, first.before, next=first, live_in=live, live_out=live)
-                function.nodes.insert(0, entry)
-            function.nodes[0].insert_before(patch)
+            function.insert_at_entry(patch)
         self.places += 1
 
     def before(self, address: int, text: str) -> None:

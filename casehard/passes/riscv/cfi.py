@@ -13,7 +13,7 @@ from casehard.isa.riscv.items import add_constant
 from casehard.isa.riscv.registers import NAMES, ZERO
 from casehard.model.ranges import Range
 from casehard.rewriter.frames import Frames
-from casehard.rewriter.program import Function, Node, Patch, Role
+from casehard.rewriter.program import POINTER_CALLS, Function, Node, Patch, Role
 from casehard.rewriter.riscv.lower import HALT
 
 _ONE_ADDITION = (*range(2047, 0, -1), *range(0xF801, 0x1_0000))
@@ -29,7 +29,7 @@ def unused_labels(image: Image, window: Range) -> Iterator[int]:
 
 def stop_null_calls(function: Function) -> None:
     """The linker leaves a call to address 0 where a weak function is missing."""
-    for node in function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL):
+    for node in function.with_role(*POINTER_CALLS):
         if node.register == ZERO:
             node.replace(Patch("j violation_call"))
 
@@ -41,7 +41,7 @@ def shortcut_listing(targets: Sequence[int]) -> str:
 
 def check_calls(function: Function, frames: Frames, routine_for: Callable[[Node], str]) -> int:
     """Returns the number of calls."""
-    calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
+    calls = list(function.with_role(*POINTER_CALLS))
     for node in calls:
         offset = node.instruction.imm or 0 if node.instruction and node.register != ZERO else 0
         lines = add_constant("t1", NAMES[node.register], offset)

@@ -8,7 +8,7 @@ from casehard.isa.riscv.registers import NAMES, SP, T1
 from casehard.passes.long_jumps import Site, no_long_jump, token_places
 from casehard.passes.riscv.shadow_stack import Shadow
 from casehard.passes.riscv.stack_pointer import new_sp_into
-from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
+from casehard.rewriter.program import CALLS, Function, Node, Patch, Role, Scratch, StackChange
 
 
 def _write_token(shadow: Shadow, token: int, offset: int, scratch: Scratch) -> str:
@@ -43,7 +43,7 @@ def redirect_long_jumps(function: Function) -> None:
             between.add(node)
             if node.stack_change is StackChange.SWITCH and node.instruction and not node.live_out >> T1 & 1:
                 node.replace(Patch(new_sp_into(node, node.instruction, NAMES[T1])))
-            elif (node.reads | node.writes) & (1 << SP | 1 << T1) or node.role in (Role.CALL, Role.INDIRECT_CALL):
+            elif (node.reads | node.writes) & (1 << SP | 1 << T1) or node.role in CALLS:
                 raise no_long_jump(node)
             else:
                 pending.append(node)

@@ -10,10 +10,11 @@ Registers are as safe as the shadow, since the dispatcher compares them all.
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 
 from casehard.isa.riscv.registers import NUMBERS
 from casehard.passes.return_plan import is_simple
-from casehard.rewriter.graphs import callees_first
+from casehard.rewriter.liveness import reserve_register
 from casehard.rewriter.program import Function, Role
 from casehard.rewriter.riscv.lift import RiscVProgram
 
@@ -23,12 +24,13 @@ _USE_ROUTINES = (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL, Role.LONG_JUMP, Ro
 
 
 def _callees(program: RiscVProgram, function: Function) -> set[Function]:
-    """Those after which it goes on, or returns."""
+    """Returns the functions that it calls and goes on after, or that return for it."""
     calls = (node for node in function.nodes if node.next or node.role is Role.TAIL_CALL)
     return {program.functions[node.callee] for node in calls if node.callee is not None}
 
 
 def _own_use(function: Function) -> int:
+    """Returns the mask of the registers that the function itself may touch."""
     if (
         function.stays
         or function.trusted_as
@@ -43,23 +45,11 @@ def _own_use(function: Function) -> int:
     return used
 
 
-def _keep(program: RiscVProgram, function: Function, register: int) -> None:
-    """No patch in what it calls may borrow the register either."""
-    pending, mask = [function], 1 << register
-    while pending:
-        current = pending.pop()
-        current.reserved |= mask
-        for node in current.nodes:
-            node.live_in, node.live_out = node.live_in | mask, node.live_out | mask
-        for callee in (callee for callee in _callees(program, current) if not callee.keeps & mask):
-            callee.keeps |= mask
-            pending.append(callee)
-
-
 def choose_holders(program: RiscVProgram, setjmp: Collection[int]) -> dict[Function, int]:
+    """Returns the temporary for each function that can have one, and reserves it."""
     used: dict[Function, int] = {}
     holders: dict[Function, int] = {}
-    for group in callees_first(program):
+    for group in program.callees_first():
         for function in group:
             used[function] = _EVERYTHING if function.address in setjmp else _own_use(function)
             for callee in _callees(program, function):
@@ -70,5 +60,5 @@ def choose_holders(program: RiscVProgram, setjmp: Collection[int]) -> dict[Funct
                 holders[function] = free[0]
                 used[function] |= 1 << free[0]
     for function, register in holders.items():
-        _keep(program, function, register)
+        reserve_register(register, function, partial(_callees, program))
     return holders

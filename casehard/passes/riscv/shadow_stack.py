@@ -44,7 +44,7 @@ class Shadow:
 
     @property
     def width(self) -> int:
-        return self.frames.mask.bit_length() // 8
+        return self.frames.width
 
     def _address(self, via: str, offset: int) -> tuple[list[str], int]:
         high, low = split(self.memory.shadow_distance + offset)
@@ -83,7 +83,7 @@ class Shadow:
     def _moves(self, function: Function, store: bool) -> Iterator[tuple[Node, int, int, int]]:
         """Where the return address goes to or comes from the stack: also its register, its slot and its offset."""
         for node in function.nodes:
-            access = node.instruction.access if node.instruction else None
+            access = node.access
             if (
                 access
                 and access.store == store

@@ -25,7 +25,7 @@ from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range, align_down, covered
 from casehard.planning.placement import LUI_STEP
 from casehard.rewriter.frames import Frames
-from casehard.rewriter.loops import quiet_loops
+from casehard.rewriter.loops import simple_loops
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.riscv.patches import dead_registers
 from casehard.rewriter.values import Kind
@@ -117,7 +117,7 @@ class StoreChecks:
 
     def _needs_check(self, node: Node) -> Access | None:
         """A reservation is checked when it is taken, since little may run between `lr` and `sc`."""
-        access = node.instruction.access if node.instruction else None
+        access = node.access
         return access if access and (access.store or access.exclusive) and not self._is_harmless(node, access) else None
 
     def _span_from(self, node: Node, access: Access, predecessors: dict[Node, list[Node]]) -> Range:
@@ -136,7 +136,7 @@ class StoreChecks:
     def _hoist_bounds(self, function: Function, predecessors: dict[Node, list[Node]]) -> dict[Node, tuple[int, ...]]:
         """Returns, for the nodes of inner loops, the two registers that hold the lowest and highest base."""
         hoisted = dict[Node, tuple[int, ...]]()
-        for loop in list(quiet_loops(function, predecessors)):
+        for loop in list(simple_loops(function, predecessors)):
             checked = [(node, access) for node in loop.body if (access := self._needs_check(node))]
             spans = [self._span_from(node, access, predecessors) for node, access in checked]
             free = dead_registers(loop.busy, many=True)

@@ -18,12 +18,13 @@ from casehard.model.errors import AUDIT_INSTEAD, ONLY_CHECK_CALLS, RefusalError
 from casehard.model.ranges import align_up
 from casehard.model.settings import ONLY_CFI
 from casehard.passes.riscv.shadow_stack import Shadow, privileged
-from casehard.rewriter.program import Function, Node, Patch, Role, StackChange
+from casehard.rewriter.liveness import postpone
+from casehard.rewriter.program import ALL_CALLS, Function, Node, Patch, Role, StackChange
 from casehard.rewriter.values import Kind, number_of
 
 _USED = (T0, T1, T2, 28)  # by the two routines
 _SUNK = range(27, 32)
-_CALLS = (Role.CALL, Role.INDIRECT_CALL, Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)
+_CALLS = ALL_CALLS
 
 
 def _is_switch(node: Node) -> bool:
@@ -41,7 +42,7 @@ def _region(switch: Node) -> list[Node]:
 
 
 def _stores_on_stack(node: Node) -> bool:
-    access = node.instruction.access if node.instruction else None
+    access = node.access
     return access is not None and access.store and access.base == SP
 
 
@@ -61,10 +62,7 @@ def _load_last(switch: Node) -> None:
         found, later = load.instruction, line[position + 1 :]
         is_restored = found is not None and found.name in ("lw", "ld") and found.n == SP and found.d in _SUNK
         if found and is_restored and not any((n.reads | n.writes) & load.writes for n in later):
-            node.insert_before(Patch(f"{found.name} {NAMES[found.d]}, {found.imm}(sp)"))
-            for passed in (load, *later):
-                passed.live_in, passed.live_out = passed.live_in & ~load.writes, passed.live_out & ~load.writes
-            load.instruction = None
+            postpone(load, later, before=node, patch=Patch(f"{found.name} {NAMES[found.d]}, {found.imm}(sp)"))
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,7 @@ class Switches:
     def _to_trap_stack(self, switch: Node, region: list[Node]) -> None:
         frames = self.shadow.frames
         for node in (node for node in region if not _is_switch(node)):
-            access = node.instruction.access if node.instruction else None
+            access = node.access
             slot = number_of(frames.address_of(access, node.before), Kind.STACK) if access else None
             if (
                 node.role is Role.RESUME
@@ -166,7 +164,7 @@ class Switches:
                 self._to_trap_stack(switch, regions[switch])
         self._restore_context(function, [switch for switch in regions if switch in loading], regions)
         for node in function.nodes if not function.is_handler else ():
-            access = node.instruction.access if node.instruction else None
+            access = node.access
             if access and access.store and not access.floating and access.registers[0] == SP:
                 raise RefusalError(
                     node.address, "a function saves its own context, and switches to another", AUDIT_INSTEAD

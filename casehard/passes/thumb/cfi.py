@@ -17,7 +17,7 @@ from casehard.isa.thumb.items import Item, Jump, parse
 from casehard.isa.thumb.registers import EQ, IP, NAMES
 from casehard.isa.thumb.sequences import is_immediate, load_constant
 from casehard.model.errors import LEAVE_IT_OUT, RefusalError
-from casehard.rewriter.program import Function, Node, Patch, Role
+from casehard.rewriter.program import POINTER_CALLS, Function, Node, Patch, Role
 from casehard.rewriter.thumb.lower import HALT, load_into
 from casehard.rewriter.thumb.transfer import balanced
 from casehard.runtime.thumb import label_word
@@ -65,7 +65,7 @@ def shortcut_listing(register: int, targets: Sequence[int]) -> list[Item]:
 
 def check_calls(function: Function, leave: str | None, core: Core, shortcut: Callable[[Node, int], str | None]) -> int:
     """Returns the number of calls. A dispatched handler must not return except by the listing `leave`."""
-    calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
+    calls = list(function.with_role(*POINTER_CALLS))
     for node in calls:
         lines, register = _target_in_ip(node) if core.is_armv6m else _target_in_register(node)
         routine = (None if lines else shortcut(node, register)) or f"check_{NAMES[register]}"

@@ -11,7 +11,7 @@ from casehard.isa.thumb.sequences import add_constant
 from casehard.passes.long_jumps import Site, no_long_jump, token_places
 from casehard.passes.thumb.shadow_stack import Shadow
 from casehard.passes.thumb.stack_pointer import new_sp_in_ip
-from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
+from casehard.rewriter.program import CALLS, Function, Node, Patch, Role, Scratch, StackChange
 from casehard.rewriter.thumb.transfer import FRAMES
 
 
@@ -75,11 +75,7 @@ def redirect_long_jumps(function: Function, core: Core) -> None:
             ):
                 node.replace(Patch(""))  # the place that it returns to has made a call, and keeps nothing in ip
                 pending.append(node)
-            elif (
-                (node.reads | node.writes) >> SP & 1
-                or node.writes >> IP & 1
-                or node.role in (Role.CALL, Role.INDIRECT_CALL)
-            ):
+            elif (node.reads | node.writes) >> SP & 1 or node.writes >> IP & 1 or node.role in CALLS:
                 raise no_long_jump(node)
             else:
                 pending.append(node)

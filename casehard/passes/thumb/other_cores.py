@@ -6,21 +6,10 @@ from casehard.isa.thumb.system import RESET
 from casehard.model.errors import RefusalError
 from casehard.model.part import Part
 from casehard.model.settings import ONLY_CFI
-from casehard.rewriter.program import Function, Node, Patch, Program, Role
+from casehard.rewriter.program import Function, Patch, Program
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, tables_set
 from casehard.rewriter.values import Kind, number_of
-
-
-def _end_at(function: Function, last: Node, patch: Patch) -> None:
-    """Replaces the node with a patch that does not come back, and drops the code that only it led to."""
-    last.role, last.instruction, last.next, last.targets, last.replacement = Role.STOP, None, None, (), patch
-    seen, pending = {function.nodes[0]}, [function.nodes[0]]
-    while pending:
-        following = [node for node in pending.pop().successors if node not in seen]
-        seen.update(following)
-        pending += following
-    function.nodes = [node for node in function.nodes if node in seen]
 
 
 def _is_start_up(program: Program, function: Function) -> bool:
@@ -41,7 +30,7 @@ def drop_parking(program: Program, part: Part) -> None:
             tables = tables_set(program, function, node, access) if access.store else set()
             in_rom = all(table is not None and any(table in span for span in part.rom) for table in tables)
             if tables and in_rom and _is_start_up(program, function):
-                _end_at(function, node, Patch("b violation_store"))
+                function.end_at(node, Patch("b violation_store"))
                 program.notes.append(
                     f"at {node.address:#010x}, start-up code sends another core back to the boot ROM; "
                     "only a debugger can make a core get there, and that is now a violation"

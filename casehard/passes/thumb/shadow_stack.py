@@ -87,7 +87,7 @@ class Move(NamedTuple):
 
 def _moves(function: Function, store: bool) -> Iterator[Move]:
     for node in function.nodes:
-        access = node.instruction.access if node.instruction else None
+        access = node.access
         if (
             node.instruction
             and access

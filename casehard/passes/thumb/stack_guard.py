@@ -14,7 +14,7 @@ from casehard.isa.thumb.registers import SP
 from casehard.isa.thumb.sequences import load_constant
 from casehard.isa.thumb.system import guard_budget
 from casehard.model.ranges import Range
-from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
+from casehard.rewriter.program import CALLS, Function, Node, Patch, Scratch
 from casehard.rewriter.thumb.transfer import depth
 
 _SPILL_ROOM = 16
@@ -26,7 +26,7 @@ def _growth(node: Node) -> int:
 
 
 def _pushes(node: Node) -> bool:
-    access = node.instruction.access if node.instruction else None
+    access = node.access
     return access is not None and access.store and node.replacement is None
 
 
@@ -41,9 +41,7 @@ def _stays_in_budget(function: Function, checked: set[Node], at_call: int, most:
             continue
         if _growth(node) and (node in checked or _pushes(node)):
             known = max(known, now)
-        hands_over = node.role in (Role.CALL, Role.INDIRECT_CALL) or any(
-            depth(other.before) is None for other in node.successors
-        )
+        hands_over = node.role in CALLS or any(depth(other.before) is None for other in node.successors)
         if now - known > (at_call if hands_over else most - _SPILL_ROOM):
             return False
         for successor in node.successors:

@@ -32,7 +32,7 @@ def _patch(core: Core, limit: int, keep: int = 0) -> Patch:
 
 def _spilled_return_addresses(node: Node) -> int:
     """As a mask of registers. Only a slot inside the stack has a shadow."""
-    access = node.instruction.access if node.instruction else None
+    access = node.access
     stored = access.registers if access and access.store and access.base == SP and not access.floating else ()
     return sum({1 << register for register in stored if is_return_address(node.before.registers[register])})
 

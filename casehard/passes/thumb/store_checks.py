@@ -80,7 +80,7 @@ def _span(access: Access) -> Range:
 
 
 def _store_of(node: Node) -> Access | None:
-    access = node.instruction.access if node.instruction else None
+    access = node.access
     return access if access and access.store and node.replacement is None else None
 
 

@@ -93,7 +93,7 @@ def _line(start: Node | None, most: int) -> list[Node]:
 
 
 def _steps_pointer(node: Node) -> bool:
-    access = node.instruction.access if node.instruction else None
+    access = node.access
     return bool(node.replacement and access and access.store and access.writeback)
 
 

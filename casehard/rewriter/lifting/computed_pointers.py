@@ -11,7 +11,7 @@ from typing import NamedTuple
 from casehard.image.image import Image
 from casehard.isa.instruction import NO_REGISTER, Instruction, bits
 from casehard.rewriter.lifting.walk import Body, Key
-from casehard.rewriter.program import Role
+from casehard.rewriter.program import POINTER_CALLS
 from casehard.rewriter.values import Kind, number_of
 
 _WORD = 0xFFFF_FFFF
@@ -58,7 +58,7 @@ def recipes_of(body: Body) -> set[Recipe]:
     calls = (
         (key, step.instruction)
         for key, step in body.steps.items()
-        if step.role in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) and step.instruction and not step.known_target
+        if step.role in POINTER_CALLS and step.instruction and not step.known_target
     )
     return {recipe for key, jump in calls if (recipe := _recipe(body, key, jump))}
 

@@ -14,7 +14,7 @@ from casehard.rewriter.lifting.copied_code import sources_of_copies
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.stored_words import StoredWords
 from casehard.rewriter.lifting.walk import Body, Problem, Step, Tag
-from casehard.rewriter.program import EXITS, Role
+from casehard.rewriter.program import CALLS, EXITS, Role
 
 _SMALL_NUMBERS = 1 << 20  # flash that starts below this shares its addresses with ordinary integers
 _LONGEST_PADDING = 64
@@ -307,7 +307,7 @@ class Discovery:
                 target for step in steps.values() if inside and not _is_plain_jump(step) for target in step.targets
             )
             labels = self._dialect.own_labels(body) if inside else set()
-            after_calls = {step.next for step in steps.values() if step.role in (Role.CALL, Role.INDIRECT_CALL)}
+            after_calls = {step.next for step in steps.values() if step.role in CALLS}
             padding = {
                 key for key in after_calls if key and self._image.number(key.address, 2) in self._dialect.padding
             }

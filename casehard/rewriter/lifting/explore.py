@@ -11,7 +11,7 @@ from casehard.model.exempt import ExemptCode
 from casehard.rewriter.lifting import repair
 from casehard.rewriter.lifting.dialect import Dialect
 from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Tag, Walk
-from casehard.rewriter.program import Role
+from casehard.rewriter.program import CALLS, Role
 
 _MOST_ROUNDS = 8
 
@@ -137,7 +137,7 @@ class Explorer:
             if key.address in known.entries and key.address != entry and key.tag is Tag.CODE:
                 if body.walk.frames.may_leave(body.walk.states[key]) and not known.walks[key.address].is_fragment:
                     return True
-            elif step.next and step.next.address in known.literals and step.role in (Role.CALL, Role.INDIRECT_CALL):
+            elif step.next and step.next.address in known.literals and step.role in CALLS:
                 return True
         return any(known.walks[callee].is_fragment for callee in body.callees())
 

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator, Sequence
 from casehard.model.ranges import Range, covered, merged
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.walk import Body
-from casehard.rewriter.program import Role
+from casehard.rewriter.program import CALLS, POINTER_CALLS, Role
 
 _LONGEST_TABLE_COPY = 1024
-_CALLS_BY_POINTER = (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL)
+_CALLS_BY_POINTER = POINTER_CALLS
 
 
 def _addresses_with_role(bodies: Collection[Body], roles: Sequence[Role]) -> Iterator[tuple[int, int]]:
@@ -36,7 +36,7 @@ def entered(explorer: Explorer, vectors: Collection[int]) -> set[int]:
 def stored_pointers(explorer: Explorer) -> set[int]:
     """The pointers that were seen in RAM, less the return addresses, which a task's stack or a `jmp_buf` holds."""
     pointers = explorer.known.evidence.pointers
-    calls = _addresses_with_role(explorer.bodies.values(), (Role.CALL, Role.INDIRECT_CALL)) if pointers else ()
+    calls = _addresses_with_role(explorer.bodies.values(), CALLS) if pointers else ()
     returns = {following for _, following in calls}
     return {
         pointer

@@ -12,7 +12,7 @@ from casehard.model.errors import AUDIT_INSTEAD, LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range, align_down
 from casehard.model.settings import EXTERNAL, Setting
 from casehard.rewriter.lifting.walk import Body, Problem
-from casehard.rewriter.program import Program, Role
+from casehard.rewriter.program import CALLS, Program, Role
 
 NULL_PAGE = 0x100  # optional hooks that were not linked are null, and the firmware tests them
 _USUAL_ROM = 64 << 10
@@ -57,10 +57,10 @@ def from_problems(
 
 def _returns_on_another_stack(program: Program) -> Iterator[RefusalError]:
     """The lifter takes a new sp for a fresh start, so the caller of such a function would never go on."""
-    callers = (function for function in program.all_functions() if function.referenced)
+    callers = program.referenced_functions()
     for address in sorted({node.callee or 0 for function in callers for node in function.with_role(Role.CALL)}):
         callee = program.functions.get(address)
-        if callee and not any(callee.with_role(Role.CALL, Role.INDIRECT_CALL)):
+        if callee and not any(callee.with_role(*CALLS)):
             for node in (node for node in callee.with_role(Role.HALT) if node.before.switched):
                 yield RefusalError(node.address, "a function gives sp a new value, and returns", AUDIT_INSTEAD)
 

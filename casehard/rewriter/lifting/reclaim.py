@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from casehard.model.ranges import Range, common, merged, without
 from casehard.rewriter.lifting.walk import Knowledge
-from casehard.rewriter.program import Function, Role
+from casehard.rewriter.program import POINTER_CALLS, Function, Role
 from casehard.rewriter.values import Kind, number_of
 
 _WIDEST_ALIGNMENT = 64
@@ -62,7 +62,7 @@ def _callbacks(function: Function, called_arguments: Mapping[int, set[int]], cod
 
 
 def _called_arguments(function: Function) -> set[int]:
-    calls = (node for node in function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) if node.register >= 0)
+    calls = (node for node in function.with_role(*POINTER_CALLS) if node.register >= 0)
     held = (number_of(node.before.registers[node.register], Kind.ENTRY) for node in calls)
     return {register for register in held if register is not None}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from casehard.isa.instruction import Flow
 from casehard.rewriter.lifting.walk import Key, Knowledge, Problem, Step, Walk
-from casehard.rewriter.program import Role
+from casehard.rewriter.program import CALLS, Role
 
 
 def literal_halfwords(steps: dict[Key, Step]) -> set[int]:
@@ -63,7 +63,7 @@ def find_dead_end(known: Knowledge, walk: Walk, steps: dict[Key, Step], problems
     for key in order:
         step = steps[key]
         traps = step.instruction is not None and step.instruction.flow in (Flow.TRAP, Flow.SYSTEM_CALL)
-        if (traps or step.role in (Role.CALL, Role.INDIRECT_CALL)) and key.address not in walk.dead_ends:
+        if (traps or step.role in CALLS) and key.address not in walk.dead_ends:
             rank = _ends_here(known, walk, key, step, literals)
             if rank > best_rank and not (rank == 1 and _is_unknown_instruction(known, step, problems)):
                 best, best_rank = key.address, rank

@@ -10,7 +10,7 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, NamedTuple
 
 from casehard.image.image import Image
-from casehard.isa.instruction import Flow, Instruction
+from casehard.isa.instruction import Access, Flow, Instruction
 from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import Range
@@ -69,6 +69,10 @@ class Step:
     problem: Problem | None = None
     substitute: Substitute | None = None
     known_target: int | None = None  # of a call through a register that holds a constant
+
+    @property
+    def access(self) -> Access | None:
+        return self.access
 
 
 @dataclass

@@ -29,7 +29,7 @@ from casehard.rewriter.lifting.obstacles import (
     one_for_each_address,
 )
 from casehard.rewriter.liveness import compute_liveness
-from casehard.rewriter.program import RESET, Convention, Function, Program, Role, StackChange
+from casehard.rewriter.program import POINTER_CALLS, RESET, Convention, Function, Program, Role, StackChange
 from casehard.rewriter.riscv.dialect import RiscV
 from casehard.rewriter.riscv.discover import RiscVDiscovery
 from casehard.rewriter.riscv.fetch import CONSTANT
@@ -105,7 +105,7 @@ def _in_function(program: RiscVProgram, function: Function) -> Iterator[RefusalE
                 "a trap handler resumes somewhere else" if function.is_handler else "an mret goes to an unknown address"
             )
             yield RefusalError(node.address, reason, AUDIT_INSTEAD)
-        if node.role in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) and node.instruction:
+        if node.role in POINTER_CALLS and node.instruction:
             held = node.before.registers[node.register]
             target = (number_of(held, Kind.CONSTANT) or 0) + (node.instruction.imm or 0) * (node.register != ZERO)
             is_known = program.image.read(target, 2) or program.exempt.is_external(target)
@@ -242,9 +242,9 @@ def lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence) -> Ri
         *_obstacles(program, traps, strays),
         *unlifted,
     ]
-    compute_liveness(program, _CONVENTION)
+    compute_liveness(program)
     program.obstacles = one_for_each_address([*refusals, *_takes_temporaries(program)])
     if make_switches(program.all_functions()):
-        compute_liveness(program, _CONVENTION)
+        compute_liveness(program)
     program.image = stored
     return program

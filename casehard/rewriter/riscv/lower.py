@@ -9,7 +9,7 @@ from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.layout import Label
 from casehard.isa.riscv.items import Align, Branch, Item, Jump, Relative, parse
 from casehard.isa.riscv.registers import FLOAT_NAMES, NAMES, RA, SP, T2
-from casehard.rewriter.program import Function, Node, Patch, Role
+from casehard.rewriter.program import POINTER_CALLS, Function, Node, Patch, Role
 from casehard.rewriter.riscv import jumps, patches
 from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
 from casehard.rewriter.riscv.lift import RiscVProgram
@@ -207,7 +207,7 @@ class _Lowering:
             return [Align(16), _SEMIHOST]  # a debugger wants all three on one page
         if instruction.name == CONSTANT:
             return self._constant(node, instruction.d, instruction.imm or 0, following)
-        if node.role in (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL) and instruction.name == "jal":
+        if node.role in POINTER_CALLS and instruction.name == "jal":
             return [f"jalr {NAMES[instruction.d]}, 0(zero)"]
         return [instruction]
 

@@ -27,7 +27,7 @@ def expand(patch: Patch, live: int, keep: int, state: State, address: int, frame
             return 2 * frames.is_return_address(value)
         return 2 if value.kind is Kind.LINK else int(value.proven)
 
-    keep, many, width = keep | patch.keep, patch.scratch > 2, frames.mask.bit_length() // 8
+    keep, many, width = keep | patch.keep, patch.scratch > 2, frames.width
     lent, spilled = dead_registers(live | keep, many)[: patch.scratch], list[int]()
     if len(lent) < patch.scratch:
         others = [number for number in dead_registers(keep, many) if number not in lent]

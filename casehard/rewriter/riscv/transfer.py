@@ -75,7 +75,7 @@ def is_in_frame(frames: Frames, access: Access, state: State) -> bool:
 
 
 def _through_stack(frames: Frames, access: Access, state: State, registers: list[Value | None]) -> dict[int, Value]:
-    start, width = number_of(frames.address_of(access, state), Kind.STACK), frames.mask.bit_length() // 8
+    start, width = number_of(frames.address_of(access, state), Kind.STACK), frames.width
     if start is None:
         return state.slots
     whole, register = access.size == width and not access.floating, access.registers[0]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import FLAGS
-from casehard.rewriter.program import Function, Node, Role
+from casehard.rewriter.program import CALLS, Function, Node, Role
 from casehard.rewriter.values import Kind, number_of
 
 _EQ, _NE, _HS, _LO, _HI, _LS = 0, 1, 2, 3, 8, 9
@@ -16,7 +16,7 @@ def _compared(branch: Node, predecessors: Mapping[Node, Sequence[Node]]) -> tupl
     """The two constants whose comparison set the flags that the branch tests."""
     node = branch
     while len(predecessors[node]) == 1 and (node := predecessors[node][0]) is not branch:
-        if node.role in (Role.CALL, Role.INDIRECT_CALL):
+        if node.role in CALLS:
             return None
         if (found := node.instruction) and found.writes & FLAGS:
             if found.name != "cmp" or found.operands.get("s"):

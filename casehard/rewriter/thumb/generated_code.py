@@ -24,7 +24,7 @@ def writes_trampolines(function: Function) -> Iterator[RefusalError]:
     """The Pico SDK chains the handlers of a shared interrupt this way, and C++ libraries bind an object to one."""
     previous = 0
     for node in function.nodes:
-        access = node.instruction.access if node.instruction else None
+        access = node.access
         for register in access.registers if access and access.store and not access.floating else ():
             value = number_of(node.before.registers[register], Kind.CONSTANT) or 0
             is_halfword = access is not None and access.width == 2

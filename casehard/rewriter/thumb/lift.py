@@ -113,6 +113,6 @@ def _lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence, copi
     find_reclaimable(program, explorer, discovery)
     refusals = [*obstacles.find_obstacles(program), *unlifted]
     program.obstacles = one_for_each_address(refusals)
-    compute_liveness(program, program.convention)
+    compute_liveness(program)
     program.image = stored
     return program

@@ -12,7 +12,7 @@ from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch, parse
 from casehard.isa.thumb.registers import ALWAYS, EQ, FLAGS, HS, LR, NAMES, NE, PC
 from casehard.isa.thumb.sequences import add_constant
-from casehard.rewriter.program import Function, Node, Patch, Role
+from casehard.rewriter.program import CALLS, Function, Node, Patch, Role
 from casehard.rewriter.thumb import armv6m_jumps, jumps, patches
 from casehard.rewriter.thumb.transfer import balanced
 from casehard.rewriter.unwinding import Serves, Within
@@ -235,7 +235,7 @@ def _telling_places(items: list[Item], first: Node) -> list[Item]:
 
 def _could_go_on(node: Node) -> bool:
     steps_over = node.role is Role.STOP and node.instruction is not None and not stops(node.instruction)
-    return steps_over or (node.role in (Role.CALL, Role.INDIRECT_CALL) and not node.is_final)
+    return steps_over or (node.role in CALLS and not node.is_final)
 
 
 def _may_be_predicated(item: Item) -> bool:

@@ -13,7 +13,7 @@ from casehard.model.memory import BANK
 from casehard.model.ranges import Range, align_down
 from casehard.model.settings import EXTERNAL, Setting
 from casehard.rewriter.lifting.obstacles import NULL_PAGE, call_through_rom, foreign_call, in_whole_image
-from casehard.rewriter.program import Function, Node, Program, Role, StackChange
+from casehard.rewriter.program import POINTER_CALLS, Function, Node, Program, Role, StackChange
 from casehard.rewriter.thumb.busy_flash import needs_to_run_from_ram
 from casehard.rewriter.thumb.generated_code import writes_trampolines
 from casehard.rewriter.thumb.own_image import reads_of_own_image
@@ -66,7 +66,7 @@ def _pointer_source(node: Node, predecessors: dict[Node, list[Node]]) -> int | N
 
 def _calls_by_pointer(function: Function) -> list[tuple[Node, int | None]]:
     """Each indirect call, and the fixed address that its target came from."""
-    calls = list(function.with_role(Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL))
+    calls = list(function.with_role(*POINTER_CALLS))
     predecessors = function.predecessors() if calls else {}
     return [(node, _pointer_source(node, predecessors)) for node in calls]
 
@@ -115,7 +115,7 @@ def _new_stack_before(end: Node, predecessors: dict[Node, list[Node]]) -> tuple[
     """Where the straight run that ends here replaces sp, and whether it then pops registers."""
     node, has_popped = end, False
     while True:
-        access = node.instruction.access if node.instruction else None
+        access = node.access
         if access and access.base == SP and access.writeback > 0:
             has_popped = True
         elif node.stack_change:

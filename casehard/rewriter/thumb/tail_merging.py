@@ -12,7 +12,7 @@ from itertools import count
 
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import FLAGS, PC
-from casehard.rewriter.program import Function, Node, Patch, Program, Role
+from casehard.rewriter.program import CALLS, Function, Node, Patch, Program, Role
 from casehard.rewriter.thumb.transfer import depth, is_return_address, return_slots
 from casehard.rewriter.values import Kind
 
@@ -90,7 +90,7 @@ def _shortest_paths(function: Function) -> dict[Node, int]:
         length, _, node = heappop(pending)
         if node not in found:
             found[node] = length
-            length += _USUAL_CALL if node.role in (Role.CALL, Role.INDIRECT_CALL) else 1
+            length += _USUAL_CALL if node.role in CALLS else 1
             for successor in node.successors:
                 heappush(pending, (length, next(order), successor))
     return found

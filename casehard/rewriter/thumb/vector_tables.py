@@ -18,7 +18,7 @@ _LARGEST_FLASH = 64 << 20
 
 def accesses_of_vtor(function: Function) -> Iterator[tuple[Node, Access]]:
     for node in function.nodes:
-        access = node.instruction.access if node.instruction else None
+        access = node.access
         start = number_of(address_of(access, node.before), Kind.CONSTANT) if access else None
         if access and start is not None and start <= VTOR < start + access.size:
             yield node, access

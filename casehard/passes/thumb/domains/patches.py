@@ -28,7 +28,7 @@ from casehard.passes.thumb.stack_pointer import new_sp_into
 from casehard.passes.thumb.store_hardening import drop_privilege
 from casehard.passes.thumb.tasks import require_privilege
 from casehard.planning.thumb.stores import writes_mpu
-from casehard.rewriter.liveness import compute_liveness
+from casehard.rewriter.liveness import live_on_entry
 from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
 from casehard.rewriter.thumb.lower import load_into
 from casehard.runtime.domains import ENTER, LEAVE, through
@@ -101,18 +101,13 @@ def end_exceptions(function: Function, aliases: dict[str, Hashable]) -> None:
 
 def _keeping_ip(program: Program, services: Sequence[Function]) -> list[Function]:
     """An `svc` counts as reading ip, but is given none unless its own function sets it."""
-    nodes = [node for function in program.all_functions() for node in function.nodes]
-    before = [(node.reads, node.live_in, node.live_out) for node in nodes]
+    ignored_reads: dict[Node, int] = {}
     for function in program.all_functions():
         traps = [node for node in function.nodes if node.instruction and node.instruction.name == "svc"]
         if traps and not any(node.writes >> IP & 1 for node in function.nodes if node not in traps):
-            for node in traps:
-                node.reads &= ~(1 << IP)
-    compute_liveness(program, program.convention)
-    found = [service for service in services if service.nodes[0].live_in >> IP & 1]
-    for node, was in zip(nodes, before, strict=True):
-        node.reads, node.live_in, node.live_out = was
-    return found
+            ignored_reads |= dict.fromkeys(traps, 1 << IP)
+    live = live_on_entry(program, ignored_reads)
+    return [service for service in services if live[service] >> IP & 1]
 
 
 def require_free_ip(program: Program, services: Sequence[Function]) -> None:
