@@ -17,7 +17,7 @@ from bench.prebuilt import download, read_table
 from bench.recovery import rtos_demo
 from bench.steps import run_named
 from casehard.image.files import load
-from casehard.model.proofs import Standing
+from casehard.model.proofs import ProofStatus
 from corpus.boards import run
 from corpus.build import build
 from corpus.options import options_for
@@ -32,7 +32,7 @@ _HANG = 2  # seconds; CoreMark takes a small part of one
 
 
 def _refutations(proof: casehard.Proof) -> int:
-    return sum(one.standing is Standing.REFUTED for one in proof.unproved)
+    return sum(one.standing is ProofStatus.REFUTED for one in proof.unproved)
 
 
 def _prove(title: str, original: Path, hardened: Path, second_opinion: bool = False) -> tuple[casehard.Proof, float]:

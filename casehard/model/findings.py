@@ -24,16 +24,16 @@ class Property(StrEnum):
     DOMAIN_ISOLATION = "domain-isolation"
 
 
-OF_MASKING = (Property.MASKED_FLOW, Property.SEALED_MEMORY)
-OF_SFI = (Property.MEMORY_CONFINEMENT, Property.CONTROL_CONFINEMENT)  # which stand or fall together
-OF_ENCLAVES = (Property.ENCLAVE_ISOLATION, Property.MEASURED_BOOT, Property.HARDENED_ENCLAVES)
-OF_DOMAINS = (Property.DOMAIN_ISOLATION,)
-THE_FIVE = tuple(Property)[:5]  # which each rest on the others
+MASKING_PROPERTIES = (Property.MASKED_FLOW, Property.SEALED_MEMORY)
+SFI_PROPERTIES = (Property.MEMORY_CONFINEMENT, Property.CONTROL_CONFINEMENT)  # which stand or fall together
+ENCLAVE_PROPERTIES = (Property.ENCLAVE_ISOLATION, Property.MEASURED_BOOT, Property.HARDENED_ENCLAVES)
+DOMAIN_PROPERTIES = (Property.DOMAIN_ISOLATION,)
+CORE_PROPERTIES = tuple(Property)[:5]  # which each rest on the others
 
 
-def of_enclaves(any_hardened: bool) -> tuple[Property, ...]:
+def enclave_properties(any_hardened: bool) -> tuple[Property, ...]:
     """Those that an image with enclaves can have."""
-    return tuple(name for name in OF_ENCLAVES if any_hardened or name is not Property.HARDENED_ENCLAVES)
+    return tuple(name for name in ENCLAVE_PROPERTIES if any_hardened or name is not Property.HARDENED_ENCLAVES)
 
 
 class Status(StrEnum):

@@ -10,7 +10,7 @@ from casehard.model.tasks import TaskPlan
 
 BANK = 1 << 20  # addresses further apart than this are taken to lie in different memories
 KEPT_SIZE = 16  # the last violation's cause, address and mark, then what the firmware takes for VTOR
-VIOLATION_MARK = 0xCA5E_DEAD
+VIOLATION_MAGIC = 0xCA5E_DEAD
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 
-class Standing(StrEnum):
+class ProofStatus(StrEnum):
     PROVED = "proved"
     UNKNOWN = "unknown"
     REFUTED = "refuted"
@@ -17,6 +17,6 @@ class Unproved:
     subject: str  # "block", "pin", "datum" or "routine"
     address: int  # in the original, but for a routine
     new_address: int | None
-    standing: Standing
+    standing: ProofStatus
     reason: str
     counter_example: dict[str, int] = field(default_factory=dict)  # values at the block's start, and what it loads

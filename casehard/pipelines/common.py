@@ -10,7 +10,7 @@ from pathlib import Path
 
 from casehard.image import files
 from casehard.model.options import Options
-from casehard.survey.companion import matching_twin
+from casehard.survey.companion import matching_companion
 from casehard.survey.subject import Subject
 
 RARELY = 1_000_000  # allocations between two collections
@@ -35,7 +35,7 @@ def collecting_rarely() -> Iterator[None]:
 
 def read_image(path: Path) -> bytes:
     data = files.read_bytes(path)
-    return matching_twin(data, path) or data
+    return matching_companion(data, path) or data
 
 
 def open_subject(image: PathLike, options: Options, trusts_manifest: bool = False) -> Subject:

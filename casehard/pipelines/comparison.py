@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from casehard.model.assessment import Assessment, PolicyFinding
-from casehard.model.findings import OF_MASKING, Status
+from casehard.model.findings import MASKING_PROPERTIES, Status
 from casehard.model.gadgets import Gadget
 from casehard.pipelines.common import PathLike, Progress, read_image
 from casehard.pipelines.gate import assess_one
@@ -33,7 +33,7 @@ def _facts(image: Assessment) -> dict[str, str | int]:
         "arch": image.arch,
         "flash": image.flash,
     }
-    facts |= dict.fromkeys(OF_MASKING if image.properties else (), Status.FAILS)
+    facts |= dict.fromkeys(MASKING_PROPERTIES if image.properties else (), Status.FAILS)
     facts |= {verdict.name: verdict.status for verdict in image.properties}
     facts |= {mitigation.name: mitigation.presence for mitigation in image.mitigations}
     facts |= {f"gadgets {name}": number for name, number in (vars(image.summary) if image.summary else {}).items()}

@@ -22,7 +22,7 @@ from casehard.pipelines.device_key import DeviceKey
 from casehard.pipelines.outputs import output_files
 from casehard.policies.policy import Policy
 from casehard.reports.results import EnclaveImage, PartySummary
-from casehard.survey.companion import twin_path
+from casehard.survey.companion import companion_path
 from casehard.survey.subject import Subject
 from casehard.verify.enclaves.attestation import device_seed, public_key_of
 from casehard.verify.enclaves.boot import Boot, digest, read_boot
@@ -118,7 +118,7 @@ def build(kernel: PathLike, output: PathLike, options: Options, policy: Policy, 
     inputs = [
         Path(given) for given in (kernel, *policy.files, *(p.image for p in system.parties[1:]), options.key) if given
     ]
-    for written in (path, twin_path(path)):
+    for written in (path, companion_path(path)):
         files.check_destination(written, *inputs)
     device, source = _device_key(system, options, path), _open_kernel(kernel, options)
     parts = _parts(system, source, progress)

@@ -22,7 +22,7 @@ from casehard.reports.results import (
     PolicyError,
 )
 from casehard.rewriter.output import drops_debug_information
-from casehard.survey.companion import twin_path
+from casehard.survey.companion import companion_path
 
 
 def harden(
@@ -40,7 +40,7 @@ def harden(
 
         return objects.harden(source, os.fspath(image), Path(output), policy, list_gadgets, progress)
     if format_for(Path(output)) != "elf":
-        files.check_destination(twin_path(Path(output)), Path(image))
+        files.check_destination(companion_path(Path(output)), Path(image))
     require_hardenable(source)
     options = source.options
     if options.key is not None:
@@ -58,7 +58,7 @@ def harden(
     )
     notes = [LOST_DEBUGGING] if drops_debug_information(source.image) else []
     if len(outputs) > 1:
-        notes.append(f"{twin_path(Path(output))} has the same bytes and the manifest; keep it beside the output")
+        notes.append(f"{companion_path(Path(output))} has the same bytes and the manifest; keep it beside the output")
     hardening = replace(
         account(source, result, os.fspath(image), done.verification, assumptions, policy, list_gadgets),
         counts=rewritten.counts,

@@ -8,7 +8,7 @@ from casehard.image.image import Image
 from casehard.image.writers import format_for, write_image
 from casehard.model.errors import InputError
 from casehard.sealing.images import is_sealed
-from casehard.survey.companion import loads_the_same, twin_path
+from casehard.survey.companion import companion_path, loads_the_same
 
 
 def output_files(output: Path, elf: bytes, checked: Image, original: Image) -> dict[Path, bytes]:
@@ -20,4 +20,4 @@ def output_files(output: Path, elf: bytes, checked: Image, original: Image) -> d
     data = write_image(checked, kind, original)
     if not loads_the_same(data, output, checked):
         raise InputError(f"cannot write {output}: this format would load other bytes than were verified; write HEX")
-    return {twin_path(output): elf, output: data}
+    return {companion_path(output): elf, output: data}

@@ -12,7 +12,7 @@ from casehard.image import files
 from casehard.image.image import Image
 from casehard.model.errors import InputError
 from casehard.model.options import DOMAINS
-from casehard.model.proofs import Standing
+from casehard.model.proofs import ProofStatus
 from casehard.pipelines.common import PathLike, Progress, read_image
 from casehard.policies.policy import Policy
 from casehard.proving.hints import Hints
@@ -64,7 +64,7 @@ def prove(
     blocks = Counter(one.standing for one in unproved if one.subject == "block")
     proved, share = found.blocks - blocks.total(), policy.proved_share if policy else None
     required = None if share is None else math.ceil(share * found.blocks / 100)
-    is_refuted = any(one.standing is Standing.REFUTED for one in unproved)
+    is_refuted = any(one.standing is ProofStatus.REFUTED for one in unproved)
     return Proof(
         original=os.fspath(original),
         hardened=os.fspath(hardened),
@@ -72,8 +72,8 @@ def prove(
         passed=not is_refuted and proved >= (required or 1),
         blocks=found.blocks,
         proved=proved,
-        refuted=blocks[Standing.REFUTED],
-        unknown=blocks[Standing.UNKNOWN],
+        refuted=blocks[ProofStatus.REFUTED],
+        unknown=blocks[ProofStatus.UNKNOWN],
         required=required,
         needed_solver=found.by_solver,
         pins=found.pins,

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from casehard.model.errors import InputError
-from casehard.model.findings import THE_FIVE, Status
+from casehard.model.findings import CORE_PROPERTIES, Status
 from casehard.model.options import DOMAINS, MASKING, RISC_V, SPLIT_20, Options
 from casehard.model.ranges import Range
 from casehard.model.tasks import Task, TaskRules
@@ -177,7 +177,11 @@ def starter(image: PathLike, given: Options, progress: Progress) -> str:
     hardened = trial.done.result.manifest if trial.done else subject.manifest
     claims = [(str(name), str(status)) for name, status in hardened.claims.items()] if hardened else []
     lines = _heading(image, trial, hardened is not None)
-    lines += ["version = 1", *_requirements(claims, all((name, Status.HOLDS) in claims for name in THE_FIVE)), ""]
+    lines += [
+        "version = 1",
+        *_requirements(claims, all((name, Status.HOLDS) in claims for name in CORE_PROPERTIES)),
+        "",
+    ]
     lines += _target(subject, given, options, trial.done)
     if tasks is not None and options.passes:
         lines += ["", *_tasks(tasks)]

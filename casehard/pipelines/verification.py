@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from casehard.model.findings import THE_FIVE, Property, Status
+from casehard.model.findings import CORE_PROPERTIES, Property, Status
 from casehard.policies.evaluation import described, from_verifier, verifier_rules_for
 from casehard.reports.results import Verification
 from casehard.survey.subject import Subject
@@ -21,7 +21,7 @@ def verification(subject: Subject, name: str, required: Mapping[Property, Status
     met = all(verdict.status.meets(verdict.claimed) for verdict in verdicts if verdict.claimed)
     passed = met and any(status is not Status.FAILS for status in required.values())
     findings = relevant_findings(derivation, required)
-    rules = verifier_rules_for(required or dict.fromkeys(THE_FIVE, Status.HOLDS))
+    rules = verifier_rules_for(required or dict.fromkeys(CORE_PROPERTIES, Status.HOLDS))
     assumptions = (*subject.map_assumptions, *derivation.assumptions)
     assessment = replace(
         described(subject, name, from_verifier(findings)),

@@ -16,7 +16,7 @@ from casehard.image import files
 from casehard.model.assessment import Level
 from casehard.model.errors import InputError
 from casehard.model.exempt import ExemptCode
-from casehard.model.findings import Property, Status, of_enclaves
+from casehard.model.findings import Property, Status, enclave_properties
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import DOMAINS, Options
 from casehard.model.privileged import PointerArgument, PrivilegedCode
@@ -215,7 +215,7 @@ def load_policy(source: str | os.PathLike[str]) -> Policy:
         options = replace(options, passes=_overridden(documents, "harden").get("passes", (DOMAINS,)))
         required.setdefault(Property.DOMAIN_ISOLATION, Status.CONDITIONAL)
     if options.enclaves:
-        for wanted in of_enclaves(any(party.harden for party in options.enclaves.parties)):
+        for wanted in enclave_properties(any(party.harden for party in options.enclaves.parties)):
             required.setdefault(wanted, Status.HOLDS)
     if trusted.entries and not (trusted.functions or trusted.sections or trusted.ranges):
         raise InputError(f"{name}: trusted.entries: there is no trusted code; list its functions, sections or ranges")

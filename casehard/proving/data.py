@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from casehard.model.proofs import Standing, Unproved
+from casehard.model.proofs import ProofStatus, Unproved
 from casehard.model.ranges import Range, common, covered, merged, without
 from casehard.proving.hints import Hints
 
@@ -45,6 +45,6 @@ def check_data(hints: Hints, code: Iterable[Range], constants: Iterable[Range]) 
             size = f"{change.size} bytes" if change.size > 1 else "a byte"
             if covered(change, claimed):
                 reason = f"{size} that no proved block runs or reads made room for code"
-                yield Unproved("datum", change.start, None, Standing.UNKNOWN, reason)
+                yield Unproved("datum", change.start, None, ProofStatus.UNKNOWN, reason)
             else:
-                yield Unproved("datum", change.start, None, Standing.REFUTED, f"the data changed, over {size}")
+                yield Unproved("datum", change.start, None, ProofStatus.REFUTED, f"the data changed, over {size}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from casehard.isa.instruction import bits
-from casehard.model.proofs import Standing, Unproved
+from casehard.model.proofs import ProofStatus, Unproved
 from casehard.proving.graph import Pair, Start
 from casehard.proving.liveness import live_after
 from casehard.proving.machine import Machine
@@ -85,8 +85,8 @@ def judge(pair: Pair, obligations: list[Obligation], solver: Solver, machine: Ma
             reason = f"the solver timed out on whether {obligation.reason}"
         elif obligation.refutes:
             example = _counter_example(obligation, answer, machine)
-            return Unproved(subject, pair.old, pair.new, Standing.REFUTED, obligation.reason, example)
+            return Unproved(subject, pair.old, pair.new, ProofStatus.REFUTED, obligation.reason, example)
         else:
             reason = f"it is not known whether {obligation.reason}" if obligation.values else obligation.reason
-        unknown = unknown or Unproved(subject, pair.old, pair.new, Standing.UNKNOWN, reason)
+        unknown = unknown or Unproved(subject, pair.old, pair.new, ProofStatus.UNKNOWN, reason)
     return unknown

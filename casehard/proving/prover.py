@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from casehard.isa.instruction import Flow
 from casehard.isa.thumb.vectors import read_vectors
-from casehard.model.proofs import Standing, Unproved
+from casehard.model.proofs import ProofStatus, Unproved
 from casehard.model.ranges import Range, merged
 from casehard.proving.data import check_data
 from casehard.proving.graph import Function, Graph, Pair, Start
@@ -95,7 +95,7 @@ class Prover:
             graph.function(gate, gate, Start.GATE)
         for pin in pins.keys() - hints.looked_up.keys():
             if "cfi" in hints.manifest.passes and not machine.has_label(hints.hardened, pin):
-                yield Unproved("pin", pin, pin, Standing.REFUTED, "it has no label, so each call by pointer fails")
+                yield Unproved("pin", pin, pin, ProofStatus.REFUTED, "it has no label, so each call by pointer fails")
         if machine.code_bit:
             yield from self._add_vectors()
         else:
@@ -114,9 +114,9 @@ class Prover:
             if number in vectors and new & 1 and not hints.is_foreign(vectors[number] & ~1):
                 self._graph.function(vectors[number] & ~1, new & ~1, Start.GATE)
             elif old != new and number == 0:
-                yield Unproved("datum", at, at, Standing.UNKNOWN, "the stack has moved")
+                yield Unproved("datum", at, at, ProofStatus.UNKNOWN, "the stack has moved")
             elif old != new and not self._is_checksum(number):
-                standing = Standing.REFUTED if number in vectors else Standing.UNKNOWN
+                standing = ProofStatus.REFUTED if number in vectors else ProofStatus.UNKNOWN
                 yield Unproved("datum", at, at, standing, f"vector {number} changed")
 
     def _is_checksum(self, number: int) -> bool:
@@ -136,7 +136,7 @@ class Prover:
             following = None
             for old in sorted(olds.keys() - visited):
                 if old != following:
-                    yield Unproved("block", old, olds[old], Standing.UNKNOWN, "no proved block leads here")
+                    yield Unproved("block", old, olds[old], ProofStatus.UNKNOWN, "no proved block leads here")
                 instruction = self._machine.decode(hints.original, old)
                 following = old + instruction.size if instruction and instruction.flow is Flow.NEXT else None
 
@@ -150,7 +150,7 @@ def _excusing_stack_changes(failed: dict[Pair, Unproved]) -> dict[Pair, Unproved
         if problem.reason in NO_MODEL.values()
     }
     return {
-        pair: replace(one, standing=Standing.UNKNOWN, reason=reasons[pair.function], counter_example={})
+        pair: replace(one, standing=ProofStatus.UNKNOWN, reason=reasons[pair.function], counter_example={})
         if pair.function in reasons
         else one
         for pair, one in failed.items()
@@ -158,4 +158,4 @@ def _excusing_stack_changes(failed: dict[Pair, Unproved]) -> dict[Pair, Unproved
 
 
 def _is_refuted(unproved: Unproved) -> bool:
-    return unproved.standing is Standing.REFUTED
+    return unproved.standing is ProofStatus.REFUTED

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from casehard.model.proofs import Standing, Unproved
+from casehard.model.proofs import ProofStatus, Unproved
 from casehard.reports.escaping import hex_address, printable
 from casehard.reports.results import Proof
 
@@ -27,7 +27,7 @@ def _entry(one: Unproved) -> list[str]:
 
 def proof_text(result: Proof) -> str:
     share = result.proved * 10_000 // max(result.blocks, 1) / 100  # rounded down, so that 100% means all
-    is_refuted = any(one.standing is Standing.REFUTED for one in result.unproved)
+    is_refuted = any(one.standing is ProofStatus.REFUTED for one in result.unproved)
     lines = [
         f"{result.hardened} {'differs from' if is_refuted else 'against'} {result.original}",
         f"{result.proved:,} of {result.blocks:,} blocks proved ({share:.2f}%), "
@@ -35,7 +35,7 @@ def proof_text(result: Proof) -> str:
     ]
     if result.required is not None and result.proved < result.required:
         lines.append(f"The policy requires {result.required:,} proved blocks.")
-    for standing in (Standing.REFUTED, Standing.UNKNOWN):
+    for standing in (ProofStatus.REFUTED, ProofStatus.UNKNOWN):
         lines += _listed(standing.capitalize(), [_entry(one) for one in result.unproved if one.standing is standing])
     unseen = [[f"{hex_address(span.start)}, {span.size} bytes"] for span in result.unseen_code or ()]
     lines += _listed("Code that only angr's CFG finds, which may be data or padding", unseen)

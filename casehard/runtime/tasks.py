@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from casehard.model.findings import THE_FIVE, Property
+from casehard.model.findings import CORE_PROPERTIES, Property
 from casehard.model.memory import MemoryMap
 from casehard.model.tasks import TaskPlan
 
@@ -64,5 +64,5 @@ def conditions(plan: TaskPlan | None, lowers_mark: bool = False) -> dict[Propert
         return {}
     general = (NO_DEAD_TOKEN,) * (plan.has_tokens and (lowers_mark or not plan.knows_stacks))
     forged = (NOT_FORGED,) * (not plan.listed and not plan.at_boot)
-    found = {name: general + forged * (name is Property.CONTEXT_INTEGRITY) for name in THE_FIVE}
+    found = {name: general + forged * (name is Property.CONTEXT_INTEGRITY) for name in CORE_PROPERTIES}
     return {name: texts for name, texts in found.items() if texts}

@@ -1,4 +1,4 @@
-"""A hardened file in a bare format has no room for a manifest, so an ELF twin with the same bytes lies beside it."""
+"""A hardened file in a bare format has no room for a manifest, so a companion ELF with the same bytes lies beside it."""
 
 from __future__ import annotations
 
@@ -12,23 +12,23 @@ from casehard.model.errors import InputError
 from casehard.model.ranges import without
 
 
-def twin_path(path: Path) -> Path:
+def companion_path(path: Path) -> Path:
     return path.with_name(f"{path.name}.elf")
 
 
-def loads_the_same(data: bytes, path: Path, twin: Image) -> bool:
-    """Bytes beyond the twin's must be erased flash, as a format's padding is. They may be masked."""
-    image = files.parse(data, str(path), raw_base=twin.loaded[0].start, is_masked=True)
-    padding = (image.read(span.start, span.size) for span in without(image.loaded, twin.loaded))
-    same = (image.read(span.start, span.size) == twin.read(span.start, span.size) for span in twin.loaded)
+def loads_the_same(data: bytes, path: Path, companion: Image) -> bool:
+    """Bytes beyond the companion's must be erased flash, as a format's padding is. They may be masked."""
+    image = files.parse(data, str(path), raw_base=companion.loaded[0].start, is_masked=True)
+    padding = (image.read(span.start, span.size) for span in without(image.loaded, companion.loaded))
+    same = (image.read(span.start, span.size) == companion.read(span.start, span.size) for span in companion.loaded)
     return all(same) and not any(run.strip(b"\xff") for run in padding)
 
 
-def matching_twin(data: bytes, path: Path) -> bytes | None:
-    """The twin's file, if there is one and it describes these very bytes."""
+def matching_companion(data: bytes, path: Path) -> bytes | None:
+    """The companion's file, if there is one and it describes these very bytes."""
     with suppress(InputError):
-        found = files.read_bytes(twin_path(path))
-        twin = files.parse(found, str(twin_path(path)))
-        if any(map(twin.section, (manifest.SECTION, enclaves.SECTION))) and loads_the_same(data, path, twin):
+        found = files.read_bytes(companion_path(path))
+        companion = files.parse(found, str(companion_path(path)))
+        if any(map(companion.section, (manifest.SECTION, enclaves.SECTION))) and loads_the_same(data, path, companion):
             return found
     return None

@@ -135,9 +135,9 @@ class Subject:
 
             return verifier.verify(self.image, self.image.object_file, self.options.sfi)
         if self.has_enclaves:
-            from casehard.verify.enclaves import verifier as of_enclaves
+            from casehard.verify.enclaves import verifier as enclave_properties
 
-            return of_enclaves.verify(self.image, self.options.enclaves)
+            return enclave_properties.verify(self.image, self.options.enclaves)
         if self.manifest is None:
             rule, start = rules.NO_MANIFEST, self.image.loaded[0].start
             finding = Finding(rule.id, start, "", (), "the image has no manifest", rule.remedy, rule.breaks)

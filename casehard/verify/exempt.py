@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from casehard.model.exempt import external_in
-from casehard.model.findings import THE_FIVE, Property
+from casehard.model.findings import CORE_PROPERTIES, Property
 from casehard.model.manifest import Routine
 from casehard.model.ranges import covered
 from casehard.verify import rules
@@ -34,7 +34,7 @@ def check_external(context: Context, lookup: Routine | None) -> None:
 
 def _costs(context: Context, name: str) -> str:
     broken = sorted(context.findings.excused[name], key=lambda rule: rule.id)
-    lost = [str(lost) for lost in THE_FIVE if any(lost in rule.breaks for rule in broken)]
+    lost = [str(lost) for lost in CORE_PROPERTIES if any(lost in rule.breaks for rule in broken)]
     return f"{', '.join(lost)} ({', '.join(rule.id for rule in broken)})" if broken else ""
 
 
@@ -57,7 +57,7 @@ def conditions(context: Context, others: Mapping[Property, tuple[str, ...]]) -> 
         if count := len(context.facts.without_entry_stub):
             found.append(f"that code calls none of the {count} functions whose old addresses lead to no hardened code")
     found += [_UNRECORDED] * context.facts.external_vectors
-    return {name: (*others.get(name, ()), *found) for name in THE_FIVE}
+    return {name: (*others.get(name, ()), *found) for name in CORE_PROPERTIES}
 
 
 def assumptions(context: Context) -> Iterator[str]:

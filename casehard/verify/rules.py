@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from casehard.model.findings import OF_DOMAINS, OF_ENCLAVES, OF_MASKING, OF_SFI, THE_FIVE, Property, Rule
+from casehard.model.findings import (
+    CORE_PROPERTIES,
+    DOMAIN_PROPERTIES,
+    ENCLAVE_PROPERTIES,
+    MASKING_PROPERTIES,
+    SFI_PROPERTIES,
+    Property,
+    Rule,
+)
 
-_ALL = THE_FIVE
+_ALL = CORE_PROPERTIES
 _MASKS = (Property.MASKED_FLOW,)
 _SEALS = (Property.SEALED_MEMORY,)
 _STORES = (Property.STORE_CONFINEMENT, Property.WRITE_XOR_EXECUTE)
@@ -195,7 +203,7 @@ NOT_MASKED = Rule(
     "The image is not masked",
     "A property of masking is required, and the image has no manifest that names a masking.",
     "harden with --pass instruction-masking",
-    OF_MASKING,
+    MASKING_PROPERTIES,
 )
 ONLY_MASKED = Rule(
     "only-masked",
@@ -209,7 +217,7 @@ NO_KEY = Rule(
     "Masked code cannot be read without its key",
     "Nothing can be said about the code of a masked image, or its gadgets, until it is unmasked.",
     "give the key with --key, or as target.key in the policy",
-    OF_MASKING,
+    MASKING_PROPERTIES,
 )
 WRONG_MASK = Rule(
     "wrong-mask",
@@ -251,7 +259,7 @@ BROKEN_SEAL = Rule(
     "A seal does not hold",
     "A block was changed or moved, or code lies in a block that may not run. The core halts when it is used.",
     _AGAIN,
-    OF_MASKING,
+    MASKING_PROPERTIES,
 )
 EXECUTABLE_DATA = Rule(
     "executable-data",
@@ -265,42 +273,42 @@ NOT_CONFINED = Rule(
     "The file is no confined object",
     "Only an AArch64 object that the pass sfi has rewritten can be confined.",
     "harden the object with --policy sfi",
-    OF_SFI,
+    SFI_PROPERTIES,
 )
 UNCONFINED_ACCESS = Rule(
     "unconfined-access",
     "A load or store may not carry the extension's tag",
     "With a forged tag, the extension could read or write the host's memory, or another extension's.",
     _AGAIN_CONFINE,
-    OF_SFI,
+    SFI_PROPERTIES,
 )
 UNCONFINED_TRANSFER = Rule(
     "unconfined-transfer",
     "A call, jump or return may leave the extension",
     "Its target is not shown to be the extension's own code, where that expects it, or the wrapper of an import.",
     _AGAIN_CONFINE,
-    OF_SFI,
+    SFI_PROPERTIES,
 )
 LOOSE_STACK = Rule(
     "loose-stack",
     "sp may leave the extension's stack",
     "No tag is checked in most accesses through sp, so it must stay within reach of the stack's red zones.",
     _AGAIN_CONFINE,
-    OF_SFI,
+    SFI_PROPERTIES,
 )
 UNFIT_INSTRUCTION = Rule(
     "unfit-instruction",
     "An extension holds an instruction that it may not run",
     "It sets tags, changes the system's state, or is unknown, so it could undo the confinement.",
     _AGAIN_CONFINE,
-    OF_SFI,
+    SFI_PROPERTIES,
 )
 OPEN_INTERFACE = Rule(
     "open-interface",
     "Something crosses between an extension and its host that should not",
     "A section, symbol, wrapper or table is not what the manifest describes, or not what the policy allows.",
     _AGAIN_CONFINE,
-    OF_SFI,
+    SFI_PROPERTIES,
 )
 
 NO_MONITOR = Rule(
@@ -308,14 +316,14 @@ NO_MONITOR = Rule(
     "The image does not start in casehard's monitor",
     "Reset does not lead straight to the first stage, or that, the monitor or its table is not as casehard ships it.",
     _AGAIN_BUILD,
-    OF_ENCLAVES,
+    ENCLAVE_PROPERTIES,
 )
 OPEN_ENCLAVE = Rule(
     "open-enclave",
     "The kernel or an enclave can reach what is not its own",
     "Its PMP entries, or the pointers that the monitor takes from it, open another's memory, the monitor or the timer.",
     _AGAIN_BUILD,
-    OF_ENCLAVES,
+    ENCLAVE_PROPERTIES,
 )
 UNMEASURED_CODE = Rule(
     "unmeasured-code",
@@ -329,7 +337,7 @@ ENCLAVE_RULES = Rule(
     "The monitor's table differs from the policy",
     "It has other enclaves, memory, devices, buffers or rights than `[enclaves]` gives.",
     _AGAIN_BUILD,
-    OF_ENCLAVES,
+    ENCLAVE_PROPERTIES,
 )
 UNHARDENED_ENCLAVE = Rule(
     "unhardened-enclave",
@@ -352,21 +360,21 @@ DOMAIN_RULES = Rule(
     "It has no domains, or other tasks or services than `[domains]` lists. Only a policy can say which code is the "
     "kernel, so without one nothing is derived.",
     "give the policy with which the pass domains hardened the image",
-    OF_DOMAINS,
+    DOMAIN_PROPERTIES,
 )
 OPEN_DOMAIN = Rule(
     "open-domain",
     "A task can write what is not its own",
     "Its MPU regions, or the ranges of its exact check, open a byte outside its domains and its own frames.",
     _AGAIN_DOMAINS,
-    OF_DOMAINS,
+    DOMAIN_PROPERTIES,
 )
 UNSWITCHED_DOMAIN = Rule(
     "unswitched-domain",
     "A task may run without its own MPU settings",
     "Reset or an exception does not pass through the routines that switch them, or firmware writes the MPU or VTOR.",
     _AGAIN_DOMAINS,
-    OF_DOMAINS,
+    DOMAIN_PROPERTIES,
 )
 PRIVILEGED_TASK = Rule(
     "privileged-task",
@@ -374,7 +382,7 @@ PRIVILEGED_TASK = Rule(
     "The MPU does not cover them. Code that a task can run has a privileged store, sets sp to any address, or "
     "writes a special register that selects its stack or its privilege.",
     f"list the function under domains.kernel.services, or {_AGAIN_DOMAINS}",
-    OF_DOMAINS,
+    DOMAIN_PROPERTIES,
 )
 
 RULES = tuple(rule for rule in list(globals().values()) if isinstance(rule, Rule))

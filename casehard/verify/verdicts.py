@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 
 from casehard.image.image import Image
 from casehard.model.findings import (
-    OF_DOMAINS,
-    OF_ENCLAVES,
-    OF_MASKING,
-    OF_SFI,
-    THE_FIVE,
+    CORE_PROPERTIES,
+    DOMAIN_PROPERTIES,
+    ENCLAVE_PROPERTIES,
+    MASKING_PROPERTIES,
+    SFI_PROPERTIES,
     Finding,
     Property,
     Status,
@@ -23,11 +23,11 @@ from casehard.runtime.tasks import NOT_FORGED
 from casehard.verify import rules
 
 _WHEN_MISSING = (
-    (THE_FIVE, rules.NO_MANIFEST, "the file is no image that the three passes have hardened"),
-    (OF_MASKING, rules.NOT_MASKED, "the image is not masked"),
-    (OF_SFI, rules.NOT_CONFINED, "the file is a linked image, and no confined object"),
-    (OF_ENCLAVES, rules.NO_MONITOR, "the image has no such enclaves"),
-    (OF_DOMAINS, rules.DOMAIN_RULES, "the image has no domains"),
+    (CORE_PROPERTIES, rules.NO_MANIFEST, "the file is no image that the three passes have hardened"),
+    (MASKING_PROPERTIES, rules.NOT_MASKED, "the image is not masked"),
+    (SFI_PROPERTIES, rules.NOT_CONFINED, "the file is a linked image, and no confined object"),
+    (ENCLAVE_PROPERTIES, rules.NO_MONITOR, "the image has no such enclaves"),
+    (DOMAIN_PROPERTIES, rules.DOMAIN_RULES, "the image has no domains"),
 )
 
 
@@ -59,12 +59,12 @@ class Derivation:
     def all_hold(self) -> bool:
         """A forged task is no more than a call through a pointer, so that condition opens no code."""
         held = {v.name for v in self.verdicts if v.status is Status.HOLDS or v.conditions == (NOT_FORGED,)}
-        return held.issuperset(THE_FIVE) or held.issuperset(OF_SFI)
+        return held.issuperset(CORE_PROPERTIES) or held.issuperset(SFI_PROPERTIES)
 
     @property
     def is_confined(self) -> bool:
         """An extension stays confined, whatever crossings its host allows."""
-        return any(v.name in OF_SFI and v.status is not Status.FAILS for v in self.verdicts)
+        return any(v.name in SFI_PROPERTIES and v.status is not Status.FAILS for v in self.verdicts)
 
     @property
     def is_masked(self) -> bool:
@@ -91,9 +91,9 @@ def judge(
     assumed: Mapping[Property, tuple[str, ...]] | None = None,
 ) -> tuple[Verdict, ...]:
     """Each proof assumes the other four: registers are only as safe as control flow, stores and interrupts."""
-    broken = [name for name in THE_FIVE if any(name in finding.breaks for finding in findings)]
+    broken = [name for name in CORE_PROPERTIES if any(name in finding.breaks for finding in findings)]
     conditions = tuple(f"{name} is not attacked" for name in broken)
-    each = {name: conditions + (assumed or {}).get(name, ()) for name in THE_FIVE}
+    each = {name: conditions + (assumed or {}).get(name, ()) for name in CORE_PROPERTIES}
     return tuple(
         Verdict(name, Status.FAILS, claims.get(name))
         if name in broken
@@ -104,7 +104,11 @@ def judge(
 
 def needed_for(required: Mapping[Property, Status]) -> set[Property]:
     """Where one of the five must hold, it rests on the rest."""
-    return {*required, *THE_FIVE} if any(required.get(name) is Status.HOLDS for name in THE_FIVE) else set(required)
+    return (
+        {*required, *CORE_PROPERTIES}
+        if any(required.get(name) is Status.HOLDS for name in CORE_PROPERTIES)
+        else set(required)
+    )
 
 
 def relevant_findings(derivation: Derivation, required: Mapping[Property, Status]) -> tuple[Finding, ...]:

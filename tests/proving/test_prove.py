@@ -5,7 +5,7 @@ import pytest
 import casehard
 from bench.mutants import KINDS, mutants
 from casehard.image.files import load
-from casehard.model.proofs import Standing
+from casehard.model.proofs import ProofStatus
 from casehard.proving import solver
 from tests.support import as_json, casehard_command, manifest_of, patched, routine_address
 from tests.support.programs import convert, cortex_m
@@ -42,7 +42,7 @@ def prove(images, **options):
 
 
 def refutations(images):
-    return [one for one in prove(images).unproved if one.standing is Standing.REFUTED]
+    return [one for one in prove(images).unproved if one.standing is ProofStatus.REFUTED]
 
 
 def test_a_small_image_is_proved_whole(pair):

@@ -16,7 +16,7 @@ from casehard.model.assessment import (
     WaiverState,
     WaiverUse,
 )
-from casehard.model.findings import THE_FIVE, Property, Rule, Status, Verdict
+from casehard.model.findings import CORE_PROPERTIES, Property, Rule, Status, Verdict
 from casehard.model.gadgets import Ability, Ending, Gadget, GadgetCounts, Reason
 from casehard.reports.overview import Overview
 
@@ -109,7 +109,7 @@ def full_image(name="build/app.elf"):
         finding(rule="forbidden-instruction", standing=Standing.WAIVED, waiver="runs before any input"),
         finding(standing=Standing.NEW, source=SourceLine("src/uart.c", 42)),
     ]
-    properties = [Verdict(name, Status.HOLDS, Status.HOLDS) for name in THE_FIVE]
+    properties = [Verdict(name, Status.HOLDS, Status.HOLDS) for name in CORE_PROPERTIES]
     properties[0] = replace(properties[0], status=Status.FAILS)
     properties[3] = replace(properties[3], status=Status.CONDITIONAL, conditions=("the tasks' stacks are as listed",))
     return image(

@@ -3,7 +3,7 @@
 import pytest
 
 import casehard
-from casehard.model.proofs import Standing
+from casehard.model.proofs import ProofStatus
 from tests.support.rewriter import EVERY_CORE, STACK_TOP, WIDE, address_of, assert_prints, firmware, lifted
 
 # Steps of start-up, each given (source, target, size). `main` also calls them, so no gap leads to them by chance.
@@ -106,7 +106,7 @@ def with_code_labels(bodies):
 
 def assert_not_refuted(image, output):
     proof = casehard.prove(image.with_name("original.elf"), output, second_opinion=False)
-    assert [one for one in proof.unproved if one.standing is Standing.REFUTED] == []
+    assert [one for one in proof.unproved if one.standing is ProofStatus.REFUTED] == []
 
 
 @pytest.mark.parametrize(("arch", "isolation"), EVERY_CORE)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import casehard
 from casehard import Property, Status
-from casehard.model.findings import THE_FIVE
+from casehard.model.findings import CORE_PROPERTIES
 from casehard.verify.rules import RULES
 from tests.support import casehard_command, manifest_of, patched
 
@@ -24,7 +24,7 @@ def harden(sample, **options):
 
 
 def test_all_five_properties_hold_with_all_passes(sample):
-    assert statuses(harden(sample)) == dict.fromkeys(THE_FIVE, Status.HOLDS)
+    assert statuses(harden(sample)) == dict.fromkeys(CORE_PROPERTIES, Status.HOLDS)
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,9 @@ def test_all_five_properties_hold_with_all_passes(sample):
 )
 def test_one_pass_claims_no_more_than_it_gives(sample, name, conditional):
     output = harden(sample, passes=[name])
-    assert statuses(output) == {key: Status.CONDITIONAL if key in conditional else Status.FAILS for key in THE_FIVE}
+    assert statuses(output) == {
+        key: Status.CONDITIONAL if key in conditional else Status.FAILS for key in CORE_PROPERTIES
+    }
     assert casehard.verify(output).passed
 
 

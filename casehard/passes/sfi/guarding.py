@@ -106,7 +106,7 @@ class _Round:
 
     def _guard(self, emitter: Emitter, node: Node) -> None:
         context, operation = self._context, node.operation
-        if node is node.function.lobby:
+        if node is node.function.jump_entry:
             instructions.carry(emitter, context.liveness.before(node), arrives=True)
         if node is not context.program.nodes[node.place] or (node.targets and not node.table):
             return
@@ -144,7 +144,7 @@ class _Round:
             self._output.edges[node, following] = emitter.items
             if loop and following in self._assumed:
                 self._come_back(loop, self._assumed[following], emitter.known)
-            elif following is not following.function.lobby:
+            elif following is not following.function.jump_entry:
                 self._arriving.setdefault(following, []).append((node, emitter.known))
 
     def _come_back(self, loop: Loop, assumed: Known, found: Known) -> None:

@@ -99,8 +99,8 @@ def carry(emitter: Emitter, live: int, arrives: bool) -> None:
 def along_edge(emitter: Emitter, edge: tuple[Node, Node], plan: ReturnPlan, live: int) -> None:
     if edge in plan.saves or edge in plan.checks:
         use_shadow(emitter, live, checks=edge in plan.checks)
-    if edge[1] is edge[1].function.lobby:
-        carry(emitter, live * (edge[0] is not edge[1].function.door), arrives=False)
+    if edge[1] is edge[1].function.jump_entry:
+        carry(emitter, live * (edge[0] is not edge[1].function.call_entry), arrives=False)
         emitter.keep_conventions()
 
 
@@ -125,7 +125,9 @@ def _hand_over(emitter: Emitter, node: Node, plan: ReturnPlan, live: int) -> Non
     if operation.is_return:
         emitter.items.append(Word(encode.RET))
         return
-    target = node.callee.door if node.callee else import_label(node.imported) if node.imported else THROUGH_POINTER
+    target = (
+        node.callee.call_entry if node.callee else import_label(node.imported) if node.imported else THROUGH_POINTER
+    )
     emitter.items.append(Word(encode.BL if node.is_call else encode.B, target, origin=node.place))
 
 

@@ -72,7 +72,7 @@ class Layout:
 
     def _body(self, function: Function) -> Iterator[Item]:
         """What cannot run is left out."""
-        nodes = [node for node in (function.door, function.lobby) if node in self._guarded.nodes and node]
+        nodes = [node for node in (function.call_entry, function.jump_entry) if node in self._guarded.nodes and node]
         nodes += function.nodes
         for number, node in enumerate(nodes):
             if node.is_data:

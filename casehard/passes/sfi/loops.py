@@ -68,8 +68,8 @@ class Loop:
 
 
 def inner_successors(node: Node) -> list[Node]:
-    """A lobby starts afresh, from the conventions."""
-    return [following for following in node.successors if following is not following.function.lobby]
+    """A jump_entry starts afresh, from the conventions."""
+    return [following for following in node.successors if following is not following.function.jump_entry]
 
 
 def _post_order(roots: list[Node]) -> Iterator[Node]:
@@ -104,7 +104,9 @@ class Region:
     """Nodes that jumps connect, each before all that it leads to but for the headers of loops."""
 
     def __init__(self, nodes: list[Node]) -> None:
-        roots = sorted((n for n in nodes if n in (n.function.door, n.function.lobby)), key=lambda node: node.place)
+        roots = sorted(
+            (n for n in nodes if n in (n.function.call_entry, n.function.jump_entry)), key=lambda node: node.place
+        )
         self.order = list(_post_order(roots))[::-1]
         self.rank = {node: number for number, node in enumerate(self.order)}
         self.before = predecessors(self.order)
@@ -112,7 +114,7 @@ class Region:
         self.headers: dict[Node, list[Node]] = {node: [] for node in self.order}  # of the loops around each
         for node in self.order:
             latches = [latch for latch in self.before[node] if self.rank[latch] >= self.rank[node]]
-            if latches and node is not node.function.lobby:
+            if latches and node is not node.function.jump_entry:
                 self.loops[node] = _loop(node, latches, self.before, self.rank)
                 for member in self.loops[node].body:
                     self.headers[member].append(node)

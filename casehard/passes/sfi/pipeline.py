@@ -58,14 +58,16 @@ class Confinement:
         self.program = program = lift(data.with_own_variables(file), set(self._symbols))
         self._entries = {name: self._function_at(name) for name in self._symbols}
         self._taken = [function for function in program.functions if function.is_address_taken]
-        self._doors = [function.door for function in (*self._entries.values(), *self._taken) if function.door]
+        self._doors = [
+            function.call_entry for function in (*self._entries.values(), *self._taken) if function.call_entry
+        ]
         self._nodes = sorted(reachable(self._doors, through_calls=True), key=lambda node: node.place)
         self._imports = refusals.used_imports(program, self._nodes)
 
     def _function_at(self, name: str) -> Function:
         place = Place(self._symbols[name].section, self._symbols[name].value)
         node = self.program.nodes.get(place)
-        if node is None or node.function.door is None or node.function.start != place:
+        if node is None or node.function.call_entry is None or node.function.start != place:
             raise self.program.refusal(
                 place, f"{name} does not start with an instruction", "do not list it as an entry"
             )
@@ -83,7 +85,7 @@ class Confinement:
         context = Context(
             self.program, relinker, liveness, plan_returns(self.program, self._nodes), self._interface.tag
         )
-        for region in components(self._nodes, stop_at_lobbies=True):
+        for region in components(self._nodes, stop_at_jump_entries=True):
             guard_region(context, region, guarded)
         return guarded
 
@@ -100,8 +102,8 @@ class Confinement:
     def _manifest(self, relinker: Relinker) -> ObjectManifest:
         interface, entries = self._interface, []
         for name, function in self._entries.items():
-            code, wrapper = relinker.places[function.door], relinker.places[wrappers.wrapper_label(name)]
-            slot = relinker.places.get(wrappers.slot_label(function.door))
+            code, wrapper = relinker.places[function.call_entry], relinker.places[wrappers.wrapper_label(name)]
+            slot = relinker.places.get(wrappers.slot_label(function.call_entry))
             entries.append(EntryOffsets(code.offset, wrapper.offset, slot.offset if slot else None))
         resolved = replace(
             interface,
@@ -134,7 +136,7 @@ class Confinement:
 
     def rewrite(self) -> Confined:
         relinker = Relinker(self.program)
-        taken: dict[Place | str, Hashable] = {function.start: function.door for function in self._taken}
+        taken: dict[Place | str, Hashable] = {function.start: function.call_entry for function in self._taken}
         taken |= {name: import_label(name) for name, (_, is_taken) in self._imports.items() if is_taken}
         relinker.stand_ins |= {old: wrappers.slot_label(code) for old, code in taken.items()}
         guarded, file = self._guard(relinker), relinker.file

@@ -102,6 +102,6 @@ def of_instructions(program: Program, nodes: list[Node]) -> Iterator[RefusalErro
 def of_guessed_functions(program: Program, liveness: Liveness) -> Iterator[RefusalError]:
     for function in program.functions:
         is_guessed = function.is_address_taken and not function.is_declared
-        if is_guessed and function.door and liveness.before(function.door) & _TEMPORARIES:
+        if is_guessed and function.call_entry and liveness.before(function.call_entry) & _TEMPORARIES:
             reason = "its address is taken, and without symbols it may be a label as well as a function"
             yield program.refusal(function.start, reason, "ask for an object with its local symbols")

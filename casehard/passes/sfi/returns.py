@@ -66,8 +66,8 @@ def _refuse_shared_slots(program: Program, plan: ReturnPlan, nodes: list[Node]) 
     framed = {node for node in nodes if node.operation.changes & bit(SP)}
     after = {node: node.successors for node in nodes}
     for node in _closure((following for _, following in plan.saves), after, framed):
-        door = node.callee and node.callee.door
-        callee_saves = door and not savers.isdisjoint(reachable([door]))
+        call_entry = node.callee and node.callee.call_entry
+        callee_saves = call_entry and not savers.isdisjoint(reachable([call_entry]))
         if (
             callee_saves
             and any(later.is_exit for later in reachable([node]))

@@ -97,17 +97,19 @@ def _open_doors(program: Program, entries: set[str]) -> None:
         if (function.is_address_taken or function in called or function.start in offered) and not function.nodes[
             0
         ].is_data:
-            function.lobby = Node(function.start, function, next=function.nodes[0])
-            function.door = Node(function.start, function, next=function.lobby)
+            function.jump_entry = Node(function.start, function, next=function.nodes[0])
+            function.call_entry = Node(function.start, function, next=function.jump_entry)
     for node in program.nodes.values():
-        node.targets = [_by_the_lobby(node, target) for target in node.targets]
-        node.next = node.next and _by_the_lobby(node, node.next)
+        node.targets = [_through_jump_entry(node, target) for target in node.targets]
+        node.next = node.next and _through_jump_entry(node, node.next)
 
 
-def _by_the_lobby(source: Node, target: Node) -> Node:
+def _through_jump_entry(source: Node, target: Node) -> Node:
     function = target.function
     return (
-        function.lobby if function.lobby and function is not source.function and target is function.nodes[0] else target
+        function.jump_entry
+        if function.jump_entry and function is not source.function and target is function.nodes[0]
+        else target
     )
 
 

@@ -24,13 +24,13 @@ class Liveness:
         returns = [[node for node in group if node.operation.is_return] for group in groups]
         users = predecessors(nodes)
         for node in nodes:
-            if node.callee and node.callee.door:
-                users[node.callee.door].append(node)
+            if node.callee and node.callee.call_entry:
+                users[node.callee.call_entry].append(node)
         pending = dict.fromkeys(sorted(nodes, key=lambda node: node.place))
         while pending:
             node = pending.popitem()[0]
-            if node.callee and node.callee.door and node.next:
-                group = self._group[node.callee.door]
+            if node.callee and node.callee.call_entry and node.next:
+                group = self._group[node.callee.call_entry]
                 if self._before[node.next] & ~self._at_return[group] & ~_both(bit(LINK)):
                     self._at_return[group] |= self._before[node.next] & ~_both(bit(LINK))
                     pending.update(dict.fromkeys(returns[group]))
@@ -46,8 +46,8 @@ class Liveness:
 
     def _needed_by(self, node: Node) -> int:
         operation, live = node.operation, self._after(node)
-        if node.callee and node.callee.door:
-            return (self._before[node.callee.door] | live & _both(_PRESERVED)) & ~_both(bit(LINK))
+        if node.callee and node.callee.call_entry:
+            return (self._before[node.callee.call_entry] | live & _both(_PRESERVED)) & ~_both(bit(LINK))
         if node.is_call:
             live = live & _both(_PRESERVED) | _both(_ARGUMENTS)
         elif node.is_exit and not operation.is_return:

@@ -77,8 +77,8 @@ class Function:
     nodes: list[Node] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     is_address_taken: bool = False
-    door: Node | None = None  # where calls arrive, if there are any
-    lobby: Node | None = None  # behind it, where other functions' jumps join them
+    call_entry: Node | None = None  # where calls arrive, if there are any
+    jump_entry: Node | None = None  # behind it, where other functions' jumps join them
 
     def node_at(self, place: Place) -> Node | None:
         index, rest = divmod(place.offset - self.start.offset, 4)
@@ -109,7 +109,7 @@ def reachable(roots: list[Node], through_calls: bool = False) -> Iterator[Node]:
     seen, pending = set(roots), list(roots)
     while pending:
         yield (node := pending.pop())
-        called = node.callee.door if through_calls and node.callee else None
+        called = node.callee.call_entry if through_calls and node.callee else None
         for following in (*node.successors, called):
             if following and following not in seen:
                 seen.add(following)
@@ -125,7 +125,7 @@ def predecessors(nodes: list[Node]) -> dict[Node, list[Node]]:
     return found
 
 
-def components(nodes: list[Node], stop_at_lobbies: bool = False) -> list[list[Node]]:
+def components(nodes: list[Node], stop_at_jump_entries: bool = False) -> list[list[Node]]:
     """The groups that jumps connect, either way."""
     before, seen, groups = predecessors(nodes), set[Node](), []
     for root in nodes:
@@ -134,7 +134,7 @@ def components(nodes: list[Node], stop_at_lobbies: bool = False) -> list[list[No
             if (node := pending.pop()) not in seen:
                 seen.add(node)
                 group.append(node)
-                pending += (n for n in node.successors if not (stop_at_lobbies and n is n.function.lobby))
-                pending += () if stop_at_lobbies and node is node.function.lobby else before[node]
+                pending += (n for n in node.successors if not (stop_at_jump_entries and n is n.function.jump_entry))
+                pending += () if stop_at_jump_entries and node is node.function.jump_entry else before[node]
         groups += [group] if group else []
     return groups

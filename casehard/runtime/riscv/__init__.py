@@ -18,7 +18,7 @@ from casehard.isa.riscv.items import Align, Item, Slots, parse
 from casehard.isa.riscv.machine import MOST_PMP_ENTRIES, MPP, MPRV, TRAP, PmpEntry
 from casehard.isa.riscv.registers import A0, A1, GP, NAMES, NUMBERS, SP, T0, ZERO
 from casehard.model.exempt import external_in
-from casehard.model.memory import VIOLATION_MARK, MemoryMap
+from casehard.model.memory import VIOLATION_MAGIC, MemoryMap
 from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
 from casehard.model.privileged import windows_in
 from casehard.model.ranges import Range
@@ -232,7 +232,7 @@ class _Listings:
         return {HALT: ""}[action]
 
     def violation(self) -> str:
-        record = self._fill("record", mark_word=signed(VIOLATION_MARK, 32)) if "records_end" in self._values else ""
+        record = self._fill("record", mark_word=signed(VIOLATION_MAGIC, 32)) if "records_end" in self._values else ""
         return self._fill("violation", keep_record=record, action=self._action())
 
     def check_store(self, name: str) -> str:

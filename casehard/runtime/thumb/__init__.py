@@ -18,7 +18,7 @@ from casehard.isa.thumb.registers import IP, NAMES
 from casehard.isa.thumb.sequences import add_constant, is_immediate
 from casehard.isa.thumb.system import CHECKED_REGISTERS, INDEXED_REGISTERS
 from casehard.model.exempt import external_in
-from casehard.model.memory import VIOLATION_MARK, MemoryMap
+from casehard.model.memory import VIOLATION_MAGIC, MemoryMap
 from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
 from casehard.model.privileged import windows_in
 from casehard.model.ranges import Range
@@ -127,7 +127,7 @@ def _violation(values: Parameters, core: Core, parts: TaskParts | None) -> str:
         ),
         HOOK: f"{tokens}{parts.before_hook() if parts else ''}bl violation_hook",
     }
-    record = fill("record", values, mark=str(VIOLATION_MARK)) if "record" in values else ""
+    record = fill("record", values, mark=str(VIOLATION_MAGIC)) if "record" in values else ""
     return fill("violation", values, action=actions[values["action"]], record=record)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from casehard.image.image import Image, bare_image
 from casehard.model.enclaves import System
-from casehard.model.findings import Finding, Status, Verdict, of_enclaves
+from casehard.model.findings import Finding, Status, Verdict, enclave_properties
 from casehard.model.manifest import Manifest
 from casehard.model.options import CHECKS, Options
 from casehard.model.ranges import ADDRESS_SPACE, Range, common, without
@@ -96,6 +96,6 @@ def verify(image: Image, system: System | None) -> Derivation:
         Verdict(name, Status.FAILS, status)
         if any(name in finding.breaks for finding in findings)
         else Verdict(name, status, status, conditions)
-        for name in of_enclaves(is_hardened)
+        for name in enclave_properties(is_hardened)
     )
     return Derivation(verdicts, findings, assumptions=assumptions)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from casehard.image.image import Image
 from casehard.isa.riscv import ecr
 from casehard.isa.riscv.summary import instruction_set
-from casehard.model.findings import OF_MASKING, THE_FIVE, Finding, Property, Rule, Status, Verdict
+from casehard.model.findings import CORE_PROPERTIES, MASKING_PROPERTIES, Finding, Property, Rule, Status, Verdict
 from casehard.model.manifest import Manifest
 from casehard.model.ranges import covered
 from casehard.sealing.blocks import BLOCK, Sealer
@@ -36,7 +36,7 @@ def _verdicts(findings: list[Finding], manifest: Manifest, sealed: bool) -> tupl
             return Verdict(name, Status.HOLDS, claimed)
         return Verdict(name, Status.CONDITIONAL, claimed, (_STAYS_SECRET, *[_FLASH_UNREAD] * (not sealed)))
 
-    return tuple(map(verdict, (*THE_FIVE, *OF_MASKING)))
+    return tuple(map(verdict, (*CORE_PROPERTIES, *MASKING_PROPERTIES)))
 
 
 def _whole_image(rule: Rule, image: Image, message: str) -> Finding:

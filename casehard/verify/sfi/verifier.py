@@ -10,7 +10,7 @@ from casehard.image.objects import STB_LOCAL, ObjectFile
 from casehard.isa.a64.decode import decode, text_of
 from casehard.isa.instruction import Flow
 from casehard.model import manifest as image_manifest
-from casehard.model.findings import OF_SFI, Finding, Rule, Status, Verdict
+from casehard.model.findings import SFI_PROPERTIES, Finding, Rule, Status, Verdict
 from casehard.model.interface import Crossing, Interface
 from casehard.runtime.sfi import conventions
 from casehard.runtime.sfi.manifest import ObjectManifest
@@ -31,7 +31,9 @@ def _finding(rule: Rule, address: int, message: str, function: str = "", text: s
 
 
 def _failed(findings: list[Finding]) -> Derivation:
-    return Derivation(tuple(Verdict(name, Status.FAILS, Status.CONDITIONAL) for name in OF_SFI), tuple(findings))
+    return Derivation(
+        tuple(Verdict(name, Status.FAILS, Status.CONDITIONAL) for name in SFI_PROPERTIES), tuple(findings)
+    )
 
 
 def _is_like(found: Crossing, wanted: Crossing | None) -> bool:
@@ -101,7 +103,7 @@ def verify(image: Image, file: ObjectFile, wanted: Interface) -> Derivation:
     conditions = (f"the host means to allow {', '.join(extras)}",) if extras else ()
     status = Status.CONDITIONAL if extras else Status.HOLDS
     return Derivation(
-        tuple(Verdict(name, status, Status.CONDITIONAL, conditions) for name in OF_SFI),
+        tuple(Verdict(name, status, Status.CONDITIONAL, conditions) for name in SFI_PROPERTIES),
         (),
         assumptions=(*_OF_THE_HOST, *_exported_data(file)),
         reach=_reach(walk, manifest),

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from casehard.model import manifest
-from casehard.model.findings import OF_MASKING, Property
+from casehard.model.findings import MASKING_PROPERTIES, Property
 from corpus.boards import BOARDS
 from corpus.build import build
 from tests.support import VIOLATION, as_json, casehard_command, manifest_of
@@ -27,7 +27,7 @@ def test_verify_derives_masked_flow_and_for_a_sealed_image_sealed_memory(tiny, t
     assert "nobody reads the image" not in str(sealed["properties"])
 
 
-@pytest.mark.parametrize("name", [name for name in Property if name not in OF_MASKING])
+@pytest.mark.parametrize("name", [name for name in Property if name not in MASKING_PROPERTIES])
 def test_masking_meets_no_other_requirement(tiny, tmp_path, name):
     (policy := tmp_path / "gate.toml").write_text(f'version = 1\n[require]\n{name} = "conditional"\n')
     for command in ("check", "verify"):

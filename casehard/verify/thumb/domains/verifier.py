@@ -16,7 +16,7 @@ from casehard.isa.thumb.items import parse
 from casehard.isa.thumb.summary import THUMB
 from casehard.model.domains import Code, Domains
 from casehard.model.errors import PolicyKeyError
-from casehard.model.findings import OF_DOMAINS, Property, Status, Verdict
+from casehard.model.findings import DOMAIN_PROPERTIES, Property, Status, Verdict
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import KEPT_SIZE
 from casehard.model.options import MPU, Options
@@ -231,7 +231,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     layout = _check(context, options)
     # Whatever breaks one of the five here lets code run that was not walked.
     broken = [
-        replace(finding, breaks=tuple(dict.fromkeys((*finding.breaks, Property.FORWARD_CFI, *OF_DOMAINS))))
+        replace(finding, breaks=tuple(dict.fromkeys((*finding.breaks, Property.FORWARD_CFI, *DOMAIN_PROPERTIES))))
         if finding.rule != rules.OPEN_DOMAIN.id
         else finding
         for finding in context.findings.listed(THUMB, image)
