@@ -1,4 +1,4 @@
-"""A hardened file in a bare format has no room for a manifest, so a companion ELF with the same bytes lies beside it."""
+"""The companion ELF: it holds the manifest, for which HEX and the like have no room, beside the same bytes."""
 
 from __future__ import annotations
 
