@@ -1,9 +1,16 @@
+import ast
+import importlib
+import inspect
 import re
 import tomllib
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
+PACKAGE, TESTS = ROOT / "casehard", ROOT / "tests"
 PAGE = (ROOT / "docs/architecture.md").read_text()
+MAKEFILE = (ROOT / "Makefile").read_text()
 
 
 def test_the_page_lists_the_folders_in_the_order_of_their_layers():
@@ -15,5 +22,43 @@ def test_the_page_lists_the_folders_in_the_order_of_their_layers():
 
 
 def test_the_manual_names_every_make_target():
-    targets = set(re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text())[1].split())
+    targets = set(re.search(r"\.PHONY: (.*)", MAKEFILE)[1].split())
     assert targets - {"toolchains", "npm", "demo"} == set(re.findall(r"`make ([\w-]+)`", PAGE))
+
+
+def test_the_test_folders_mirror_the_package():
+    folders = {path.parent.relative_to(TESTS) for path in TESTS.rglob("test_*.py")}
+    assert {str(folder) for folder in folders if not (PACKAGE / folder).is_dir()} == {"bench", "released"}
+
+
+def imported_by(path):
+    """The full name of each module and each name that a file imports."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module or ''}.{alias.name}" for alias in node.names)
+
+
+def imports_matching(pattern, folder):
+    found = ((str(path.relative_to(ROOT)), name) for path in folder.rglob("*.py") for name in imported_by(path))
+    return [(path, name) for path, name in found if re.search(pattern, name)]
+
+
+def test_no_test_module_is_imported():
+    assert imports_matching(r"(^|\.)(test_|conftest)", TESTS) == []
+
+
+def test_the_corpus_needs_neither_benchmarks_nor_tests():
+    assert imports_matching(r"^(bench|tests)\b", ROOT / "corpus") == []
+
+
+def test_the_verifier_holds_no_assembly_c_or_binary_file():
+    files = [path for path in (PACKAGE / "verify").rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    assert files
+    assert [path for path in files if path.suffix not in (".py", ".toml", ".tsv")] == []
+
+
+@pytest.mark.parametrize("module", re.findall(r"python -m ((?:bench|corpus|scripts)\.[\w.]+)", MAKEFILE))
+def test_the_module_of_each_make_target_imports(module):
+    assert 'if __name__ == "__main__":' in inspect.getsource(importlib.import_module(module))

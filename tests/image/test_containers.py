@@ -9,7 +9,7 @@ from casehard.image.files import parse
 from casehard.image.image import bare_image
 from casehard.image.writers import write_image
 from casehard.model.errors import InputError
-from tests.image.test_records import runs
+from tests.image.support import runs, suffixed
 
 FAMILY, PAGE = 0xADA5_2840, bytes(range(256))
 LPC_HEADER = b"\xda\xff\x01\x00" + b"\xff" * 12
@@ -18,11 +18,6 @@ LPC_HEADER = b"\xda\xff\x01\x00" + b"\xff" * 12
 def block(address, data, number=0, total=1, flags=0x2000, family=FAMILY, tail=b""):
     header = struct.pack("<8I", 0x0A32_4655, 0x9E5D_5157, flags, address, len(data), number, total, family)
     return header + (data + tail).ljust(476, b"\0") + struct.pack("<I", 0x0AB1_6F30)
-
-
-def suffixed(body, extra=b""):
-    body += extra + struct.pack("<4H3sB", 0x0200, 0xDF11, 0x0483, 0x011A, b"UFD", 16 + len(extra))
-    return body + struct.pack("<I", ~zlib.crc32(body) & 0xFFFF_FFFF)
 
 
 def dfuse(*targets, counted=0):

@@ -13,9 +13,7 @@ from casehard.image.writers import write_image
 from casehard.model.errors import InputError
 from casehard.survey.architecture import architecture
 from corpus.build import build
-from tests.image.support import MICROPYTHON, OPENSBI, U_BOOT
-from tests.image.test_containers import suffixed
-from tests.image.test_writers import second_stage
+from tests.image.support import MICROPYTHON, OPENSBI, U_BOOT, second_stage, suffixed
 from tests.support import tool
 
 NOISE = random.Random(0).randbytes(8192)

@@ -10,20 +10,8 @@ from casehard.image.image import MOST_LOADED, PF_R, PF_X, Segment
 from casehard.image.intel_hex import write_intel_hex
 from casehard.model.errors import InputError
 from corpus.build import build
-from tests.image.support import MICROPYTHON
+from tests.image.support import END, MICROPYTHON, ihex, read, runs, srec
 from tests.support import tool
-
-END = ":00000001FF"
-
-
-def ihex(kind, address, data):
-    record = bytes([len(data), *address.to_bytes(2, "big"), kind, *data])
-    return f":{record.hex()}{-sum(record) & 255:02x}".upper()
-
-
-def srec(kind, address, data=b""):
-    body = address.to_bytes({2: 3, 6: 3, 8: 3, 3: 4, 7: 4}.get(kind, 2), "big") + data
-    return f"S{kind}{len(body) + 1:02x}{body.hex()}{~(len(body) + 1 + sum(body)) & 255:02x}".upper()
 
 
 def as_hex(pieces):
@@ -33,14 +21,6 @@ def as_hex(pieces):
 
 def as_srec(pieces):
     return [srec(0, 0, b"name"), *(srec(3, at, data) for at, data in pieces), srec(5, len(pieces)), srec(7, 0x101)]
-
-
-def read(*lines):
-    return parse("\n".join(lines).encode(), "image.bin", raw_base=0)
-
-
-def runs(image):
-    return {span.start: image.read(span.start, span.size) for span in image.loaded}
 
 
 PIECES = [(0x0800_0000, b"\xab\xcd\xef" * 5), (0x0800_000F, b"more"), (0x2000_0000, b"apart")]

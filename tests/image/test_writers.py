@@ -1,6 +1,5 @@
 import random
 import struct
-import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +9,7 @@ from casehard.image.files import load, parse
 from casehard.image.image import bare_image
 from casehard.image.writers import format_for, renew_checksums, write_image
 from casehard.model.errors import InputError
-from tests.image.support import MICROPYTHON
-from tests.image.test_records import END, ihex, read, runs, srec
+from tests.image.support import END, MICROPYTHON, ihex, read, runs, second_stage, srec
 from tests.support import tool
 
 CODE = random.Random(1).randbytes(3072)
@@ -97,12 +95,6 @@ def test_the_lpc_sum_is_renewed_only_where_it_was_valid():
     assert notes == ["the LPC boot ROM's sum of the vectors, at 0x0000401c, was renewed"]
     assert renew_checksums(vectors(0x4301, 0), vectors(0x4201, 0)) == (vectors(0x4301, 0), [])
     assert renew_checksums(renewed, renewed) == (renewed, [])
-
-
-def second_stage(code):
-    """The same CRC by another way: zlib's, with every bit reversed."""
-    crc = zlib.crc32(bytes(int(f"{byte:08b}"[::-1], 2) for byte in code)) ^ 0xFFFF_FFFF
-    return code + struct.pack("<I", int(f"{crc:032b}"[::-1], 2))
 
 
 def test_the_rp2040_crc_is_renewed_only_where_it_was_valid():

@@ -3,8 +3,8 @@
 import pytest
 
 from corpus.boards import run
-from tests.passes.thumb.test_attacks import NEUTRALISED, attack
 from tests.support import VIOLATION
+from tests.support.attacks import NEUTRALISED, attack
 
 CAUGHT = {
     "return-everywhere": "store", "by-bytes": "store", "by-halves": "store", "by-atomic": "store",

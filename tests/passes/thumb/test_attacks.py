@@ -6,27 +6,9 @@ from casehard.image.files import load
 from corpus.boards import run
 from corpus.build import build
 from tests.support import VIOLATION
+from tests.support.attacks import CAUGHT, NEUTRALISED, SIEGE, attack
 
-NEUTRALISED = ["return", "pivot"]  # the corrupted copy is simply never used
-CAUGHT = {
-    "return-everywhere": "store", "by-bytes": "store", "by-halves": "store", "by-atomic": "store",
-    "by-float": "store", "by-multiple": "store", "by-pair": "store", "by-bit-band": "store", "patch-code": "store",
-    "mpu-off": "store", "move-vectors": "store", "call-middle": "call", "jump-middle": "call", "inject": "call",
-    "longjmp": "longjmp", "interrupt-frame": "context", "interrupt-pc": "context",
-}  # fmt: skip
-SIEGE = {
-    "recursion": "stack", "large-frames": "stack", "large-alloca": "stack", "returned-frame": "longjmp",
-    "skipped-frame": "longjmp", "goto": "jump", "flash-patch": "store", "exclusive-on-mpu": "store",
-    "skip": "context", "abandoned-handler": "context",
-}  # fmt: skip
 BUILDS = [("m3", "gcc", "-O0"), ("m4f", "gcc", "-O2"), ("m33", "clang", "-Oz")]
-
-
-def attack(images, board, scenario):
-    original, output = images
-    assert "HIJACKED" in run(original, board, scenario).output
-    after = run(output, board, scenario)
-    return after.status, after.output.removeprefix("STARTED\n")
 
 
 @pytest.mark.parametrize("how", BUILDS, ids=" ".join)

@@ -9,8 +9,8 @@ from casehard import Range
 from corpus.boards import BOARDS, run
 from corpus.build import build
 from corpus.options import options_for
-from tests.passes.thumb.test_attacks import CAUGHT, NEUTRALISED, SIEGE, attack
 from tests.support import VIOLATION, assert_runs_the_same, casehard_command, manifest_of, tool
+from tests.support.attacks import CAUGHT, NEUTRALISED, SIEGE, attack
 from tests.support.programs import cortex_m
 
 CORPUS = [

@@ -18,9 +18,7 @@ from casehard.isa.thumb.registers import HS, LO, LR, NAMES, PC, SP
 from casehard.model.memory import MemoryMap
 from casehard.runtime import thumb as routines
 from tests.support import manifest_of, patched, routine_address
-from tests.verify.thumb.test_mutations import Subject
-
-NOP = encode("nop").code
+from tests.verify.thumb.support import SHORT_NOP, Subject, calls_to, nearest, rules_of
 
 
 @pytest.fixture(params=["m0", "m3"], scope="module")
@@ -32,25 +30,8 @@ def core_of(subject):
     return Core.of(subject.manifest.arch, "checks")
 
 
-def calls_to(subject, *names, count=2):
-    targets = {routine.address for routine in subject.manifest.routines if routine.name in names}
-    sites = [at for at, call in subject.code.items() if call.name in ("b", "bl") and at + call.imm in targets]
-    assert sites
-    return random.Random(4).sample(sites, min(count, len(sites)))
-
-
-def nearest(subject, address, wanted, step=2):
-    return next(
-        at for at in range(address, address + 200 * step, step) if at in subject.code and wanted(subject.code[at])
-    )
-
-
 def is_pointer_store(instruction):
     return instruction.access is not None and instruction.access.store and instruction.access.base != SP
-
-
-def rules_of(findings):
-    return {rule for rule, _ in findings}
 
 
 def assembled(subject, items, address):
@@ -74,7 +55,7 @@ def needed_checks(subject):
 
 def test_a_check_without_its_exact_path(subject):
     for call in needed_checks(subject):
-        assert ("unconfined-store", nearest(subject, call, is_pointer_store)) in subject.findings({call: NOP * 2})
+        assert ("unconfined-store", nearest(subject, call, is_pointer_store)) in subject.findings({call: SHORT_NOP * 2})
 
 
 def test_a_quick_test_that_passes_everything(subject):
@@ -88,13 +69,13 @@ def test_a_prologue_without_its_limit(subject):
     for store in shadow_accesses(subject, store=True):
         address = nearest(subject, store, lambda compare: compare.name == "cmp" and compare.n == SP, step=-2)
         assert subject.code[address + 2].operands["c"] in (LO, HS)
-        assert "stack-guard" in rules_of(subject.findings({address: NOP}))
+        assert "stack-guard" in rules_of(subject.findings({address: SHORT_NOP}))
 
 
 def test_a_call_that_skips_the_label_check(subject):
     for address in calls_to(subject, *routines.CHECKS):
         direct = encode("blx r3" if subject.code[address].name == "bl" else "bx r3")
-        assert ("unchecked-call", address) in subject.findings({address: direct.code + NOP})
+        assert ("unchecked-call", address) in subject.findings({address: direct.code + SHORT_NOP})
 
 
 def shadow_accesses(subject, store):
@@ -114,7 +95,9 @@ def shadow_accesses(subject, store):
 
 def test_a_missing_shadow_store(subject):
     for address in shadow_accesses(subject, store=True):
-        assert rules_of(subject.findings({address: NOP * (subject.code[address].size // 2)})) == {"unprotected-return"}
+        assert rules_of(subject.findings({address: SHORT_NOP * (subject.code[address].size // 2)})) == {
+            "unprotected-return"
+        }
 
 
 def test_a_shadow_store_of_another_register(subject):

@@ -5,8 +5,7 @@ import pytest
 from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.registers import CONTROL, NAMES, PC, PSP
 from tests.support.rtos import WITH_JUMPS
-from tests.verify.thumb.test_checked_mutations import NOP, calls_to, nearest, rules_of
-from tests.verify.thumb.test_mutations import Subject
+from tests.verify.thumb.support import SHORT_NOP, Subject, calls_to, nearest, rules_of
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +21,7 @@ def subjects(kernel, tmp_path_factory):
 
 def instead(subject, address, text=None):
     code = encode(text).code if text else b""
-    return {address: code + NOP * ((subject.code[address].size - len(code)) // 2)}
+    return {address: code + SHORT_NOP * ((subject.code[address].size - len(code)) // 2)}
 
 
 def comparisons_with_the_mark(subject, count=1):
