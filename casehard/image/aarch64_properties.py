@@ -25,6 +25,7 @@ def _descriptors(notes: bytes, alignment: int) -> Iterator[bytes]:
 
 
 def branch_protection(notes: bytes, bits: int) -> frozenset[str]:
+    """Which of "bti" and "pac" a note section declares."""
     for descriptor in _descriptors(notes, bits // 8):
         position = 0
         while position + _PROPERTY.size < len(descriptor):

@@ -36,7 +36,10 @@ def is_known(kind: int) -> bool:
 
 
 def suits(kind: int, word: int) -> bool:
-    """Some linkers merge the distance with what the field holds, so that must be zero."""
+    """Whether a relocation of this kind may apply to this instruction.
+
+    Some linkers merge the distance with what the field holds, so that must be zero.
+    """
     if word & _DISTANCES.get(kind, 0):
         return False
     if kind == 280:

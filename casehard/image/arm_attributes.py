@@ -35,6 +35,7 @@ def is_baseline(section: bytes) -> bool:
 
 
 def branch_protection(section: bytes) -> frozenset[str]:
+    """Which of "bti" and "pac" the attributes declare."""
     tags = _numbers(section)
     return frozenset(name for name, tag in (("bti", _TAG_BTI_USE), ("pac", _TAG_PACRET_USE)) if tags.get(tag))
 

@@ -8,9 +8,10 @@ SECTION_TYPE = 0x7000_0003
 _TAG_FILE = 1
 
 
-def _uleb128(data: bytes, position: int) -> tuple[int, int]:
+def read_uleb128(data: bytes, position: int, longest: int = 5) -> tuple[int, int]:
+    """The unsigned LEB128 number of up to `longest` bytes at `position`, and the position behind it."""
     value = 0
-    for shift, byte in enumerate(data[position : position + 5]):
+    for shift, byte in enumerate(data[position : position + longest]):
         value |= (byte & 0x7F) << 7 * shift
         if byte < 0x80:
             return value, position + shift + 1
@@ -18,6 +19,7 @@ def _uleb128(data: bytes, position: int) -> tuple[int, int]:
 
 
 def _sized_parts(data: bytes, header: int) -> Iterator[bytes]:
+    """Splits `data` into parts, each of which has its size `header` bytes from its start."""
     position = 0
     while position < len(data):
         size = int.from_bytes(data[position + header : position + header + 4], "little")
@@ -44,9 +46,9 @@ def file_tags(
         for part in _file_parts(section, vendor):
             position = 0
             while position < len(part):
-                tag, position = _uleb128(part, position)
+                tag, position = read_uleb128(part, position)
                 if has_number(tag):
-                    numbers[tag], position = _uleb128(part, position)
+                    numbers[tag], position = read_uleb128(part, position)
                 if has_text(tag):
                     texts[tag] = part[position : part.index(0, position)]
                     position += len(texts[tag]) + 1

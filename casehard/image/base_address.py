@@ -26,7 +26,12 @@ _ZEROS_PER_VOTE, _ROUNDEST = 3, 1 << 16
 
 
 @dataclass(frozen=True)
-class Evidence:
+class BaseEstimate:
+    """The most likely base of a raw image.
+
+    `votes` has, for each base, the pointers that then meet a function's start.
+    """
+
     reset: int
     lowest: int  # of the bases that put the reset handler in the file
     highest: int
@@ -43,14 +48,15 @@ class Evidence:
 
     @property
     def assumption(self) -> str:
-        sureness = (
-            "almost certain" if self.is_sure else "likely" if self.votes[self.base] > self._runner_up else "a guess"
-        )
+        """The line of the report that says which base was taken, and how sure that is."""
+        doubt = "likely" if self.votes[self.base] > self._runner_up else "a guess"
+        sureness = "almost certain" if self.is_sure else doubt
         found = f"{self.votes[self.base]} of its pointers then meet the start of a function"
         others = f"at most {self._runner_up} at any other base"
         return f"the image loads at {self.base:#010x}, which is {sureness}: {found}, and {others} (--base)"
 
     def check(self, given: int) -> None:
+        """Raises InputError if the base that the user gave is very likely wrong."""
         if not self.lowest <= given <= self.highest:
             cause = f"the reset vector, {self.reset:#010x}, would point outside the code"
         elif self.is_sure and 2 * self.votes[given] + 3 <= self.votes[self.base]:
@@ -62,7 +68,7 @@ class Evidence:
 
 
 def handlers_at(data: bytes, table: int = 0) -> list[int]:
-    """Empty unless the bytes look like a vector table, wherever they load."""
+    """The vectors that every Cortex-M has, reset first. Empty unless the bytes look like a vector table."""
     if len(data) < table + _SYSTEM_VECTORS.size:
         return []
     words = _SYSTEM_VECTORS.unpack_from(data, table)
@@ -77,7 +83,10 @@ def handlers_at(data: bytes, table: int = 0) -> list[int]:
 
 
 def _function_starts(sample: bytes) -> dict[int, list[int]]:
-    """By their remainder, since only those that share it with a pointer give an aligned table."""
+    """The offsets at which functions seem to start, by their remainder modulo a vector table's alignment.
+
+    Only a start that has the same remainder as a pointer gives an aligned table.
+    """
     starts = {found.start() for found in _START.finditer(sample) if found.start() % 2 == 0}
     for offset in (found.start() for found in _CALL.finditer(sample) if found.start() % 2 == 0):
         first, second = struct.unpack_from("<HH", sample, offset)
@@ -88,8 +97,8 @@ def _function_starts(sample: bytes) -> dict[int, list[int]]:
     return by_remainder
 
 
-def weigh(data: bytes, table: int = 0) -> Evidence | None:
-    """None unless a vector table lies at offset `table`."""
+def estimate_base(data: bytes, table: int = 0) -> BaseEstimate | None:
+    """Weighs the bases at which the image may load. None unless a vector table lies at offset `table`."""
     if not (handlers := handlers_at(data, table)):
         return None
     reset = handlers[0]
@@ -110,4 +119,4 @@ def weigh(data: bytes, table: int = 0) -> Evidence | None:
     def rank(base: int) -> tuple[int, int]:  # where there are few pointers, a round address counts for something
         return _ZEROS_PER_VOTE * votes[base] + min(base & -base or _ROUNDEST, _ROUNDEST).bit_length(), -base
 
-    return Evidence(reset, lowest, highest, votes, max(candidates, key=rank))
+    return BaseEstimate(reset, lowest, highest, votes, max(candidates, key=rank))

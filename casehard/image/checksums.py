@@ -23,6 +23,7 @@ def _second_stage_crc(image: Image) -> int:
 
 
 def has_rp2040_second_stage(image: Image) -> bool:
+    """Whether flash starts with the 256 bytes of boot code, and their CRC, that an RP2040's ROM wants."""
     return image.number(RP2040_FLASH + _SECOND_STAGE) == _second_stage_crc(image)
 
 
@@ -46,13 +47,16 @@ def _with_word(image: Image, address: int, value: int) -> Image:
 
 
 def _new_reset_vector(image: Image, original: Image, ivt: Ivt) -> int | None:
-    """Where the header names the reset handler, and not the vector table, it must follow that vector."""
+    """The new entry for an i.MX RT boot header, if it needs one.
+
+    Where the header names the reset handler, and not the vector table, it must follow that vector.
+    """
     slots = range(ivt.address + 0x104, ivt.address + 0x2000, 0x100)
     return next((image.number(slot) for slot in slots if ivt.entry & 1 and original.number(slot) == ivt.entry), None)
 
 
 def renew_checksums(image: Image, original: Image) -> tuple[Image, list[str]]:
-    """Renews those that were valid in the original, with a note for each that changed."""
+    """Renews the checksums that were valid in the original. Returns the image, and a note for each change."""
     wanted = []
     for span in original.loaded:
         address, old, new = span.start + 28, _lpc_sum(original, span.start), _lpc_sum(image, span.start)

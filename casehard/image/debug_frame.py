@@ -33,7 +33,10 @@ def _leb128(number: int, signed: bool = False) -> bytes:
 
 
 class FrameTable:
-    """On both architectures, DWARF numbers the integer registers as the instructions do."""
+    """Builds the section, function by function.
+
+    On both architectures, DWARF numbers the integer registers as the instructions do.
+    """
 
     def __init__(self, sp: int, link: int, address_size: int) -> None:
         self.entry = Frame(sp, 0, (), link)
@@ -48,17 +51,18 @@ class FrameTable:
         self.data += len(body).to_bytes(4, "little") + body
 
     def _rules(self, frame: Frame) -> dict[int, bytes]:
+        """The encoded rule for each register that is not where it was at the entry."""
         rules = {}
         if frame.link != self._link:
-            rules[self._link] = bytes(
-                [_UNDEFINED, self._link] if frame.link is None else [_REGISTER, self._link, frame.link]
-            )
+            rule = [_UNDEFINED, self._link] if frame.link is None else [_REGISTER, self._link, frame.link]
+            rules[self._link] = bytes(rule)
         for register, slot in frame.saved:
             head = [_OFFSET | register] if slot <= 0 else [_OFFSET_EXTENDED_SF, register]
             rules[register] = bytes(head) + _leb128(slot // _DATA_ALIGNMENT, signed=slot > 0)
         return rules
 
     def _change(self, old: Frame, new: Frame) -> bytes:
+        """The call frame instructions that lead from one row to the next."""
         code = b""
         if new[:2] != old[:2]:
             code = bytes([_DEF_CFA_OFFSET] if new.base == old.base else [_DEF_CFA, new.base]) + _leb128(new.offset)
@@ -67,7 +71,7 @@ class FrameTable:
         return code + b"".join(rule for register, rule in after.items() if before.get(register) != rule)
 
     def describe(self, span: Range, rows: Iterable[tuple[int, Frame]]) -> None:
-        """Each row holds from its offset in `span` on. They ascend."""
+        """Adds the function at `span`. Each row holds from its offset on, and the offsets ascend."""
         body = bytearray(4)  # the CIE's offset
         body += span.start.to_bytes(self._address_size, "little") + span.size.to_bytes(self._address_size, "little")
         reached, current = 0, self.entry

@@ -35,6 +35,7 @@ def is_dfu(data: bytes) -> bool:
 
 
 def _without_suffix(data: bytes) -> tuple[bytes, DfuFacts]:
+    """Checks the suffix and its CRC. Returns the bytes before it, and what it says."""
     if not _has_suffix(data):
         raise InputError("the file is cut short: it does not end in a DFU suffix")
     device, product, vendor, version, _, length = _SUFFIX.unpack(data[-_SUFFIX_SIZE:-_CRC_SIZE])
@@ -54,9 +55,8 @@ class _DfuSeReader:
     def take(self, size: int, what: str) -> bytes:
         start, self._position = self._position, self._position + size
         if self._position > len(self._body):
-            raise InputError(
-                f"the file is cut short or damaged: {what} ends at byte {self._position} of {len(self._body)}"
-            )
+            where = f"byte {self._position} of {len(self._body)}"
+            raise InputError(f"the file is cut short or damaged: {what} ends at {where}")
         return self._body[start : self._position]
 
     def _element(self) -> Range:
@@ -95,6 +95,7 @@ def _read_dfuse(body: bytes, name: str, facts: DfuFacts) -> Image:
 
 
 def _lpc_header(body: bytes) -> bytes:
+    """The LPC boot header that `body` starts with, or no bytes."""
     if len(body) <= _LPC_HEADER or body[1] & 0x3F != 0x3F or body[12:_LPC_HEADER] != b"\xff" * 4:
         return b""
     if body[0] & 0x3F == _LPC_ENCRYPTED:
@@ -103,7 +104,7 @@ def _lpc_header(body: bytes) -> bytes:
 
 
 def read_dfu(data: bytes, name: str, place: Callable[[bytes], Image]) -> Image:
-    """`place` gives addresses to the payload of a plain file, which has none."""
+    """Reads a DfuSe or a plain DFU file. `place` gives addresses to the payload of a plain file, which has none."""
     body, facts = _without_suffix(data)
     if body.startswith(_DFUSE):
         return _read_dfuse(body, name, facts)
@@ -114,7 +115,10 @@ def read_dfu(data: bytes, name: str, place: Callable[[bytes], Image]) -> Image:
 
 
 def _by_target(image: Image, targets: tuple[DfuTarget, ...]) -> list[list[Range]]:
-    """The elements are cut where the original's were. New bytes go to the target of the element below them."""
+    """The elements of each target.
+
+    The elements are cut where the original's were. New bytes go to the target of the element below them.
+    """
     owners = {span.start: number for number, target in enumerate(targets) for span in target.elements if span.size}
     starts = sorted(owners)
     elements: list[list[Range]] = [[] for _ in targets]
@@ -132,7 +136,7 @@ def _dfuse_body(image: Image, facts: DfuFacts) -> bytes:
         data = b"".join(_ELEMENT.pack(span.start, span.size) + image.read(span.start, span.size) for span in spans)
         header = _TARGET_SIGNATURE, target.alternate_setting, target.named, target.name, len(data), len(spans)
         body += _TARGET.pack(*header) + data
-    size = _PREFIX.size + len(body) + facts.counts_suffix * (len(facts.vendor_data) + _SUFFIX_SIZE)
+    size = _PREFIX.size + len(body) + (len(facts.vendor_data) + _SUFFIX_SIZE if facts.counts_suffix else 0)
     return _PREFIX.pack(_DFUSE, 1, size, len(facts.targets)) + body
 
 
@@ -147,11 +151,10 @@ def _plain_body(image: Image, original: Image, prefix: bytes) -> bytes:
 
 
 def write_dfu(image: Image, original: Image) -> bytes:
-    """Of the input's kind. Any other input gives DfuSe, which keeps the addresses."""
+    """Writes a DFU file of the input's kind. Any other input gives DfuSe, which keeps the addresses."""
     facts = original.container if isinstance(original.container, DfuFacts) else DfuFacts(targets=(DfuTarget(),))
     body = _dfuse_body(image, facts) if facts.targets else _plain_body(image, original, facts.prefix)
     length = len(facts.vendor_data) + _SUFFIX_SIZE
-    body += facts.vendor_data + _SUFFIX.pack(
-        facts.device, facts.product, facts.vendor, facts.version, _SIGNATURE, length
-    )
+    suffix = _SUFFIX.pack(facts.device, facts.product, facts.vendor, facts.version, _SIGNATURE, length)
+    body += facts.vendor_data + suffix
     return body + _crc(body[len(facts.prefix) if facts.crc_skips_prefix else 0 :])

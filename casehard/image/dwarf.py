@@ -19,6 +19,8 @@ _PATH_FORMS = ("DW_FORM_string", "DW_FORM_strp", "DW_FORM_line_strp")
 
 
 class _Budget:
+    """Bounds the reads of all streams together."""
+
     def __init__(self, reads: int) -> None:
         self._left = reads
 
@@ -29,6 +31,8 @@ class _Budget:
 
 
 class _MeteredStream(io.BytesIO):
+    """A section's bytes, each read of which is charged to the budget."""
+
     def __init__(self, data: bytes, budget: _Budget) -> None:
         super().__init__(data)
         self._budget = budget
@@ -48,6 +52,7 @@ def has_line_tables(image: Image) -> bool:
 
 
 def _contents(image: Image, name: str) -> bytes:
+    """The bytes of `.debug_NAME`, decompressed if need be."""
     section = image.section(f".debug_{name}") or image.section(f".zdebug_{name}")
     if section is None:
         return b""
@@ -68,7 +73,10 @@ def _contents(image: Image, name: str) -> bytes:
 
 
 def _check_path_lists(stream: io.BytesIO, offset: int, structs: Any) -> None:
-    """A DWARF 5 header (6.2.4) can claim any number of directories or files that take no bytes at all."""
+    """Rejects a line table that would keep pyelftools busy for ever.
+
+    A DWARF 5 header (6.2.4) can claim any number of directories or files that take no bytes at all.
+    """
     from elftools.dwarf.enums import DW_FORM_raw2name
 
     def number() -> int:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from casehard.image.aarch64_relocations import PREL32
+from casehard.image.attributes import read_uleb128
 from casehard.image.objects import ObjectFile, ObjectSection, Place
 from casehard.model.errors import RefusalError
 
@@ -19,32 +21,26 @@ _OPERANDS = {
     **dict.fromkeys((0x05, 0x09, 0x0C, 0x11, 0x12, 0x14, 0x15), "nn"),
     0x0F: "b", 0x10: "nb", 0x16: "nb",
 }  # fmt: skip
-_RELATIVE_4 = 0x1B
+_RELATIVE_4 = 0x1B  # DW_EH_PE_pcrel | DW_EH_PE_sdata4
+_number = partial(read_uleb128, longest=10)
 
 
 @dataclass(frozen=True)
 class _Common:
+    """A common information entry (CIE), which the functions' descriptions share."""
+
     record: bytes
     unit: int  # of an advance
 
 
 @dataclass(frozen=True)
 class Description:
-    """Of one function. Each row's rules hold from its offset on."""
+    """The frame description entry (FDE) of one function. Each row's rules hold from its offset on."""
 
     common: _Common
     start: Place
     size: int
     rows: tuple[tuple[int, bytes], ...]
-
-
-def _number(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for count in range(10):
-        value |= (data[at + count] & 0x7F) << 7 * count
-        if data[at + count] < 0x80:
-            return value, at + count + 1
-    raise ValueError("a number does not end")
 
 
 def _common(record: bytes) -> _Common:
@@ -60,6 +56,7 @@ def _common(record: bytes) -> _Common:
 
 
 def _rows(code: bytes, unit: int) -> Iterator[tuple[int, bytes]]:
+    """Each call frame instruction in `code`, with the offset in the function from which it holds."""
     at = offset = 0
     while at < len(code):
         start, opcode, at = at, code[at], at + 1
@@ -71,12 +68,13 @@ def _rows(code: bytes, unit: int) -> Iterator[tuple[int, bytes]]:
             raise ValueError(f"its instruction {opcode:#x} is unknown")
         for operand in ("n", "")[opcode >> 6 & 1] if opcode >> 7 else _OPERANDS[opcode]:
             length, at = _number(code, at)
-            at += length * (operand == "b")
+            at += length if operand == "b" else 0
         if opcode:
             yield offset, code[start:at]
 
 
 def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each CIE and FDE in the section, with its offset."""
     at = 0
     while at < len(data):
         record = data[at : at + 4 + int.from_bytes(data[at : at + 4], "little")]
@@ -86,7 +84,7 @@ def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def count_descriptions(section: ObjectSection) -> int:
-    """With those that no relocation ties to a function."""
+    """How many FDEs the section has, with those that no relocation ties to a function."""
     return sum(any(record[4:8]) for _, record in _records(section.data))
 
 
@@ -105,18 +103,18 @@ def _descriptions(file: ObjectFile, section: ObjectSection) -> Iterator[Descript
 
 
 def read_descriptions(file: ObjectFile, index: int) -> list[Description]:
+    """The FDEs in the section with this index. Refuses what could not be rewritten."""
     try:
         return list(_descriptions(file, file.sections[index]))
     except (ValueError, LookupError, struct.error) as error:
         why = str(error) if isinstance(error, ValueError) else "it is damaged"
         reason = f"the unwind information in {SECTION} cannot be rewritten: {why}"
-        raise RefusalError(
-            file.address_of(Place(index, 0)), reason, "ask its maker for an object without exceptions (-fno-exceptions)"
-        ) from error
+        remedy = "ask its maker for an object without exceptions (-fno-exceptions)"
+        raise RefusalError(file.address_of(Place(index, 0)), reason, remedy) from error
 
 
 def _advance(steps: int) -> bytes:
-    """The shortest form, as Linux's patcher for shadow call stacks does not know the longest."""
+    """Encodes DW_CFA_advance_loc in its shortest form: Linux's patcher for shadow call stacks lacks the longest."""
     if steps < 64:
         return bytes([0x40 | steps]) if steps else b""
     opcode, size = next((opcode, size) for opcode, size in _ADVANCES.items() if steps < 1 << 8 * size)
@@ -130,7 +128,10 @@ def rewritten(
     before: Callable[[Place], Place],
     behind: Callable[[Place], Place],
 ) -> ObjectSection:
-    """`before` is where the new form of an instruction starts, and `behind` where it has had its effect."""
+    """The section, for code that has moved.
+
+    `before` is where the new form of an instruction starts, and `behind` where it has had its effect.
+    """
     data, relocations, commons = bytearray(), [], dict[_Common, int]()
     for old in descriptions:
         start = before(old.start)
@@ -142,9 +143,8 @@ def rewritten(
             data += old.common.record
         body, reached = bytearray(struct.pack("<IiIB", len(data) + 4 - commons[old.common], 0, size, 0)), 0
         for offset, rule in old.rows:
-            moved = (
-                max(reached, behind(old.start.plus(min(offset, old.size) - 4)).offset - start.offset) if offset else 0
-            )
+            last_instruction = old.start.plus(min(offset, old.size) - 4)
+            moved = max(reached, behind(last_instruction).offset - start.offset) if offset else 0
             body += _advance((moved - reached) // old.common.unit) + rule
             reached = moved
         body += bytes(-(len(data) + 4 + len(body)) % 8)

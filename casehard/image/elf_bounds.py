@@ -5,21 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from struct import Struct
 
-from casehard.image.elf_layout import (
-    ELF32,
-    ELF64,
-    EM_AARCH64,
-    EM_ARM,
-    EM_RISCV,
-    ET_DYN,
-    ET_EXEC,
-    MAGIC,
-    PT_LOAD,
-    ElfClass,
-    FileHeader,
-    ProgramHeader,
-    SectionHeader,
-)
+from casehard.image import elf_layout as elf
+from casehard.image.elf_layout import ElfClass, FileHeader, ProgramHeader, SectionHeader
 from casehard.image.image import MOST_LOADED, SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB
 from casehard.model.errors import InputError
 
@@ -31,6 +18,8 @@ _TYPES = {1: "an object file", 4: "a core dump"}
 
 @dataclass(frozen=True)
 class ElfFile:
+    """A file's bytes, with headers that are known to point inside them."""
+
     data: bytes
     layout: ElfClass
     header: FileHeader
@@ -54,22 +43,23 @@ class ElfFile:
 
 
 def _identify(data: bytes, relocatable: bool) -> tuple[ElfClass, FileHeader]:
-    if not MAGIC.startswith(data[:4]):
+    """Reads the file header, and rejects a file for another machine or of another kind."""
+    if not elf.MAGIC.startswith(data[:4]):
         raise InputError("not an ELF file")
-    layout = ELF64 if data[4:5] == b"\x02" else ELF32
+    layout = elf.ELF64 if data[4:5] == b"\x02" else elf.ELF32
     if len(data) < layout.header.size:
         raise InputError(f"the file is cut short: an ELF header has {layout.header.size} bytes, and it has {len(data)}")
     if data[5] != 1:
         raise InputError("the ELF file is not little-endian")
     header = FileHeader._make(layout.header.unpack_from(data))
-    if header.machine not in (EM_ARM, EM_AARCH64, EM_RISCV):
+    if header.machine not in (elf.EM_ARM, elf.EM_AARCH64, elf.EM_RISCV):
         found = _MACHINES.get(header.machine, f"machine {header.machine}")
         raise InputError(f"the ELF file is for {found}, not for ARM, AArch64 or RISC-V")
     if data[4] not in (1, 2):
         raise InputError(f"the ELF file is of class {data[4]}, which is neither 32-bit nor 64-bit")
-    if header.machine == EM_ARM and layout is ELF64:
+    if header.machine == elf.EM_ARM and layout is elf.ELF64:
         raise InputError("the ELF file is for 32-bit ARM, but of the 64-bit class")
-    if header.type not in (ET_EXEC, ET_DYN) and not relocatable:
+    if header.type not in (elf.ET_EXEC, elf.ET_DYN) and not relocatable:
         raise InputError(f"the ELF file is {_TYPES.get(header.type, f'of type {header.type}')}, not a linked image")
     return layout, header
 
@@ -82,6 +72,7 @@ def _within(data: bytes, what: str, offset: int, size: int) -> None:
 def _table(
     data: bytes, what: str, layout: Struct, offset: int, entry_size: int, count: int, most: int
 ) -> list[tuple[int, ...]]:
+    """The rows of the program or section header table."""
     if count > most:
         raise InputError(f"the header claims {count} {what}s; the limit is {most}")
     if count and entry_size != layout.size:
@@ -96,7 +87,7 @@ def _check_segments(data: bytes, bits: int, segments: list[ProgramHeader]) -> No
         if segment.memsz >= MOST_MEMORY:
             raise InputError(f"segment {number} claims {segment.memsz} bytes of memory; the limit is 1 GB")
         _within(data, f"segment {number}", segment.offset, segment.filesz)
-        if segment.type != PT_LOAD:
+        if segment.type != elf.PT_LOAD:
             continue
         if segment.filesz > segment.memsz:
             raise InputError(f"segment {number} holds {segment.filesz} bytes but occupies only {segment.memsz}")
@@ -111,9 +102,8 @@ def _check_sections(file: ElfFile) -> None:
     stored = 0
     for number, section in enumerate(file.sections):
         if section.size >= MOST_MEMORY or section.addr + section.size > 1 << file.layout.bits:
-            raise InputError(
-                f"section {number} claims {section.size} bytes at {section.addr:#x}, which no firmware has"
-            )
+            claim = f"{section.size} bytes at {section.addr:#x}"
+            raise InputError(f"section {number} claims {claim}, which no firmware has")
         if section.type != SHT_NOBITS:
             _within(file.data, f"section {number}", section.offset, section.size)
             stored += section.size
@@ -126,6 +116,7 @@ def _check_sections(file: ElfFile) -> None:
 
 
 def checked(data: bytes, relocatable: bool = False) -> ElfFile:
+    """Unpacks and checks the headers of a linked image or, with `relocatable`, of an object."""
     layout, header = _identify(data, relocatable)
     rows = _table(data, "segment", layout.segment, header.phoff, header.phentsize, header.phnum, MOST_SEGMENTS)
     segments = [layout.program_header(row) for row in rows]

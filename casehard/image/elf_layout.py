@@ -54,7 +54,7 @@ class SectionHeader(NamedTuple):
 
 
 class ElfClass(NamedTuple):
-    """ELF64 widens the fields, and reorders those of segments and symbols."""
+    """The structures of ELF32 or of ELF64. ELF64 widens the fields, and reorders those of segments and symbols."""
 
     bits: int
     header: Struct
@@ -74,3 +74,17 @@ class ElfClass(NamedTuple):
 
 ELF32 = ElfClass(32, *map(Struct, ("<16sHHIIIIIHHHHHH", "<8I", "<10I", "<IIIBBH", "<II")))
 ELF64 = ElfClass(64, *map(Struct, ("<16sHHIQQQIHHHHHH", "<II6Q", "<IIQQQQIIQQ", "<IBBHQQ", "<QQ")))
+
+
+class StringTable:
+    """Builds a string table for a file that is written."""
+
+    def __init__(self) -> None:
+        self.data, self._offsets = bytearray(1), {"": 0}
+
+    def add(self, name: str) -> int:
+        """Returns the offset of the name, which is stored only once."""
+        if name not in self._offsets:
+            self._offsets[name] = len(self.data)
+            self.data += name.encode() + b"\0"
+        return self._offsets[name]

@@ -10,15 +10,10 @@ from casehard.image.elf_bounds import ElfFile, checked
 from casehard.image.elf_layout import EM_ARM, EM_RISCV, ET_DYN, PT_DYNAMIC, PT_LOAD, ProgramHeader, SectionHeader
 from casehard.image.elf_scatter import unscattered
 from casehard.image.image import (
-    PF_W,
-    PF_X,
     SHF_ALLOC,
-    SHF_EXECINSTR,
-    SHF_WRITE,
     SHN_ABS,
     SHT_DYNSYM,
     SHT_NOBITS,
-    SHT_PROGBITS,
     SHT_STRTAB,
     SHT_SYMTAB,
     STT_SECTION,
@@ -26,6 +21,7 @@ from casehard.image.image import (
     Section,
     Segment,
     Symbol,
+    section_for,
 )
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range
@@ -55,16 +51,14 @@ class Names:
 
 
 def _load_address(name: str, header: SectionHeader, loads: list[ProgramHeader]) -> int:
+    """Where a section's bytes are programmed. ELF says that only through the segment that holds them."""
     holders = [load for load in loads if 0 <= header.offset - load.offset <= load.filesz - header.size]
     for load in holders:
         if header.addr - load.vaddr == header.offset - load.offset:
             return load.paddr + header.offset - load.offset
     for load in holders:  # armlink stores sections that run elsewhere behind one that runs in place
-        if (
-            load.vaddr == load.paddr
-            and header.offset > load.offset > 0
-            and not 0 <= header.addr - load.vaddr < load.filesz
-        ):
+        runs_elsewhere = not 0 <= header.addr - load.vaddr < load.filesz
+        if runs_elsewhere and load.vaddr == load.paddr and header.offset > load.offset > 0:
             return load.paddr + header.offset - load.offset
     raise InputError(f"section {name!r} disagrees with the segments about where it is loaded")
 
@@ -94,25 +88,15 @@ def _sections(file: ElfFile, loads: list[ProgramHeader]) -> list[Section]:
 
 
 def _segment(load: ProgramHeader, data: bytes, sections: list[Section]) -> Segment:
-    """Leaves out the ELF headers and padding that linkers put at the front of a first segment."""
+    """The segment for a PT_LOAD, without the ELF headers and padding that linkers put at the front of the first."""
     whole = Range(load.paddr, load.paddr + load.filesz)
     skipped = 0
     if load.offset == 0:
         starts = [section.load_address for section in sections if section.load_address is not None]
         if starts:
             skipped = min((start for start in starts if start in whole), default=whole.end) - whole.start
-    return Segment(
-        whole.start + skipped,
-        load.vaddr + skipped,
-        data[load.offset + skipped : load.offset + whole.size],
-        load.memsz - skipped,
-        load.flags,
-    )
-
-
-def _stand_in_section(number: int, segment: Segment) -> Section:
-    flags = SHF_ALLOC | SHF_EXECINSTR * bool(segment.flags & PF_X) | SHF_WRITE * bool(segment.flags & PF_W)
-    return Section(f".load{number}", SHT_PROGBITS, flags, segment.run_address, len(segment.data), segment.load_address)
+    contents = data[load.offset + skipped : load.offset + whole.size]
+    return Segment(whole.start + skipped, load.vaddr + skipped, contents, load.memsz - skipped, load.flags)
 
 
 def _symbols(file: ElfFile, sections: list[Section]) -> list[Symbol]:
@@ -131,7 +115,10 @@ def _symbols(file: ElfFile, sections: list[Section]) -> list[Symbol]:
 
 
 def _is_position_independent(file: ElfFile) -> bool:
-    """GNU ld gives the type EXEC to a position-independent executable that does not start at 0."""
+    """Whether the image may run at other addresses.
+
+    GNU ld gives the type EXEC to a position-independent executable that does not start at 0.
+    """
     dynamic, entry = file.segment_data(PT_DYNAMIC), file.layout.dynamic
     entries = entry.iter_unpack(dynamic[: len(dynamic) - len(dynamic) % entry.size])
     in_use = takewhile(lambda pair: pair[0] != _DT_NULL, entries)
@@ -139,6 +126,7 @@ def _is_position_independent(file: ElfFile) -> bool:
 
 
 def _with_architecture(image: Image, file: ElfFile) -> Image:
+    """The image, with the core and the branch protection that its attributes and notes name."""
     bits = file.layout.bits
     tags = next((section.data for section in image.sections if section.type == attributes.SECTION_TYPE), b"")
     if file.header.machine == EM_ARM:
@@ -168,7 +156,7 @@ def read_elf(data: bytes, name: str) -> Image:
             raise InputError(f"two segments load bytes at {second.start:#010x}")
     sections = [section for section in sections if section.type not in (0, SHT_SYMTAB, SHT_STRTAB)]
     if all(section.load_address is None for section in sections):
-        sections += [_stand_in_section(number, segment) for number, segment in enumerate(segments) if segment.data]
+        sections += [section_for(f".load{number}", part) for number, part in enumerate(segments) if part.data]
     contents = tuple(segments), tuple(sections), tuple(symbols)
     movable = _is_position_independent(file)
     image = Image(name, None, file.header.entry, file.header.flags, *contents, position_independent=movable)

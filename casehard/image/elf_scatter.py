@@ -27,6 +27,7 @@ from casehard.model.ranges import Range, align_up, without
 
 
 def _stored(section: Section) -> Range:
+    """Where a section's bytes lie in flash."""
     start = section.load_address or 0
     return Range(start, start + section.size)
 
@@ -39,7 +40,10 @@ def _is_scattered(section: Section, segment: Segment) -> bool:
 
 
 def _unpacked_size(section: Section, sections: Sequence[Section], symbols: Sequence[Symbol]) -> int:
-    """A compressed section has its stored size. Its variables, or the cleared part of its region, show more."""
+    """The size that a section has in RAM.
+
+    A compressed section has its stored size. Its variables, or the cleared part of its region, show more.
+    """
     variables = (symbol for symbol in symbols if symbol.section == section.name and symbol.type == STT_OBJECT)
     for cleared in sections:
         if cleared.name == section.name and cleared.type == SHT_NOBITS and cleared.address >= section.address:
@@ -49,7 +53,10 @@ def _unpacked_size(section: Section, sections: Sequence[Section], symbols: Seque
 
 
 def _as_stored(section: Section, size: int) -> Iterator[Section]:
-    """Compressed bytes are constants in flash, and the RAM that they fill has no first values that can be read."""
+    """The section itself or, if it is compressed, one for its RAM and one for its stored bytes.
+
+    Compressed bytes are constants in flash, and the RAM that they fill has no first values that can be read.
+    """
     if size == section.size:
         yield section
         return
@@ -58,6 +65,8 @@ def _as_stored(section: Section, size: int) -> Iterator[Section]:
 
 
 def _pieces(segment: Segment, sections: Sequence[Section]) -> Iterator[Segment]:
+    """Cuts a load region into segments: one for each section that runs elsewhere, and the rest."""
+
     def piece(span: Range, address: int, flags: int) -> Segment:
         start = span.start - segment.load_address
         return Segment(span.start, address, segment.data[start : start + span.size], span.size, flags)
@@ -70,6 +79,7 @@ def _pieces(segment: Segment, sections: Sequence[Section]) -> Iterator[Segment]:
 
 
 def _cleared_ram(sections: Sequence[Section], segments: Sequence[Segment]) -> Iterator[Segment]:
+    """A segment for each range of zeroed variables that has none."""
     wanted = SHF_ALLOC | SHF_WRITE
     spans = (s.span for s in sections if s.type == SHT_NOBITS and s.flags & (wanted | SHF_TLS) == wanted and s.size)
     for span in without(spans, (segment.running for segment in segments)):
@@ -79,7 +89,7 @@ def _cleared_ram(sections: Sequence[Section], segments: Sequence[Segment]) -> It
 def unscattered(
     segments: list[Segment], sections: list[Section], symbols: Sequence[Symbol]
 ) -> tuple[list[Segment], list[Section]]:
-    """Returns the segments and sections unchanged if they agree with each other already."""
+    """The segments and sections as GNU ld would give them. Those that agree with each other already stay."""
     result: list[Segment] = []
     lacks_ram = not any(segment.flags & PF_W for segment in segments)
     for segment in segments:

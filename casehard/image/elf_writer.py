@@ -5,38 +5,37 @@ from __future__ import annotations
 from dataclasses import replace
 
 from casehard.image import arm_attributes, attributes
-from casehard.image.elf_layout import ELF32, ELF64, EM_ARM, EM_RISCV, ET_EXEC, MAGIC, PT_LOAD, PT_TLS, ElfClass
+from casehard.image.elf_layout import (
+    ELF32,
+    ELF64,
+    EM_ARM,
+    EM_RISCV,
+    ET_EXEC,
+    MAGIC,
+    PT_LOAD,
+    PT_TLS,
+    ElfClass,
+    StringTable,
+)
 from casehard.image.image import (
     PF_R,
+    PF_X,
     SHF_ALLOC,
-    SHF_EXECINSTR,
     SHF_TLS,
     SHN_ABS,
     SHT_NOBITS,
-    SHT_PROGBITS,
     SHT_STRTAB,
     SHT_SYMTAB,
     Image,
     Section,
     Segment,
     Symbol,
+    section_for,
 )
 
 _RISCV_LAYOUTS: dict[str | None, ElfClass] = {"rv32": ELF32, "rv64": ELF64}
 _LITTLE_ENDIAN = _VERSION = 1
 _EF_ARM_EABI_5, _EF_RISCV_RVC = 0x0500_0000, 1
-
-
-class _Strings:
-    def __init__(self) -> None:
-        self.data = bytearray(1)
-        self._offsets = {"": 0}
-
-    def add(self, text: str) -> int:
-        if text not in self._offsets:
-            self._offsets[text] = len(self.data)
-            self.data += text.encode() + b"\0"
-        return self._offsets[text]
 
 
 def _symbol_entry(layout: ElfClass, name: int, symbol: Symbol, section: int) -> bytes:
@@ -50,7 +49,7 @@ def _program_header(layout: ElfClass, segment: Segment, offset: int, kind: int =
     return layout.segment.pack(kind, *fields, layout.bits // 8)
 
 
-def _symbol_table(image: Image, layout: ElfClass, numbers: dict[str, int], strings: _Strings) -> tuple[bytes, int]:
+def _symbol_table(image: Image, layout: ElfClass, numbers: dict[str, int], strings: StringTable) -> tuple[bytes, int]:
     """The table, and the index of its first symbol that is not local."""
     symbols = sorted(image.symbols, key=lambda symbol: symbol.binding != 0)
     entries = (
@@ -61,7 +60,7 @@ def _symbol_table(image: Image, layout: ElfClass, numbers: dict[str, int], strin
 
 
 def _thread_local(image: Image) -> list[tuple[Segment, Section]]:
-    """objcopy takes the load address of `.tdata` from this header alone. Comes with its first section."""
+    """The PT_TLS segment, if one is needed, with its first section. objcopy takes `.tdata`'s load address from it."""
     sections = sorted((s for s in image.sections if s.flags & SHF_TLS and s.size), key=lambda section: section.address)
     if not sections or (start := sections[0].load_address) is None:
         return []
@@ -74,9 +73,8 @@ def _described(image: Image) -> Image:
     """Adds what a bare format did not say, and binutils and our own reader need: sections, and the core."""
     sections = list(image.sections)
     if all(section.load_address is None for section in sections):
-        for number, part in enumerate(image.segments):
-            extent = part.run_address, len(part.data), part.load_address
-            sections.append(Section(f".load{number}", SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, *extent))
+        as_code = (replace(part, flags=PF_X) for part in image.segments)
+        sections += (section_for(f".load{number}", part) for number, part in enumerate(as_code))
     tags = arm_attributes.section_for(image.arch)
     if tags and all(section.type != attributes.SECTION_TYPE for section in sections):
         sections.append(Section(".ARM.attributes", attributes.SECTION_TYPE, 0, size=len(tags), data=tags))
@@ -93,6 +91,7 @@ def write_elf(image: Image) -> bytes:
     file = bytearray(layout.header.size + layout.segment.size * count)
 
     def append(data: bytes, phase: int = 0) -> int:
+        """Adds data at the next offset that agrees with `phase` modulo the alignment. Returns that offset."""
         file.extend(bytes((phase - len(file)) % alignment))
         file.extend(data)
         return len(file) - len(data)
@@ -100,6 +99,7 @@ def write_elf(image: Image) -> bytes:
     offsets = [append(segment.data, segment.run_address) for segment in image.segments]
 
     def place(section: Section) -> int:
+        """A section's offset in the file. One that no segment holds is appended."""
         if not section.flags & SHF_ALLOC and section.type != SHT_NOBITS:
             return append(section.data)
         for segment, offset in zip(image.segments, offsets, strict=True):
@@ -114,7 +114,7 @@ def write_elf(image: Image) -> bytes:
     file[layout.header.size : layout.header.size + len(table)] = table
 
     numbers = {section.name: number for number, section in enumerate(image.sections, 1) if section.name}
-    names, strings = _Strings(), _Strings()
+    names, strings = StringTable(), StringTable()
     headers = [bytes(layout.section.size)]
     for section in image.sections:
         position = section.address, place(section), section.size
@@ -124,19 +124,12 @@ def write_elf(image: Image) -> bytes:
     symtab = names.add(".symtab"), SHT_SYMTAB, 0, 0, append(table), len(table)
     headers.append(layout.section.pack(*symtab, len(headers) + 1, first_global, alignment, layout.symbol.size))
     for name, text in ((names.add(".strtab"), strings), (names.add(".shstrtab"), names)):
-        headers.append(
-            layout.section.pack(name, SHT_STRTAB, 0, 0, append(bytes(text.data)), len(text.data), 0, 0, 1, 0)
-        )
+        offset = append(bytes(text.data))
+        headers.append(layout.section.pack(name, SHT_STRTAB, 0, 0, offset, len(text.data), 0, 0, 1, 0))
 
     tables = layout.header.size, append(b"".join(headers))
-    counts = (
-        layout.header.size,
-        layout.segment.size,
-        count,
-        layout.section.size,
-        len(headers),
-        len(headers) - 1,
-    )
+    names_index = len(headers) - 1
+    counts = layout.header.size, layout.segment.size, count, layout.section.size, len(headers), names_index
     ident = MAGIC + bytes((layout.bits // 32, _LITTLE_ENDIAN, _VERSION))
     layout.header.pack_into(file, 0, ident, ET_EXEC, machine, _VERSION, image.entry, *tables, image.flags, *counts)
     return bytes(file)

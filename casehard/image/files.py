@@ -18,17 +18,18 @@ from casehard.image.object_reader import as_image, is_object, read_object
 from casehard.image.raw import UNKNOWN_FORMAT, read_raw
 from casehard.image.records import record_format
 from casehard.image.s_record import read_s_records
-from casehard.model.errors import InputError
+from casehard.model.errors import InputError, error_context
 
 KEY_MAGIC = "casehard-key"
 LARGEST_FILE = 512 << 20
 _NEVER_RAW = (".hex", ".ihex", ".srec", ".s19", ".s28", ".s37", ".mot", ".elf", ".axf")
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
-_MARKS = {".uf2": "UF2's magic numbers", ".dfu": "a DFU suffix"}
+_MAGICS = {".uf2": "UF2's magic numbers", ".dfu": "a DFU suffix"}
 _RECORD_READERS = {"hex": read_intel_hex, "srec": read_s_records}
 
 
 def read_bytes(path: Path) -> bytes:
+    """The bytes of a regular file that is not too large. Raises InputError, and never OSError."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -41,14 +42,14 @@ def read_bytes(path: Path) -> bytes:
 
 
 def _check_name(data: bytes, path: PurePath) -> None:
-    """Before a file of no known format is taken as raw."""
+    """Rejects a file that would be taken as raw, although its name or first bytes say that it is something else."""
     if cause := opaque.compression(data):
         raise InputError(cause)
     suffix = path.suffix.lower()
     if suffix in _NEVER_RAW:
         raise InputError(f"{UNKNOWN_FORMAT}, and a name that does not end in {path.suffix}")
-    if suffix in _MARKS:
-        raise InputError(f"the file lacks {_MARKS[suffix]}: it is damaged, or is a raw image and should end in .bin")
+    if suffix in _MAGICS:
+        raise InputError(f"the file lacks {_MAGICS[suffix]}: it is damaged, or is a raw image and should end in .bin")
 
 
 def parse(
@@ -61,7 +62,7 @@ def parse(
     """
     named = PurePath(path)
     place = partial(read_raw, name=named.name, base=raw_base, fallback_base=fallback_base, is_masked=is_masked)
-    try:
+    with error_context(path):
         if not data:
             raise InputError("the file is empty")
         if MAGIC.startswith(data[:4]):
@@ -74,8 +75,6 @@ def parse(
             return _RECORD_READERS[kind](data, named.name)
         _check_name(data, named)
         return place(data)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def load(path: Path, *, raw_base: int | None = None) -> Image:
@@ -102,7 +101,7 @@ def check_destination(path: Path, *inputs: Path) -> None:
 
 
 def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
-    """Only its owner can read a `private` file."""
+    """Writes a file whole or not at all. Only its owner can read a `private` file."""
     target = path.resolve()
     temporary = target.with_name(f".casehard-{secrets.token_hex(8)}")
     try:
@@ -120,6 +119,7 @@ def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
 
 
 def copy_into(sources: list[Path], folder: Path) -> list[Path]:
+    """Copies files into a folder, unless one of the same name there differs. Returns the copies' paths."""
     copies = {folder / source.name: source.read_bytes() for source in sources}
     for path, data in copies.items():
         if path.exists() and read_bytes(path) != data:

@@ -22,6 +22,11 @@ STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_SECTION, STT_FILE = range(5)
 
 @dataclass(frozen=True)
 class Segment:
+    """Bytes that are programmed at `load_address`, and used at `run_address`.
+
+    Start-up code copies them if those differ.
+    """
+
     load_address: int
     run_address: int
     data: bytes
@@ -30,10 +35,12 @@ class Segment:
 
     @property
     def loaded(self) -> Range:
+        """Where its bytes are programmed."""
         return Range(self.load_address, self.load_address + len(self.data))
 
     @property
     def running(self) -> Range:
+        """The memory that it takes when the firmware runs, with any that is only cleared."""
         return Range(self.run_address, self.run_address + self.memory_size)
 
 
@@ -85,10 +92,12 @@ class Image:
 
     @cached_property
     def loaded(self) -> list[Range]:
+        """The addresses that a programmer would write, sorted and merged."""
         return merged(segment.loaded for segment in self.segments)
 
     @cached_property
     def _runs(self) -> tuple[list[int], list[bytes]]:
+        """The start and the bytes of each range in `loaded`."""
         starts = [span.start for span in self.loaded]
         runs = [bytearray(span.size) for span in self.loaded]
         for segment in self.segments:
@@ -108,6 +117,7 @@ class Image:
         return runs[position][offset : offset + size]
 
     def number(self, address: int, size: int = 4) -> int | None:
+        """The little-endian number at `address`, or None where the image does not load all of it."""
         data = self.read(address, size)
         return int.from_bytes(data, "little") if len(data) == size else None
 
@@ -126,6 +136,7 @@ class Image:
         return address
 
     def variable(self, name: str) -> Range | None:
+        """Where the variable with this name lies, if a symbol tells."""
         found = (symbol for symbol in self.symbols if symbol.name == name and symbol.type == STT_OBJECT)
         return next((Range(symbol.value, symbol.value + symbol.size) for symbol in found), None)
 
@@ -145,7 +156,10 @@ class Image:
 
     @cached_property
     def function_names(self) -> dict[int, str]:
-        """Where several symbols share an address, a global one wins over weak and local ones."""
+        """Each function's name, by its address.
+
+        Where several symbols share an address, a global one wins over weak and local ones.
+        """
         ranked = sorted(self.symbols, key=lambda symbol: symbol.binding == 1)
         return {symbol.value & ~1: symbol.name for symbol in ranked if symbol.type == STT_FUNC and symbol.section}
 
@@ -154,3 +168,9 @@ def bare_image(name: str, file_format: str, runs: dict[int, bytes], entry: int |
     """An image from a format that has only bytes and their addresses. With no entry, it starts at its first byte."""
     segments = tuple(Segment(start, start, data, len(data), PF_R | PF_X) for start, data in sorted(runs.items()))
     return Image(name, None, min(runs) if entry is None else entry, 0, segments, (), (), file_format)
+
+
+def section_for(name: str, segment: Segment) -> Section:
+    """A section that holds just a segment's bytes, with the same rights."""
+    flags = SHF_ALLOC | (SHF_EXECINSTR if segment.flags & PF_X else 0) | (SHF_WRITE if segment.flags & PF_W else 0)
+    return Section(name, SHT_PROGBITS, flags, segment.run_address, len(segment.data), segment.load_address)

@@ -28,7 +28,7 @@ class Ivt(NamedTuple):
 
 
 def find_ivt(data: bytes) -> Ivt | None:
-    """`data` is the start of an image."""
+    """The IVT in the first bytes of an image, if it has one."""
     for offset in _OFFSETS:
         if len(data) >= offset + _IVT.size and data.startswith(_TAG_AND_LENGTH, offset):
             _, version, entry, _, _, address, signature = _IVT.unpack_from(data, offset)
@@ -38,7 +38,7 @@ def find_ivt(data: bytes) -> Ivt | None:
 
 
 def ivt_of(image: Image) -> Ivt | None:
-    """An ELF or HEX file may hold it apart from the flash settings before it."""
+    """The image's IVT, if it has one. An ELF or HEX file may hold it apart from the flash settings before it."""
     for span in image.loaded[:2]:
         found = find_ivt(image.read(span.start, max(_OFFSETS) + _IVT.size))
         if found and found.address == span.start + found.offset:

@@ -21,7 +21,10 @@ _HIDDEN_RECORD = re.compile(r"(?i)(?::|^)([0-9a-f]{10,})")
 
 
 def _without_comment(line: str) -> str:
-    """Some programmers skip a record in a comment, and others skip only to the next colon. So that is an error."""
+    """The record on a line. Raises InputError if its comment holds another.
+
+    Some programmers skip a record in a comment, and others skip only to the next colon. So that is an error.
+    """
     record, *comment = _COMMENT.split(line, maxsplit=1)
     for digits in _HIDDEN_RECORD.findall("".join(comment)):
         if len(digits) == 2 * (int(digits[:2], 16) + 5):
@@ -65,6 +68,7 @@ class _Reader:
             self.memory.write(self._wraps_to, data[room:])
 
     def _control(self, kind: int, data: bytes) -> None:
+        """Applies a record that loads nothing: a base, a start address or the end."""
         if kind not in _LENGTHS:
             raise InputError(f"record type {kind:02X} is unknown; Intel HEX has types 00 to 05")
         if len(data) != _LENGTHS[kind]:
@@ -103,6 +107,7 @@ def _record(kind: int, data: bytes = b"", offset: int = 0) -> str:
 
 
 def _start_record(entry: int, original: Image) -> str:
+    """The start-address record, of the kind that the original had; empty where it had none."""
     kind = _LINEAR_START if original.format in ("elf", "srec") else None
     if isinstance(original.container, HexFacts):
         kind = original.container.start_type

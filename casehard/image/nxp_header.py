@@ -18,6 +18,7 @@ _LPC541_NO_CRC, _LPC546_NO_CRC = 3, 1  # the first is a byte, and pins follow it
 
 
 def _of_enhanced_image(marker: int, kind: int) -> str | None:
+    """What the ROM of an LPC54 does with an enhanced image of this type, as for `rom_check`."""
     if marker != _LPC540_MARKER:
         return None if kind & 0xFF == _LPC541_NO_CRC or kind == _LPC546_NO_CRC else _CRC
     if kind & _SECURED:

@@ -72,6 +72,7 @@ def _symbols(file: ElfFile) -> list[ObjectSymbol]:
 
 
 def _relocations(file: ElfFile, number: int, symbols: int) -> list[Relocation]:
+    """The checked relocations in the section with this number. `symbols` is how many the object has."""
     header = file.sections[number]
     if header.type != SHT_RELA:
         raise InputError(f"section {number} has relocations in another format than RELA, which alone casehard reads")
@@ -90,7 +91,7 @@ def _relocations(file: ElfFile, number: int, symbols: int) -> list[Relocation]:
 
 def _section(file: ElfFile, name: str, header: SectionHeader, symbols: int) -> ObjectSection:
     data, alignment = file.section_data(header), max(header.addralign, 1)
-    numbers = [header.link] * bool(header.flags & SHF_LINK_ORDER)
+    numbers = [header.link] if header.flags & SHF_LINK_ORDER else []
     is_sound = alignment <= _MOST_ALIGNMENT and alignment.bit_count() == 1
     if header.type == SHT_GROUP:
         is_sound &= header.info < symbols and len(data) % 4 == 0 and len(data) > 0
@@ -135,12 +136,12 @@ def read_object(data: bytes) -> ObjectFile:
 
 
 def as_image(file: ObjectFile, name: str) -> Image:
-    """No relocation is applied."""
+    """The object as an image, with its sections one behind the other from 0. No relocation is applied."""
     segments, sections, starts = [], [], file.addresses
     for index, part in enumerate(file.sections):
         start = starts.get(index, 0)
         if part.is_loaded and part.size:
-            flags = PF_R | PF_X * part.holds_code | PF_W * bool(part.flags & SHF_WRITE)
+            flags = PF_R | (PF_X if part.holds_code else 0) | (PF_W if part.flags & SHF_WRITE else 0)
             segments.append(Segment(start, start, part.data, part.size, flags))
             sections.append(Section(part.name, part.type, part.flags, start, part.size, start if part.data else None))
         elif part.type and not part.is_loaded and not part.relocations:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from dataclasses import replace
 
-from casehard.image.elf_layout import ELF64, EM_AARCH64, ET_REL, MAGIC, FileHeader
+from casehard.image.elf_layout import ELF64, EM_AARCH64, ET_REL, MAGIC, FileHeader, StringTable
 from casehard.image.image import SHT_STRTAB, SHT_SYMTAB
 from casehard.image.object_reader import RELA
 from casehard.image.objects import (
@@ -24,19 +24,8 @@ _RESERVED = 0xFF00
 _MOST_FILE_ALIGNMENT = 64
 
 
-class _Strings:
-    def __init__(self) -> None:
-        self.data, self._offsets = bytearray(1), {"": 0}
-
-    def add(self, name: str) -> int:
-        if name not in self._offsets:
-            self._offsets[name] = len(self.data)
-            self.data += name.encode() + b"\0"
-        return self._offsets[name]
-
-
 class _Numbering:
-    """Each section that has relocations is followed by them."""
+    """The new index of each section and symbol that is kept. A section's relocations follow it."""
 
     def __init__(self, file: ObjectFile) -> None:
         self.sections, self.count = {0: 0}, 1
@@ -62,6 +51,7 @@ def _table(
 
 
 def _renumbered(file: ObjectFile, index: int, numbers: _Numbering) -> list[ObjectSection]:
+    """A section with the new indices, and behind it the section for its relocations."""
     section = file.sections[index]
     if section.type == SHT_GROUP:
         kind, *members = struct.unpack(f"<{section.size // 4}I", section.data)
@@ -79,7 +69,7 @@ def _renumbered(file: ObjectFile, index: int, numbers: _Numbering) -> list[Objec
 
 
 def _symbol_tables(file: ObjectFile, numbers: _Numbering) -> list[ObjectSection]:
-    names, rows = _Strings(), bytearray()
+    names, rows = StringTable(), bytearray()
     for symbol in (file.symbols[index] for index in numbers.symbols):
         section, info = numbers.sections.get(symbol.section, symbol.section), symbol.binding << 4 | symbol.type
         rows += ELF64.symbol.pack(names.add(symbol.name), info, symbol.other, section, symbol.value, symbol.size)
@@ -90,7 +80,7 @@ def _symbol_tables(file: ObjectFile, numbers: _Numbering) -> list[ObjectSection]
 
 
 def write_object(file: ObjectFile) -> bytes:
-    numbers, names = _Numbering(file), _Strings()
+    numbers, names = _Numbering(file), StringTable()
     sections = [part for index in numbers.sections if index for part in _renumbered(file, index, numbers)]
     sections += _symbol_tables(file, numbers)
     for name in (*(section.name for section in sections), ".shstrtab"):
@@ -104,8 +94,7 @@ def write_object(file: ObjectFile) -> bytes:
         body += part.data
     body += bytes(-len(body) % 8)
     ident, sizes = MAGIC + bytes([2, 1, 1, file.os_abi]), (ELF64.header.size, 0, 0, ELF64.section.size)
-    header = FileHeader(
-        ident, ET_REL, EM_AARCH64, 1, 0, 0, len(body), file.flags, *sizes, len(sections) + 1, len(sections)
-    )
+    count, names_index = len(sections) + 1, len(sections)
+    header = FileHeader(ident, ET_REL, EM_AARCH64, 1, 0, 0, len(body), file.flags, *sizes, count, names_index)
     body[: ELF64.header.size] = ELF64.header.pack(*header)
     return bytes(body + headers)

@@ -17,6 +17,8 @@ _SHF_ALLOC, _SHF_EXECINSTR, _STT_SECTION = 2, 4, 3
 
 
 class Place(NamedTuple):
+    """A place in an object: a section's index, and an offset in it."""
+
     section: int
     offset: int
 
@@ -43,7 +45,10 @@ class ObjectSymbol(NamedTuple):
 
 @dataclass(frozen=True)
 class ObjectSection:
-    """Type 0 stands for one that is gone, and for the tables that the writer makes anew."""
+    """A section with its relocations.
+
+    Type 0 stands for one that is gone, and for the tables that the writer makes anew.
+    """
 
     name: str = ""
     type: int = 0
@@ -66,7 +71,7 @@ class ObjectSection:
 
     @property
     def holds_code(self) -> bool:
-        """A Linux module has executable sections of one byte, which its loader fills."""
+        """Whether it holds instructions. A Linux module has executable sections of one byte, which its loader fills."""
         return self.is_executable and len(self.data) >= 4
 
 
@@ -81,7 +86,7 @@ class ObjectFile:
 
     @cached_property
     def addresses(self) -> dict[int, int]:
-        """For reports, the loaded sections lie one behind the other, with the code first and from 0."""
+        """An address for each loaded section, for reports: they lie one behind the other, with the code first."""
         loaded = [(index, section) for index, section in enumerate(self.sections) if section.is_loaded]
         starts, end = {}, 0
         for index, section in sorted(loaded, key=lambda pair: not pair[1].holds_code):
@@ -99,7 +104,7 @@ class ObjectFile:
         return next((index for index, section in enumerate(self.sections) if section.name == name), None)
 
     def target_of(self, relocation: Relocation) -> Place | None:
-        """None for what the object does not define in a section."""
+        """The place that a relocation refers to, or None if the object does not define that in a section."""
         symbol = self.symbols[relocation.symbol]
         is_inside = 0 < symbol.section < len(self.sections)
         return Place(symbol.section, symbol.value + relocation.addend) if is_inside else None
@@ -113,7 +118,7 @@ class ObjectFile:
         return len(self.symbols) - 1
 
     def relocation_to(self, offset: int, kind: int, target: Place) -> Relocation:
-        """By way of the section's symbol, which no other object can replace."""
+        """A relocation that leads to `target` by way of its section's symbol, which no other object can replace."""
         if not self._section_symbols:
             named = enumerate(self.symbols)
             self._section_symbols = {symbol.section: index for index, symbol in named if symbol.type == _STT_SECTION}

@@ -66,7 +66,7 @@ def _record(kind: str, address: int, data: bytes = b"") -> str:
 
 
 def write_s_records(image: Image, original: Image) -> bytes:
-    """With the shortest addresses that serve."""
+    """Writes S-records with the shortest addresses that serve."""
     entry = image.entry if image.entry < ADDRESS_SPACE else 0
     highest = max(image.loaded[-1].end - 1, entry)
     data_kind, start_kind = next(

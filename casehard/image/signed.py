@@ -25,7 +25,7 @@ class SignedContainer:
 
     @property
     def reason(self) -> str:
-        return f"the image is in an MCUboot signed container{', and encrypted' * self.is_encrypted}"
+        return f"the image is in an MCUboot signed container{', and encrypted' if self.is_encrypted else ''}"
 
     @property
     def remedy(self) -> str:
@@ -38,6 +38,7 @@ class SignedContainer:
 
 
 def container_at(header: bytes, address: int = 0) -> SignedContainer | None:
+    """The container that starts with these bytes, if they are MCUboot's header."""
     if len(header) < _HEADER.size or not header.startswith(_MAGIC):
         return None
     _, _, header_size, _, size, flags, major, minor, revision, build = _HEADER.unpack_from(header)
@@ -45,7 +46,10 @@ def container_at(header: bytes, address: int = 0) -> SignedContainer | None:
 
 
 def signed_container(image: Image) -> SignedContainer | None:
-    """It may follow a bootloader in the same file. That holds the magic number too, but with no trailer to match."""
+    """The MCUboot container in an image, if it has one.
+
+    It may follow a bootloader in the same file. That holds the magic number too, but with no trailer to match.
+    """
     starts = {span.start for span in image.loaded}
     for address in islice(image.occurrences(_MAGIC), _MOST_TRIED):
         if found := container_at(image.read(address, _HEADER.size), address):

@@ -21,8 +21,8 @@ class _Files:
     def __init__(self, header: Any, compiled_in: bytes) -> None:
         is_old = header["version"] < 5
         self._compiled_in = compiled_in
-        self._directories = [b""] * is_old + list(header["include_directory"] or ())
-        self._entries = [None] * is_old + list(header["file_entry"] or ())
+        self._directories = ([b""] if is_old else []) + list(header["include_directory"] or ())
+        self._entries = ([None] if is_old else []) + list(header["file_entry"] or ())
         self._is_old = is_old
         self._paths: dict[int, str] = {}
 
@@ -39,7 +39,7 @@ class _Files:
 
 
 def _joined(parts: list[bytes]) -> bytes:
-    """The image may come from Windows, whatever this system is."""
+    """Joins the parts of a path. The image may come from Windows, whatever this system is."""
     path = b""
     for part in filter(None, parts):
         is_absolute = re.match(rb"[/\\]|[A-Za-z]:[/\\]", part)
@@ -49,6 +49,8 @@ def _joined(parts: list[bytes]) -> bytes:
 
 @dataclass(frozen=True)
 class _Sequence:
+    """The rows of a line table for one unbroken run of code."""
+
     rows: list[tuple[int, int, int]]  # address, file and line
     end: int
     files: _Files
@@ -76,7 +78,10 @@ def _sequences(image: Image) -> Iterator[_Sequence]:
 
 
 def _live_at_zero(image: Image, candidates: list[_Sequence], next_start: int | None) -> list[_Sequence]:
-    """Linkers leave the lines of discarded functions at address 0, where there may be vectors, or real code."""
+    """The sequence that really describes code at address 0, if one does.
+
+    Linkers leave the lines of discarded functions at address 0, where there may be vectors, or real code.
+    """
     code = {section.name for section in image.sections if section.flags & SHF_EXECINSTR}
     symbols = [symbol for symbol in image.symbols if symbol.section in code]
     at_zero = [symbol for symbol in symbols if symbol.value == 0 or (symbol.value, symbol.type) == (1, STT_FUNC)]
@@ -113,7 +118,10 @@ def _look_up(image: Image, addresses: list[int]) -> dict[int, SourceLine]:
 
 
 def source_lines(image: Image, addresses: Iterable[int]) -> dict[int, SourceLine]:
-    """Leaves out the addresses that have no line. Code that is copied to RAM is found at both its addresses."""
+    """The line of each address.
+
+    Leaves out the addresses that have no line. Code that is copied to RAM is found at both its addresses.
+    """
     if not dwarf.has_line_tables(image) or not (wanted := list(addresses)):
         return {}
     try:

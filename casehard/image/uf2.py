@@ -12,7 +12,7 @@ from casehard.image.containers import Uf2Block, Uf2Facts
 from casehard.image.image import Image, bare_image
 from casehard.image.raw import padded
 from casehard.image.records import Memory
-from casehard.model.errors import InputError
+from casehard.model.errors import InputError, error_context
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, without
 
 MAGIC, _FINAL_MAGIC = b"UF2\nWQ]\x9e", b"0o\xb1\n"
@@ -59,7 +59,7 @@ def _blocks(data: bytes) -> list[_Block]:
 
 
 def _check_complete(blocks: list[_Block], own: list[_Block]) -> None:
-    """Files that were joined each count their own blocks."""
+    """Raises InputError if blocks are missing. Files that were joined each count their own blocks."""
     present = Counter(total for total, _ in {(block.total, block.number) for block in blocks})
     for total in sorted({block.total for block in own}):
         if present[total] < total:
@@ -67,12 +67,16 @@ def _check_complete(blocks: list[_Block], own: list[_Block]) -> None:
 
 
 def _kept(block: _Block) -> Uf2Block:
-    """An MD5 only lets a bootloader skip what it has already, and a stale one would make it skip our changes."""
+    """What the output keeps of a block: all but its MD5.
+
+    An MD5 only lets a bootloader skip what it has already, and a stale one would make it skip our changes.
+    """
     tail = block.data[block.size : -_MD5_FIELD if block.flags & _MD5_PRESENT else None]
     return Uf2Block(Range(block.address, block.address + block.size), block.flags & ~_MD5_PRESENT, tail.rstrip(b"\0"))
 
 
 def read_uf2(data: bytes, name: str) -> Image:
+    """Reads the blocks of the family that has most. The others are kept, to be written again as they are."""
     blocks = _blocks(data)
     families = Counter(block.family for block in blocks if block.is_for_flash)
     if not families:
@@ -81,10 +85,8 @@ def read_uf2(data: bytes, name: str) -> Image:
     memory, own, comments, before, after = Memory(), list[_Block](), [], bytearray(), bytearray()
     for number, block in enumerate(blocks):
         if block.is_for_flash and block.family == family:
-            try:
+            with error_context(f"block {number}"):
                 memory.write(block.address, block.data[: block.size])
-            except InputError as error:
-                raise InputError(f"block {number}: {error}") from None
             own.append(block)
         elif not block.is_for_flash and block.family in (family, None):
             comments.append(_BLOCK.pack(*block))
@@ -100,6 +102,7 @@ def read_uf2(data: bytes, name: str) -> Image:
 
 
 def write_uf2(image: Image, original: Image) -> bytes:
+    """Writes the original's blocks with the new bytes, and more blocks for the pages that hardening added."""
     facts = original.container
     if not isinstance(facts, Uf2Facts):
         facts = Uf2Facts(_RP2040 if has_rp2040_second_stage(original) else None)
@@ -114,10 +117,9 @@ def write_uf2(image: Image, original: Image) -> bytes:
         planned.sort(key=lambda block: block.span.start)
     blocks = []
     for plan in planned:
-        data = padded(image, plan.span.start, plan.span.end) + plan.tail
-        blocks.append(
-            _Block(MAGIC, plan.flags, plan.span.start, plan.span.size, 0, 0, facts.family or 0, data, _FINAL_MAGIC)
-        )
+        start, size = plan.span.start, plan.span.size
+        data = padded(image, start, start + size) + plan.tail
+        blocks.append(_Block(MAGIC, plan.flags, start, size, 0, 0, facts.family or 0, data, _FINAL_MAGIC))
     blocks += [_Block._make(_BLOCK.unpack(comment)) for comment in facts.comments]
     numbered = (block._replace(number=number, total=len(blocks)) for number, block in enumerate(blocks))
     return facts.before + b"".join(_BLOCK.pack(*block) for block in numbered) + facts.after

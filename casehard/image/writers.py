@@ -33,7 +33,7 @@ def format_for(path: PurePath) -> str:
 
 
 def write_image(image: Image, file_format: str, original: Image) -> bytes:
-    """`original` is the image as it was read, and gives what its container said."""
+    """The bytes of the file. `original` is the image as it was read, and gives what its container said."""
     if file_format == "elf":
         return write_elf(replace(image, format=original.format))
     if file_format != "raw" and image.loaded[-1].end > ADDRESS_SPACE:

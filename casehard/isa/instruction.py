@@ -44,12 +44,13 @@ class Access:
 
     @property
     def width(self) -> int:
+        """The bytes that each register moves."""
         return self.size // len(self.registers)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Instruction:
-    """Independent of its address: a branch's `imm` is the distance from the instruction itself."""
+    """A decoded instruction. It does not depend on its address: a branch's `imm` counts from the instruction itself."""
 
     name: str
     size: int

@@ -11,19 +11,21 @@ CACHED_ENCODINGS = 1 << 16  # bounds each cache that is keyed by an encoding
 
 
 class Line(NamedTuple):
-    """With a `distance`, the text stops short of its last operand, which is an address."""
+    """One instruction's text. With a `distance`, the text stops short of its last operand, which is an address."""
 
     text: str
     distance: int | None = None
     granule: int = 1  # the distance counts from the instruction's address, rounded down to this
 
     def at(self, address: int, address_bits: int) -> str:
+        """The whole text, for an instruction that lies at `address`."""
         if self.distance is None:
             return self.text
         return f"{self.text} {((address & -self.granule) + self.distance) % (1 << address_bits):#x}"
 
 
 def unknown(code: bytes) -> Line:
+    """The line for bytes that are no known instruction."""
     return Line(f".byte {code.hex(' ')}")
 
 
@@ -53,7 +55,7 @@ def _words(count: int) -> struct.Struct:
 
 
 def without_target(mnemonic: str, operands: str, address_bits: int, granule: int = 1) -> Line:
-    """From an instruction that Capstone printed at address zero, with an address as its last operand."""
+    """The line for an instruction that Capstone printed at address zero, and whose last operand is an address."""
     others, _, target = operands.rpartition("#")
     half = 1 << (address_bits - 1)
     return Line(f"{mnemonic} {others}".rstrip(), (int(target, 0) + half) % (2 * half) - half, granule)
@@ -84,7 +86,7 @@ class Capstone:
         return None
 
     def all_operands(self, code: bytes) -> list[str]:
-        """Those of each instruction in `code`, up to the first that is unknown."""
+        """The operands of each instruction in `code`, up to the first that is unknown."""
         return [operands for *_, operands in self._engines[0].disasm_lite(code, 0)]
 
     def names(self) -> tuple[set[str], set[str]]:

@@ -25,7 +25,7 @@ INDIRECT = (Flow.INDIRECT_JUMP, Flow.INDIRECT_CALL, Flow.TABLE, Flow.SYSTEM_CALL
 
 
 class Summary(NamedTuple):
-    """Independent of the instruction's address."""
+    """What an audit needs of one instruction. It does not depend on the instruction's address."""
 
     size: int
     name: str  # the mnemonic, without a condition or a width
@@ -37,11 +37,15 @@ class Summary(NamedTuple):
 
 
 class Vocabulary(NamedTuple):
+    """The words that an instruction set's listings can hold, against which a policy's patterns are checked."""
+
     mnemonics: frozenset[str]
     operands: frozenset[str]  # registers and other names
 
 
 class InstructionSet(Protocol):
+    """What the gadget scan and the policy's scanner need of an instruction set."""
+
     name: str
     alignment: int
     longest: int  # bytes in the longest instruction
@@ -50,7 +54,7 @@ class InstructionSet(Protocol):
         """Aligned offsets in rising order: every one that holds an INDIRECT instruction, and few others."""
 
     def jumps(self, data: bytes) -> Iterable[int]:
-        """Likewise, every one that holds a direct jump or call."""
+        """The same as `endings`, for direct jumps and calls."""
 
     def summarize(self, code: bytes) -> Summary | None:
         """The instruction that `code` starts with, or None if it is unknown or cut short."""

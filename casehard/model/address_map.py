@@ -35,6 +35,8 @@ class Place(StrEnum):
 
 
 class Area(NamedTuple):
+    """A run of addresses in the hardened image that all hold one kind of thing."""
+
     start: int
     size: int
     place: Place
@@ -43,6 +45,8 @@ class Area(NamedTuple):
 
 @dataclass(frozen=True)
 class AddressMap:
+    """Leads from an address in the hardened image back to the original. `new` and `old` are parallel lists."""
+
     areas: Sequence[Area]  # of those that hold an address, the first counts
     new: Sequence[int]  # ascending: where what stands for each old instruction starts
     old: Sequence[int]  # plus one if it was patched
@@ -53,7 +57,7 @@ class AddressMap:
         return next((area for area in self.areas if 0 <= address - area.start < area.size), None)
 
     def origin(self, address: int) -> tuple[int, bool] | None:
-        """For an address in moved code: the old instruction's, and whether that was patched."""
+        """The old address of the instruction that moved to `address`, and whether a pass patched it."""
         position = bisect_right(self.new, address) - 1
         return None if position < 0 else (self.old[position] & ~1, bool(self.old[position] & 1))
 
@@ -89,15 +93,18 @@ class AddressMap:
 
 
 def _differences(numbers: Sequence[int]) -> list[int]:
+    """Each number less the one before it, which compresses far better than addresses do."""
     return list(map(sub, numbers, [0, *numbers]))
 
 
 def _number(value: Any) -> int:
+    """A number from a stored map, checked."""
     if not isinstance(value, int) or abs(value) >> 64:
         raise ValueError("an address is no number of 64 bits")
     return value
 
 
 def _area(start: Any, size: Any, place: Any, owner: Any) -> Area:
+    """An area from a stored row, checked."""
     owner = owner if owner is None or isinstance(owner, str) else _number(owner)
     return Area(_number(start), _number(size), Place(place), owner)

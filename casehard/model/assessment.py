@@ -13,12 +13,16 @@ NOT_STORED = {"stored": False}  # marks a field that JSON reports leave out
 
 
 class Level(StrEnum):
+    """How much a finding weighs in a CI gate."""
+
     ERROR = "error"  # fails the gate
     WARNING = "warning"  # fails it only if a baseline lacks it
     NOTE = "note"
 
 
 class Standing(StrEnum):
+    """How a finding stands with the baseline and the waivers."""
+
     OPEN = "open"  # there is no baseline to compare with
     NEW = "new"
     KNOWN = "known"  # the baseline has it
@@ -33,6 +37,8 @@ class SourceLine:
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyFinding:
+    """One place where an image breaks a rule of the policy or of the verifier."""
+
     rule: str
     level: Level
     address: int | None  # None where it concerns the whole image
@@ -48,12 +54,15 @@ class PolicyFinding:
 
     @property
     def fails(self) -> bool:
+        """Whether this finding makes the image fail the policy."""
         if self.standing is Standing.NEW:
             return self.level is not Level.NOTE
         return self.standing is Standing.OPEN and self.level is Level.ERROR
 
 
 class Presence(StrEnum):
+    """Whether an image has a mitigation."""
+
     PRESENT = "present"
     ABSENT = "absent"
     NOT_AVAILABLE = "not-available"  # on this architecture
@@ -70,6 +79,8 @@ class Mitigation:
 
 
 class Use(StrEnum):
+    """What a region of the report's memory map is used for."""
+
     FLASH = "flash"  # the part's memories, which the other regions may lie in
     RAM = "ram"
     CODE = "code"
@@ -84,6 +95,8 @@ class Use(StrEnum):
 
 @dataclass(frozen=True)
 class Region:
+    """One block of the report's memory map."""
+
     name: str
     use: Use
     start: int
@@ -120,6 +133,8 @@ class WaiverState(StrEnum):
 
 @dataclass(frozen=True)
 class WaiverUse:
+    """A waiver of the policy, and whether any finding needed it."""
+
     rule: str
     scope: str
     reason: str

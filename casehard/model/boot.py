@@ -17,7 +17,10 @@ class BootDifference:
 
 @dataclass(frozen=True)
 class BootSummary:
-    """The counts are of the original, over all seeds, and `ending` is of the run that got furthest."""
+    """How far the boot test got.
+
+    The counts are of the original, over all seeds, and `ending` is of the run that got furthest.
+    """
 
     seeds: int
     functions: int

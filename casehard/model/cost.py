@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class FunctionGrowth:
-    """Bytes, with its literals. The address is the original's."""
+    """A function's size in bytes, with its literals, before and after. The address is the original's."""
 
     address: int
     name: str
@@ -17,6 +17,8 @@ class FunctionGrowth:
 
 @dataclass(frozen=True)
 class Cost:
+    """The RAM and flash that hardening takes, for the report."""
+
     ram: int = 0  # the bytes of guard, shadow stack and records
     added_routines: int = 0  # bytes of flash
     grown_most: tuple[FunctionGrowth, ...] = ()

@@ -20,6 +20,7 @@ Code = int | str  # a function's address, or its name
 
 
 def key_of(*parts: str | int) -> Key:
+    """The path of a key under the policy's `[domains]`, for errors."""
     return ("domains", *parts)
 
 
@@ -43,6 +44,7 @@ class DomainTask:
             raise PolicyKeyError(self.key("writes"), "a trusted task may write anything, so it takes no domains")
 
     def key(self, *parts: str | int) -> Key:
+        """The path of one of this task's keys in the policy."""
         return key_of("tasks", self.name, *parts)
 
 
@@ -72,6 +74,8 @@ class ServiceArgument:
 
 @dataclass(frozen=True, kw_only=True)
 class Domains:
+    """The policy's `[domains]`, checked."""
+
     tasks: tuple[DomainTask, ...]
     memory: Mapping[str, tuple[Memory, ...]] = field(default_factory=dict)  # by the domain's name
     mode: str = PRIVILEGED_TASKS
@@ -102,4 +106,5 @@ class Domains:
 
     @property
     def has_traps(self) -> bool:
+        """Whether tasks run unprivileged, and so enter the kernel's services by `svc`."""
         return self.mode != PRIVILEGED_TASKS

@@ -22,6 +22,7 @@ Claim = tuple[Range, Key]
 
 
 def key_of(*parts: str | int) -> Key:
+    """The path of a key under the policy's `[enclaves]`, for errors."""
     return "enclaves", *parts
 
 
@@ -40,11 +41,14 @@ class Party:
     stack: int | None = None
 
     def key(self, *parts: str | int) -> Key:
+        """The path of one of this party's keys in the policy."""
         return key_of(KERNEL, *parts) if self.name == KERNEL else key_of("tasks", self.name, *parts)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Buffer:
+    """RAM that two parties share."""
+
     name: str
     ram: Range
     between: tuple[str, ...]
@@ -52,7 +56,7 @@ class Buffer:
 
 @dataclass(frozen=True, kw_only=True)
 class System:
-    """A party's number is its place in `parties`, where the kernel comes first."""
+    """The policy's `[enclaves]`, checked. A party's number is its place in `parties`, where the kernel comes first."""
 
     monitor_flash: Range
     monitor_ram: Range
@@ -71,11 +75,13 @@ class System:
         if self.grain < 4 or self.grain.bit_count() != 1:
             raise PolicyKeyError(key_of("grain"), "it must be a power of two, from 4 up")
         for span, key in self.claims():
-            unit = TIMER_SIZE if key[1] in ("mtime", "mtimecmp") else self.key_size if key[1] == "key-address" else 0
+            unit = {"mtime": TIMER_SIZE, "mtimecmp": TIMER_SIZE, "key-address": self.key_size}.get(
+                str(key[1]), self.grain
+            )
             if span.end >= ADDRESS_SPACE:
                 raise PolicyKeyError(key, f"{span} does not end below 4 GB")
-            if (span.start | span.end) % (unit or self.grain):
-                raise PolicyKeyError(key, f"{span} must start and end at multiples of {unit or self.grain} bytes")
+            if (span.start | span.end) % unit:
+                raise PolicyKeyError(key, f"{span} must start and end at multiples of {unit} bytes")
         for party in self.parties:
             if party.stack is not None and not party.harden:
                 raise PolicyKeyError(party.key("stack"), "it has no effect without harden = true")
@@ -87,16 +93,18 @@ class System:
 
     @property
     def key_size(self) -> int:
-        """Of the range that the first stage closes."""
+        """The size of the range around the device's key, which the first stage closes."""
         return max(KEY_SIZE, self.grain)
 
     def buffers_of(self, party: Party) -> list[Range]:
         return [buffer.ram for buffer in self.buffers if party.name in buffer.between]
 
     def mask_of(self, names: tuple[str, ...] | None) -> int:
+        """A bit for each of the named parties, by its number. None stands for all."""
         return sum(1 << number for number, name in enumerate(self.names) if names is None or name in names)
 
     def claims(self) -> Iterator[Claim]:
+        """Each address range that the policy gives to someone, with the key that gives it."""
         yield Range(self.mtime, self.mtime + TIMER_SIZE), key_of("mtime")
         yield Range(self.mtimecmp, self.mtimecmp + TIMER_SIZE), key_of("mtimecmp")
         yield self.monitor_flash, key_of("monitor-flash")
@@ -109,7 +117,10 @@ class System:
         yield from ((buffer.ram, key_of("buffers", buffer.name, "ram")) for buffer in self.buffers)
 
     def require_apart(self, images: list[Claim]) -> None:
-        """Of two that overlap, the error names the one that is listed later."""
+        """Raises PolicyKeyError if any two ranges overlap.
+
+        Of two that overlap, the error names the one that is listed later.
+        """
         claims = sorted(enumerate([*self.claims(), *images]), key=lambda numbered: numbered[1][0])
         for one, other in pairwise(claims):
             (_, (old, old_key)), (_, (new, new_key)) = sorted((one, other))

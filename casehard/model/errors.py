@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from casehard.model.settings import STACK, Setting
 
 Key = tuple[str | int, ...]  # of a policy: the names of its tables, and positions from 0 in lists
@@ -18,6 +21,15 @@ class CasehardError(Exception):
 
 class InputError(CasehardError):
     """A file or an option cannot be used as given."""
+
+
+@contextmanager
+def error_context(place: object) -> Iterator[None]:
+    """Puts `place`, such as a file's name, in front of the message of an InputError that is raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
 
 
 class PolicyKeyError(InputError):
@@ -44,6 +56,7 @@ class RefusalError(CasehardError):
 
     @property
     def advice(self) -> str:
+        """The remedy, with the policy line that carries it out and the protection which that line gives up."""
         if self.setting is None:
             return self.remedy
         loss = f", which loses {self.setting.loss}" if self.setting.loss and self.setting.key != STACK else ""

@@ -14,7 +14,10 @@ MOST_EXTERNAL = 16
 
 @dataclass(frozen=True, kw_only=True)
 class ExemptCode:
-    """`unhardened` holds names, with * and ?, and ranges."""
+    """The code that the policy's `[trusted]` exempts from hardening.
+
+    `unhardened` holds names, with * and ?, and ranges.
+    """
 
     external: Sequence[Range] = ()
     external_vectors: bool = False  # that code takes every exception first, and passes some on
@@ -43,19 +46,24 @@ class ExemptCode:
         return bool(self.external if self.rom_calls_back else without(self.external, self.rom))
 
     def with_external(self, more: Sequence[Range]) -> ExemptCode:
+        """A copy in which the ranges in `more` are external too."""
         return replace(self, external=(*self.external, *without(more, self.external)))
 
     def leaves_out(self, name: str) -> bool:
+        """Whether the policy leaves the function with this name unhardened."""
         return any(isinstance(entry, str) and names_function(entry, name) for entry in self.unhardened)
 
 
 def names_function(pattern: str, name: str) -> bool:
-    """A name covers the copies that a compiler makes, such as NAME.constprop.0."""
+    """Whether a policy's pattern matches a function.
+
+    A name covers the copies that a compiler makes, such as NAME.constprop.0.
+    """
     return fnmatchcase(name.partition(".")[0], pattern) or fnmatchcase(name, pattern)
 
 
 def external_parameters(external: Sequence[Range]) -> dict[str, int]:
-    """Of the routine that lets a pointer lead there."""
+    """The external ranges, as parameters of the routine that lets a pointer lead there."""
     bounds = {
         f"external_{edge}_{n}": getattr(span, edge) for n, span in enumerate(external) for edge in ("start", "end")
     }
@@ -63,5 +71,6 @@ def external_parameters(external: Sequence[Range]) -> dict[str, int]:
 
 
 def external_in(parameters: Mapping[str, int]) -> list[Range]:
+    """The external ranges in a routine's parameters: the reverse of `external_parameters`."""
     count = min(parameters.get("external", 0), MOST_EXTERNAL)
     return [Range(parameters[f"external_start_{n}"], parameters[f"external_end_{n}"]) for n in range(count)]

@@ -32,7 +32,7 @@ CORE_PROPERTIES = tuple(Property)[:5]  # which each rest on the others
 
 
 def enclave_properties(any_hardened: bool) -> tuple[Property, ...]:
-    """Those that an image with enclaves can have."""
+    """The properties that an image with enclaves can have."""
     return tuple(name for name in ENCLAVE_PROPERTIES if any_hardened or name is not Property.HARDENED_ENCLAVES)
 
 
@@ -44,12 +44,15 @@ class Status(StrEnum):
     FAILS = "fails"
 
     def meets(self, required: Status) -> bool:
+        """Whether this status is at least as good as the required one."""
         order = list(Status)
         return order.index(self) <= order.index(required)
 
 
 @dataclass(frozen=True)
 class Rule:
+    """Something that an image must not do, as `explain` prints it. One finding makes all of `breaks` fail."""
+
     id: str
     summary: str
     meaning: str
@@ -59,6 +62,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Finding:
+    """One place where the verifier found a rule broken."""
+
     rule: str
     address: int
     function: str
@@ -70,6 +75,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The status that the verifier derived for one property, beside the one that was claimed or required."""
+
     name: Property
     status: Status
     claimed: Status | None

@@ -9,6 +9,8 @@ DEFAULT_DEPTH, MOST_DEPTH = 6, 64
 
 
 class Ending(StrEnum):
+    """The indirect transfer that a gadget ends in."""
+
     RETURN = "return"
     JUMP = "jump"
     CALL = "call"
@@ -16,6 +18,8 @@ class Ending(StrEnum):
 
 
 class Ability(StrEnum):
+    """What a gadget does for an attacker."""
+
     LOAD = "load"
     MOVE = "move"
     READ = "read"
@@ -57,6 +61,8 @@ _SENTENCES = {
 
 @dataclass(slots=True)
 class Gadget:
+    """A short run of instructions that ends in an indirect transfer."""
+
     address: int
     code: bytes
     text: str  # the instructions, joined by "; "
@@ -73,6 +79,8 @@ class Gadget:
 
 @dataclass(frozen=True)
 class GadgetCounts:
+    """How many gadgets were found, and how many of them have each of a Gadget's four flags."""
+
     found: int
     reachable: int
     return_site: int

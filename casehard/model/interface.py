@@ -34,6 +34,8 @@ class Field:
 
 @dataclass(frozen=True, kw_only=True)
 class Shape:
+    """A type from `[sfi.types]`: an object's size, and the pointers in it."""
+
     name: str
     size: int
     pointers: Sequence[Field] = ()
@@ -65,6 +67,8 @@ class Crossing:
 
 @dataclass(frozen=True, kw_only=True)
 class Interface:
+    """The policy's `[sfi]`, checked."""
+
     name: str | None = None
     tag: int = 1
     stack: int = 64 << 10
@@ -95,7 +99,10 @@ class Interface:
 
 
 def _find(crossings: Sequence[Crossing], name: str) -> Crossing | None:
-    """The name itself wins over patterns, and a later pattern over an earlier one."""
+    """The entry or import that describes `name`.
+
+    The name itself wins over patterns, and a later pattern over an earlier one.
+    """
     matches = [crossing for crossing in crossings if fnmatchcase(name, crossing.name)]
     found = [crossing for crossing in matches if crossing.name == name] or matches
     return replace(found[-1], name=name) if found else None
@@ -107,6 +114,7 @@ def _require(holds: bool, key: str, complaint: str) -> None:
 
 
 def _check_size(key: str, given: Field | Pointer, others: Sequence[object], types: set[str]) -> None:
+    """Requires that the size of what a pointer leads to is given in exactly one way."""
     ways = [given.type is not None, given.size is not None or any(other is not None for other in others)]
     ways.append(isinstance(given, Pointer) and given.string)
     _require(sum(ways) == 1, key, "give its size in one way: by a type, as a string, or in bytes")
@@ -134,10 +142,9 @@ def _check_crossing(key: str, crossing: Crossing, is_entry: bool, types: set[str
     for pointer in crossing.pointers:
         is_result = pointer.position == RESULT
         place = f"{key}, {'its result' if is_result else f'argument {pointer.position}'}"
-        allowed = [
-            *(OUTWARD if is_entry == is_result else INWARD),
-            *([ALLOCATE if is_result else FREE] * (not is_entry)),
-        ]
+        allowed = list(OUTWARD if is_entry == is_result else INWARD)
+        if not is_entry:
+            allowed.append(ALLOCATE if is_result else FREE)
         _require(0 <= pointer.position <= RESULT, place, "only x0 to x8 can be described")
         _require(pointer.action in allowed, place, f"the action must be one of {', '.join(allowed)}")
         counts = (pointer.size_from, pointer.count_from)

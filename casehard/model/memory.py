@@ -9,45 +9,53 @@ from casehard.model.ranges import Range, common, merged
 from casehard.model.tasks import TaskPlan
 
 BANK = 1 << 20  # addresses further apart than this are taken to lie in different memories
-KEPT_SIZE = 16  # the last violation's cause, address and mark, then what the firmware takes for VTOR
+# The last four words of the records: the last violation's cause, its address, the magic number, and the virtual VTOR.
+KEPT_SIZE, _VIOLATION_SIZE = 16, 12
 VIOLATION_MAGIC = 0xCA5E_DEAD
 
 
 @dataclass(frozen=True)
 class MemoryMap:
+    """The memories of a hardened image. The manifest holds it, and the verifier checks it."""
+
     flash: tuple[Range, ...]
     ram: tuple[Range, ...]
     stack: Range  # with tasks, all memory that can hold one
     guard: Range | None = None  # just below the stack
-    shadow: Range | None = None  # the stack's twin, at a fixed distance
+    shadow: Range | None = None  # the shadow stack, at a fixed distance from the stack
     records: Range | None = None  # the exception dispatcher's copies of interrupted registers
     devices: tuple[Range, ...] = ()  # writable beside RAM, where the architecture does not fix the peripherals
     tasks: TaskPlan | None = None
 
     def open_ram(self, writable: Iterable[Range]) -> list[Range]:
-        """What some task may write. An isolated stack is not among the `writable` ranges."""
+        """The RAM that some task may write. An isolated stack is not among the `writable` ranges, so it is added."""
         return merged([*common(writable, self.ram), *(self.tasks.stacks if self.tasks and self.tasks.isolated else ())])
 
     @property
     def main_stack(self) -> Range:
+        """The stack of the start-up code and the handlers."""
         return self.tasks.main_stack if self.tasks else self.stack
 
     @property
     def records_end(self) -> int:
-        """Where the room for nested exceptions ends, and the words that are kept begin."""
-        return (self.tasks.table.start if self.tasks else self.records.end) - KEPT_SIZE if self.records else -1
+        """Where the room for nested exceptions ends and the last KEPT_SIZE bytes begin; -1 with no records."""
+        if self.records is None:
+            return -1
+        return (self.tasks.table.start if self.tasks else self.records.end) - KEPT_SIZE
 
     @property
     def violation_record(self) -> Range | None:
-        """Nothing else writes it, so it survives a reset."""
-        return Range(self.records_end, self.records_end + 12) if self.records else None
+        """Where the last violation is recorded. Nothing else writes it, so it survives a reset."""
+        return Range(self.records_end, self.records_end + _VIOLATION_SIZE) if self.records else None
 
     @property
     def virtual_vtor(self) -> int | None:
-        return self.records_end + 12 if self.records else None
+        """The address of the word that the firmware reads and writes in place of VTOR."""
+        return self.records_end + _VIOLATION_SIZE if self.records else None
 
     @property
     def shadow_distance(self) -> int:
+        """What to add to an address in the stack to reach its shadow slot."""
         return self.shadow.start - self.stack.start if self.shadow else 0
 
     @property

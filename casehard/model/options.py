@@ -101,7 +101,9 @@ class Options:
 
 def protection_unit(arch: str) -> str | None:
     """The hardware isolation that a core may have. ARMv6-M has no unprivileged store, so its MPU is of no use."""
-    return PMP if arch in RISC_V else None if arch == "armv6m" else MPU
+    if arch == "armv6m":
+        return None
+    return PMP if arch in RISC_V else MPU
 
 
 def unit_obstacle(part: Part, unit: str) -> str | None:
@@ -114,14 +116,13 @@ def unit_obstacle(part: Part, unit: str) -> str | None:
 
 
 def isolation_for(arch: str, options: Options) -> str:
-    """By default `checks`, unless the part is known to have a protection unit that serves."""
+    """How stores are confined. By default `checks`, unless the part is known to have a protection unit that serves."""
     unit, part = protection_unit(arch), options.facts
     if options.tasks.isolated and options.isolation not in (None, CHECKS):
         raise InputError(f"tasks.isolated needs the isolation {CHECKS}: {options.isolation} has too few regions for it")
     if options.isolation not in (None, unit, CHECKS):
-        raise InputError(
-            f"{arch} has no isolation {options.isolation}; choose {' or '.join(filter(None, (unit, CHECKS)))}"
-        )
+        choices = f"{unit} or {CHECKS}" if unit else CHECKS
+        raise InputError(f"{arch} has no isolation {options.isolation}; choose {choices}")
     if unit is None or options.isolation == CHECKS or options.tasks.isolated:
         return CHECKS
     obstacle = unit_obstacle(part, unit) if part else None
@@ -139,7 +140,7 @@ def regions_for(options: Options, usual: int) -> int:
 
 
 def _require_lengths(memories: Sequence[Range]) -> None:
-    """A length that is just above a high origin is almost surely an end."""
+    """Catches ORIGIN:END given for ORIGIN:LENGTH: a length just above a high origin is almost surely an end."""
     for span in memories:
         if span.start >= _LARGEST_MEMORY and 0 < span.size - span.start <= _LARGEST_MEMORY:
             raise InputError(

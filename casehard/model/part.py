@@ -17,6 +17,7 @@ class Mirror(NamedTuple):
 
     @property
     def shown(self) -> Range:
+        """The memory that this mirror is a second address of."""
         return Range(self.of, self.of + self.span.size)
 
 

@@ -16,7 +16,10 @@ MOST_ARGUMENTS = 8
 
 @dataclass(frozen=True, kw_only=True)
 class PointerArgument:
-    """Arguments count from 0. The bytes must lie `within` that range, or else in RAM that the caller may write."""
+    """A pointer that is checked on the way into privileged code.
+
+    Arguments count from 0. The bytes must lie `within` that range, or else in RAM that the caller may write.
+    """
 
     entry: str
     pointer: int
@@ -31,7 +34,7 @@ class PointerArgument:
             raise InputError(f"trusted.arguments: those of {self.entry} reach past 32-bit addresses")
 
     def parameters(self, windows: Sequence[Range]) -> dict[str, int]:
-        """Of the routine that checks it."""
+        """The parameters of the routine that checks this argument. `windows` is the RAM that the caller may write."""
         windows = [self.within] if self.within else windows
         bounds = {f"{edge}_{n}": getattr(span, edge) for n, span in enumerate(windows) for edge in ("start", "end")}
         source = 0 if self.size_from is None else self.size_from + 1
@@ -40,22 +43,29 @@ class PointerArgument:
 
 @dataclass(frozen=True, kw_only=True)
 class PrivilegedCode:
-    """`functions` and `entries` are names, with * and ?."""
+    """The functions whose stores stay privileged, and the entries to them.
+
+    `functions` and `entries` are names, with * and ?.
+    """
 
     functions: Sequence[str] = ()
     entries: Sequence[str] = ()
     arguments: Sequence[PointerArgument] = ()
 
     def covers(self, name: str) -> bool:
+        """Whether the function with this name keeps its privilege."""
         return any(names_function(pattern, name) for pattern in self.functions)
 
     def is_entry(self, name: str) -> bool:
-        """A compiler's copy of an entry may take other arguments, so it is none."""
+        """Whether other code may call this function.
+
+        A compiler's copy of an entry may take other arguments, so not that.
+        """
         return any(fnmatchcase(name, pattern) for pattern in self.entries)
 
     @property
     def opened(self) -> list[Range]:
-        """What any caller may have written, beyond its own RAM."""
+        """The ranges beyond its own RAM that any caller can have an entry write."""
         return [argument.within for argument in self.arguments if argument.within]
 
     def arguments_of(self, name: str) -> list[PointerArgument]:
@@ -63,4 +73,5 @@ class PrivilegedCode:
 
 
 def windows_in(parameters: dict[str, int]) -> list[Range]:
+    """The ranges in a routine's parameters: the reverse of `PointerArgument.parameters`."""
     return [Range(parameters[f"start_{n}"], parameters[f"end_{n}"]) for n in range(min(parameters["count"], 256))]

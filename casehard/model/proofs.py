@@ -14,6 +14,8 @@ class ProofStatus(StrEnum):
 
 @dataclass(frozen=True)
 class Unproved:
+    """A part of the image that the prover has refuted, or could not decide."""
+
     subject: str  # "block", "pin", "datum" or "routine"
     address: int  # in the original, but for a routine
     new_address: int | None

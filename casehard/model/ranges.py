@@ -72,6 +72,7 @@ def merged(ranges: Iterable[Range], bridge: int = 0) -> list[Range]:
 
 
 def without(ranges: Iterable[Range], holes: Iterable[Range]) -> list[Range]:
+    """The addresses in `ranges` that lie in none of the `holes`, sorted and merged."""
     result, cuts = [], merged(holes)
     for span in merged(ranges):
         start, position = span.start, bisect_right(cuts, span.start, key=lambda cut: cut.end)
@@ -83,11 +84,13 @@ def without(ranges: Iterable[Range], holes: Iterable[Range]) -> list[Range]:
 
 
 def common(ranges: Iterable[Range], others: Iterable[Range]) -> list[Range]:
+    """The addresses that lie both in `ranges` and in `others`, sorted and merged."""
     spans = merged(ranges)
     return without(spans, without(spans, others))
 
 
 def covered(span: Range, ranges: Iterable[Range]) -> bool:
+    """Whether every address of `span` lies in one of the `ranges`."""
     return any(candidate.covers(span) for candidate in merged(ranges))
 
 

@@ -17,7 +17,10 @@ _PASS_GIVES = {
 
 
 class Setting(NamedTuple):
-    """A list adds to what the policy has, except that only the passes in both remain."""
+    """One line of a policy.
+
+    A list adds to what the policy has. The list of passes is the exception: only those in both remain.
+    """
 
     key: str  # with its table
     value: bool | int | str | list[object]
@@ -29,6 +32,7 @@ class Setting(NamedTuple):
 
     @property
     def line(self) -> str:
+        """The line as TOML, without its table's heading."""
         value = [str(item) for item in self.value] if isinstance(self.value, list) else self.value
         line = f"{self.key.partition('.')[2]} = {json.dumps(value)}"
         return f"{line}  # a guess" if self.is_guess else line
@@ -55,11 +59,12 @@ class Setting(NamedTuple):
 
 
 def _in_words(names: Sequence[str]) -> str:
+    """Joins names as in "a, b and c"."""
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def without_pass(passes: Sequence[str], dropped: str) -> Setting | None:
-    """Returns None where that pass is not among them, or is the last."""
+    """The line that leaves one pass out. None where that pass is not among them, or is the last."""
     kept: list[object] = [name for name in passes if name != dropped]
     return Setting(PASSES_KEPT, kept) if 0 < len(kept) < len(passes) else None
 

@@ -15,7 +15,10 @@ _UNNAMED = re.compile(r"function_([0-9a-f]{8})")
 
 @dataclass(frozen=True)
 class Task:
-    """`entry` is a function's name or address, and `stack` a range or the name of an array."""
+    """A task that the policy lists.
+
+    `entry` is a function's name or address, and `stack` a range or the name of an array.
+    """
 
     entry: str | int
     stack: Range | str | None = None
@@ -23,7 +26,7 @@ class Task:
 
     @property
     def address(self) -> int | None:
-        """Of the entry in the original, unless only a symbol can tell."""
+        """The entry's address in the original, or None if only a symbol can tell."""
         if isinstance(self.entry, int):
             return self.entry & ~1
         return int(found[1], 16) & ~1 if (found := _UNNAMED.fullmatch(self.entry)) else None
@@ -31,7 +34,7 @@ class Task:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskRules:
-    """For firmware with a kernel. With neither `listed` nor `at_boot`, any labelled function may start as a task."""
+    """The policy's `[tasks]`. With neither `listed` nor `at_boot`, any labelled function may start as a task."""
 
     listed: Sequence[Task] = ()
     at_boot: int | None = None  # no task starts once this many have
@@ -53,6 +56,8 @@ class TaskRules:
 
 @dataclass(frozen=True)
 class ListedTask:
+    """A task of the policy, with its names resolved to addresses."""
+
     name: str
     entry: int  # the old address, which pointers still hold
     stack: Range | None
@@ -61,13 +66,15 @@ class ListedTask:
 
 @dataclass(frozen=True)
 class TaskPlan:
+    """What a hardened image enforces about tasks. The manifest and JSON reports hold these fields by name."""
+
     main_stack: Range  # of the start-up code and the handlers
     first_sp: int  # its top in the original
     table: Range  # the end of the records, with a row for each task
     listed: tuple[ListedTask, ...] = ()
     at_boot: int = 0
     isolated: bool = False
-    has_tokens: bool = False  # of setjmp
+    has_tokens: bool = False  # whether `setjmp` leaves cookies in the shadow stack
 
     @property
     def stacks(self) -> list[Range]:
@@ -75,4 +82,5 @@ class TaskPlan:
 
     @property
     def knows_stacks(self) -> bool:
+        """Whether the stack of every task that may start is known."""
         return bool(self.listed) and all(task.stack for task in self.listed)

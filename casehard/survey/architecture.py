@@ -60,8 +60,8 @@ def _why_unknown(image: Image) -> str:
     data = image.read(largest.start, largest.size)
     if cause := opaque.compression(data) or opaque.randomness(data):
         return cause
-    if (evidence := base_address.weigh(data)) and not evidence.lowest <= largest.start <= evidence.highest:
-        moved = f"the file loads at {largest.start:#010x}, but its vectors seem linked for {evidence.base:#010x}"
+    if (bases := base_address.estimate_base(data)) and not bases.lowest <= largest.start <= bases.highest:
+        moved = f"the file loads at {largest.start:#010x}, but its vectors seem linked for {bases.base:#010x}"
         return f"{moved}: it was probably converted with a wrong base address"
     return "the file does not say which core it is for, and has no Cortex-M vector table; give --arch"
 

@@ -58,20 +58,21 @@ def _base(name: str, operands: str) -> str | None:
 
 
 def _memory_traits(name: str, operands: str, base: str, destinations: list[str]) -> int:
+    """The traits of a load or store through the register `base`."""
     traits = 0
     if name.startswith(_STORES):
-        traits |= trait.STORES | trait.WRITES * (base != "sp")
+        traits |= trait.STORES if base == "sp" else trait.STORES | trait.WRITES
     if name.startswith(_LOADS):
         if base == "sp":
-            traits |= trait.LOADS * any(register != "pc" for register in destinations)
-            traits |= trait.RETURNS * ("pc" in destinations)
+            traits |= trait.LOADS if any(register != "pc" for register in destinations) else 0
+            traits |= trait.RETURNS if "pc" in destinations else 0
         elif base != "pc":
             traits |= trait.READS
     if operands.endswith("^") or name.startswith("srs"):  # reaches another mode's registers
         traits |= _EXCEPTION_RETURN if "pc" in destinations else trait.PRIVILEGED
     if base == "sp" and _STEPS_BY_REGISTER.search(operands):
         traits |= trait.PIVOTS
-    return traits | trait.SETS_LINK * (base == "lr" and _writes_back(operands))
+    return traits | trait.SETS_LINK if base == "lr" and _writes_back(operands) else traits
 
 
 def _writes_back(operands: str) -> bool:
@@ -79,28 +80,31 @@ def _writes_back(operands: str) -> bool:
 
 
 def _data_traits(name: str, operands: str, sets_flags: bool) -> int:
+    """The traits of a data-processing instruction."""
     destination, *sources = operands.split(", ")
     adds_constant = name in _ADDITIONS and len(sources) > 1 and sources[1].startswith("#")
     if destination == "pc":
         copies_link = sources == ["lr"] and name == "mov"
         if sets_flags:
-            return _EXCEPTION_RETURN | trait.VIA_LINK * (copies_link or (adds_constant and sources[0] == "lr"))
-        return (trait.VIA_LINK | trait.RETURNS) * copies_link
+            from_link = copies_link or (adds_constant and sources[0] == "lr")
+            return _EXCEPTION_RETURN | trait.VIA_LINK if from_link else _EXCEPTION_RETURN
+        return trait.VIA_LINK | trait.RETURNS if copies_link else 0
     copies = (name == "mov" and len(sources) == 1) or (adds_constant and sources[1:] == ["#0"])
-    return trait.MOVES * bool(copies and _CORE.match(sources[0]) and sources[0] not in (destination, "pc"))
+    return trait.MOVES if copies and _CORE.match(sources[0]) and sources[0] not in (destination, "pc") else 0
 
 
 def _transfer_traits(name: str, operands: str, flow: Flow) -> int:
+    """The traits of a branch, a call or an exception return."""
     if name == "eret" or name.startswith("rfe"):
         return _EXCEPTION_RETURN
-    traits = trait.SETS_LINK * (flow in (Flow.CALL, Flow.INDIRECT_CALL))
+    traits = trait.SETS_LINK if flow in (Flow.CALL, Flow.INDIRECT_CALL) else 0
     if operands == "lr":
-        traits |= trait.VIA_LINK | trait.RETURNS * (flow is Flow.INDIRECT_JUMP)
+        traits |= trait.VIA_LINK | trait.RETURNS if flow is Flow.INDIRECT_JUMP else trait.VIA_LINK
     return traits
 
 
 def _may_write_pc(name: str, operands: str, sets_flags: bool, wide_thumb: bool) -> bool:
-    """Any other write to pc is UNPREDICTABLE."""
+    """Whether the architecture lets this instruction write pc. Any other write to pc is UNPREDICTABLE."""
     if name in _LOADS_OF_PC:
         return True
     if wide_thumb:
@@ -114,7 +118,7 @@ def _flow_and_traits(name: str, operands: str, sets_flags: bool, wide_thumb: boo
     destinations, base = _destinations(name, operands), _base(name, operands)
     if base == "pc" and _writes_back(operands):
         return None
-    traits = trait.SETS_LINK * ("lr" in destinations)
+    traits = trait.SETS_LINK if "lr" in destinations else 0
     if "pc" in destinations:
         if not _may_write_pc(name, operands, sets_flags, wide_thumb):
             return None
@@ -133,10 +137,11 @@ def _flow_and_traits(name: str, operands: str, sets_flags: bool, wide_thumb: boo
 
 
 def classify(decoded: Decoded, thumb: bool) -> Summary | None:
+    """The summary of an instruction, or None if the architecture leaves it unpredictable."""
     size, name, operands, line, conditional, sets_flags = decoded
     # Instructions that differ only in a last constant other than zero are alike, unless it picks a system register.
-    head, mark, constant = operands.rpartition("#")
-    if mark and constant != "0" and name not in system.NAMES:
+    head, hash_sign, constant = operands.rpartition("#")
+    if hash_sign and constant != "0" and name not in system.NAMES:
         operands = f"{head}#{constant.lstrip('-x0123456789abcdef')}"
     found = _flow_and_traits(name, operands, sets_flags, thumb and size == 4)
     if found is None:

@@ -36,6 +36,7 @@ class Decoded(NamedTuple):
 
 
 def _line(name: str, mnemonic: str, operands: str, condition: str, thumb: bool) -> Line:
+    """The text of an instruction. A target or a literal's address is kept apart, as a distance."""
     if name in _DIRECT and "#" in operands:
         return without_target(mnemonic, operands, 32, granule=4 if name == "blx" else 1)
     ahead = 4 if thumb else 8  # what pc reads as
@@ -49,6 +50,7 @@ def _line(name: str, mnemonic: str, operands: str, condition: str, thumb: bool) 
 
 
 def _take_apart(size: int, mnemonic: str, operands: str, condition: str, thumb: bool) -> Decoded:
+    """Splits the condition and the flag-setting `s` off Capstone's mnemonic."""
     operands = operands.lower()
     if "sb" in operands or "sl" in operands or "fp" in operands:
         operands = _ALIAS.sub(lambda alias: _NUMBERED[alias[0]], operands)

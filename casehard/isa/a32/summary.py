@@ -47,14 +47,14 @@ def _known(decoded: Decoded | None, thumb: bool) -> _Known:
 
 
 def _a32_branch(word: int) -> _Known:
-    """`b` and `bl` make up a quarter of an image's distinct words, and are quicker to read from their bits."""
+    """Decodes `b` and `bl` from their bits, which is quick: they are a quarter of an image's distinct words."""
     distance = 8 + 4 * ((word & 0x7F_FFFF) - (word & 0x80_0000))
     conditional = word >> 28 != ALWAYS
     if word >> 24 & 1:
         summary = Summary(4, "bl", Flow.CALL, SETS_LINK, conditional, distance)
     else:
         summary = Summary(4, "b", Flow.BRANCH if conditional else Flow.JUMP, 0, conditional, distance)
-    return summary, Line(summary.name + CONDITIONS[word >> 28] * conditional, distance)
+    return summary, Line(summary.name + (CONDITIONS[word >> 28] if conditional else ""), distance)
 
 
 @lru_cache(maxsize=CACHED_ENCODINGS)

@@ -36,11 +36,11 @@ def _coprocessor_traits(name: str, operands: str) -> int:
         return 0
     if _MAINTENANCE.fullmatch(register):
         return PRIVILEGED
-    return _WRITES_STATE | SETS_PROTECTION * bool(_PROTECTION.fullmatch(register))
+    return _WRITES_STATE | SETS_PROTECTION if _PROTECTION.fullmatch(register) else _WRITES_STATE
 
 
 def system_traits(name: str, operands: str) -> int:
-    """For an instruction among NAMES."""
+    """The traits of one of the system instructions in NAMES."""
     if name in _TRANSFERS:
         return _coprocessor_traits(name, operands)
     first, _, second = operands.partition(", ")

@@ -35,10 +35,10 @@ _STACK = ("sp", "wsp")
 def _transfer_traits(name: str, operands: str, flow: Flow) -> int:
     if name.startswith(("eret", "drps")):
         return trait.RETURNS | trait.PRIVILEGED | trait.CHANGES_MODE
-    traits = trait.SETS_LINK * (flow in (Flow.CALL, Flow.INDIRECT_CALL))
+    traits = trait.SETS_LINK if flow in (Flow.CALL, Flow.INDIRECT_CALL) else 0
     if flow in (Flow.INDIRECT_JUMP, Flow.INDIRECT_CALL) and operands.partition(",")[0] in ("", "x30"):
-        traits |= trait.VIA_LINK | trait.RETURNS * (flow is Flow.INDIRECT_JUMP)
-    return traits | trait.RETURNS * name.startswith("ret")
+        traits |= trait.VIA_LINK | trait.RETURNS if flow is Flow.INDIRECT_JUMP else trait.VIA_LINK
+    return traits | trait.RETURNS if name.startswith("ret") else traits
 
 
 def _destinations(name: str, operands: str) -> list[str]:
@@ -58,18 +58,18 @@ def _destinations(name: str, operands: str) -> list[str]:
 def _memory_traits(name: str, operands: str, base: str, destinations: list[str]) -> int:
     traits = 0
     if name.startswith(_STORES):
-        traits |= trait.STORES | trait.WRITES * (base != "sp")
-    if name.startswith(_LOADS):
-        traits |= trait.LOADS * bool(destinations) if base == "sp" else trait.READS
-    after = operands.rpartition("]")[2]
-    return (
-        traits | trait.PIVOTS * (base == "sp" and "x" in after[:3]) | trait.SETS_LINK * (base == "x30" and after != "")
-    )
+        traits |= trait.STORES if base == "sp" else trait.STORES | trait.WRITES
+    if name.startswith(_LOADS) and (base != "sp" or destinations):
+        traits |= trait.LOADS if base == "sp" else trait.READS
+    write_back = operands.rpartition("]")[2]  # "!", or the step that follows the brackets
+    if base == "sp" and "x" in write_back[:3]:
+        traits |= trait.PIVOTS
+    return traits | trait.SETS_LINK if base == "x30" and write_back else traits
 
 
 def _data_traits(word: int, name: str, operands: str) -> int:
     destinations = _destinations(name, operands)
-    traits = trait.SETS_LINK * any(register in _LINK for register in destinations)
+    traits = trait.SETS_LINK if any(register in _LINK for register in destinations) else 0
     if is_system(word):
         return traits | system_traits(word, name, operands)
     if address := _ADDRESS.search(operands):
@@ -79,15 +79,17 @@ def _data_traits(word: int, name: str, operands: str) -> int:
     source = operands.partition(", ")[2]
     if destinations[0] in _STACK and not (name in ("add", "sub", "mov") and re.fullmatch(r"sp(, #.*)?", source)):
         traits |= trait.PIVOTS
-    return traits | trait.MOVES * bool(name == "mov" and _GENERAL.fullmatch(source) and source != destinations[0])
+    copies = name == "mov" and _GENERAL.fullmatch(source) and source != destinations[0]
+    return traits | trait.MOVES if copies else traits
 
 
 def classify(word: int, mnemonic: str, operands: str, distance: int | None) -> Summary:
+    """The summary of an instruction, from its word and Capstone's text for it."""
     name, _, condition = mnemonic.partition(".")
     flow = _FLOWS.get(name, Flow.NEXT)
     if condition and flow is not Flow.NEXT:
         flow = Flow.JUMP if condition in ("al", "nv") else Flow.BRANCH
-    traits = trait.PRIVILEGED * (name in _PRIVILEGED)
+    traits = trait.PRIVILEGED if name in _PRIVILEGED else 0
     if flow is Flow.NEXT:
         return Summary(4, WITHOUT_FLAG_SUFFIX.get(name, name), flow, traits | _data_traits(word, name, operands))
     return Summary(4, name, flow, traits | _transfer_traits(name, operands, flow), flow is Flow.BRANCH, distance)

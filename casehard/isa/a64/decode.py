@@ -33,7 +33,10 @@ RETAA, RETAB = 0xD65F_0BFF, 0xD65F_0FFF
 
 
 def _computes(word: int, result: int, *sources: int, carries: bool = False) -> Operation:
-    """With `carries`, the low bits of the result depend on no higher bit of a source."""
+    """An operation that computes `result` from the `sources`.
+
+    With `carries`, the low bits of the result depend on no higher bit of a source.
+    """
     reads = 0
     for source in sources:
         reads |= bit(source)
@@ -44,10 +47,12 @@ def _computes(word: int, result: int, *sources: int, carries: bool = False) -> O
 
 
 def _described(plain: Operation, value: Value, first: int = NONE, second: int = NONE, amount: int = 0) -> Operation:
+    """Adds how the result comes about, if it has 64 bits. A 32-bit one is known to be SMALL already."""
     return replace(plain, value=value, first=first, second=second, amount=amount) if plain.word >> 31 else plain
 
 
 def _move_wide(word: int) -> Operation:
+    """Decodes movn, movz and movk."""
     result, kind, half, number = or_zero(word, 0), field(word, 29, 2), field(word, 21, 2), field(word, 5, 16)
     if kind == 3:
         value = Value.NEW_TOP if half == 3 else Value.NEW_LOW
@@ -58,12 +63,12 @@ def _move_wide(word: int) -> Operation:
 
 
 def _bitfield(word: int) -> Operation:
+    """Decodes sbfm, bfm and ubfm, which include the shifts by a constant."""
     result, source, rotation, last = or_zero(word, 0), or_zero(word, 5), field(word, 16, 6), field(word, 10, 6)
     width, shift = (last - rotation + 1, 0) if last >= rotation else (last + 1, 64 - rotation)
     if field(word, 29, 2) == 1:
-        return _described(
-            _computes(word, result, result, source), Value.NEW_LOW if width + shift <= 48 else Value.OTHER
-        )
+        value = Value.NEW_LOW if width + shift <= 48 else Value.OTHER
+        return _described(_computes(word, result, result, source), value)
     plain = _computes(word, result, source, carries=last < rotation)
     plain = replace(plain, whole=0, carried=0) if last < 48 else plain
     if width <= 32 and shift <= _MOST_SCALE:
@@ -74,6 +79,7 @@ def _bitfield(word: int) -> Operation:
 
 
 def _with_immediate(word: int) -> Operation:
+    """Decodes the group "Data Processing -- Immediate"."""
     group, sets_flags = field(word, 23, 3), word >> 29 & 1
     if group < 2:
         distance = None if word >> 31 else signed(word, 5, 19) << 2 | field(word, 29, 2)
@@ -94,6 +100,7 @@ def _with_immediate(word: int) -> Operation:
 
 
 def _sum_or_logic(word: int) -> Operation:
+    """Decodes additions and logic on a shifted or extended register."""
     result, first, second = or_zero(word, 0), or_zero(word, 5), or_zero(word, 16)
     is_left, shift = field(word, 22, 2) == 0, field(word, 10, 6)
     if not word >> 24 & 1:
@@ -109,6 +116,7 @@ def _sum_or_logic(word: int) -> Operation:
 
 
 def _with_registers(word: int) -> Operation:
+    """Decodes the group "Data Processing -- Register"."""
     if not word >> 28 & 1:
         return _sum_or_logic(word)
     result, first, second, group = or_zero(word, 0), or_zero(word, 5), or_zero(word, 16), field(word, 21, 4)
@@ -132,7 +140,7 @@ def _with_registers(word: int) -> Operation:
 
 
 def _vector(word: int) -> Operation:
-    """Only conversions and copies touch a general register."""
+    """Decodes floating-point and SIMD instructions. Only conversions and copies touch a general register."""
     if word & 0x5F00_0000 == 0x1E00_0000 and (not word >> 21 & 1 or not field(word, 10, 6)):
         reads_one = field(word, 16, 3) in (2, 3, 7)
     elif word & 0xBFE0_8400 == 0x0E00_0400 and field(word, 11, 4):
@@ -144,6 +152,7 @@ def _vector(word: int) -> Operation:
 
 
 def _system(word: int) -> Operation:
+    """Decodes `brk`, hints and barriers. Any other system instruction is unfit for an extension."""
     if word & 0xFFE0_001F == 0xD420_0000:
         return Operation(word, Flow.TRAP)
     if word & _HINT_MASK == _HINT and field(word, 5, 7) in _SIGNING_HINTS:
@@ -154,22 +163,24 @@ def _system(word: int) -> Operation:
 
 
 def _to_register(word: int) -> Operation:
+    """Decodes br, blr and ret."""
     kind, target = field(word, 21, 4), LINK if word in (RETAA, RETAB) else or_zero(word, 5)
     flow = Flow.INDIRECT_CALL if kind & 7 == 1 else Flow.INDIRECT_JUMP
     is_plain = word & 0xFF9F_FC1F == 0xD61F_0000 and target != ZERO
     unfit = "" if is_plain else SYSTEM if kind in (4, 5) else "a branch with pointer authentication"
-    link = bit(LINK) * (flow is Flow.INDIRECT_CALL)
+    link = bit(LINK) if flow is Flow.INDIRECT_CALL else 0
     return Operation(word, flow, bit(target), link, bit(target), first=target, unfit=unfit)
 
 
 def _control(word: int) -> Operation:
+    """Decodes the group "Branches, Exception Generating and System instructions"."""
     tested = bit(or_zero(word, 0))
     if word & 0x7C00_0000 == 0x1400_0000:
         flow = Flow.CALL if word >> 31 else Flow.JUMP
-        return Operation(word, flow, writes=bit(LINK) * (word >> 31), distance=4 * signed(word, 0, 26))
+        return Operation(word, flow, writes=bit(LINK) if word >> 31 else 0, distance=4 * signed(word, 0, 26))
     if word & 0x7C00_0000 == 0x3400_0000:
         distance = 4 * signed(word, 5, 14 if word >> 25 & 1 else 19)
-        return Operation(word, Flow.BRANCH, tested, whole=tested * (word >> 31), distance=distance)
+        return Operation(word, Flow.BRANCH, tested, whole=tested if word >> 31 else 0, distance=distance)
     if word >> 24 == 0x54:
         return Operation(word, Flow.BRANCH, distance=4 * signed(word, 5, 19))
     return _to_register(word) if word >> 25 == 0x6B else _system(word)
@@ -177,6 +188,7 @@ def _control(word: int) -> Operation:
 
 @lru_cache(maxsize=CACHED_ENCODINGS)
 def decode(word: int) -> Operation:
+    """What an instruction does. One that casehard does not know, or cannot confine, has `unfit` set."""
     group = field(word, 25, 4)
     if word >> 16 == 0:
         return Operation(word, Flow.TRAP)

@@ -11,13 +11,14 @@ PROBE = 0xF940_03FF  # ldr xzr, [sp]
 
 
 def _fitting(number: int, bits: int, unit: int = 1) -> int:
+    """The field of `bits` bits for a signed number of units. Raises EncodingError if it does not fit."""
     if number % unit or not -(1 << bits - 1) <= number // unit < 1 << bits - 1:
         raise EncodingError(f"{number} does not fit {bits} bits in steps of {unit}")
     return number // unit % (1 << bits)
 
 
 def add(result: int, source: int, amount: int) -> int:
-    """Either register may be sp."""
+    """Encodes `add` or `sub` of a constant. Either register may be sp."""
     if abs(amount) >= 4096:
         raise EncodingError(f"{amount} does not fit twelve bits")
     return (0xD100_0000 if amount < 0 else 0x9100_0000) | abs(amount) << 10 | source << 5 | result
@@ -32,10 +33,12 @@ def move(result: int, source: int) -> int:
 
 
 def move_zero(result: int, number: int, half: int = 0) -> int:
+    """movz result, #number, lsl #(16 * half)"""
     return 0xD280_0000 | half << 21 | number << 5 | result
 
 
 def move_keep(result: int, number: int, half: int) -> int:
+    """movk result, #number, lsl #(16 * half)"""
     return 0xF280_0000 | half << 21 | number << 5 | result
 
 
@@ -98,18 +101,19 @@ def reload(register: int) -> int:
 
 
 def pair_at_sp(first: int, second: int, offset: int, loads: bool) -> int:
-    return 0xA900_03E0 | loads << 22 | _fitting(offset, 7, 8) << 15 | second << 10 | first
+    """ldp or stp first, second, [sp, #offset]"""
+    return (0xA940_03E0 if loads else 0xA900_03E0) | _fitting(offset, 7, 8) << 15 | second << 10 | first
 
 
 def inverted(word: int) -> int:
-    """Of a conditional branch. The conditions `al` and `nv` have no opposite, and give a nop."""
+    """The conditional branch with the opposite condition. `al` and `nv` have none, and give a nop."""
     if word >> 24 != 0x54:
         return word ^ 1 << 24
     return NOP if word & 14 == 14 else word ^ 1
 
 
 def with_distance(word: int, distance: int) -> int:
-    """Of a direct branch, an `adr` or a literal load."""
+    """The direct branch, `adr` or literal load with another distance to its target."""
     if word & 0x7C00_0000 == B:
         return word & 0xFC00_0000 | _fitting(distance, 26, 4)
     if word & 0x9F00_0000 == 0x1000_0000:
@@ -120,10 +124,12 @@ def with_distance(word: int, distance: int) -> int:
 
 
 def with_base(word: int, base: int) -> int:
+    """The load or store with another base register."""
     return word & ~0x3E0 | base << 5
 
 
 def with_index(word: int, base: int, index: int) -> int:
+    """The load or store with other base and index registers."""
     return with_base(word, base) & ~0x1F_0000 | index << 16
 
 

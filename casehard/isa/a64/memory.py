@@ -22,6 +22,7 @@ _STRUCTURE_REGISTERS = {0: 4, 2: 4, 4: 3, 6: 3, 7: 1, 8: 2, 10: 2}
 
 
 def _operation(word: int, access: Access, stored: int = 0, loaded: int = 0, is_wide: bool = True) -> Operation:
+    """The operation for an access that stores and loads the registers in these two masks."""
     if access.writes_back and (stored | loaded) & bit(access.base):  # constrained unpredictable
         return Operation(word, unfit=UNKNOWN)
     address = bit(access.base) | bit(access.index) | bit(access.step_register)
@@ -29,7 +30,7 @@ def _operation(word: int, access: Access, stored: int = 0, loaded: int = 0, is_w
         word,
         reads=stored | address,
         writes=loaded,
-        whole=stored * is_wide | bit(access.step_register),
+        whole=(stored if is_wide else 0) | bit(access.step_register),
         access=access,
         value=Value.OTHER if is_wide else Value.SMALL,
         amount=32,
@@ -37,6 +38,7 @@ def _operation(word: int, access: Access, stored: int = 0, loaded: int = 0, is_w
 
 
 def _structures(word: int) -> Operation:
+    """Decodes the SIMD loads and stores of structures, ld1 to st4."""
     base, stepper = field(word, 5, 5), field(word, 16, 5)
     if word >> 24 & 1:
         scale = field(word, 10, 2) if field(word, 14, 2) == 3 else field(word, 14, 2) + (word & 0xC400 == 0x8400)
@@ -53,7 +55,10 @@ def _structures(word: int) -> Operation:
 
 
 def _is_unpredictable(word: int) -> bool:
-    """Of `_ordered`. A processor may then do nothing, or store to any address (K1.2, constrained unpredictable)."""
+    """Whether the registers of an exclusive or ordered access make it constrained unpredictable (K1.2).
+
+    A processor may then do nothing, or store to any address.
+    """
     data, base, second, status = (field(word, low, 5) for low in (0, 5, 10, 16))
     is_ordered, loads, is_double = word >> 23 & 1, word >> 22 & 1, word >> 21 & 1
     is_pair = is_double and not is_ordered and word >> 31
@@ -67,7 +72,7 @@ def _is_unpredictable(word: int) -> bool:
 
 
 def _ordered(word: int) -> Operation:
-    """Exclusives, acquire and release, and compare-and-swap."""
+    """Decodes exclusives, acquire and release, and compare-and-swap."""
     size, is_ordered, loads, is_double = word >> 30, word >> 23 & 1, word >> 22 & 1, word >> 21 & 1
     data, status = or_zero(word, 0), or_zero(word, 16)
     if _is_unpredictable(word):
@@ -78,7 +83,7 @@ def _ordered(word: int) -> Operation:
             compared, new = ((mask | mask << 1) & 0x7FFF_FFFF for mask in (compared, new))
         return _operation(word, Access(Form.BARE, field(word, 5, 5), 1 << size), compared | new, compared)
     access = Access(Form.BARE if is_ordered else Form.EXCLUSIVE, field(word, 5, 5), 1 << size)
-    registers = bit(data) | bit(or_zero(word, 10)) * is_double
+    registers = bit(data) | (bit(or_zero(word, 10)) if is_double else 0)
     if loads:
         return _operation(word, access, 0, registers, size == 3)
     return _operation(word, access, registers, 0 if is_ordered else bit(status))
@@ -92,9 +97,9 @@ def _pair(word: int) -> Operation:
         return Operation(word, unfit=UNKNOWN)
     size = 4 << (kind if is_vector else kind >> 1)
     offset = signed(word, 15, 7) * size
-    access = Access(Form.PAIR, field(word, 5, 5), size, offset * (mode != 1), offset if mode & 1 else None)
+    access = Access(Form.PAIR, field(word, 5, 5), size, 0 if mode == 1 else offset, offset if mode & 1 else None)
     registers = 0 if is_vector else bit(or_zero(word, 0)) | bit(or_zero(word, 10))
-    return _operation(word, access, registers * (not loads), registers * loads, size == 8)
+    return _operation(word, access, 0 if loads else registers, registers if loads else 0, size == 8)
 
 
 def _atomic(word: int) -> Operation:
@@ -105,6 +110,7 @@ def _atomic(word: int) -> Operation:
 
 
 def _single(word: int, form: Form) -> Operation:
+    """Decodes a load or store of one register, with any kind of address."""
     is_vector, kind, base, mode = word >> 26 & 1, field(word, 22, 2), field(word, 5, 5), field(word, 10, 2)
     scale = 4 if is_vector and kind >> 1 else word >> 30
     if form is Form.SINGLE and word >> 24 & 1:
@@ -119,22 +125,24 @@ def _single(word: int, form: Form) -> Operation:
         return Operation(word, unfit=SYSTEM)
     else:
         offset = signed(word, 12, 9)
-        access = Access(form, base, 1 << scale, offset * (mode != 1), offset if mode else None)
+        access = Access(form, base, 1 << scale, 0 if mode == 1 else offset, offset if mode else None)
     if not is_vector and scale == 3 and kind >> 1:  # a prefetch, which has no effect
         is_prefetch = kind == 2 and form is Form.SINGLE and not access.writes_back
         return Operation(word, reads=bit(base) | bit(access.index), unfit="" if is_prefetch else UNKNOWN)
     register = 0 if is_vector else bit(or_zero(word, 0))
-    return _operation(word, access, register * (kind == 0), register * (kind != 0), scale == 3)
+    return _operation(word, access, 0 if kind else register, register if kind else 0, scale == 3)
 
 
 def _literal(word: int) -> Operation:
     kind, distance = word >> 30, 4 * signed(word, 5, 19)
     if word >> 26 & 1:
         return Operation(word, distance=distance, literal=4 << kind)
-    return Operation(word, writes=bit(or_zero(word, 0)) * (kind < 3), distance=distance, literal=8 if kind == 1 else 4)
+    loaded = bit(or_zero(word, 0)) if kind < 3 else 0  # the fourth kind is a prefetch
+    return Operation(word, writes=loaded, distance=distance, literal=8 if kind == 1 else 4)
 
 
 def decode_access(word: int) -> Operation:
+    """Decodes an instruction of the group "Loads and Stores"."""
     group, is_vector, is_second_half = field(word, 28, 2), word >> 26 & 1, word >> 24 & 1
     if group == 3:
         return _single(word, Form.SINGLE)

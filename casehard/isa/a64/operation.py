@@ -12,14 +12,17 @@ NONE = -1
 
 
 def bit(register: int) -> int:
+    """A register's bit in a mask. The zero register and NONE have none."""
     return 1 << register if 0 <= register <= SP else 0
 
 
 def field(word: int, low: int, width: int) -> int:
+    """The `width` bits of an instruction from bit `low` up."""
     return word >> low & (1 << width) - 1
 
 
 def signed(word: int, low: int, width: int) -> int:
+    """The same field, with its sign extended."""
     return (field(word, low, width) ^ 1 << width - 1) - (1 << width - 1)
 
 
@@ -42,6 +45,8 @@ class Form(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Access:
+    """The address of a load or store: base + offset, or base + (extended index << shift)."""
+
     form: Form
     base: int
     size: int  # of one register, in bytes
@@ -73,7 +78,11 @@ class Value(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    """Registers come as masks. Of `reads`, only `whole` ones matter above bit 47, and `carried` ones to the result."""
+    """A decoded instruction. Registers come as masks.
+
+    Confinement changes a pointer's bits from 48 up, so it matters who looks at those. Of the registers in `reads`, the
+    instruction depends on those bits of the `whole` ones, and passes them on to its result from the `carried` ones.
+    """
 
     word: int
     flow: Flow = Flow.NEXT
@@ -93,6 +102,7 @@ class Operation:
 
     @property
     def changes(self) -> int:
+        """Every register that it writes, with a base that is written back."""
         return self.writes | (bit(self.access.base) if self.access and self.access.writes_back else 0)
 
     @property

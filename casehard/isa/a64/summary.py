@@ -47,7 +47,7 @@ _listing = word_lister(64, lambda word: _decode(word)[1])
 
 
 def _system_operands() -> list[str]:
-    """Capstone has no list of the system registers, so each encoding is printed."""
+    """The names of the system registers. Capstone has no list of the system registers, so each encoding is printed."""
     registers = [opcode | index << 5 for opcode in (_MRS, _MSR) for index in range(1 << 15)]
     fields = [_MSR_CONSTANT | op1 << 16 | op2 << 5 for op1 in range(8) for op2 in range(8)]
     operands = _PRINTER.all_operands(struct.pack(f"<{len(registers) + len(fields)}I", *registers, *fields))

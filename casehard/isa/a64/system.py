@@ -16,7 +16,7 @@ _PROTECTION = {
     (6, 1, 1), (6, 2, 1),  # PRENR, PRSELR
     *((6, crm, op2) for crm in range(8, 16) for op2 in (0, 1, 4, 5)),  # PRBAR, PRLAR
 }  # fmt: skip
-_STAGE_TWO = {(2, 1, 0), (2, 1, 2), (2, 6, 0), (2, 6, 2)}  # VTTBR, VTCR and their secure twins; at EL1, PAC keys
+_STAGE_TWO = {(2, 1, 0), (2, 1, 2), (2, 6, 0), (2, 6, 2)}  # VTTBR, VTCR and their secure forms; at EL1, PAC keys
 _EL2 = 4
 
 
@@ -25,19 +25,21 @@ def is_system(word: int) -> bool:
 
 
 def system_traits(word: int, name: str, operands: str) -> int:
+    """The traits of an instruction for which `is_system` holds."""
     op0, op1 = word >> 19 & 3, word >> 16 & 7
     register = (word >> 12 & 15, word >> 8 & 15, word >> 5 & 7)
+    pivots = PIVOTS if operands.startswith("spsel") else 0  # it selects another sp
     if op0 == 0:  # hints, barriers, and `msr` of a constant to a field of PSTATE
         if name != "msr" or (op1 == _EL0 and not operands.startswith("daif")):
             return 0
-        return PRIVILEGED | CHANGES_MODE | PIVOTS * operands.startswith("spsel")
+        return PRIVILEGED | CHANGES_MODE | pivots
     if op0 == 1:  # maintenance of caches and TLBs
         zeroes_memory = name == "dc" and operands.startswith(("zva", "gzva", "gva"))
-        return PRIVILEGED * (op1 != _EL0) | (STORES | WRITES) * zeroes_memory
+        return (0 if op1 == _EL0 else PRIVILEGED) | (STORES | WRITES if zeroes_memory else 0)
     open_to_el0 = op1 == _EL0 and register not in _EL0_BARRED
     if name == "mrs":
         return 0 if open_to_el0 else PRIVILEGED
     if open_to_el0 and register not in _EL0_READ_ONLY:
         return 0
     protects = op0 == 3 and (register in _PROTECTION or (op1 == _EL2 and register in _STAGE_TWO))
-    return PRIVILEGED | CHANGES_MODE | SETS_PROTECTION * protects | PIVOTS * operands.startswith("spsel")
+    return PRIVILEGED | CHANGES_MODE | (SETS_PROTECTION if protects else 0) | pivots

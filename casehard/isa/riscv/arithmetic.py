@@ -17,6 +17,7 @@ FOLDED = frozenset({*_BINARY, "lui", "auipc"})
 
 
 def signed(value: int, bits: int) -> int:
+    """The low `bits` bits of a value, as a two's complement number."""
     sign = 1 << bits - 1
     return (value & 2 * sign - 1 ^ sign) - sign
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from casehard.isa.instruction import EncodingError, Instruction
-from casehard.isa.layout import Address, Data, Label, word
+from casehard.isa.layout import Address, Data, RelaxedBlock, word
 from casehard.isa.riscv.arithmetic import signed, split
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.encode import encode
@@ -17,26 +17,16 @@ OPPOSITE = {"beq": "bne", "bne": "beq", "blt": "bge", "bge": "blt", "bltu": "bge
 _NOP, _SHORT_NOP = bytes.fromhex("13000000"), bytes.fromhex("0100")
 
 
-class Block:
+class Block(RelaxedBlock[Item]):
     """Code whose size is settled before its address is. With `far`, symbols may lie beyond a `jal`."""
 
     def __init__(self, items: Sequence[Item], core: Core, far: bool = False) -> None:
-        self._items, self._far = items, far
+        self._far = far
         self._core = Core(core.xlen, core.extensions | {"f", "d"})  # for the firmware's own loads and stores
         self._shortest = core.alignment
         self.alignment = max([core.alignment, *map(_boundary, items)])
-        self.labels: dict[Hashable, int] = {item.name: 0 for item in items if isinstance(item, Label)}
-        self._sizes = [self._smallest(item) for item in items]
-        self._offsets: list[int] = []
-        self.size = 0
-        flexible = [(position, item) for position, item in enumerate(items) if isinstance(item, Jump | Branch)]
-        growing = True
-        while growing:
-            self._measure()
-            growing = False
-            for position, item in flexible:
-                if (size := self._needed(self._offsets[position], item)) > self._sizes[position]:
-                    self._sizes[position], growing = size, True
+        flexible = [position for position, item in enumerate(items) if isinstance(item, Jump | Branch)]
+        super().__init__(items, [self._smallest(item) for item in items], flexible)
 
     def _smallest(self, item: Item) -> int:
         if isinstance(item, Instruction):
@@ -47,28 +37,16 @@ class Block:
             return 4 * len(item.targets)
         return 8 if isinstance(item, Relative) else self._shortest if isinstance(item, Jump | Branch) else 0
 
-    def _measure(self) -> None:
-        offset, waiting = 0, []
-        self._offsets = []
-        for item, size in zip(self._items, self._sizes, strict=True):
-            if isinstance(item, Label):
-                waiting.append(item.name)
-            else:
-                offset += -offset % _boundary(item)
-                while waiting:
-                    self.labels[waiting.pop()] = offset
-            self._offsets.append(offset)
-            offset += size
-        self.labels.update(dict.fromkeys(waiting, offset))
-        self.size = offset
+    def _padding(self, item: Item, offset: int) -> int:
+        return -offset % _boundary(item)
 
     def _is_short(self, branch: Branch) -> bool:
-        return (
-            self._shortest == 2 and branch.name in ("beq", "bne") and branch.second == ZERO and 8 <= branch.first < 16
-        )
+        """Whether the branch has a 16-bit form: c.beqz or c.bnez."""
+        tests_for_zero = branch.name in ("beq", "bne") and branch.second == ZERO
+        return self._shortest == 2 and tests_for_zero and 8 <= branch.first < 16
 
-    def _needed(self, here: int, item: Jump | Branch) -> int:
-        distance = self.labels[item.target] - here if item.target in self.labels else None
+    def _needed(self, position: int, item: Jump | Branch) -> int:
+        distance = self.labels[item.target] - self._offsets[position] if item.target in self.labels else None
         jump = 8 if distance is None and self._far else 4
         if isinstance(item, Jump):
             has_short = item.link == ZERO or (item.link == RA and self._core.xlen == 32)
@@ -84,13 +62,16 @@ class Block:
         return [(offset, offset + size) for item, offset, size in placed if isinstance(item, Data)]
 
     def _line(self, text: str, size: int = 4) -> bytes:
+        """Encodes one instruction in exactly `size` bytes."""
         mnemonic, _, operands = text.partition(" ")
-        code = encode(f"{mnemonic.removesuffix('.wide')}{'.wide' * (size == 4)} {operands}", self._core).code
+        mnemonic = mnemonic.removesuffix(".wide") + (".wide" if size == 4 else "")
+        code = encode(f"{mnemonic} {operands}", self._core).code
         if len(code) != size:
             raise EncodingError(f"`{text}` does not fit {size} bytes")
         return code
 
     def _pair(self, register: int, line: str, distance: int) -> bytes:
+        """Encodes an `auipc`, and the `line` that adds the low twelve bits of the distance as its `{}`."""
         high, low = split(signed(distance, self._core.xlen))
         if self._core.xlen == 64 and high != signed(high, 32):
             raise EncodingError(f"auipc cannot span {distance}")
@@ -102,6 +83,7 @@ class Block:
         return self._line(f"jal {NAMES[link]}, .{distance:+}", size)
 
     def _branch(self, item: Branch, distance: int, size: int) -> bytes:
+        """Encodes a branch. One that cannot reach becomes the opposite branch over a jump."""
         operands = f"{NAMES[item.first]}, {NAMES[item.second]}"
         if size <= 4:
             return self._line(f"{item.name} {operands}, .{distance:+}", size)
@@ -123,6 +105,7 @@ class Block:
         return word(resolved) if isinstance(resolved, int) else resolved.ljust(size, b"\0")
 
     def encode(self, address: int, symbols: Mapping[Hashable, int]) -> bytes:
+        """The block's bytes at `address`. `symbols` has the addresses of the names that it does not define."""
         if address % self.alignment:
             raise EncodingError(f"the block cannot start at {address:#x}")
 
@@ -133,11 +116,11 @@ class Block:
         for item, offset, size in zip(self._items, self._offsets, self._sizes, strict=True):
             if gap := offset - len(code):
                 code += _SHORT_NOP * (gap % 4 // 2) + _NOP * (gap // 4)
-            code += (
-                item.code if isinstance(item, Instruction) else self._encode_item(item, address + offset, size, locate)
-            )
+            here = address + offset
+            code += item.code if isinstance(item, Instruction) else self._encode_item(item, here, size, locate)
         return bytes(code)
 
 
 def _boundary(item: Item) -> int:
+    """The alignment that an item needs."""
     return item.boundary if isinstance(item, Align) else 4 if isinstance(item, Data) else 1

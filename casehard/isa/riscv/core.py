@@ -38,7 +38,9 @@ def declared_extensions(isa: str | None) -> frozenset[str] | None:
 
 @dataclass(frozen=True, slots=True)
 class Core:
-    """Zcmp and Zcmt reuse the encodings of Zcd's c.fsdsp, so no real core has them together with Zcd.
+    """A RISC-V core: its register width and its extensions.
+
+    Zcmp and Zcmt reuse the encodings of Zcd's c.fsdsp, so no real core has them together with Zcd.
 
     Where they are listed together, Zcmp takes its valid encodings from c.fsdsp, and Zcmt leaves it none.
     """
@@ -68,4 +70,5 @@ class Core:
     @classmethod
     def least(cls, xlen: int, compressed: bool) -> Core:
         """What added code may use: any core that runs machine-mode firmware has it."""
-        return cls(xlen, frozenset({"i", "zicsr", "privileged", *["zca"] * compressed}))
+        extensions = frozenset({"i", "zicsr", "privileged"})
+        return cls(xlen, extensions | {"zca"} if compressed else extensions)

@@ -34,4 +34,5 @@ _LOW, _SECOND, _THIRD, _HIGH = ([_permuted(byte << shift) for byte in range(256)
 
 
 def next_mask(mask: int) -> int:
+    """The mask of the instruction that follows one with this mask."""
     return _LOW[mask & 255] | _SECOND[mask >> 8 & 255] | _THIRD[mask >> 16 & 255] | _HIGH[mask >> 24]

@@ -68,14 +68,14 @@ def _registers_read(name: str, values: dict[str, int]) -> int:
 
 
 def _push_or_pop(name: str, values: dict[str, int], xlen: int) -> Access:
-    """The registers lie at the top of the frame, with ra lowest."""
+    """The access of cm.push or cm.pop. The registers lie at the top of the frame, with ra lowest."""
     registers, store = tuple(bits(values["r"])), name == "cm.push"
     size, adjustment = len(registers) * xlen // 8, values["i"]
     return Access(store, SP, (0 if store else adjustment) - size, size, registers, writeback=adjustment)
 
 
 def _access(name: str, values: dict[str, int], xlen: int) -> Access | None:
-    """An atomic update counts as a store of m. It also loads d."""
+    """The instruction's load or store, if it has one. An atomic update counts as a store of m. It also loads d."""
     if name in POPS or name == "cm.push":
         return _push_or_pop(name, values, xlen)
     store, floating = name in STORED, name.startswith("f")
@@ -95,6 +95,7 @@ def _access(name: str, values: dict[str, int], xlen: int) -> Access | None:
 
 
 def describe(form: Form, values: dict[str, int], word: int, xlen: int) -> Instruction:
+    """The instruction, with all its effects, for a word that matches `form` with these operands."""
     name = form.name
     return Instruction(
         name=name,

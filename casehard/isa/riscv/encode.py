@@ -53,7 +53,7 @@ def _spellings(form: Form) -> Iterator[tuple[str, str, _Reading]]:
 
 @cache
 def _readings(core: Core) -> dict[tuple[str, str], list[_Reading]]:
-    """By mnemonic and shape, shortest first."""
+    """The ways to read a line, by its mnemonic and shape, with the shortest encoding first."""
     readings: dict[tuple[str, str], list[_Reading]] = {}
     for form in sorted(forms_of(core), key=lambda form: form.size):
         for mnemonic, shape, reading in _spellings(form):
@@ -63,7 +63,10 @@ def _readings(core: Core) -> dict[tuple[str, str], list[_Reading]]:
 
 
 def _is_compressed_hint(form: Form, values: dict[str, int]) -> bool:
-    """The C extension keeps for hints what would change no register, except for c.nop."""
+    """Whether a 16-bit encoding is a hint, and so must not be chosen.
+
+    The C extension keeps for hints what would change no register, except for c.nop.
+    """
     if values.get("d") == ZERO:
         is_nop = form.name == "addi" and "<n=d>" in form.source and values["i"] == 0
         return not is_nop and form.name not in ("jal", "jalr")
@@ -72,6 +75,7 @@ def _is_compressed_hint(form: Form, values: dict[str, int]) -> bool:
 
 @lru_cache(maxsize=1 << 17)
 def try_encode(text: str, core: Core) -> Instruction | None:
+    """Like `encode`, but gives None where no encoding fits."""
     mnemonic, _, operands = text.partition(" ")
     written = _OPERAND.findall(operands)
     values: dict[str, int] = {}

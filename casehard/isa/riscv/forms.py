@@ -68,6 +68,8 @@ def _field(runs: Runs, codec_name: str, implied: int | None = None) -> Field:
 
 
 class Form:
+    """One line of the table: a bit pattern, and the syntax that goes with it."""
+
     def __init__(self, needs: tuple[str, ...], line: str) -> None:
         pattern, self.source = line.split(" | ")
         self._pattern = pattern.replace(" ", "")
@@ -84,7 +86,7 @@ class Form:
 
     @cached_property
     def fields(self) -> dict[str, Field]:
-        """An operand that repeats another has the same field."""
+        """The field of each operand, by its letter. An operand that repeats another has the same field."""
         fields: dict[str, Field] = {}
         for key, leading, codec_name, implied in _PLACEHOLDER.findall(self.source):
             codec_name = codec_name or _DEFAULT_CODECS[key]

@@ -17,6 +17,8 @@ from casehard.isa.riscv.registers import NUMBERS, RA, T2, ZERO
 
 @dataclass(frozen=True, slots=True)
 class Jump:
+    """A jump or, with a `link`, a call. The assembler picks the shortest form that reaches."""
+
     target: Hashable
     link: int = ZERO
     via: int = T2  # free for a jump beyond 1 MB that has no link
@@ -25,6 +27,8 @@ class Jump:
 
 @dataclass(frozen=True, slots=True)
 class Branch:
+    """A conditional branch on two registers, to any distance."""
+
     name: str
     first: int
     second: int
@@ -67,6 +71,7 @@ _BY_WIDTH = {32: {"lx": "lw", "sx": "sw", "lwu": "lw"}, 64: {"lx": "ld", "sx": "
 
 
 def load_constant(register: str, value: int, xlen: int) -> list[str]:
+    """The lines that `li` stands for."""
     value = signed(value, xlen)
     high, low = split(value)
     if not high:
@@ -77,21 +82,25 @@ def load_constant(register: str, value: int, xlen: int) -> list[str]:
         zeros = (high & -high).bit_length() - 1
         shift = zeros - 12 if zeros > 12 and high >> zeros - 12 == signed(high >> zeros - 12, 32) else zeros
         lines = [*load_constant(register, high >> shift, xlen), f"slli {register}, {register}, {shift}"]
-    return lines + [f"addi {register}, {register}, {low}"] * bool(low)
+    return [*lines, f"addi {register}, {register}, {low}"] if low else lines
 
 
 def add_constant(destination: str, source: str, amount: int, spare: str = "") -> list[str]:
-    """`spare` is needed where the two are one register, and the amount takes more than twelve bits."""
+    """The lines that set `destination` to `source` plus a constant.
+
+    `spare` is needed where the two are one register, and the amount takes more than twelve bits.
+    """
     if amount == signed(amount, 12):
         if amount:
             return [f"addi {destination}, {source}, {amount}"]
-        return [f"mv {destination}, {source}"] * (destination != source)
+        return [] if destination == source else [f"mv {destination}, {source}"]
     if destination == source:
         return [f"li {spare}, {amount}", f"add {destination}, {source}, {spare}"]
     return [f"li {destination}, {amount}", f"add {destination}, {destination}, {source}"]
 
 
 def _expanded(line: str, xlen: int) -> list[str]:
+    """The real instructions for a line that may use an alias."""
     mnemonic, _, rest = line.partition(" ")
     if mnemonic == "li":
         register, value = rest.split(", ")

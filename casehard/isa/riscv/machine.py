@@ -33,12 +33,14 @@ _BANK = 256 << 20
 
 
 class PmpEntry(NamedTuple):
+    """A PMP entry in top-of-range mode."""
+
     end: int  # it starts where the one before ends
     config: int
 
 
 def written_csr(instruction: Instruction) -> int | None:
-    """Setting or clearing no bit only reads."""
+    """The CSR that an instruction writes, if any. Setting or clearing no bit only reads."""
     name = instruction.name
     if not name.startswith("csrr"):
         return None
@@ -47,11 +49,15 @@ def written_csr(instruction: Instruction) -> int | None:
 
 
 def is_harmless(csr: int) -> bool:
+    """Whether firmware may write this CSR as it likes."""
     return any(csr in group for group in _HARMLESS)
 
 
 def usual_devices(memories: Iterable[Range]) -> list[Range]:
-    """RISC-V fixes no place for peripherals. Aliases of a memory usually lie near it."""
+    """The addresses that are taken for peripherals: all but the 256 MB around each memory.
+
+    RISC-V fixes no place for peripherals, and aliases of a memory usually lie near it.
+    """
     banks = (Range(align_down(span.start, _BANK), align_down(span.end - 1, _BANK) + _BANK) for span in memories)
     return without([Range(0, LAST_PMP_ADDRESS)], banks)
 

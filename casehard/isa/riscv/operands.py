@@ -19,6 +19,8 @@ def _number(text: str) -> int:
 
 
 class Codec(NamedTuple):
+    """Converts one kind of operand between its bits, its value and its text."""
+
     unpack: Callable[[int], int | None]  # None for a reserved value
     show: Callable[[int], str] = str
     parse: Callable[[str], int] = _number  # raises KeyError or ValueError
@@ -33,14 +35,17 @@ def _named(show: Callable[[int], str], values: Iterable[int]) -> Spelling:
 
 
 def _immediate(layout: str, signed: bool = False, nonzero: bool = False, spelling: Spelling = (str, _number)) -> Codec:
-    """`layout` is as the manual draws it: the bits of the value that the field holds, from left to right."""
+    """The codec for an immediate.
+
+    `layout` is as the manual draws it: the bits of the value that the field holds, from left to right.
+    """
     pieces, used, sign = [], 0, 0
     for piece in reversed(layout.split("|")):
         high, _, low = piece.partition(":")
         width = int(high) - int(low or high) + 1
         pieces.append((used, (1 << width) - 1, int(low or high)))
         used += width
-        sign = max(sign, signed << int(high))
+        sign = max(sign, 1 << int(high) if signed else 0)
 
     def unpack(raw: int) -> int | None:
         value = 0
@@ -83,14 +88,14 @@ def _parse_csr(text: str) -> int:
 
 
 def _rounding(unwritten: int) -> Codec:
-    """The mode brings its own comma, since one of them is left out."""
+    """The codec for a rounding mode. Its text brings its own comma, as the mode `unwritten` is left out."""
     modes = {f", {name}": raw for raw, name in ROUNDING.items()} | {"": unwritten}
     texts = {raw: text for text, raw in modes.items()}
     return Codec(lambda raw: raw if raw in ROUNDING else None, texts.__getitem__, modes.__getitem__)
 
 
 def _pushed(rlist: int) -> int | None:
-    """A mask of registers. There is no list that ends at s10."""
+    """The mask of the registers in a Zcmp list, or None if that is reserved. No list ends at s10."""
     if rlist < 4:
         return None
     return sum(1 << register for register in (RA, *SAVED[: 12 if rlist == 15 else rlist - 4]))

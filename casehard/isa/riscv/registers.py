@@ -60,5 +60,5 @@ CSR_NUMBERS = {name: number for number, name in CSR_NAMES.items()}
 
 
 def csr_is_privileged(csr: int) -> bool:
-    """Bits 9 and 8 of the address give the lowest mode that may use it."""
+    """Whether user mode is barred from this CSR. Bits 9 and 8 of the address give the lowest mode that may use it."""
     return bool(csr & 0x300)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import cache, cached_property
 
+from casehard.isa import summary as trait
 from casehard.isa.instruction import Flow
 from casehard.isa.printer import CACHED_ENCODINGS, Line, unknown
 from casehard.isa.riscv import text
@@ -14,24 +15,7 @@ from casehard.isa.riscv.decode import first_encoding, matcher
 from casehard.isa.riscv.effects import FLOWS, LOADED, POPS, STORED, TRAP_RETURNS, flow_of, registers_written
 from casehard.isa.riscv.forms import Form, forms_of
 from casehard.isa.riscv.registers import CSR_NUMBERS, LINKS, RA, SP, T0, ZERO, csr_is_privileged
-from casehard.isa.summary import (
-    CHANGES_MODE,
-    INDIRECT,
-    LOADS,
-    MOVES,
-    PIVOTS,
-    PRIVILEGED,
-    READS,
-    RETURNS,
-    SETS_LINK,
-    SETS_PROTECTION,
-    STORES,
-    VIA_LINK,
-    WRITES,
-    InstructionSet,
-    Summary,
-    Vocabulary,
-)
+from casehard.isa.summary import InstructionSet, Summary, Vocabulary
 
 _REMEMBERED = 2 * CACHED_ENCODINGS
 _LINK_MASK = 1 << RA | 1 << T0
@@ -44,9 +28,9 @@ _PROTECTION = frozenset(
 _COMMUTING = frozenset({"add", "or", "xor"})
 _COPIES = _COMMUTING | {"addi", "ori", "xori", "sub", "sll", "srl", "sra", "slli", "srli", "srai"}
 _FIXED_TRAITS = {
-    **dict.fromkeys(TRAP_RETURNS, RETURNS | CHANGES_MODE),
-    "cm.popret": RETURNS, "cm.popretz": RETURNS, "cm.pop": LOADS, "cm.push": STORES,
-    "cm.mva01s": MOVES, "cm.mvsa01": MOVES,
+    **dict.fromkeys(TRAP_RETURNS, trait.RETURNS | trait.CHANGES_MODE),
+    "cm.popret": trait.RETURNS, "cm.popretz": trait.RETURNS, "cm.pop": trait.LOADS, "cm.push": trait.STORES,
+    "cm.mva01s": trait.MOVES, "cm.mvsa01": trait.MOVES,
 }  # fmt: skip
 _PRIVILEGED_EXTENSIONS = frozenset({"privileged", "h", "sdext", "smrnmi", "svinval"})
 
@@ -54,10 +38,10 @@ _PRIVILEGED_EXTENSIONS = frozenset({"privileged", "h", "sdext", "smrnmi", "svinv
 def _memory_traits(name: str, values: dict[str, int]) -> int:
     on_stack, traits = values["n"] == SP, 0
     if name in STORED:
-        traits = STORES if on_stack else STORES | WRITES
+        traits = trait.STORES if on_stack else trait.STORES | trait.WRITES
     if name in LOADED and not on_stack:
-        return traits | READS
-    return traits | LOADS if name in LOADED and values.get("d") else traits
+        return traits | trait.READS
+    return traits | trait.LOADS if name in LOADED and values.get("d") else traits
 
 
 def _csr_traits(name: str, values: dict[str, int]) -> int:
@@ -66,11 +50,12 @@ def _csr_traits(name: str, values: dict[str, int]) -> int:
         return 0
     writes = name.startswith("csrrw") or values.get("n") or values.get("i")
     if not writes or csr in _INTERRUPT_MASKS:
-        return PRIVILEGED
-    return PRIVILEGED | CHANGES_MODE | (SETS_PROTECTION if csr in _PROTECTION else 0)
+        return trait.PRIVILEGED
+    return trait.PRIVILEGED | trait.CHANGES_MODE | (trait.SETS_PROTECTION if csr in _PROTECTION else 0)
 
 
 def _copies(name: str, values: dict[str, int]) -> bool:
+    """Whether the instruction only copies one register to another."""
     source, other = values["n"], values["m"] if "m" in values else values["i"]
     if source == ZERO and name in _COMMUTING:
         source, other = other, source
@@ -81,27 +66,27 @@ def _traits(form: Form, values: dict[str, int]) -> int:
     name = form.name
     traits = _FIXED_TRAITS.get(name, 0)
     if name in _COPIES:
-        traits = MOVES if _copies(name, values) else 0
+        traits = trait.MOVES if _copies(name, values) else 0
     elif name in LOADED or name in STORED:
         traits = _memory_traits(name, values)
     elif "c" in values:
         traits = _csr_traits(name, values)
     elif name == "jalr" and values["n"] in LINKS:
-        traits = RETURNS | VIA_LINK if values["d"] == ZERO else VIA_LINK
+        traits = trait.RETURNS | trait.VIA_LINK if values["d"] == ZERO else trait.VIA_LINK
     elif name in POPS and values["r"] != 1 << RA:
-        traits |= LOADS
+        traits |= trait.LOADS
     if form.extension in _PRIVILEGED_EXTENSIONS:
-        traits |= PRIVILEGED
+        traits |= trait.PRIVILEGED
     if registers_written(name, values) & _LINK_MASK:
-        traits |= SETS_LINK
+        traits |= trait.SETS_LINK
     if values.get("d") == SP and not (name == "addi" and values["n"] == SP):
-        traits |= PIVOTS
+        traits |= trait.PIVOTS
     return traits
 
 
 @cache
 def _plain_summary(form: Form, traits: int) -> Summary:
-    """Most encodings share one of a few hundred."""
+    """The summary of an instruction that does not branch. Most encodings share one of a few hundred."""
     return Summary(form.size, form.name, Flow.NEXT, traits)
 
 
@@ -122,17 +107,19 @@ class _RiscV:
 
     @cached_property
     def _ending(self) -> re.Pattern[bytes]:
-        """It consumes one byte, since instructions overlap, and starts with a class, which `re` finds quickly."""
-        forms = [form for form in forms_of(self._core) if FLOWS.get(form.name) in INDIRECT]
+        """A pattern that finds the indirect transfers.
+
+        It consumes one byte, since instructions overlap, and starts with a class, which `re` finds quickly.
+        """
+        forms = [form for form in forms_of(self._core) if FLOWS.get(form.name) in trait.INDIRECT]
         classes = [[_byte_class(form, index) for index in range(form.size)] for form in forms]
         choices = (b"(?<=[%s])(?=[%s])" % (first, b"][".join(rest)) for first, *rest in classes)
         return re.compile(b"[%s](?:%s)" % (b"".join(first for first, *_ in classes), b"|".join(choices)))
 
     def jumps(self, data: bytes) -> Iterator[int]:
         for offset in range(0, len(data) - 1, self.alignment):
-            if data[offset] & 0x7F == 0x6F or (
-                data[offset] & 3 == 1 and data[offset + 1] & 0x60 == 0x20
-            ):  # jal, c.j, c.jal
+            is_compressed_jump = data[offset] & 3 == 1 and data[offset + 1] & 0x60 == 0x20  # c.j or c.jal
+            if is_compressed_jump or data[offset] & 0x7F == 0x6F:  # jal
                 yield offset
 
     def endings(self, data: bytes) -> list[int]:
@@ -158,7 +145,10 @@ class _RiscV:
         return lines
 
     def _learn(self, code: bytes) -> None:
-        """Printing at once costs less than keeping the operands, or decoding twice."""
+        """Caches an encoding's summary and text.
+
+        Printing at once costs less than keeping the operands, or decoding twice.
+        """
         if len(self._summaries) >= _REMEMBERED:
             self._summaries.clear()
             self._lines.clear()
@@ -187,5 +177,5 @@ _for_core = cache(_RiscV)
 
 
 def instruction_set(xlen: int, isa: str | None = None) -> InstructionSet:
-    """`isa` is the string in an ELF file's attributes, where it has one."""
+    """The instruction set for audits. `isa` is the string in an ELF file's attributes, where it has one."""
     return _for_core(Core.from_isa_string(xlen, isa))

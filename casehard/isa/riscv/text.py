@@ -110,7 +110,7 @@ def _aliases() -> dict[str, list[tuple[dict[str, int], str]]]:
 
 @cache
 def _spellings(form: Form) -> tuple[_Spelling, ...]:
-    """The last one fits any operands."""
+    """The ways to print a form, aliases first. The last one fits any operands."""
     is_compressed_move = form.name == "add" and "<n=zero>" in form.source
     choices = list(_aliases().get(form.name, ()))
     choices.append(({}, "mv {d}, {m}" if is_compressed_move else form.syntax))
@@ -125,7 +125,7 @@ def _spellings(form: Form) -> tuple[_Spelling, ...]:
 
 
 def render(form: Form, values: dict[str, int]) -> str:
-    """A branch target is `.+DISTANCE`, and comes last."""
+    """The text of an instruction. A branch target is `.+DISTANCE`, and comes last."""
     for operands, template, shown in _spellings(form):
         for key, value in operands:
             if values[key] != value:

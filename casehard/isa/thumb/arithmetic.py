@@ -24,6 +24,7 @@ def literal_base(address: int) -> int:
 
 
 def is_move(instruction: Instruction) -> bool:
+    """Whether the instruction only copies a register."""
     return instruction.name == "mov" and instruction.imm is None
 
 

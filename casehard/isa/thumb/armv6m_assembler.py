@@ -12,7 +12,7 @@ from casehard.isa.layout import Label
 from casehard.isa.thumb.assembler import TRAP, Block, branch
 from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch
-from casehard.isa.thumb.pools import PoolLoad, largest_narrow, place_pools
+from casehard.isa.thumb.pools import PoolLoad, largest_on_armv6m, place_pools
 from casehard.isa.thumb.registers import ALWAYS, CONDITIONS, NAMES
 
 NO_CALL = bytes.fromhex("fdde")  # udf #253, behind a `bl` that is only a jump
@@ -29,9 +29,10 @@ class Armv6mBlock(Block):
             super().__init__(_with_relays(items), phase)
 
     def _with_pools(self, items: Sequence[Item]) -> list[Item | PoolLoad]:
-        return place_pools(items, narrow=True)
+        return place_pools(items, is_armv6m=True)
 
     def _is_stranded(self, item: Item | PoolLoad, offset: int) -> bool:
+        """Whether a jump reaches its target neither with `b` nor, as it must keep lr, with `bl`."""
         if not isinstance(item, Jump) or item.link or item.spends_link or item.target not in self.labels:
             return False
         return not -_REACH <= self.labels[item.target] - offset - 4 <= _REACH
@@ -57,13 +58,15 @@ class Armv6mBlock(Block):
         def test(condition: int, distance: int) -> bytes:
             if jump.tested == NO_REGISTER:
                 return branch(distance, 2, CONDITIONS[condition])
-            return encode(f"{('cbz', 'cbnz')[condition]} {NAMES[jump.tested]}, .{distance:+}").code
+            return encode(f"{'cbnz' if condition else 'cbz'} {NAMES[jump.tested]}, .{distance:+}").code
 
         if jump.condition != ALWAYS and size == 2:
             return test(jump.condition, distance)
         skip = b"" if jump.condition == ALWAYS else test(jump.condition ^ 1, size)
         distance, size = distance - len(skip), size - len(skip)
-        return skip + (branch(distance, 2) if size == 2 else branch(distance, 4, "l") + NO_CALL * (size == 6))
+        if size == 2:
+            return skip + branch(distance, 2)
+        return skip + branch(distance, 4, "l") + (NO_CALL if size == 6 else b"")
 
     def _encode_switch(self, position: int, switch: Switch, distances: dict[Hashable, int]) -> bytes:
         """The register holds twice the index, and the table one branch for each case."""
@@ -79,7 +82,7 @@ class Armv6mBlock(Block):
 
 def _with_relays(items: Sequence[Item]) -> list[Item]:
     """A far jump that must keep lr and every other register hops from one short branch to the next."""
-    sizes = (largest_narrow(item) + 4 * isinstance(item, LoadLiteral) for item in items)
+    sizes = (largest_on_armv6m(item) + (4 if isinstance(item, LoadLiteral) else 0) for item in items)
     offsets = [0, *accumulate(sizes)]
     places: list[int] = []
     for position, item in enumerate(items):

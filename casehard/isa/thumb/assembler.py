@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 
 from casehard.isa.instruction import NO_REGISTER, EncodingError, Instruction
-from casehard.isa.layout import Address, Data, Label, word
+from casehard.isa.layout import Address, Data, Label, RelaxedBlock, word
 from casehard.isa.thumb.arithmetic import literal_base
 from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.items import Item, Jump, Switch
@@ -17,57 +17,31 @@ CONDITIONAL_REACH, _LONG_REACH = 1 << 20, (1 << 24) - 4
 _HALFWORD_TABLE_REACH = 2 * 0xFFFF
 
 
-class Block:
+class Block(RelaxedBlock[Item | PoolLoad]):
     """Code whose size is settled before its address is, so that blocks can be packed freely.
 
     `phase` is the address modulo four. With `far`, symbols may lie beyond a conditional branch.
     """
 
     def __init__(self, items: Sequence[Item], phase: int = 0, far: bool = False) -> None:
-        self._items = self._with_pools(items)
-        self._far = far
-        self.phase = phase
-        self.alignment = 4 if any(isinstance(item, Data) for item in self._items) else 2
-        self.labels: dict[Hashable, int] = {item.name: 0 for item in self._items if isinstance(item, Label)}
-        self._sizes = [_smallest(item) for item in self._items]
-        self._offsets: list[int] = []
+        placed = self._with_pools(items)
+        self._far, self.phase = far, phase
+        self.alignment = 4 if any(isinstance(item, Data) for item in placed) else 2
         self._detours: dict[int, list[Hashable]] = {}  # table targets that need a branch behind the table
-        self.size = 0
-        flexible = [
-            (position, item) for position, item in enumerate(self._items) if isinstance(item, Jump | PoolLoad | Switch)
-        ]
-        growing = True
-        while growing:
-            self._measure()
-            growing = False
-            for position, item in flexible:
-                if (size := self._needed(position, item)) > self._sizes[position]:
-                    self._sizes[position], growing = size, True
+        flexible = [position for position, item in enumerate(placed) if isinstance(item, Jump | PoolLoad | Switch)]
+        super().__init__(placed, [_smallest(item) for item in placed], flexible)
 
     def _with_pools(self, items: Sequence[Item]) -> list[Item | PoolLoad]:
         return place_pools(items)
 
-    def _measure(self) -> None:
-        offset, waiting = 0, []
-        self._offsets = []
-        for item, size in zip(self._items, self._sizes, strict=True):
-            if isinstance(item, Label):
-                waiting.append(item.name)
-            else:
-                if isinstance(item, Data):
-                    offset += (self.phase + offset) % 4
-                while waiting:
-                    self.labels[waiting.pop()] = offset
-            self._offsets.append(offset)
-            offset += size
-        self.labels.update(dict.fromkeys(waiting, offset))
-        self.size = offset
+    def _padding(self, item: Item | PoolLoad, offset: int) -> int:
+        return (self.phase + offset) % 4 if isinstance(item, Data) else 0
 
     def _needed(self, position: int, item: Jump | PoolLoad | Switch) -> int:
         here = self._offsets[position]
         if isinstance(item, PoolLoad):
             distance = self.labels[item.label] + self.phase - literal_base(here + self.phase)
-            return 2 if distance <= 1020 and _narrow_load(item.head) else 4
+            return 2 if distance <= 1020 and _has_16_bit_load(item.head) else 4
         if isinstance(item, Switch):
             distances = {target: self.labels.get(target, -1) - here - 4 for target in item.targets}
             detours = self._detours.setdefault(position, [])
@@ -99,6 +73,7 @@ class Block:
         return spans
 
     def _table_end(self, position: int, end: int) -> int:
+        """Where the data of a switch's table ends. The branches to targets out of its reach follow."""
         return end - 4 * len(self._detours[position])
 
     def _encode_jump(self, jump: Jump, distance: int, size: int) -> bytes:
@@ -109,9 +84,10 @@ class Block:
 
     def _encode_load(self, head: str, distance: int, size: int) -> bytes:
         mnemonic, _, destination = head.partition(" ")
-        return encode(f"{mnemonic}{'.w' * (size == 4)} {destination}, [pc, #{distance}]").code
+        return encode(f"{mnemonic}{'.w' if size == 4 else ''} {destination}, [pc, #{distance}]").code
 
     def encode(self, address: int, symbols: Mapping[Hashable, int]) -> bytes:
+        """The block's bytes at `address`. `symbols` has the addresses of the names that it does not define."""
         if self.alignment == 4 and address % 4 != self.phase:
             raise EncodingError(f"a block with literals cannot start at {address:#x}")
 
@@ -131,14 +107,12 @@ class Block:
                 code += self._encode_switch(position, item, distances)
             elif isinstance(item, Data):
                 value = item.value
-                code += TRAP * ((offset - len(code)) // 2)
-                code += (word(locate(value.name) + value.addend) if isinstance(value, Address) else value).ljust(
-                    size, b"\0"
-                )
+                data = word(locate(value.name) + value.addend) if isinstance(value, Address) else value
+                code += TRAP * ((offset - len(code)) // 2) + data.ljust(size, b"\0")
         return bytes(code)
 
 
-def _narrow_load(head: str) -> bool:
+def _has_16_bit_load(head: str) -> bool:
     return encode(f"{head}, [pc, #0]").size == 2
 
 
@@ -158,19 +132,22 @@ def _long_branch(distance: int, link: bool) -> bytes:
     sign = offset >> 23 & 1
     first, second = (~(offset >> bit ^ sign) & 1 for bit in (22, 21))
     high = 0xF000 | sign << 10 | offset >> 11 & 0x3FF
-    return (high | (0x9000 | link << 14 | first << 13 | second << 11 | offset & 0x7FF) << 16).to_bytes(4, "little")
+    low = (0xD000 if link else 0x9000) | first << 13 | second << 11 | offset & 0x7FF
+    return (high | low << 16).to_bytes(4, "little")
 
 
 def branch(distance: int, size: int, suffix: str = "") -> bytes:
+    """Encodes `b` in exactly `size` bytes. `suffix` is a condition, or "l" for a call."""
     if size == 4 and suffix in ("", "l") and abs(distance) < _LONG_REACH and distance % 2 == 0:
         return _long_branch(distance, bool(suffix))
-    instruction = encode(f"b{suffix}{'.w' * (size == 4)} .{distance:+}")
+    instruction = encode(f"b{suffix}{'.w' if size == 4 else ''} .{distance:+}")
     if instruction.size != size:
         raise EncodingError(f"a branch of {size} bytes cannot span {distance}")
     return instruction.code
 
 
 def _jump(jump: Jump, distance: int, size: int) -> bytes:
+    """Encodes a jump. A conditional one that cannot reach becomes the opposite test over a plain branch."""
     if jump.tested != NO_REGISTER:
         names, register = ("cbz", "cbnz"), NAMES[jump.tested]
         if size == 2:
@@ -184,6 +161,7 @@ def _jump(jump: Jump, distance: int, size: int) -> bytes:
 
 
 def _switch(switch: Switch, size: int, distances: dict[Hashable, int], detours: list[Hashable]) -> bytes:
+    """Encodes `tbb` or `tbh` with its table, and a branch for each of the `detours`, which no entry can reach."""
     index = NAMES[switch.index]
     if size == _smallest(switch) and max(distances.values()) <= 2 * 0xFF and not detours:
         entries = bytes(distances[target] // 2 for target in switch.targets)

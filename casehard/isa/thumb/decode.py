@@ -31,6 +31,7 @@ def match(word: int, in_it: bool = False) -> tuple[Form, Instruction] | None:
 
 
 def word_of(code: bytes) -> int | None:
+    """The first instruction's halfword, or its two with the first in the high bits. None if it is cut short."""
     if len(code) < 2:
         return None
     first = code[0] | code[1] << 8

@@ -20,6 +20,7 @@ _FLOWS = {
 
 
 def _multiple(form: Form, values: dict[str, int]) -> Access:
+    """The access of an instruction with a register list: ldm, stm, push, pop and their floating-point forms."""
     name, floating = form.name, form.name[0] == "v"
     first, count = divmod(values.get("v", 0), 256)
     registers = tuple(range(first, first + count) if floating else bits(values["r"]))
@@ -37,6 +38,7 @@ def _multiple(form: Form, values: dict[str, int]) -> Access:
 
 
 def _access(form: Form, values: dict[str, int]) -> Access | None:
+    """The instruction's load or store, if it has one."""
     name = form.name
     if name.removeprefix("v").startswith(("ldm", "stm", "push", "pop")):
         return _multiple(form, values)
@@ -63,6 +65,7 @@ def _access(form: Form, values: dict[str, int]) -> Access | None:
 
 
 def _flag_effects(name: str, form: Form, values: dict[str, int], word: int, sets_flags: bool) -> tuple[int, int]:
+    """The masks of the flags that the instruction reads, and that it writes."""
     rotates_carry = name == "rrx" or (values.get("s") == 3 and "<s:shift>" in form.source)
     reads = C if rotates_carry or name in ("adc", "sbc") else 0
     if name in ("b", "it") and "c" in values:
@@ -82,6 +85,8 @@ def _flag_effects(name: str, form: Form, values: dict[str, int], word: int, sets
 
 
 def _register_effects(form: Form, values: dict[str, int], access: Access | None) -> tuple[int, int]:
+    """The masks of the core registers that the instruction reads, and that it writes."""
+
     def mask(keys: str) -> int:
         return sum({1 << values[key] for key in keys if key in values})
 
@@ -103,10 +108,10 @@ def _register_effects(form: Form, values: dict[str, int], access: Access | None)
 
 
 def describe(form: Form, values: dict[str, int], word: int, in_it: bool) -> Instruction:
+    """The instruction, with all its effects, for a word that matches `form` with these operands."""
     name = "mov" if form.name == "movs" else form.name
-    sets_flags = (
-        bool(word & form.flag_bit) or (form.flags_outside_it and not in_it) or name in _COMPARISONS or name != form.name
-    )
+    always_sets_flags = name in _COMPARISONS or form.name == "movs"
+    sets_flags = always_sets_flags or bool(word & form.flag_bit) or (form.flags_outside_it and not in_it)
     access = _access(form, values)
     reads, writes = _register_effects(form, values, access)
     flags_read, flags_written = _flag_effects(name, form, values, word, sets_flags)

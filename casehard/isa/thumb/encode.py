@@ -14,17 +14,18 @@ _SYNONYMS = {"add": "addw", "sub": "subw", "mov": "movw"}
 
 @cache
 def _forms_for(mnemonic: str) -> tuple[Form, ...]:
+    """The forms that a mnemonic may stand for."""
+
     def spells(form: Form) -> bool:
-        has_suffix = (
-            form.source[len(form.name) : len(form.name) + 1] == "<"
-        )  # a condition, or the pattern of an IT block
+        has_suffix = form.source.startswith("<", len(form.name))  # a condition, or the pattern of an IT block
         return mnemonic.startswith(form.name) if has_suffix else form.name in (mnemonic, mnemonic.removesuffix("s"))
 
     return tuple(filter(spells, all_forms()))
 
 
 def _encode_with(form: Form, text: str, in_it: bool) -> Instruction | None:
-    if any((mark in text) != (mark in form.source) for mark in ("[", "!", "], ")):  # cheaper than compiling the pattern
+    """The line in this form, or None if it does not fit."""
+    if any((sign in text) != (sign in form.source) for sign in ("[", "!", "], ")):  # cheaper than compiling the pattern
         return None
     found = form.regex.fullmatch(text)
     if not found:
@@ -42,6 +43,7 @@ def _encode_with(form: Form, text: str, in_it: bool) -> Instruction | None:
 
 @lru_cache(maxsize=1 << 16)
 def try_encode(text: str, in_it: bool = False) -> Instruction | None:
+    """Like `encode`, but gives None where no encoding fits."""
     mnemonic, space, operands = text.partition(" ")
     wide, mnemonic = mnemonic.endswith(".w"), mnemonic.removesuffix(".w")
     spellings = [mnemonic + space + operands]

@@ -99,7 +99,10 @@ def _long_shifts() -> Iterator[str]:
 
 
 def _coprocessors() -> Iterator[str]:
-    """Only p0 to p7 can be a vendor's. The rest are the floating-point and vector units, or fault."""
+    """The rows for coprocessor instructions.
+
+    Only p0 to p7 can be a vendor's. The rest are the floating-point and vector units, or fault.
+    """
     unit, x, y, z = "p<p:index>", "c<x:index>", "c<y:index>", "c<z:index>"
     for second, two in enumerate(("", "2")):
         head = f"111{second}"
@@ -128,7 +131,7 @@ class Row(NamedTuple):
         return re.sub(r"^itt+$", "it", re.split("[ .]", self.syntax)[0])
 
     def fields(self, word: int) -> dict[str, int]:
-        """A field's upper-case letter marks its low bits."""
+        """The value of each field of a word that matches this row. A field's upper-case letter marks its low bits."""
         values: dict[str, int] = {}
         digits = zip(self.pattern, f"{word:0{len(self.pattern)}b}", strict=True)
         for letter, digit in sorted(digits, key=lambda pair: pair[0].isupper()):

@@ -21,6 +21,8 @@ Runs = tuple[tuple[int, int], ...]  # (position, width) of a field's pieces, hig
 
 @dataclass(frozen=True)
 class Operand:
+    """One operand of a form: where its bits lie, and how they map to its value."""
+
     key: str
     codec: Codec
     runs: Runs = ()
@@ -43,6 +45,8 @@ class Operand:
 
 
 class Form:
+    """One line of the table: a bit pattern, and the syntax that goes with it."""
+
     def __init__(self, line: str) -> None:
         pattern, self.source = line.split(" | ")
         self._pattern = pattern.replace(" ", "")
@@ -104,15 +108,14 @@ class Form:
         word = self.value
         for key, operand in self.operands.items():
             if operand.implied is None:
-                word |= operand.insert(
-                    values[key] + (values["i"] if key == "k" and self.name in _ENCODES_LAST_BIT else 0)
-                )
+                is_last_bit = key == "k" and self.name in _ENCODES_LAST_BIT  # the syntax gives a width instead
+                word |= operand.insert(values[key] + values["i"] if is_last_bit else values[key])
             elif values[key] != (values[operand.implied] if isinstance(operand.implied, str) else operand.implied):
                 raise EncodingError(f"operand {key} is fixed in this encoding")
         return word | (values["m"] << 16 if self.size == 4 and self.name in _REPEATS_SOURCE else 0)
 
     def _predictable(self, values: dict[str, int]) -> bool:
-        """The constraints that tie one operand to another."""
+        """Whether the operands meet the architecture's constraints that tie one to another."""
         get, name = values.get, self.name
         if name in ("bfi", "bfc", "ubfx", "sbfx"):
             return 0 < values["k"] <= 32 - values["i"]

@@ -14,6 +14,8 @@ from casehard.isa.thumb.registers import ALWAYS, CONDITIONS, NUMBERS
 
 @dataclass(frozen=True, slots=True)
 class Jump:
+    """A branch or a call to a label or symbol. The assembler picks the shortest form that reaches."""
+
     target: Hashable
     condition: int = ALWAYS
     link: bool = False
@@ -23,6 +25,8 @@ class Jump:
 
 @dataclass(frozen=True, slots=True)
 class LoadLiteral:
+    """A load of a constant, for which the assembler finds a place in a literal pool."""
+
     head: str  # the mnemonic and destination, such as "ldrd r0, r1"
     value: bytes | Address
 

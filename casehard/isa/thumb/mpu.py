@@ -19,6 +19,8 @@ TEX_S_C_B = (0b000_101, 0b000_010, 0b001_011)
 
 
 class Permission(Enum):
+    """Who may write a region."""
+
     ANYONE = auto()
     PRIVILEGED = auto()
     READ_ONLY = auto()  # to privileged code; closed to the rest
@@ -27,6 +29,8 @@ class Permission(Enum):
 
 @dataclass(frozen=True)
 class Region:
+    """An enabled MPU region, decoded from its registers."""
+
     spans: tuple[Range, ...]
     permission: Permission
     executable: bool
@@ -39,32 +43,28 @@ def generation(arch: str) -> int:
 
 
 def decode_v7(base: int, attributes: int) -> Region | None:
+    """The region that RBAR and RASR describe, or None if it is disabled."""
     size = 2 << (attributes >> 1 & 31)
     if not attributes & 1:
         return None
     start, step = base & -size, size // 8
     disabled = attributes >> 8 & 0xFF if size >= 256 else 0
-    spans = merged(
-        Range(start + part * step, start + (part + 1) * step) for part in range(8) if not disabled >> part & 1
-    )
+    enabled = (subregion for subregion in range(8) if not disabled >> subregion & 1)
+    spans = merged(Range(start, start + step).shifted(subregion * step) for subregion in enabled)
     permissions = {3: Permission.ANYONE, 1: Permission.PRIVILEGED, 5: Permission.READ_ONLY, 0: Permission.READ_ONLY}
     malformed = size < GRANULE or (base & -GRANULE) % size or (size < 256 and attributes & 0xFF00)
     permission = Permission.OTHER if malformed else permissions.get(attributes >> 24 & 7, Permission.OTHER)
-    return Region(
-        tuple(spans), permission, not attributes >> 28 & 1, attributes >> 16 & 0x3F == TEX_S_C_B[WRITE_THROUGH]
-    )
+    write_through = attributes >> 16 & 0x3F == TEX_S_C_B[WRITE_THROUGH]
+    return Region(tuple(spans), permission, executable=not attributes >> 28 & 1, write_through=write_through)
 
 
 def decode_v8(base: int, limit: int) -> Region | None:
+    """The region that RBAR and RLAR describe, or None if it is disabled."""
     if not limit & 1:
         return None
     permission = (Permission.PRIVILEGED, Permission.ANYONE, Permission.READ_ONLY, Permission.OTHER)[base >> 1 & 3]
-    return Region(
-        (Range(base & -GRANULE, (limit & -GRANULE) + GRANULE),),
-        permission,
-        not base & 1,
-        limit >> 1 & 7 == WRITE_THROUGH,
-    )
+    span = Range(base & -GRANULE, (limit & -GRANULE) + GRANULE)
+    return Region((span,), permission, executable=not base & 1, write_through=limit >> 1 & 7 == WRITE_THROUGH)
 
 
 def effective(regions: Sequence[Region], permission: Permission) -> list[Range]:

@@ -19,7 +19,10 @@ _REGISTER = "|".join(reversed(NAMES))
 
 @dataclass(frozen=True)
 class Codec:
-    """`pack` may return anything for a value that does not fit: the encoder unpacks it again to see."""
+    """Converts one kind of operand between its bits, its value and its text.
+
+    `pack` may return anything for a value that does not fit: the encoder unpacks it again to see.
+    """
 
     unpack: Callable[[int], int | None]
     pack: Callable[[int], int]
@@ -54,7 +57,10 @@ def _flip_jump_bits(raw: int) -> int:
 
 
 def _named(names: Mapping[int, str], pattern: str = r"[\w.-]+") -> Codec:
-    """`parse` raises KeyError for text that fits the pattern but is no name."""
+    """The codec for an operand whose values have names.
+
+    `parse` raises KeyError for text that fits the pattern but is no name.
+    """
     numbers = {name: number for number, name in names.items()}
     return Codec(lambda raw: raw if raw in names else None, int, pattern, numbers.__getitem__, names.__getitem__)
 
@@ -77,11 +83,12 @@ def _list(unpack: Callable[[int], int | None], pack: Callable[[int], int] = int)
 
 
 def _short_list(ninth: int) -> Codec:
+    """The codec for the list of a 16-bit push or pop, whose ninth bit stands for the register `ninth`."""
     return _list(lambda raw: raw & 0xFF | raw >> 8 << ninth or None, lambda mask: mask & 0xFF | mask >> ninth << 8)
 
 
 def _float_list(prefix: str, words: int) -> Codec:
-    """The value is first << 8 | count, both in single-precision registers."""
+    """The codec for a floating-point list. Its value is first << 8 | count, in single-precision registers."""
 
     def unpack(raw: int) -> int | None:
         first, count = (raw >> 8) * words, raw & 0xFF
@@ -102,7 +109,7 @@ def _float_list(prefix: str, words: int) -> Codec:
 
 
 def _shift_names(kinds: range = range(4)) -> dict[int, str]:
-    """The field is amount << 2 | kind. An amount of zero means no shift, 32 or rrx (A7.4.2)."""
+    """The text of each shift. The field is amount << 2 | kind. An amount of zero means no shift, 32 or rrx (A7.4.2)."""
     zero = ("", ", lsr #32", ", asr #32", ", rrx")
     return {
         amount << 2 | kind: f", {SHIFTS[kind]} #{amount}" if amount else zero[kind]
@@ -112,7 +119,7 @@ def _shift_names(kinds: range = range(4)) -> dict[int, str]:
 
 
 def _distance(unpack: Callable[[int], int], pack: Callable[[int], int]) -> Codec:
-    """Branches count halfwords from four bytes past the instruction."""
+    """The codec for a branch's target. Branches count halfwords from four bytes past the instruction."""
     return Codec(
         lambda raw: unpack(raw) * 2 + 4,
         lambda distance: pack((distance - 4) // 2),

@@ -18,6 +18,8 @@ _MARGIN = 64  # a whole IT block with its literals, and the jump over the pool
 
 @dataclass(frozen=True, slots=True)
 class PoolLoad:
+    """A literal load whose value has been given a place in a pool."""
+
     head: str
     label: Hashable
 
@@ -27,6 +29,7 @@ def data_size(value: bytes | Address) -> int:
 
 
 def _largest(item: Item) -> int:
+    """The most bytes that an item can take in Thumb-2."""
     if isinstance(item, Instruction):
         return item.size
     if isinstance(item, Jump):
@@ -38,15 +41,16 @@ def _largest(item: Item) -> int:
     return 0 if isinstance(item, Label) else 4
 
 
-def largest_narrow(item: Item) -> int:
+def largest_on_armv6m(item: Item) -> int:
     if isinstance(item, Jump):
-        return (6 if item.spends_link else 4) + 2 * (item.condition != ALWAYS)
+        return (6 if item.spends_link else 4) + (0 if item.condition == ALWAYS else 2)
     if isinstance(item, Switch):
         return 4 + 2 * len(item.targets)
     return 2 if isinstance(item, LoadLiteral) else _largest(item)
 
 
 def _ends_flow(item: Item) -> bool:
+    """Whether control never falls through the item, so that a pool behind it costs no jump."""
     if isinstance(item, Instruction):
         return item.flow is Flow.INDIRECT_JUMP or stops(item)
     if isinstance(item, Jump):
@@ -56,18 +60,23 @@ def _ends_flow(item: Item) -> bool:
 
 def in_it_block(items: Sequence[Item]) -> list[bool]:
     """For each item, whether it lies in an IT block."""
-    marks, remaining = [], 0
+    inside, remaining = [], 0
     for item in items:
-        marks.append(remaining > 0)
+        inside.append(remaining > 0)
         if isinstance(item, Instruction) and item.name == "it":
             remaining = len(it_conditions(item.operands["c"]))
         elif remaining and not isinstance(item, Label):
             remaining -= 1
-    return marks
+    return inside
 
 
-def place_pools(items: Sequence[Item], narrow: bool = False) -> list[Item | PoolLoad]:
-    largest, long_reach = (largest_narrow, _SHORT_REACH) if narrow else (_largest, _LONG_REACH)
+def place_pools(items: Sequence[Item], is_armv6m: bool = False) -> list[Item | PoolLoad]:
+    """The items, with each literal load turned into a load from a pool that lies within its reach.
+
+    A pool goes where control does not fall through. It is `wanted_by` the offset up to which 16-bit loads reach it, and
+    `needed_by` the one at which it must be placed, even behind a jump of its own.
+    """
+    largest, long_reach = (largest_on_armv6m, _SHORT_REACH) if is_armv6m else (_largest, _LONG_REACH)
     if not any(isinstance(item, LoadLiteral) for item in items):
         return list(items)
     inside = in_it_block(items)

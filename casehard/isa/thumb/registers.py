@@ -23,6 +23,7 @@ STACK_LIMITS = (10, 11)  # MSPLIM and PSPLIM
 
 
 def flags_tested(condition: int) -> int:
+    """The mask of the flags that a condition depends on."""
     return (Z, C, N, V, C | Z, N | V, N | V | Z, 0)[condition >> 1]
 
 

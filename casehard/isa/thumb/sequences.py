@@ -6,6 +6,7 @@ from casehard.isa.thumb.operands import WORD, modified_immediates
 
 
 def is_immediate(value: int) -> bool:
+    """Whether a data-processing instruction can hold this constant."""
     return value in modified_immediates()
 
 
@@ -16,6 +17,7 @@ def immediate_above(value: int) -> int:
 
 
 def add_constant(destination: str, source: str, amount: int) -> list[str]:
+    """The lines that set `destination` to `source` plus a constant, with no other register."""
     operation, rest, lines = "sub" if amount < 0 else "add", abs(amount), []
     while rest:
         low_bits = max(0, rest.bit_length() - 8)
@@ -26,5 +28,6 @@ def add_constant(destination: str, source: str, amount: int) -> list[str]:
 
 
 def load_constant(destination: str, value: int) -> str:
+    """The line that loads a constant: a move where one holds it, or else a literal load."""
     value &= WORD
     return f"mov {destination}, #{value}" if value < 0x1_0000 or is_immediate(value) else f"ldr {destination}, ={value}"

@@ -40,6 +40,7 @@ _ADDITIONS = ("add", "sub", "addw", "subw")
 
 
 def find_endings(data: bytes, masks: EndingMasks) -> Iterator[int]:
+    """The offsets in `data` of the halfwords that start an instruction which matches one of the `masks`."""
     for found in re.finditer(b"[%s]" % re.escape(bytes(masks)), data[1::2]):
         offset = 2 * found.start()
         halves = int.from_bytes(data[offset : offset + 4], "little")
@@ -61,8 +62,9 @@ def _access_traits(access: Access) -> int:
     if access.store or access.floating:
         return traits
     if access.base == SP:
-        traits |= trait.LOADS * (access.registers != (PC,)) | trait.RETURNS * (PC in access.registers)
-    return traits | trait.PIVOTS * (SP in access.registers)
+        traits |= trait.LOADS if access.registers != (PC,) else 0
+        traits |= trait.RETURNS if PC in access.registers else 0
+    return traits | trait.PIVOTS if SP in access.registers else traits
 
 
 def _special_register_traits(name: str, register: int) -> int:
@@ -70,7 +72,7 @@ def _special_register_traits(name: str, register: int) -> int:
         return 0
     if name == "mrs" or register in _PRIORITY_MASKS:
         return trait.PRIVILEGED
-    return trait.PRIVILEGED | trait.CHANGES_MODE | trait.PIVOTS * (register in (MSP, PSP))
+    return trait.PRIVILEGED | trait.CHANGES_MODE | (trait.PIVOTS if register in (MSP, PSP) else 0)
 
 
 def _copies_register(instruction: Instruction) -> bool:
@@ -85,7 +87,7 @@ def _copies_register(instruction: Instruction) -> bool:
 
 def _traits(instruction: Instruction) -> int:
     name = instruction.name
-    traits = trait.SETS_LINK * (instruction.writes >> LR & 1)
+    traits = trait.SETS_LINK if instruction.writes >> LR & 1 else 0
     if instruction.access:
         return traits | _access_traits(instruction.access)
     if name in ("msr", "mrs"):
@@ -95,18 +97,18 @@ def _traits(instruction: Instruction) -> int:
     if instruction.flow is Flow.TABLE:
         return _memory_traits(False, instruction.n)
     if instruction.flow in trait.INDIRECT and instruction.m == LR and name != "add":
-        return traits | trait.VIA_LINK | trait.RETURNS * (instruction.flow is Flow.INDIRECT_JUMP)
+        return traits | trait.VIA_LINK | (trait.RETURNS if instruction.flow is Flow.INDIRECT_JUMP else 0)
     if instruction.d == SP and not (name in _ADDITIONS and instruction.n == SP and instruction.imm is not None):
         traits |= trait.PIVOTS
-    return traits | trait.MOVES * _copies_register(instruction)
+    return traits | trait.MOVES if _copies_register(instruction) else traits
 
 
 def _extra_traits(extra: extras.Extra) -> int:
     name, fields = extra.name, extra.fields
     sets_link = LR in (fields.get("d"), fields.get("h"), 2 * fields.get("l", 0)) or fields.get("r", 0) >> LR & 1
-    traits = trait.SETS_LINK * bool(sets_link or extra.text.startswith(("dls", "wls", "le lr")))
+    traits = trait.SETS_LINK if sets_link or extra.text.startswith(("dls", "wls", "le lr")) else 0
     if name in ("msr", "mrs"):
-        return traits | _special_register_traits(name, fields["k"]) | trait.PIVOTS * (fields.get("d") == SP)
+        return traits | _special_register_traits(name, fields["k"]) | (trait.PIVOTS if fields.get("d") == SP else 0)
     if name.startswith(("stc", "ldc", "vlstm", "vlldm")):
         return _memory_traits("st" in name, fields["n"])
     if name == "bxaut" and fields["n"] == LR:
@@ -115,6 +117,7 @@ def _extra_traits(extra: extras.Extra) -> int:
 
 
 def _loop_distance(extra: extras.Extra) -> int | None:
+    """The distance that ARMv8.1-M's `wls` or `le` branches; None for any other instruction."""
     if extra.name not in ("wls", "le"):
         return None
     return 4 + 2 * extra.fields["i"] * (1 if extra.name == "wls" else -1)

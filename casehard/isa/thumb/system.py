@@ -29,7 +29,7 @@ SECURE_FAULT = 7  # reserved before ARMv8-M, where some boot ROMs want a checksu
 SYSTEM_VECTORS, MOST_VECTORS = 16, 512
 LARGEST_EXCEPTION_FRAME = 112  # with floating-point state and alignment
 DEEPEST_NESTING = 18  # sixteen priority levels, HardFault and NMI
-_BASIC_FRAME, _NARROW_NESTING = 32, 6  # ARMv6-M has four levels
+_BASIC_FRAME, _ARMV6M_NESTING = 32, 6  # ARMv6-M has four levels
 
 # With no MPU, how far sp may be below the stack's limit: at a call, and at any time.
 CHECKED_SLACK_AT_CALL, CHECKED_SLACK = 64, 256
@@ -86,7 +86,8 @@ def guard_budget(guard_size: int) -> tuple[int, int]:
 
 
 def deepest_nesting(arch: str) -> int:
-    return _NARROW_NESTING if arch == "armv6m" else DEEPEST_NESTING
+    """How many exceptions can be active at once."""
+    return _ARMV6M_NESTING if arch == "armv6m" else DEEPEST_NESTING
 
 
 def exception_room(arch: str, exceptions: int) -> int:
@@ -94,6 +95,5 @@ def exception_room(arch: str, exceptions: int) -> int:
 
     Only the first frame can need padding or hold floating-point state.
     """
-    narrow = arch == "armv6m"
-    first = _BASIC_FRAME + 8 if narrow else LARGEST_EXCEPTION_FRAME
+    first = _BASIC_FRAME + 8 if arch == "armv6m" else LARGEST_EXCEPTION_FRAME
     return first + _BASIC_FRAME * (max(1, min(exceptions, deepest_nesting(arch))) - 1)

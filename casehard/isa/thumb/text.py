@@ -17,34 +17,34 @@ _SETS_FLAGS_OUTSIDE_IT = range(0x0040, 0x4400)  # 16-bit data processing, after 
 _NO_CONDITION = ("it", "cb", "cps", "bkpt", "udf", "hlt", "setend", *(f"b{name}" for name in CONDITIONS))
 
 
-def _narrow_names() -> frozenset[str]:
+def _names_with_16_bits() -> frozenset[str]:
     return frozenset(form.name for form in all_forms() if form.size == 2)
 
 
 def number(value: int) -> str:
+    """A constant as Capstone prints it: hexadecimal from 10 up."""
     return str(value) if abs(value) < 10 else hex(value)
 
 
 def line_of(form: Form, instruction: Instruction) -> Line:
-    """As it reads outside an IT block."""
+    """The text of an instruction, as it reads outside an IT block."""
     name, values = form.name, instruction.operands
     shown = {key: form.operands[key].codec.show(value) for key, value in values.items()}
     offset = instruction.imm
     is_branch = offset is not None and shown["i"].startswith(".")
     if offset is not None:
         shown["i"] = "" if is_branch else number(offset)
-    text = form.syntax.format(flags="s" * instruction.sets_flags, **shown).replace(", #0]", "]").strip()
+    text = form.syntax.format(flags="s" if instruction.sets_flags else "", **shown).replace(", #0]", "]").strip()
     mnemonic, _, operands = text.partition(" ")
-    if form.size == 4 and name in _narrow_names():
+    if form.size == 4 and name in _names_with_16_bits():
         mnemonic += ".w"
     if is_branch:
         return Line(f"{mnemonic} {operands}".strip(), offset)
     if instruction.n == PC and offset is not None:
         if instruction.access:
             return Line(f"{mnemonic} {operands.partition(' [')[0]}", 4 + offset, granule=4)
-        return Line(
-            f"adr{'.w' * (form.size == 4)} {NAMES[instruction.d]},", 4 + (-offset if name == "subw" else offset), 4
-        )
+        distance = 4 - offset if name == "subw" else 4 + offset
+        return Line(f"adr{'.w' if form.size == 4 else ''} {NAMES[instruction.d]},", distance, granule=4)
     if name in BARRIERS and values["k"] == _FULL_SYSTEM:
         operands = "sy"
     return Line(f"{mnemonic} {operands.lower()}".strip())

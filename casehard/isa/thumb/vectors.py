@@ -29,7 +29,10 @@ def _points_to_code(word: int | None, loaded: Sequence[Range]) -> bool:
 
 
 def _cannot_run(word: int) -> bool:
-    """The core faults on a vector with no Thumb bit, and on one into its system space."""
+    """Whether no handler can have this vector.
+
+    The core faults on a vector with no Thumb bit, and on one into its system space.
+    """
     return word & 1 == 0 or word >= PRIVATE_BUS.start
 
 
@@ -52,6 +55,7 @@ def _goes_on(word_at: WordReader, loaded: Sequence[Range], table: Range, limit: 
 
 
 def _table_at(word_at: WordReader, loaded: Sequence[Range], start: int, limit: int) -> Range:
+    """The extent of the vector table at `start`: up to the first word that is neither a vector nor a gap."""
     end, is_in_gap = start + 4, False
     while end + 4 <= limit and (word := word_at(end)) is not None:
         if (end - start) // 4 not in (*RESERVED_VECTORS, SECURE_FAULT) and word:
@@ -72,7 +76,7 @@ def find_table(word_at: WordReader, loaded: Sequence[Range], limits: Sequence[in
             stack = word_at(start)
             if not stack or any(stack - 4 in other for other in loaded):
                 continue
-            # A sign is worth less where the table is not the usual one, so more of them are needed.
+            # Where the table's place or its stack pointer is unusual, more of its vectors must point to code.
             is_usual = stack % 4 == 0 and start < span.start + _USUAL_HEADER
             needed = [RESET] if is_usual else _ALWAYS_SET
             if not all(_points_to_code(word_at(start + 4 * number), loaded) for number in needed):
