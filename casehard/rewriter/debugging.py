@@ -16,7 +16,7 @@ from casehard.rewriter.unwinding import Leads, Serves, Unwinder
 
 
 def code_digest(image: Image, code: Iterable[Range]) -> str:
-    """Of the code alone, so that an ELF file matches the HEX or raw file that was made from it."""
+    """Returns a digest of the code alone, so that an ELF file matches the HEX or raw file made from it."""
     return hashlib.sha256(b"".join(image.read(span.start, span.size) for span in code)).hexdigest()
 
 
@@ -33,6 +33,7 @@ def _owner(name: Hashable) -> int | None:
 
 
 def _areas(layout: Layout) -> Iterator[Area]:
+    """Yields what each range of the new code is: moved code, a literal, a routine, a pin, a label or filler."""
     for name, placed in layout.placed.items():
         is_moved = _is_moved(placed)
         code, data = (Place.CODE, Place.LITERAL) if is_moved else (Place.ROUTINE, Place.ROUTINE_DATA)
@@ -61,6 +62,7 @@ def _address_map(program: Program, layout: Layout, moved: list[Placed]) -> Addre
 
 
 def _frame_table(layout: Layout, unwinder: Unwinder) -> bytes:
+    """Returns the contents of `.debug_frame`."""
     frames = unwinder.frames
     table = debug_frame.FrameTable(frames.sp, frames.link, frames.width)
     arrivals: dict[Hashable, debug_frame.Frame] = {}
@@ -77,7 +79,10 @@ def _frame_table(layout: Layout, unwinder: Unwinder) -> bytes:
 
 
 def debugging_sections(program: Program, layout: Layout) -> list[Section]:
-    """A masked layout has no unwinder, and gets none: they would give away what masking hides."""
+    """Returns the address map and the call frame information.
+
+    A masked layout has no unwinder, and gets neither: they would give away what masking hides.
+    """
     if layout.unwinder is None:
         return []
     moved = sorted(filter(_is_moved, layout.placed.values()), key=lambda placed: placed.span.start)

@@ -8,24 +8,24 @@ from casehard.model.ranges import Range
 from casehard.model.settings import EXTERNAL
 from casehard.rewriter.lifting.obstacles import NULL_PAGE
 from casehard.rewriter.program import Program
-from casehard.rewriter.values import Kind, number_of
 
 _FIRST_TABLE = 0x10  # below this, a ROM at address 0 holds only its own vectors
 _RARE_NUMBER = 1 << 25  # a constant above this is seldom anything but an address or a mask
 
 
 def _loaded_from(program: Program) -> Iterator[int]:
-    """The fixed addresses that code reads, such as a ROM's table of entries."""
+    """Yields the fixed addresses that code reads, such as a ROM's table of entries."""
     for function in program.referenced_functions():
         for node in function.nodes:
             access = node.access
             if access and not access.store and node.literal is None and access.base < len(node.before.registers):
-                base = number_of(node.before.registers[access.base], Kind.CONSTANT)
+                base = node.before.constant(access.base)
                 if base is not None and base + access.offset >= _FIRST_TABLE:
                     yield base + access.offset
 
 
 def _addresses(program: Program) -> Iterator[int]:
+    """Yields the addresses outside its own code that the firmware may read or call."""
     yield from _loaded_from(program)
     for refusal in program.obstacles:
         if (setting := refusal.setting) and setting.key == EXTERNAL and isinstance(setting.value, list):
@@ -38,5 +38,5 @@ def _addresses(program: Program) -> Iterator[int]:
 
 
 def called_rom(program: Program, rom: Sequence[Range]) -> list[Range]:
-    """Those of the ROMs that the firmware calls, reads, or holds a pointer to. One may lead to another's code."""
+    """Returns all the ROMs if the firmware calls, reads or points to any, as one may lead to another's code."""
     return list(rom) if rom and any(address in span for address in set(_addresses(program)) for span in rom) else []

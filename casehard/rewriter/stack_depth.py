@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from casehard.rewriter.program import POINTER_CALLS, Function, Node, Program, Role
-from casehard.rewriter.values import Kind, State, number_of
+from casehard.rewriter.values import State
 
 _LOAD_TO_CALL = 12  # instructions
 
@@ -28,7 +28,7 @@ def _first_pointer(program: Program, call: Node, predecessors: dict[Node, list[N
         node = predecessors[node][0]
         if node.writes >> call.register & 1:
             access = node.instruction.access if node.instruction and node.literal is None else None
-            base = number_of(node.before.registers[access.base], Kind.CONSTANT) if access else None
+            base = node.before.constant(access.base) if access else None
             if access is None or base is None or access.index >= 0:
                 return None
             return program.image.number(program.image.initial_address(base + access.offset))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from casehard.isa.instruction import bits
 from casehard.model.ranges import Range
+from casehard.rewriter.graphs import reachable, with_callers
 from casehard.rewriter.program import EXITS, Function, Node, Program, Role
 from casehard.rewriter.values import Kind, Value, number_of
 
@@ -22,6 +24,7 @@ class FoundTask:
 
 
 def first_switch(program: Program) -> Node | None:
+    """Returns a node at which a kernel goes on in another context, if the firmware has one."""
     used = program.referenced_functions()
     return next((node for function in used for node in function.with_role(Role.RESUME)), None)
 
@@ -34,7 +37,7 @@ def _calls(program: Program) -> Iterator[tuple[Function, Node, Function]]:
 
 
 def _slot(node: Node, store: bool) -> int | None:
-    """Where in the frame the instruction loads or stores one register."""
+    """Returns where in the frame the instruction loads or stores one register."""
     access = node.access
     if access is None or access.store != store or access.floating or len(access.registers) != 1:
         return None
@@ -43,27 +46,25 @@ def _slot(node: Node, store: bool) -> int | None:
 
 
 def _spilled(function: Function, load: Node) -> Iterator[int | None]:
-    """The constants that a load from the frame may fetch."""
+    """Yields the constants that a load from the frame may fetch."""
     slot = _slot(load, store=False)
     for node in function.nodes if slot is not None else ():
-        if _slot(node, store=True) == slot and node.instruction and node.instruction.access:
-            yield number_of(node.before.registers[node.instruction.access.registers[0]], Kind.CONSTANT)
+        if _slot(node, store=True) == slot and node.access:
+            yield node.before.constant(node.access.registers[0])
 
 
 def _passed(program: Program, caller: Function, call: Node, register: int) -> set[Function]:
-    """The functions whose address may be in the register, where paths with different constants meet."""
-    pending, seen, numbers = [call], {call}, {number_of(call.before.registers[register], Kind.CONSTANT)}
-    predecessors = (
-        caller.predecessors()
-        if number_of(call.before.registers[register], Kind.ENTRY) is None and None in numbers
-        else {}
-    )
+    """Returns the functions whose address may be in the register at the call, on any of the paths that meet there."""
+    pending, seen, numbers = [call], {call}, {call.before.constant(register)}
+    is_unknown = None in numbers and number_of(call.before.registers[register], Kind.ENTRY) is None
+    predecessors = caller.predecessors() if is_unknown else {}
     while pending and len(seen) < _LOOK_BACK:
         for node in (node for node in predecessors.get(pending.pop(), ()) if node not in seen):
             seen.add(node)
-            numbers.add(number := number_of(node.after.registers[register], Kind.CONSTANT))
+            numbers.add(number := node.after.constant(register))
             numbers.update(_spilled(caller, node) if node.writes >> register & 1 else ())
-            pending += [node] * (number is None and not node.writes >> register & 1 and node.callee is None)
+            if number is None and not node.writes >> register & 1 and node.callee is None:
+                pending.append(node)
     functions = (program.functions.get(n - program.code_bit) for n in numbers if n)
     return {function for function in functions if function and function.address_taken}
 
@@ -78,7 +79,7 @@ def _stores(function: Function, wanted: Value) -> bool:
 
 
 def _keeps(program: Program, function: Function, register: int, depth: int = 0) -> bool:
-    """Whether it puts that argument in memory, or has a callee do so."""
+    """Returns whether the function puts that argument in memory, or has a callee do so."""
     if _stores(function, Value(Kind.ENTRY, register)) or _builds_frame(program, function):
         return True
     calls = (node for node in function.nodes if node.callee is not None and depth < _DEEPEST_WRAPPER)
@@ -91,14 +92,10 @@ def _keeps(program: Program, function: Function, register: int, depth: int = 0) 
 
 
 def _never_returns(program: Program, function: Function) -> bool:
-    pending, seen = [function], {function}
-    while pending:
-        for node in pending.pop().with_role(*EXITS):
-            if node.callee is None:
-                return False
-            pending += {program.functions[node.callee]} - seen
-            seen.add(program.functions[node.callee])
-    return True
+    def tail_callees(caller: Function) -> list[Function]:
+        return [program.functions[node.callee] for node in caller.with_role(*EXITS) if node.callee is not None]
+
+    return all(node.callee is not None for f in reachable([function], tail_callees) for node in f.with_role(*EXITS))
 
 
 def _builds_frame(program: Program, function: Function) -> bool:
@@ -106,17 +103,14 @@ def _builds_frame(program: Program, function: Function) -> bool:
 
 
 def _variables(program: Program, roots: Iterable[Function]) -> set[int]:
-    """The fixed addresses in RAM that these functions and their callees read or write."""
-    pending, seen, found = list(roots), set[int](), set[int]()
-    while pending:
-        for node in pending.pop().nodes:
-            access = node.access
-            base = node.before.registers[access.base] if access else None
-            if access and base and base.kind in (Kind.CONSTANT, Kind.NEAR):
-                found.add(base.number + access.offset * (base.kind is Kind.CONSTANT))
-            if node.callee is not None and node.callee not in seen:
-                seen.add(node.callee)
-                pending.append(program.functions[node.callee])
+    """Returns the fixed addresses in RAM that these functions and their callees read or write."""
+    found = set[int]()
+    for node in (node for function in reachable(roots, program.callees_of) for node in function.nodes):
+        if node.access and (base := node.before.registers[node.access.base]):
+            if base.kind is Kind.CONSTANT:
+                found.add(base.number + node.access.offset)
+            elif base.kind is Kind.NEAR:
+                found.add(base.number)
     return {
         address
         for address in found
@@ -125,7 +119,7 @@ def _variables(program: Program, roots: Iterable[Function]) -> set[int]:
 
 
 def _creators(program: Program) -> set[tuple[int, int]]:
-    """Each function that takes a task's entry, with that register.
+    """Returns each function that takes a task's entry, with that register.
 
     Every kernel has a task that never returns, and whatever creates it shares a variable with the switch.
     """
@@ -133,12 +127,11 @@ def _creators(program: Program) -> set[tuple[int, int]]:
     builders = {callee for callee in {callee for _, _, callee in calls} if _builds_frame(program, callee)}
     for caller, node, callee in calls:
         for register in bits(program.convention.arguments & callee.nodes[0].live_in):
-            if number_of(node.before.registers[register], Kind.CONSTANT) is None:
+            if node.before.constant(register) is None:
                 continue
             entries = _passed(program, caller, node, register)
-            if any(callee in builders or _never_returns(program, entry) for entry in entries) and _keeps(
-                program, callee, register
-            ):
+            is_task = any(callee in builders or _never_returns(program, entry) for entry in entries)
+            if is_task and _keeps(program, callee, register):
                 found.add((callee.address, register))
     switching = (f for f in program.all_functions() if f.is_handler or next(f.with_role(Role.RESUME), None))
     kernel = _variables(program, switching)
@@ -147,20 +140,16 @@ def _creators(program: Program) -> set[tuple[int, int]]:
         for address, register in found
         if (callee := program.functions[address]) in builders or kernel & _variables(program, [callee])
     }
-    while True:
-        passed_on = (
-            ((caller.address, own), (callee.address, register))
-            for caller, node, callee in calls
-            for register in bits(program.convention.arguments & callee.nodes[0].live_in)
-            if (own := number_of(node.before.registers[register], Kind.ENTRY)) is not None
-        )
-        if not (wrappers := {outer for outer, inner in passed_on if inner in found} - found):
-            return found
-        found |= wrappers
+    passed_on = defaultdict(list)  # wrappers hand an argument of their own to a creator
+    for caller, node, callee in calls:
+        for register in bits(program.convention.arguments & callee.nodes[0].live_in):
+            if (own := number_of(node.before.registers[register], Kind.ENTRY)) is not None:
+                passed_on[caller.address, own].append((callee.address, register))
+    return with_callers(found, passed_on)
 
 
 def _stack_given(program: Program, call: Node) -> Range | None:
-    """An array that is passed together with its length, in bytes or in words."""
+    """Returns the array that the call passes together with its length, in bytes or in words."""
     passed = [*(call.before.registers[n] for n in bits(program.convention.arguments)), *call.before.slots.values()]
     numbers = {value.number for value in passed if value and value.kind in (Kind.CONSTANT, Kind.NEAR)}
     arrays = {
@@ -173,7 +162,10 @@ def _stack_given(program: Program, call: Node) -> Range | None:
 
 
 def _endless_functions_named(program: Program, caller: Function) -> set[Function]:
-    """Unoptimised code passes an entry through a local variable."""
+    """Returns the functions that never return and whose address the caller forms.
+
+    Unoptimised code passes an entry through a local variable.
+    """
     numbers = {number_of(value, Kind.CONSTANT) for node in caller.nodes for value in node.after.registers}
     named = (program.functions.get(number - program.code_bit) for number in numbers if number)
     return {function for function in named if function and function.address_taken and _never_returns(program, function)}
@@ -183,9 +175,7 @@ def find_tasks(program: Program) -> list[FoundTask]:
     creators = _creators(program) if first_switch(program) else set()
     found: dict[tuple[int, Range | None], FoundTask] = {}
     for caller, node, callee in _calls(program) if creators else ():
-        for register in (
-            register for register in bits(program.convention.arguments) if (callee.address, register) in creators
-        ):
+        for register in (n for n in bits(program.convention.arguments) if (callee.address, n) in creators):
             entries = _passed(program, caller, node, register)
             stack = _stack_given(program, node) if len(entries) == 1 else None
             if not entries and number_of(node.before.registers[register], Kind.ENTRY) is None:

@@ -34,22 +34,27 @@ class Serves:
 
 
 class Within(Serves, DebugLabel):
+    """Labels a member of an IT block."""
+
     __slots__ = ()
 
 
 @dataclass(eq=False, slots=True)
 class After(DebugLabel):
+    """Labels the place behind an instruction that may change the frame."""
+
     instruction: Instruction
 
 
 @dataclass(eq=False, slots=True)
 class Leads(DebugLabel):
-    """In an added routine, which has no nodes: the frame here is also the one at `target`."""
+    """Says that the frame here is also the one at `target`. It serves added routines, which have no nodes."""
 
     target: Hashable
 
 
 def with_frame_labels(items: Iterable[Item], frames: Frames) -> list[Item | Label]:
+    """Returns the items with an `After` label behind each instruction that may change the frame."""
     labelled: list[Item | Label] = []
     sp, watched = frames.sp, 1 << frames.sp | 1 << frames.link
     for item in items:
@@ -63,17 +68,22 @@ def with_frame_labels(items: Iterable[Item], frames: Frames) -> list[Item | Labe
 
 @dataclass(frozen=True)
 class Unwinder:
-    """`addend` gives the constant of an instruction that only adds one to a register, as a move adds 0."""
+    """Works out the frame at each label.
+
+    `addend` gives the constant of an instruction that only adds one to a register, as a move adds 0.
+    """
 
     frames: Frames
     addend: Callable[[Instruction], tuple[int, int] | None]  # the source register, and the constant
 
     def _saved(self, slots: Mapping[int, Value]) -> tuple[tuple[int, int], ...]:
+        """Returns the registers that the frame holds for the caller, each with its slot."""
         wanted = self.frames.callee_saved & ~(1 << self.frames.sp) | 1 << self.frames.link
         entry_values = ((value.number, slot) for slot, value in slots.items() if value.kind is Kind.ENTRY)
         return tuple(dict(sorted(pair for pair in entry_values if wanted >> pair[0] & 1)).items())
 
     def _frame(self, state: State, saved: tuple[tuple[int, int], ...]) -> Frame:
+        """Returns the frame that the lifter's state describes."""
         frames, registers = self.frames, state.registers
         base, offset = frames.sp, number_of(registers[frames.sp], Kind.STACK)
         if offset is None:  # after `alloca`, a frame pointer leads back
@@ -90,6 +100,7 @@ class Unwinder:
         return Frame(base, -offset, saved, next(holders, None))
 
     def _after(self, frame: Frame, instruction: Instruction, node: Node | None) -> Frame:
+        """Returns the frame after an instruction, which may be a patch's."""
         frames, access = self.frames, instruction.access
         base, offset, saved, link = frame
         on_stack = access if access and access.base == base == frames.sp and access.index == NO_REGISTER else None
@@ -114,7 +125,10 @@ class Unwinder:
         return Frame(base, offset, saved, link)
 
     def rows(self, labels: Mapping[Hashable, int], arrivals: dict[Hashable, Frame], name: Hashable) -> dict[int, Frame]:
-        """The frame from each offset on, for a block's labels in their order. `arrivals` gains what it leads to."""
+        """Returns the frame from each offset on, for a block's labels in order.
+
+        `arrivals` gains the frames with which the block enters others.
+        """
         sp, link = self.frames.sp, self.frames.link
         frame = arrivals.get(name, Frame(sp, 0, (), link))
         rows = {0: frame}

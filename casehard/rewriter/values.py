@@ -20,7 +20,10 @@ class Kind(Enum):
 
 
 class Value(NamedTuple):
-    """`proven` values never passed through memory or a callee, so the verifier knows them too."""
+    """What a register or a stack slot holds.
+
+    `proven` values never passed through memory or a callee, so the verifier knows them too.
+    """
 
     kind: Kind
     number: int = 0
@@ -32,6 +35,7 @@ NOWHERE = Value(Kind.NOWHERE, 0, False)
 
 
 def number_of(value: Value | None, kind: Kind) -> int | None:
+    """Returns the value's number, if it is of this kind."""
     return value.number if value is not None and value.kind is kind else None
 
 
@@ -40,7 +44,7 @@ def unproven(value: Value | None) -> Value | None:
 
 
 def near(*values: Value | None) -> Value | None:
-    """The hint that survives when these values mix."""
+    """Returns the hint that survives when these values are combined: the largest that looks like an address."""
     numbers = [value.number for value in values if value is not None and value.kind in (Kind.CONSTANT, Kind.NEAR)]
     return Value(Kind.NEAR, max(numbers), False) if numbers and max(numbers) >= _LOWEST_HINT else None
 
@@ -50,6 +54,7 @@ def on_stack(value: Value | None) -> bool:
 
 
 def join_values(first: Value | None, second: Value | None) -> Value | None:
+    """Returns what is known where two paths with different values meet."""
     if first is not None and second is not None and first[:2] == second[:2]:
         return unproven(first)
     return DYNAMIC if on_stack(first) and on_stack(second) else near(first, second)
@@ -57,12 +62,25 @@ def join_values(first: Value | None, second: Value | None) -> Value | None:
 
 @dataclass(frozen=True, slots=True)
 class State:
+    """What is known of the registers and the frame at one point."""
+
     registers: tuple[Value | None, ...]
     slots: dict[int, Value] = field(default_factory=dict)  # by distance from the entry sp; never changed in place
     switched: bool = False  # sp was loaded afresh, so "entry" now means that moment
 
+    def constant(self, register: int) -> int | None:
+        """Returns what the register holds, if that is a known number."""
+        return number_of(self.registers[register], Kind.CONSTANT)
+
+    def holds_entry_value(self, register: int) -> bool:
+        """Returns whether the register still holds what the caller left in it."""
+        return number_of(self.registers[register], Kind.ENTRY) == register
+
+    def with_register(self, register: int, value: Value | None) -> State:
+        return State((*self.registers[:register], value, *self.registers[register + 1 :]), self.slots, self.switched)
+
     def join(self, other: State) -> State:
-        """Returns this very object if `other` adds nothing."""
+        """Returns what holds on both paths. That is this very object if `other` changes nothing."""
         registers, slots = self.registers, self.slots
         if other.registers != registers:
             pairs = zip(registers, other.registers, strict=True)

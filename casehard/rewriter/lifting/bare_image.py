@@ -9,7 +9,7 @@ from casehard.model.ranges import Range, without
 
 
 def with_sections(image: Image, arch: str) -> Image:
-    """The output needs them as places for its symbols."""
+    """Returns the image with a section for each run of bytes. The output needs them for its symbols."""
     sections = (
         Section(f".flash.{number}", SHT_PROGBITS, SHF_ALLOC, span.start, span.size, span.start)
         for number, span in enumerate(image.loaded)
@@ -18,7 +18,7 @@ def with_sections(image: Image, arch: str) -> Image:
 
 
 def with_copy(image: Image, source: Range, target: int) -> Image:
-    """These bytes become a section that runs at `target`, unless they already run elsewhere."""
+    """Returns the image with these bytes as a section that runs at `target`, unless they already run elsewhere."""
     host = next((part for part in image.segments if part.loaded.covers(source) and part.running.covers(source)), None)
     if host is None:
         return image
@@ -34,7 +34,7 @@ def with_copy(image: Image, source: Range, target: int) -> Image:
         Section(
             f".flash.{number}" if part.run_address == part.load_address else f".ram_code.{number}",
             SHT_PROGBITS,
-            SHF_ALLOC | SHF_EXECINSTR * (part.run_address != part.load_address),
+            SHF_ALLOC if part.run_address == part.load_address else SHF_ALLOC | SHF_EXECINSTR,
             part.run_address,
             len(part.data),
             part.load_address,

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 
 from casehard.model.ranges import Range, merged, without
+from casehard.rewriter.graphs import reachable, with_callers
 from casehard.rewriter.lifting import observed, reclaim
 from casehard.rewriter.lifting.discover import Discovery
 from casehard.rewriter.lifting.explore import Explorer
@@ -44,49 +45,37 @@ def build_function(known: Knowledge, body: Body) -> Function:
     return Function(entry, list(nodes.values()), code, literals, stays=stays, stack_areas=body.walk.stack_areas)
 
 
-def _closure(bodies: dict[int, Body], roots: Iterable[int]) -> set[int]:
-    found, pending = set(), list(roots)
-    while pending:
-        if (entry := pending.pop()) not in found:
-            found.add(entry)
-            pending += bodies[entry].callees()
-    return found
+def _with_callees(bodies: dict[int, Body], roots: Iterable[int]) -> set[int]:
+    return reachable(roots, lambda entry: bodies[entry].callees())
 
 
 def handler_body(explorer: Explorer, entry: int, needs_handler: Callable[[Body], bool]) -> Body:
-    """A handler takes in the functions that it jumps to, where they must run as a part of it."""
-    tails: dict[int, set[int]] = {}
-    pending = [entry]
-    while pending:
-        if (address := pending.pop()) not in tails:
-            steps = explorer.bodies[address].steps.values()
-            tails[address] = {step.callee for step in steps if step.role is Role.TAIL_CALL and step.callee is not None}
-            pending += tails[address]
-    inlined = {address for address in tails if needs_handler(explorer.bodies[address])}
-    while more := {address for address, callees in tails.items() if callees & inlined} - inlined:
-        inlined |= more
+    """Returns a handler's body, with the functions that it jumps to inlined where `needs_handler` says so."""
+    bodies = explorer.bodies
+    tails = {at: bodies[at].tail_callees() for at in reachable([entry], lambda at: bodies[at].tail_callees())}
+    inlined = with_callers((address for address in tails if needs_handler(bodies[address])), tails)
     return explorer.variant(entry, frozenset(inlined)) if inlined - {entry} else explorer.bodies[entry]
 
 
 def build_functions(
     explorer: Explorer, discovery: Discovery, called: set[int], in_table: set[int], left_out: Collection[int] = ()
 ) -> dict[int, Function]:
-    """`called` is what the reset vector and the handlers call; `in_table`, what is called through the vectors."""
+    """Returns the functions that may run, by their entries.
+
+    `called` is what the reset vector and the handlers call, and `in_table` what is called through the vectors.
+    """
     bodies = explorer.bodies
     whole = {entry for entry, body in bodies.items() if not body.walk.is_fragment and entry not in left_out}
     whole = whole.difference(*(body.switch_helpers() for body in bodies.values()))
     pointed_to = {entry for entry in whole if discovery.is_pointed_to(entry)} | in_table
     callees = {callee for entry, body in bodies.items() for callee in body.callees() if callee != entry}
     taken = pointed_to | (whole & discovery.guessed) - callees
-    referenced, kept = _closure(bodies, called | pointed_to), _closure(bodies, called | taken)
-    sure = _closure(bodies, called | (kept & (discovery.roots | explorer.known.image.function_names.keys())))
+    referenced, kept = _with_callees(bodies, called | pointed_to), _with_callees(bodies, called | taken)
+    sure = _with_callees(bodies, called | (kept & (discovery.roots | explorer.known.image.function_names.keys())))
     functions = {entry: build_function(explorer.known, bodies[entry]) for entry in sorted(kept)}
     for entry, function in functions.items():
-        function.address_taken, function.certain, function.referenced = (
-            entry in taken and not function.stays,
-            entry in sure,
-            entry in referenced,
-        )
+        function.address_taken = entry in taken and not function.stays
+        function.certain, function.referenced = entry in sure, entry in referenced
     return functions
 
 
@@ -98,6 +87,7 @@ def build_handlers(known: Knowledge, bodies: dict[int, Body]) -> dict[int, Funct
 
 
 def find_reclaimable(program: Program, explorer: Explorer, discovery: Discovery) -> None:
+    """Fills in `program.reclaimable`: the old bytes that new code may overwrite."""
     functions = program.all_functions()
     framed = {entry for entry in program.functions if discovery.is_plainly_code(explorer.bodies[entry])}
     reclaim.settle_doubts(explorer.known, functions, framed, program.mentioned, discovery.data_pointers())

@@ -33,7 +33,7 @@ AS_STORED = Recipe(True, frozenset(), frozenset())
 
 
 def _recipe(body: Body, key: Key, jump: Instruction) -> Recipe | None:
-    """Follows the target back to the loads that it comes from. None if it is called as it was loaded."""
+    """Follows a call's target back to the loads that it comes from. Returns None if it is called as it was loaded."""
     walk, needed = body.walk, jump.reads
     sets_bit = jump.name == "mov"  # which ignores the bit
     signs, anchors = set[int](), set[int]()
@@ -45,7 +45,7 @@ def _recipe(body: Body, key: Key, jump: Instruction) -> Recipe | None:
         operands = [register for register in bits(instruction.reads) if register < len(state.registers)]
         if instruction.name in _SIGNS and instruction.imm is None:
             signs.add(_SIGNS[instruction.name])
-            held = (number_of(state.registers[register], Kind.CONSTANT) for register in operands)
+            held = (state.constant(register) for register in operands)
             anchors.update(number for number in held if number)
         elif instruction.name == "orr" or (instruction.name in _SETS_BIT and instruction.imm == 1):
             sets_bit = True
@@ -64,14 +64,17 @@ def recipes_of(body: Body) -> set[Recipe]:
 
 
 def addresses_in(image: Image, body: Body) -> set[int]:
-    """Where a function's tables may start: its constants, and what it loads from the image, whole or as a distance."""
+    """Returns where a function's tables may start: its constants, and words that it loads from the image.
+
+    Such a word may be an address, or a distance from where it lies.
+    """
     found = set[int]()
     for key, step in body.steps.items():
         held = (number_of(value, Kind.CONSTANT) for value in step.after.registers)
         found.update(number for number in held if number)
         access = step.instruction.access if step.instruction and not step.literal else None
         if access and not access.store and access.index == NO_REGISTER:
-            base = number_of(body.walk.states[key].registers[access.base], Kind.CONSTANT)
+            base = body.walk.states[key].constant(access.base)
             for offset in range(access.offset, access.offset + access.size, 4) if base else ():
                 if base and (word := image.number(image.initial_address(base + offset))):
                     found.update((word, base + word & _WORD))
@@ -89,7 +92,7 @@ def _targets_of_row(recipe: Recipe, start: int, row: int, word: int) -> Iterator
 def targets_of(
     image: Image, recipe: Recipe, starts: Iterable[int], code: Collection[int], may_be_function: Callable[[int], bool]
 ) -> set[int]:
-    """What the recipe makes of these addresses, and of the tables that may lie at them."""
+    """Returns the functions that the recipe makes of these addresses, and of the tables that may lie at them."""
     found = set[int]()
     for start in starts:
         if recipe.sets_bit and may_be_function(start & ~1):

@@ -11,7 +11,7 @@ from casehard.rewriter.program import Program
 
 
 def _copies(image: Image) -> Iterator[tuple[Range, int]]:
-    """Where each lies in flash, and where it runs."""
+    """Yields where each copied section lies in flash, and the address at which it runs."""
     for section in image.sections:
         if (
             section.flags & SHF_EXECINSTR
@@ -22,13 +22,13 @@ def _copies(image: Image) -> Iterator[tuple[Range, int]]:
 
 
 def with_copied_code(image: Image) -> Image:
-    """The image as the core sees it once start-up has run."""
+    """Returns the image as the core sees it once start-up has run."""
     copies = [Segment(at, at, image.read(span.start, span.size), span.size, PF_R | PF_X) for span, at in _copies(image)]
     return replace(image, segments=(*image.segments, *copies)) if copies else image
 
 
 def sources_of_copies(image: Image) -> list[Range]:
-    """Where an image that `with_copied_code` has made holds the same bytes in flash. They never run there."""
+    """Returns where the result of `with_copied_code` holds that code in flash. It never runs there."""
     return [source for source, address in _copies(image) if image.read(address, 1)]
 
 
@@ -36,4 +36,4 @@ def copied_code_assumptions(program: Program) -> list[str]:
     entries = {function.address for function in program.all_functions() if function.referenced}
     count = sum(not program.image.read(address, 2) for address in entries)
     reason = "and need neither RAM's speed nor to run while flash is busy"
-    return [f"the functions that start-up copies to RAM ({count}) may run from flash, {reason}"] * bool(count)
+    return [f"the functions that start-up copies to RAM ({count}) may run from flash, {reason}"] if count else []

@@ -15,6 +15,8 @@ from casehard.rewriter.values import State
 
 
 class Dialect(ABC):
+    """The facts about an instruction set and its compilers that the search for functions needs."""
+
     frames: Frames
     entry_state: State
     walk: type[Walk]
@@ -33,42 +35,42 @@ class Dialect(ABC):
 
     @abstractmethod
     def starts_function(self, known: Knowledge, address: int) -> bool:
-        """Whether this code uses the link register as its return address, which code after a call cannot do."""
+        """Returns whether this code returns through the link register, as code after a call cannot."""
 
     @abstractmethod
     def may_be_extension(self, image: Image, address: int) -> bool:
-        """Whether bytes that do not decode may be an instruction that the decoder lacks."""
+        """Returns whether bytes that do not decode may be an instruction that the decoder lacks."""
 
     @abstractmethod
     def may_be_tail_call(self, jump: Instruction) -> bool: ...
 
     @abstractmethod
     def is_left_to_linker(self, jump: Instruction) -> bool:
-        """Whether it is wider than an assembler would pick for a label of its own."""
+        """Returns whether the jump is wider than an assembler would pick for a label of its own."""
 
     @abstractmethod
     def uses_garbage(self, body: Body) -> bool:
-        """Real functions do not compute with what their caller left in flags, saved or temporary registers."""
+        """Returns whether it computes with flags or registers that hold no argument, as no function does."""
 
     @abstractmethod
     def addresses_built(self, steps: dict[Key, Step]) -> set[int]:
-        """The constants that a function forms in the ways that a linker can fill in."""
+        """Returns the constants that a function forms in the ways that a linker can fill in."""
 
     def data_in_code(self, image: Image, steps: dict[Key, Step]) -> Iterable[Range]:
-        """The strings and constants that a function keeps beside its literals, and points to."""
+        """Returns the strings and constants that a function keeps beside its literals, and points to."""
         return ()
 
     def may_not_be_passed(self, instruction: Instruction) -> bool:
-        """Whether a compiler may end a function with this, although it is no call or jump."""
+        """Returns whether a compiler may end a function with this, although it is no call or jump."""
         return False
 
     @abstractmethod
     def find_labels(self, known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
-        """News about the targets of computed jumps. An empty list means that they cannot be told."""
+        """Returns the newly found targets of computed jumps. An empty list means that they cannot be told."""
 
     @abstractmethod
     def own_labels(self, body: Body) -> set[Key]:
-        """The places that pointers lead to, and that are no second entries for that."""
+        """Returns the function's own labels, which are no second entries although pointers lead there."""
 
     @abstractmethod
     def complete(self, node: Node, step: Step, key: Key, nodes: dict[Key, Node]) -> None:

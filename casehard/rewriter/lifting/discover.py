@@ -22,6 +22,8 @@ _LARGE_DATA = 2048  # more than lies between two functions, unless it is a table
 
 
 class Discovery:
+    """Guesses at functions, and keeps the guesses that decode, balance their stack and overlap nothing."""
+
     def __init__(self, explorer: Explorer, vector_table: Range) -> None:
         self._explorer, self._image, self._table = explorer, explorer.known.image, vector_table
         self._dialect, self._bit = explorer.known.dialect, explorer.known.dialect.code_bit
@@ -42,6 +44,7 @@ class Discovery:
         self._vectors = {(self._image.number(at) or 0) & ~1 for at in range(vector_table.start, vector_table.end, 4)}
 
     def run(self) -> None:
+        """Tries each source of guesses, the surest first, and starts over whenever one finds a function."""
         explorer = self._explorer
         explorer.settle()
         self._try(address for address in sorted(self._image.function_names) if self._is_free(address))
@@ -51,14 +54,14 @@ class Discovery:
             pointers = self._pointers()
             self._try(address for address in pointers if self._is_free(address) and self._has_prologue(address))
             if len(explorer.bodies) == count:
-                self._try_surely(observed.entered(explorer, self._vectors))
+                self._try_observed(observed.entered(explorer, self._vectors))
             if len(explorer.bodies) == count:
                 self._sweep()
             if len(explorer.bodies) == count:
-                hull = self._hull()
+                extent = self._code_extent()
                 aligned = (address for address in pointers if address + self._bit in self.mentioned)
                 # Without a bit that marks code, every string's address would be worth a try.
-                self._try(at for at in aligned if self._is_free(at) and (self._bit or at in hull))
+                self._try(at for at in aligned if self._is_free(at) and (self._bit or at in extent))
                 self._try(self._second_entries(set(pointers)))
                 self._try(self._turned_down_early(pointers))
             if len(explorer.bodies) == count:
@@ -74,30 +77,31 @@ class Discovery:
         return is_stored or address in self._seen or address in self._computed
 
     def is_array(self, address: int) -> bool:
-        """Whether code forms this function's address without the Thumb bit, as it does for machine code in data."""
+        """Returns whether code forms this address without the Thumb bit, as for machine code in data."""
         return bool(self._bit) and address in self.used_by_code and address not in (self._table.end, *self._vectors)
 
     def data_pointers(self) -> set[int]:
-        """The constants that are taken for addresses of data, if they are even."""
+        """Returns the constants that are taken for addresses of data, if they are even."""
         if not self._bit:
             return set()
         return self.used_by_code if self._ambiguous else self.mentioned
 
     def unexplained(self) -> dict[int, Problem]:
-        """Code that a pointer plainly leads to, but that could not be lifted."""
-        hull, neighbourhood = self._hull(), self._neighbourhood()
+        """Returns the code that a pointer plainly leads to, but that could not be lifted."""
+        extent, neighbourhood = self._code_extent(), self._neighbourhood()
         return {
             address: problems[0]
             for address, problems in sorted(self._rejected.items())
             if problems and self._is_free(address) and address + self._bit in self.mentioned
             if not (self._bit and address in self.mentioned)
             if address in self._calling_known or any(address in span for span in neighbourhood)
-            if (self._has_prologue(address) and address < hull.end + _LONGEST_PADDING)
+            if (self._has_prologue(address) and address < extent.end + _LONGEST_PADDING)
             or (self._has_prologue(address) and self._image.initial_address(address) != address)
-            or (address in hull and self.follows_code(address) and not self._ambiguous and not problems[0].unbalanced)
+            or (address in extent and self.follows_code(address) and not self._ambiguous and not problems[0].unbalanced)
         }
 
     def is_plainly_code(self, body: Body) -> bool:
+        """Returns whether it has a symbol, or saves its return address and then calls or returns."""
         if body.walk.entry in self._image.function_names:
             return True
         steps = body.steps.values()
@@ -114,12 +118,13 @@ class Discovery:
         self.mentioned |= self.used_by_code | observed.stored_pointers(self._explorer)
 
     def _pointers(self) -> list[int]:
-        """The addresses in the image that some constant would call."""
+        """Returns the addresses in the image that some constant would call."""
         lowest, highest = self._image.loaded[0].start, self._image.loaded[-1].end
         inside = {number for number in self.mentioned if lowest <= number < highest} | self.unaligned
         return sorted(number - self._bit for number in inside if number & 1 == self._bit)
 
     def _is_free(self, address: int) -> bool:
+        """Returns whether the address is in the image, and not yet known as code or as data."""
         taken = address in self._explorer.code or self._is_data_in_code(address) or address in self._table
         taken = taken or (bool(self._sources) and any(address in span for span in self._sources))
         return not taken and len(self._image.read(address, 2)) == 2
@@ -131,24 +136,24 @@ class Discovery:
         return self._dialect.has_prologue(self._image, address)
 
     def _jumps_into_code(self, address: int) -> bool:
-        """What compilers leave behind a call when they do not know that it never returns."""
+        """Returns whether a jump into another function's frame lies here.
+
+        Compilers leave one behind a call when they do not know that it never returns.
+        """
         first = self._dialect.decode_at(self._image, address)
-        return (
-            first is not None
-            and first.flow is Flow.JUMP
-            and self._explorer.starts.get(address + (first.imm or 0), 0) != 0
-        )
+        if first is None or first.flow is not Flow.JUMP:
+            return False
+        return self._explorer.starts.get(address + (first.imm or 0), 0) != 0
 
     def follows_code(self, address: int) -> bool:
-        before = address - 2
-        while (
-            address - before < 16 and self._is_free(before) and self._image.number(before, 2) in self._dialect.padding
-        ):
+        """Returns whether at most a little padding lies between known code and the address."""
+        before, padding = address - 2, self._dialect.padding
+        while address - before < 16 and self._is_free(before) and self._image.number(before, 2) in padding:
             before -= 2
         return before in self._explorer.code or self._is_data_in_code(before)
 
-    def _hull(self) -> Range:
-        """From the first instruction to the last that is beyond doubt."""
+    def _code_extent(self) -> Range:
+        """Returns the range from the first instruction to the last that is beyond doubt."""
         bodies = self._explorer.bodies
         sure = [body for entry, body in bodies.items() if entry not in self.guessed or self.is_plainly_code(body)]
         sure = [body for body in sure if self._image.read(body.walk.entry, 2)]
@@ -159,7 +164,7 @@ class Discovery:
         return Range(start, max((address + size for address, size, _ in last.instructions()), default=last.walk.entry))
 
     def _neighbourhood(self) -> list[Range]:
-        """The runs of code that calls connect with the vectors, each with a margin, and all code in RAM."""
+        """Returns the runs of code that calls connect with the vectors, with a margin, and code in RAM."""
         bodies, image = self._explorer.bodies, self._image
         runs = merged((Range(address, address + 2) for address in self._explorer.code), _LARGE_DATA)
         connected = self.roots | {entry for entry, body in bodies.items() if not self.roots.isdisjoint(body.callees())}
@@ -169,21 +174,20 @@ class Discovery:
         return [*(Range(max(0, run.start - _LARGE_DATA), run.end + _LARGE_DATA) for run in near), *copies]
 
     def _fits(self, body: Body) -> bool:
+        """Returns whether the body's code and literals agree with all that is known of those bytes."""
         explorer = self._explorer
         for address, size, frame in body.instructions():
             if self._is_data_in_code(address) or address in self._table:
                 return False
-            if (
-                explorer.starts.get(address, frame) != frame
-                and not body.walk.is_fragment
-                and not self.is_plainly_code(body)
-            ):
+            has_other_depth = explorer.starts.get(address, frame) != frame
+            if has_other_depth and not body.walk.is_fragment and not self.is_plainly_code(body):
                 return False  # dead code behind a call that never returns, which runs on into its function
             if address not in explorer.starts and (address in explorer.code or address + size - 2 in explorer.code):
                 return False
         return not any(step.literal and step.literal.start & ~1 in explorer.code for step in body.steps.values())
 
     def _plausible(self, entry: int, fresh: dict[int, Body]) -> bool:
+        """Returns whether to keep a guess. `fresh` holds it, and the new functions that it calls."""
         body = fresh[entry]
         broken = [other for other in fresh.values() if other.problems and (other is body or not other.walk.is_fragment)]
         self._rejected[entry] = [problem for other in broken for problem in other.problems]
@@ -198,17 +202,12 @@ class Discovery:
         leaves = any(step.role in (*EXITS, Role.CALL, Role.LONG_JUMP) for step in body.steps.values())
         if leaves and entry in self._computed and self.follows_code(entry):
             return True  # the helpers of start-up code follow no convention
-        if (
-            leaves
-            and self._bit
-            and entry + 1 in self.mentioned
-            and self.follows_code(entry)
-            and entry not in self.data_pointers()
-        ):
+        has_thumb_pointer = self._bit and entry + 1 in self.mentioned and entry not in self.data_pointers()
+        if leaves and has_thumb_pointer and self.follows_code(entry):
             return True
         is_placed = leaves or self.follows_code(entry) or not self._is_free(entry)
         # A task never returns, and may lie behind dead code.
-        is_placed = is_placed or (entry + self._bit in self.used_by_code and entry in self._hull())
+        is_placed = is_placed or (entry + self._bit in self.used_by_code and entry in self._code_extent())
         return is_placed and not self._dialect.uses_garbage(body)
 
     def _try(self, addresses: Iterable[int]) -> None:
@@ -220,12 +219,12 @@ class Discovery:
                     del self._rejected[address]
 
     def _try_again(self, addresses: set[int]) -> None:
-        """With a new reason to take them for functions."""
+        """Tries addresses that may have been rejected, as there is a new reason to take them for functions."""
         for address in sorted(addresses):
             self._rejected.pop(address, None)
         self._try(address for address in sorted(addresses) if self._image.read(address, 2))
 
-    def _try_surely(self, seen: set[int]) -> None:
+    def _try_observed(self, seen: set[int]) -> None:
         fresh = seen - self._seen
         self._seen |= fresh
         self._try_again(fresh)
@@ -236,7 +235,10 @@ class Discovery:
         )
 
     def _follow_computed_pointers(self) -> None:
-        """A call's own function usually names its table. Where it does not, any address in the image may be that."""
+        """Tries the targets of calls whose pointer is worked out from a table.
+
+        A call's own function usually names its table. Where it does not, any address in the image may be that.
+        """
         explorer, found = self._explorer, set[int]()
         for entry, body in explorer.bodies.items():
             if entry not in self._recipes or self._recipes[entry][0] is not body:
@@ -254,36 +256,37 @@ class Discovery:
         self._try_again(fresh)
 
     def _named(self) -> list[int]:
-        """The constants that may be addresses in the image, or of its variables."""
+        """Returns the constants that may be addresses in the image, or of its variables."""
         image, numbers = self._image, self.used_by_code if self._ambiguous else self.mentioned
         return [at for at in numbers if at not in self._table and image.read(image.initial_address(at), 2)]
 
     def _turned_down_early(self, pointers: list[int]) -> Iterator[int]:
-        """A sound function may have lacked only its neighbour, or the code that names it."""
+        """Yields the sound guesses that may have lacked only a neighbour, or code that names them."""
         for address in pointers:
             if self._rejected.get(address) == [] and self._is_free(address) and self._has_prologue(address):
                 del self._rejected[address]
                 yield address
 
     def _sweep(self) -> None:
-        hull = self._hull()
+        """Tries the gaps between known functions, at each prologue and right behind code."""
+        extent = self._code_extent()
         for span in self._image.loaded:
             is_copy = self._image.initial_address(span.start) != span.start
-            if not span.overlaps(hull) and not is_copy:
+            if not span.overlaps(extent) and not is_copy:
                 continue
-            start = span.start if is_copy else max(span.start, hull.start)
+            start = span.start if is_copy else max(span.start, extent.start)
             for address in range(start + 1 & ~1, span.end, 2) if is_copy else self._near_code(start, span.end):
                 if not self._is_free(address) or self._image.number(address, 2) in self._dialect.padding:
                     continue
-                at_edge = self.follows_code(address) or address == hull.start
-                if address >= hull.end and not at_edge and not is_copy:
+                at_edge = self.follows_code(address) or address == extent.start
+                if address >= extent.end and not at_edge and not is_copy:
                     break
                 is_data = address in self.data_pointers()
                 if self._has_prologue(address) or (at_edge and not is_data and not self._jumps_into_code(address)):
                     self._try((address,))
 
     def _near_code(self, start: int, end: int) -> Iterator[int]:
-        """The halfwords in between, but for the inside of large blocks of data, where some always look like code."""
+        """Yields the halfwords in between, but skips large blocks of data, where some always look like code."""
         entries, last = sorted(self._explorer.bodies), start
         address = start + 1 & ~1
         while address < end:
@@ -295,32 +298,27 @@ class Discovery:
                 last = address = max(address, entries[following] - _LARGE_DATA if following < len(entries) else end)
 
     def _second_entries(self, pointers: set[int]) -> list[int]:
-        """Pointers into a known function, at a place where another function could begin."""
+        """Returns the pointers into a known function, at a place where another function could begin."""
         found = set()
         for body in self._explorer.bodies.values():
             steps = body.steps
             inside = [
                 key for key in steps if key.address in pointers and key.tag is Tag.CODE and key != body.walk.start
             ]
-            entered = {step.next for step in steps.values()} if inside else set()
-            entered.update(
-                target for step in steps.values() if inside and not _is_plain_jump(step) for target in step.targets
-            )
-            labels = self._dialect.own_labels(body) if inside else set()
+            if not inside:
+                continue
+            entered = {step.next for step in steps.values()}
+            entered.update(target for step in steps.values() if not _is_plain_jump(step) for target in step.targets)
+            labels, padding = self._dialect.own_labels(body), self._dialect.padding
             after_calls = {step.next for step in steps.values() if step.role in CALLS}
-            padding = {
-                key for key in after_calls if key and self._image.number(key.address, 2) in self._dialect.padding
+            after_calls |= {
+                steps[key].next for key in after_calls if key and self._image.number(key.address, 2) in padding
             }
-            after_calls |= {steps[key].next for key in padding}
-            for key in inside:
-                if (
-                    key in after_calls
-                    and key not in labels
-                    and (not self._ambiguous or self._has_prologue(key.address))
-                ):
+            for key in (key for key in inside if key not in labels):
+                if key in after_calls and (not self._ambiguous or self._has_prologue(key.address)):
                     found.add(key.address)  # the call may not return after all
                 likely = not self._ambiguous or key not in entered or self._has_prologue(key.address)
-                if likely and key not in labels and body.walk.frames.balanced(body.walk.states[key]):
+                if likely and body.walk.frames.balanced(body.walk.states[key]):
                     found.add(key.address)
         return sorted(found)
 

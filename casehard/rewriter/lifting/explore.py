@@ -17,6 +17,8 @@ _MOST_ROUNDS = 8
 
 
 class Explorer:
+    """Holds the functions that have been walked so far, and the bytes that they cover."""
+
     def __init__(
         self, image: Image, dialect: Dialect, exempt: ExemptCode | None = None, evidence: Evidence | None = None
     ) -> None:
@@ -35,7 +37,7 @@ class Explorer:
         return walk
 
     def _finish(self, walk: Walk) -> Body | Walk:
-        """The finished body, or another walk to make with what was learnt."""
+        """Returns the finished body, or another walk to make with what was learnt."""
         steps = walk.reachable()
         if labels := self._dialect.find_labels(self.known, walk, steps):
             self.known.labels.update(labels)
@@ -54,6 +56,7 @@ class Explorer:
         return Body(walk, steps, [problems[key] for key in sorted(problems)])
 
     def _drive(self, first: Walk) -> None:
+        """Runs a walk to its end, with those of its callees, and of callers that waited for them to return."""
         stack = [first]
         while stack:
             walk = stack[-1]
@@ -70,6 +73,7 @@ class Explorer:
                     stack += [] if caller in stack else [caller]
 
     def _commit(self) -> None:
+        """Adds the functions that were just walked to the known ones."""
         for entry, body in self._fresh.items():
             self.bodies[entry] = body
             self.known.literals |= repair.literal_halfwords(body.steps)
@@ -100,7 +104,7 @@ class Explorer:
         return fresh
 
     def variant(self, entry: int, inlined: frozenset[int]) -> Body:
-        """Another walk of a known function, which takes in the functions that it jumps to in `inlined`."""
+        """Walks a known function again, and takes in the functions in `inlined` that it jumps to."""
         dead_ends = frozenset[int]().union(*(self.bodies[address].walk.dead_ends for address in {entry, *inlined}))
         walk = self._dialect.walk(self.known, entry, dead_ends, inlined)
         while (callee := walk.run()) is not None:
@@ -109,7 +113,10 @@ class Explorer:
         return Body(walk, steps, list(repair.problems_of(steps).values()))
 
     def _leaves_function(self, key: Key, step: Step, entries: list[int]) -> bool:
-        """A jump is a tail call if it is wider than an assembler would pick, or passes an entry to code of its own."""
+        """Returns whether a jump is a tail call.
+
+        It is one if it is wider than an assembler would pick, or passes an entry on its way to code of its own.
+        """
         target = step.targets[0]
         if step.instruction and self._dialect.is_left_to_linker(step.instruction):
             return True
@@ -118,6 +125,7 @@ class Explorer:
         return position != bisect_right(entries, key.address) and not (host and target in host.steps)
 
     def _tail_called(self) -> set[int]:
+        """Returns the targets of jumps that look like tail calls, and are not yet known as functions."""
         entries = sorted(self.known.entries)
         found = {
             step.targets[0].address
@@ -132,6 +140,7 @@ class Explorer:
         return found - self.known.entries
 
     def _outdated(self, entry: int, body: Body) -> bool:
+        """Returns whether the body was walked before something was known that would change it."""
         known = self.known
         for key, step in body.steps.items():
             if key.address in known.entries and key.address != entry and key.tag is Tag.CODE:

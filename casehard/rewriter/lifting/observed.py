@@ -10,11 +10,10 @@ from casehard.rewriter.lifting.walk import Body
 from casehard.rewriter.program import CALLS, POINTER_CALLS, Role
 
 _LONGEST_TABLE_COPY = 1024
-_CALLS_BY_POINTER = POINTER_CALLS
 
 
 def _addresses_with_role(bodies: Collection[Body], roles: Sequence[Role]) -> Iterator[tuple[int, int]]:
-    """Each such instruction's address, and that of the next."""
+    """Yields the address of each such instruction, and that of the next."""
     for body in bodies:
         for key, step in body.steps.items():
             if step.role in roles and step.instruction:
@@ -22,9 +21,9 @@ def _addresses_with_role(bodies: Collection[Body], roles: Sequence[Role]) -> Ite
 
 
 def entered(explorer: Explorer, vectors: Collection[int]) -> set[int]:
-    """The functions that were called by pointer, started as tasks, or installed as handlers beside the `vectors`."""
+    """Returns the functions that were called by pointer, started as tasks, or made handlers beside the `vectors`."""
     evidence, found = explorer.known.evidence, set[int]()
-    for site, _ in _addresses_with_role(explorer.bodies.values(), _CALLS_BY_POINTER) if evidence.targets else ():
+    for site, _ in _addresses_with_role(explorer.bodies.values(), POINTER_CALLS) if evidence.targets else ():
         found.update(evidence.targets.get(site, ()))
     # An exception may also return into the middle of a function, as when a handler steps over an instruction.
     # A RISC-V trap goes to a slot of code, which is found from the value of mtvec.
@@ -34,7 +33,7 @@ def entered(explorer: Explorer, vectors: Collection[int]) -> set[int]:
 
 
 def stored_pointers(explorer: Explorer) -> set[int]:
-    """The pointers that were seen in RAM, less the return addresses, which a task's stack or a `jmp_buf` holds."""
+    """Returns the pointers that were seen in RAM, less the return addresses in a stack or a `jmp_buf`."""
     pointers = explorer.known.evidence.pointers
     calls = _addresses_with_role(explorer.bodies.values(), CALLS) if pointers else ()
     returns = {following for _, following in calls}
@@ -47,7 +46,7 @@ def stored_pointers(explorer: Explorer) -> set[int]:
 
 
 def read_as_data(explorer: Explorer, vector_table: Range) -> list[Range]:
-    """The bytes that were loaded, but for the jump tables and literals that move with the code which loads them.
+    """Returns the bytes that were loaded, less the jump tables and literals that move with their code.
 
     A copy of the vector table often takes a round number of vectors, and has no use for the code that comes along.
     """

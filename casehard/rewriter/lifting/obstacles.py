@@ -1,4 +1,4 @@
-"""What stands in the way of rewriting on any architecture."""
+"""Finds what stands in the way of rewriting on any architecture."""
 
 from __future__ import annotations
 
@@ -19,23 +19,18 @@ _USUAL_ROM = 64 << 10
 _NAME_IT = "name that code as external, if you trust it"
 
 
-def _runs_from_ram(image: Image, address: int) -> bool:
-    return image.initial_address(address) != address
-
-
 def foreign_call(image: Image, site: int, target: int) -> RefusalError:
-    if _runs_from_ram(image, target):
+    """Returns the refusal for a call to code that the image does not hold where it runs."""
+    if image.initial_address(target) != target:
         return RefusalError(site, f"the function at {target:#010x} runs from RAM", AUDIT_INSTEAD)
     reason = f"a call to {target:#010x} goes into ROM or another image"
     return RefusalError(site, reason, _NAME_IT, Setting(EXTERNAL, [Range(target, target + 2)]))
 
 
 def call_through_rom(site: int, table: int) -> RefusalError:
-    """Only the data sheet says how large the ROM is."""
-    reason, start = (
-        f"a call through the table at {table:#010x} goes into ROM or another image",
-        align_down(table, _USUAL_ROM),
-    )
+    """Returns the refusal for a call through a ROM's table. The ROM's size in its remedy is a guess."""
+    reason = f"a call through the table at {table:#010x} goes into ROM or another image"
+    start = align_down(table, _USUAL_ROM)
     return RefusalError(site, reason, _NAME_IT, Setting(EXTERNAL, [Range(start, start + _USUAL_ROM)], is_guess=True))
 
 
@@ -49,14 +44,17 @@ def _refusal_for(program: Program, entry: int, problem: Problem, built_for: str)
 def from_problems(
     program: Program, bodies: Sequence[Body], unexplained: Mapping[int, Problem], built_for: str
 ) -> list[RefusalError]:
-    """Also notes the program's loose ends."""
+    """Returns a refusal for each place where lifting stopped, and notes them in `program.loose_ends`."""
     problems = [*((body.walk.entry, problem) for body in bodies for problem in body.problems), *unexplained.items()]
     program.loose_ends = {*unexplained, *(problem.address for _, problem in problems)}
     return [_refusal_for(program, entry, problem, built_for) for entry, problem in problems]
 
 
 def _returns_on_another_stack(program: Program) -> Iterator[RefusalError]:
-    """The lifter takes a new sp for a fresh start, so the caller of such a function would never go on."""
+    """Refuses a function that sets sp and returns.
+
+    The lifter takes a new sp for a fresh start, so the caller of such a function would never go on.
+    """
     callers = program.referenced_functions()
     for address in sorted({node.callee or 0 for function in callers for node in function.with_role(Role.CALL)}):
         callee = program.functions.get(address)
@@ -66,6 +64,7 @@ def _returns_on_another_stack(program: Program) -> Iterator[RefusalError]:
 
 
 def _stale_boot_header(image: Image, table: int) -> Iterator[RefusalError]:
+    """Refuses an image whose boot header would no longer describe it."""
     remedy = "harden the plain image from before the header was filled in, and give that to NXP's image tool"
     if check := rom_check(image, table):
         yield RefusalError(table, f"the image has an NXP boot header, by which the boot ROM {check}", remedy)

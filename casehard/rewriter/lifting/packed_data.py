@@ -12,24 +12,24 @@ from casehard.rewriter.program import Program, Role, StackChange
 
 
 def _unpacks(explorer: Explorer, entry: int) -> bool:
-    """It reads and writes single bytes, in more than the one loop that a copy needs."""
+    """Returns whether the function reads and writes single bytes, in more than the one loop that a copy needs."""
     bodies = [explorer.bodies[address] for address in (entry, *explorer.bodies[entry].callees())]
     steps = [(key, step) for body in bodies for key, step in body.steps.items()]
-    accesses = (step.instruction.access for _, step in steps if step.instruction and step.instruction.access)
+    accesses = (step.access for _, step in steps if step.access)
     directions = {access.store for access in accesses if access.size == 1}
     loops = {target.address for key, step in steps for target in step.targets if target.address <= key.address}
     return len(directions) == 2 and len(loops) > 1
 
 
 def _start_up(explorer: Explorer) -> set[int]:
-    """The functions that set sp, and those that they call."""
+    """Returns the functions that set sp, and those that they call."""
     bodies = explorer.bodies.items()
     first = {at for at, body in bodies if any(s.stack_change is StackChange.SWITCH for s in body.steps.values())}
     return first.union(*(explorer.bodies[entry].callees() for entry in first))
 
 
 def _unseen_targets(explorer: Explorer, body: Body, is_start_up: bool) -> set[int]:
-    """What the function's tables lead to, unless the boot test has seen it call through them."""
+    """Returns what the function's tables lead to, unless the boot test has seen it call through them."""
     known = explorer.known
     calls = [key.address for key, step in body.steps.items() if step.role is Role.INDIRECT_CALL]
     if not calls or any(site in known.evidence.targets for site in calls):

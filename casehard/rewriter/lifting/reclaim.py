@@ -27,12 +27,13 @@ def _is_padding(known: Knowledge, gap: Range, mentioned: set[int]) -> bool:
 
 
 def _dead_ends(known: Knowledge, functions: Sequence[Function]) -> set[int]:
-    """Behind the calls that never return. Thumb compilers put literals there, and those for RISC-V only code."""
+    """Returns the addresses behind calls that never return, on RISC-V. Thumb compilers put literals there."""
     calls = (node for function in functions for node in function.with_role(Role.CALL) if node.next is None)
     return set() if known.dialect.code_bit else {n.address + n.instruction.size for n in calls if n.instruction}
 
 
 def _is_dead_code(known: Knowledge, gap: Range, mentioned: set[int]) -> bool:
+    """Returns whether the whole gap decodes, and nothing points into it."""
     address = gap.start
     while address < gap.end and (found := known.dialect.decode_at(known.image, address)):
         if not mentioned.isdisjoint(range(address, address + found.size)):
@@ -42,7 +43,7 @@ def _is_dead_code(known: Knowledge, gap: Range, mentioned: set[int]) -> bool:
 
 
 def _joined(known: Knowledge, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
-    """Their bytes, with the padding and dead code in between."""
+    """Returns the functions' bytes, with the padding and dead code in between."""
     spans, dead_ends = merged(_bytes_of(functions)), _dead_ends(known, functions)
     gaps = [Range(first.end, second.start) for first, second in pairwise(spans)]
     dead = (gap for gap in gaps if gap.start in dead_ends and _is_dead_code(known, gap, mentioned))
@@ -54,21 +55,25 @@ def _bytes_of(functions: Sequence[Function]) -> list[Range]:
 
 
 def _callbacks(function: Function, called_arguments: Mapping[int, set[int]], code_bit: int) -> Iterator[int]:
-    """The pointers that it passes to a function which calls them."""
+    """Yields the pointers that it passes to a function which calls them."""
     for node in function.nodes:
         for register in called_arguments.get(node.callee, ()) if node.callee is not None else ():
-            if (pointer := number_of(node.before.registers[register], Kind.CONSTANT)) is not None:
+            if (pointer := node.before.constant(register)) is not None:
                 yield pointer - code_bit
 
 
 def _called_arguments(function: Function) -> set[int]:
+    """Returns the argument registers that the function calls through."""
     calls = (node for node in function.with_role(*POINTER_CALLS) if node.register >= 0)
     held = (number_of(node.before.registers[node.register], Kind.ENTRY) for node in calls)
     return {register for register in held if register is not None}
 
 
 def _spread_by_calls(functions: Sequence[Function], framed: set[int], code_bit: int) -> None:
-    """Data does not call known code by chance, and what known code calls is code."""
+    """Makes a guess certain if certain code calls it, or if it has a frame and calls certain code.
+
+    Data does not call known code by chance.
+    """
     by_address = {function.address: function for function in functions if not function.is_handler}
     callees = {
         function: {by_address[node.callee] for node in function.nodes if node.callee is not None}
@@ -89,10 +94,11 @@ def _spread_by_calls(functions: Sequence[Function], framed: set[int], code_bit: 
 def settle_doubts(
     known: Knowledge, functions: Sequence[Function], framed: set[int], mentioned: set[int], pointers: set[int]
 ) -> None:
-    """An image may carry another one as data, so looking like code is not enough.
+    """Decides which guessed functions are `certain` to be code.
 
-    A guess is also taken as code when it and its like fill the room between two sure functions,
-    or when it has a frame and follows one directly. `pointers` are taken for addresses of data.
+    An image may carry another one as data, so looking like code is not enough. Beside what calls show, a guess counts
+    when it and its like fill the room between two certain functions, or when it has a frame and follows one directly.
+    `pointers` are taken for addresses of data.
     """
     _spread_by_calls(functions, framed, known.dialect.code_bit)
     runs = _joined(known, functions, mentioned)
@@ -117,6 +123,7 @@ def settle_doubts(
 
 
 def _read_as_data(known: Knowledge, functions: Sequence[Function]) -> Iterator[Range]:
+    """Yields the bytes that loads and stores reach at a known address."""
     for function in functions:
         for node in function.nodes:
             access = node.instruction.access if node.instruction and node.literal is None else None
@@ -131,7 +138,10 @@ def _read_as_data(known: Knowledge, functions: Sequence[Function]) -> Iterator[R
 
 
 def _escaping_pools(functions: Sequence[Function], mentioned: set[int]) -> Iterator[Range]:
-    """Nothing tells how far the object at a pointer extends, so all data between two pieces of code stays."""
+    """Yields the literal pools that a pointer may lead into.
+
+    Nothing tells how far the object at a pointer extends, so all data between two pieces of code stays.
+    """
     code = merged(span for function in functions for span in function.code)
     pointers = sorted(mentioned)
     for pool in merged(span for function in functions for span in function.literals):
@@ -143,6 +153,7 @@ def _escaping_pools(functions: Sequence[Function], mentioned: set[int]) -> Itera
 
 
 def reclaimable(known: Knowledge, functions: Sequence[Function], mentioned: set[int]) -> list[Range]:
+    """Returns the bytes of the certain functions, less all that something else may need."""
     sure = [function for function in functions if function.certain]
     doubted = without(_bytes_of([function for function in functions if not function.certain]), _bytes_of(sure))
     beside_code = (Range(address, address + 2) for address in known.data_in_code)

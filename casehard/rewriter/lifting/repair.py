@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from enum import IntEnum
+
 from casehard.isa.instruction import Flow
 from casehard.rewriter.lifting.walk import Key, Knowledge, Problem, Step, Walk
 from casehard.rewriter.program import CALLS, Role
 
 
 def literal_halfwords(steps: dict[Key, Step]) -> set[int]:
+    """Returns the addresses of the halfwords in the steps' literals and jump tables."""
     spans = [step.table.data if step.table else step.literal for step in steps.values()]
     return {address for span in spans if span for address in range(span.start & ~1, span.end, 2)}
 
@@ -22,19 +25,24 @@ def problems_of(steps: dict[Key, Step]) -> dict[Key, Problem]:
 
 
 def unwinds_callers_frame(walk: Walk, problems: dict[Key, Problem]) -> bool:
-    """Whether the code pops what it never pushed. Then no call on the way needs to be doubted."""
+    """Returns whether the code pops what it never pushed. No call on the way is then in doubt."""
     unbalanced = any(problem.unbalanced for problem in problems.values())
     return unbalanced and not any(walk.frames.return_slots(state) for state in walk.states.values())
 
 
-def is_function(known: Knowledge, address: int) -> bool:
-    return address in known.entries and not (address in known.walks and known.walks[address].is_fragment)
+class _Sign(IntEnum):
+    """What shows that control does not pass a call or trap. The surest is the greatest."""
+
+    NONE = 0
+    UNLIKELY_CODE = 1  # what follows does not decode, or looks like the start of a function
+    OTHER_FRAME = 2  # another path comes there with another depth
+    DATA_OR_FUNCTION = 3
 
 
-def _ends_here(known: Knowledge, walk: Walk, key: Key, step: Step, literals: set[int]) -> int:
-    """How sure it is that control does not pass this call or trap: 0 for no sign of it."""
+def _ends_here(known: Knowledge, walk: Walk, key: Key, step: Step, literals: set[int]) -> _Sign:
+    """Returns how sure it is that control does not pass this call or trap."""
     if step.next is None or step.instruction is None:
-        return 0
+        return _Sign.NONE
     follower = key.address + step.instruction.size
     while (
         follower - key.address < 18
@@ -42,56 +50,41 @@ def _ends_here(known: Knowledge, walk: Walk, key: Key, step: Step, literals: set
         and known.image.number(follower, 2) in known.dialect.padding
     ):
         follower += 2
-    if follower in literals or follower in known.literals or is_function(known, follower):
-        return 3
+    if follower in literals or follower in known.literals or known.is_function(follower):
+        return _Sign.DATA_OR_FUNCTION
     if step.role is not Role.PLAIN and known.dialect.decode_at(known.image, follower) is None:
-        return 1
+        return _Sign.UNLIKELY_CODE
     if walk.frames.depth(step.after) is not None and walk.frames.depth(walk.states[step.next]) is None:
-        return 2
-    return 1 if known.dialect.starts_function(known, follower) else 0
+        return _Sign.OTHER_FRAME
+    return _Sign.UNLIKELY_CODE if known.dialect.starts_function(known, follower) else _Sign.NONE
 
 
 def find_dead_end(known: Knowledge, walk: Walk, steps: dict[Key, Step], problems: dict[Key, Problem]) -> int | None:
-    """The call or trap on the way to a problem that most plainly does not return."""
-    sources: dict[Key, list[Key]] = {}
+    """Returns the call or trap on the way to a problem that most plainly does not return."""
+    dialect, sources = known.dialect, dict[Key, list[Key]]()
     for key, step in steps.items():
         for successor in (*step.targets, step.next):
             if successor:
                 sources.setdefault(successor, []).append(key)
     literals, order, seen = literal_halfwords(steps), sorted(problems), set(problems)
-    best, best_rank, last_resort = None, 0, None
+    best, best_sign, last_resort = None, _Sign.NONE, None
     for key in order:
-        step = steps[key]
+        step, is_new = steps[key], key.address not in walk.dead_ends
         traps = step.instruction is not None and step.instruction.flow in (Flow.TRAP, Flow.SYSTEM_CALL)
-        if (traps or step.role in CALLS) and key.address not in walk.dead_ends:
-            rank = _ends_here(known, walk, key, step, literals)
-            if rank > best_rank and not (rank == 1 and _is_unknown_instruction(known, step, problems)):
-                best, best_rank = key.address, rank
-        if last_resort is None and _may_end_function(known, walk, key, step, literals, problems):
-            last_resort = key.address
+        if is_new and (traps or step.role in CALLS):
+            sign = _ends_here(known, walk, key, step, literals)
+            # An instruction that the decoder lacks may well follow a call, and must not be taken for data.
+            is_unknown = (
+                step.next and step.next in problems and dialect.may_be_extension(known.image, step.next.address)
+            )
+            if sign > best_sign and not (sign is _Sign.UNLIKELY_CODE and is_unknown):
+                best, best_sign = key.address, sign
+        # A breakpoint, or a barrier that waits for an exception, may have data or another function right behind it.
+        if last_resort is None and is_new and step.instruction and dialect.may_not_be_passed(step.instruction):
+            sign = _ends_here(known, walk, key, step, literals)
+            if step.next in problems or sign in (_Sign.UNLIKELY_CODE, _Sign.DATA_OR_FUNCTION):
+                last_resort = key.address
         fresh = [source for source in sources.get(key, ()) if source not in seen]
         seen.update(fresh)
         order += fresh
     return last_resort if best is None else best
-
-
-def _may_end_function(
-    known: Knowledge, walk: Walk, key: Key, step: Step, literals: set[int], problems: dict[Key, Problem]
-) -> bool:
-    """A breakpoint, or a barrier that waits for an exception, with data or another function right behind it."""
-    if (
-        step.instruction is None
-        or key.address in walk.dead_ends
-        or not known.dialect.may_not_be_passed(step.instruction)
-    ):
-        return False
-    return step.next in problems or _ends_here(known, walk, key, step, literals) in (1, 3)
-
-
-def _is_unknown_instruction(known: Knowledge, step: Step, problems: dict[Key, Problem]) -> bool:
-    """An instruction that the decoder lacks may well follow a call, and must not be taken for data."""
-    return (
-        step.next in problems
-        and step.next is not None
-        and known.dialect.may_be_extension(known.image, step.next.address)
-    )

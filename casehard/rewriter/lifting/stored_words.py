@@ -27,7 +27,7 @@ class StoredWords:
         self._pages: dict[int, _Page] = {}
 
     def outside(self, code: Collection[int]) -> tuple[set[int], set[int]]:
-        """All aligned words, and those unaligned ones that point into the image. `code` holds halfwords."""
+        """Returns the aligned words, and the unaligned ones that point into the image. `code` is halfwords."""
         counts = Counter(address // _PAGE for address in code)
         aligned, unaligned = set[int](), set[int]()
         for span in self._image.loaded:

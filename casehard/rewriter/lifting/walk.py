@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from heapq import heappop, heappush
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from casehard.image.image import Image
@@ -15,7 +16,7 @@ from casehard.model.evidence import Evidence
 from casehard.model.exempt import ExemptCode
 from casehard.model.ranges import Range
 from casehard.rewriter.program import Role, StackChange, Table
-from casehard.rewriter.values import Kind, State, Value
+from casehard.rewriter.values import NOWHERE, Kind, State, Value, number_of
 
 if TYPE_CHECKING:
     from casehard.rewriter.lifting.dialect import Dialect
@@ -24,16 +25,23 @@ DEEPEST_INLINING = 2
 _LOOK_BACK = 12
 FIRST_CODE = 0x40  # behind the shortest vector table; a smaller pointer is a null with an offset, or a flag
 LONGEST_FUNCTION = 250_000  # instructions
+MOST_CASES = 4096  # of a switch
+LABEL_REACH = 1 << 10  # how far behind the known code a constant may still be one of the function's labels
+_FUNCTION_REACH = 1 << 17
 
 
 class Tag(IntEnum):
-    CHOICE = 0
-    PREDICATED = 1
+    """Tells apart the steps at one address."""
+
+    CHOICE = 0  # the test of an IT block's condition
+    PREDICATED = 1  # a member of an IT block
     CODE = 2
-    TAIL = 3
+    TAIL = 3  # a tail call to the function at that address
 
 
 class Key(NamedTuple):
+    """Names a step of a walk."""
+
     context: tuple[int, ...]  # the return addresses of the fragments being inlined
     address: int
     tag: Tag = Tag.CODE
@@ -41,6 +49,8 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
+    """Why a walk could not go on."""
+
     address: int
     reason: str
     unbalanced: bool = False  # it would make sense as a part of its caller
@@ -56,6 +66,8 @@ class Substitute(NamedTuple):
 
 @dataclass(slots=True)
 class Step:
+    """What a walk has found out about one instruction. It becomes a `Node` of the program."""
+
     instruction: Instruction | None
     after: State
     role: Role = Role.PLAIN
@@ -72,7 +84,7 @@ class Step:
 
     @property
     def access(self) -> Access | None:
-        return self.access
+        return self.instruction.access if self.instruction else None
 
 
 @dataclass
@@ -90,9 +102,20 @@ class Knowledge:
     exempt: ExemptCode = field(default_factory=ExemptCode)
     evidence: Evidence = field(default_factory=Evidence)
 
+    def is_function(self, address: int) -> bool:
+        """Returns whether a function starts here, as opposed to a fragment that is copied into its callers."""
+        return address in self.entries and not (address in self.walks and self.walks[address].is_fragment)
+
+    def end_after(self, address: int) -> int:
+        """Returns the furthest that the function which holds this address can extend."""
+        return min((entry for entry in self.entries if entry > address), default=address + _FUNCTION_REACH)
+
 
 class Walk(ABC):
-    """Control does not pass the calls and traps in `dead_ends`. Jumps to functions in `inlined` are no tail calls."""
+    """Follows the code of one function. An instruction set supplies `_execute`.
+
+    Control does not pass the calls and traps in `dead_ends`. Jumps to functions in `inlined` are no tail calls.
+    """
 
     def __init__(
         self, known: Knowledge, entry: int, dead_ends: frozenset[int], inlined: frozenset[int] = frozenset()
@@ -131,7 +154,7 @@ class Walk(ABC):
         return None
 
     def reachable(self) -> dict[Key, Step]:
-        """Leaves out the steps that only an earlier, less informed visit led to."""
+        """Returns the steps, without those that only an earlier, less informed visit led to."""
         found, pending = {}, [self.start]
         while pending:
             key = pending.pop()
@@ -141,16 +164,17 @@ class Walk(ABC):
         return found
 
     def earlier(self, key: Key, most: int = _LOOK_BACK) -> list[tuple[int, Instruction]]:
-        """The instructions on one path to `key`, nearest first."""
-        found: list[tuple[int, Instruction]] = []
-        while len(found) < most and key in self._came_from:
+        """Returns the instructions on one path to `key` with their addresses, nearest first."""
+        return [(source.address, instruction) for source, instruction in islice(self._executed_before(key), most)]
+
+    def _executed_before(self, key: Key) -> Iterator[tuple[Key, Instruction]]:
+        while key in self._came_from:
             key = self._came_from[key]
             if instruction := self.steps[key].instruction:
-                found.append((key.address, instruction))
-        return found
+                yield key, instruction
 
     def earlier_keys(self, key: Key, most: int) -> Iterator[Key]:
-        """The steps on one path to `key`, nearest first."""
+        """Yields the steps on one path to `key`, nearest first."""
         for _ in range(most):
             if key not in self._came_from:
                 return
@@ -160,14 +184,12 @@ class Walk(ABC):
         return bool(self._known.exempt.external) and self._known.exempt.is_external(address)
 
     def _reach(self, source: Key, key: Key, state: State) -> Key:
+        """Notes that control comes to `key` in this state. Returns the key, or that of the tail call it makes."""
         is_entry = key.address in self._known.entries or self._is_external(key.address)
         if is_entry and key.tag is Tag.CODE and key.address != self.entry:
             callee = self._known.walks.get(key.address)
-            if (
-                self.frames.may_leave(state)
-                and key.address not in self._inlined
-                and not (callee and callee.is_fragment)
-            ):
+            is_inlined = key.address in self._inlined or (callee and callee.is_fragment)
+            if self.frames.may_leave(state) and not is_inlined:
                 key = Key(key.context, key.address, Tag.TAIL)
         old = self.states.get(key)
         if old is None and key != self.start:
@@ -188,7 +210,7 @@ class Walk(ABC):
         return step
 
     def _exit(self, state: State, preserved: int = -1) -> None:
-        """`preserved` holds the registers that a tail-called function leaves alone."""
+        """Notes that the function returns. `preserved` holds the registers that a tail-called one leaves alone."""
         constants = {
             register: value.number
             for register, value in enumerate(state.registers)
@@ -201,6 +223,23 @@ class Walk(ABC):
             self.returns = True
             self._known.to_wake += self.waiting
 
+    def _as_return(self, key: Key, step: Step, target: Value | None) -> Step | None:
+        """Completes an indirect jump that returns from the function or from a fragment. Returns None for any other."""
+        if self.frames.is_return_address(target):
+            self.returns_by_link = True
+            if self.frames.depth(step.after) != 0:
+                return self._fail(key, step, "sp is not back at its entry value on return", unbalanced=True)
+            step.role = Role.RETURN
+            self._exit(step.after)
+        elif target == NOWHERE:  # `bl main; bx lr`
+            step.role = Role.HALT
+        elif key.context and number_of(target, Kind.LINK) == key.context[-1]:
+            step.role = Role.JUMP
+            step.targets = (self._reach(key, Key(key.context[:-1], key.context[-1]), step.after),)
+        else:
+            return None
+        return step
+
     def _visit(self, key: Key, state: State) -> Step | int:
         if key.tag is Tag.TAIL:
             return self._call(key, Step(None, state, Role.TAIL_CALL), key.address)
@@ -211,31 +250,29 @@ class Walk(ABC):
 
     @abstractmethod
     def _execute(self, key: Key, state: State) -> Step | int:
-        """The step at `key`, or the address of a callee that must be walked first."""
+        """Returns the step at `key`, or the address of a callee that must be walked first."""
 
     def _cannot_go_on(self, key: Key, state: State, instruction: Instruction | None) -> Step:
         code = self._known.image.read(key.address, 4)
-        reason = (
-            f"the function has more than {LONGEST_FUNCTION:,} instructions"
-            if instruction
-            else f"unknown instruction {code.hex(' ')}"
-        )
+        too_long = f"the function has more than {LONGEST_FUNCTION:,} instructions"
+        reason = too_long if instruction else f"unknown instruction {code.hex(' ')}"
         source = key if code else self._came_from.get(key, key)
-        return Step(
-            None, state, Role.STOP, problem=Problem(source.address, reason, outside=None if code else key.address)
-        )
+        problem = Problem(source.address, reason, outside=None if code else key.address)
+        return Step(None, state, Role.STOP, problem=problem)
 
     def _fail(self, key: Key, step: Step, reason: str, unbalanced: bool = False) -> Step:
         step.role, step.problem = Role.STOP, Problem(key.address, reason, unbalanced)
         return step
 
     def _may_pass(self, key: Key, instruction: Instruction) -> bool:
+        """Returns whether control may go on behind this call or trap."""
         follower = key.address + instruction.size
         if self._known.image.number(follower, 2) in self._known.dialect.nops:  # padding
             follower += 2
         return key.address not in self.dead_ends and follower not in self._known.literals
 
     def _call(self, key: Key, step: Step, target: int) -> Step | int:
+        """Completes a direct call or tail call, or returns the callee's address if that must be walked first."""
         if not self._known.image.read(target, 2) and not self._is_external(target):
             step.role, step.problem = Role.STOP, Problem(key.address, "a call leaves the image", outside=target)
             return step
@@ -255,14 +292,12 @@ class Walk(ABC):
             return step
         step.after = self.frames.after_call(step.after, preserved)
         if self._wants_results and callee.settled and callee.results:
-            registers = list(step.after.registers)
             for register, number in callee.results.items():
-                registers[register] = Value(Kind.CONSTANT, number, False)
-            step.after = replace(step.after, registers=tuple(registers))
+                step.after = step.after.with_register(register, Value(Kind.CONSTANT, number, False))
         return self._go_on(key, step) if self._may_pass(key, step.instruction) else step
 
     def _function_at(self, pointer: Value | None) -> int | None:
-        """Where a pointer leads, if it is a constant and that lies in the image."""
+        """Returns where a pointer leads, if it is a constant and that lies in the image."""
         code_bit = self._known.dialect.code_bit
         if pointer is None or pointer.kind is not Kind.CONSTANT or pointer.number & 1 != code_bit:
             return None
@@ -270,7 +305,7 @@ class Walk(ABC):
         return target if target >= FIRST_CODE and self._known.image.read(target, 2) else None
 
     def _may_come_back(self, key: Key, step: Step, target: int | None) -> bool:
-        """Whether a call through a pointer may return. A known target has been walked already."""
+        """Returns whether a call through a pointer may return. A known target has been walked already."""
         if target is None or (callee := self._known.walks[target]).is_fragment:
             return True
         step.known_target = target
@@ -279,15 +314,13 @@ class Walk(ABC):
         return callee.returns
 
     def _inline(self, key: Key, step: Step, fragment: Walk) -> Step:
-        """A callee that unwinds its caller's frame is a part of that caller."""
+        """Goes on in a callee that unwinds its caller's frame, as a part of that caller."""
         context = key.context
         if step.instruction is not None:
-            registers = list(step.after.registers)
-            registers[self.frames.link] = (
-                Value(Kind.LINK, key.address + step.instruction.size) if fragment.returns_by_link else None
-            )
-            step.after = State(tuple(registers), step.after.slots, step.after.switched)
-            context += (key.address + step.instruction.size,) if fragment.returns_by_link else ()
+            back = key.address + step.instruction.size
+            link = Value(Kind.LINK, back) if fragment.returns_by_link else None
+            step.after = step.after.with_register(self.frames.link, link)
+            context += (back,) if link else ()
         if len(context) > DEEPEST_INLINING:
             return self._fail(key, step, "calls to code that unwinds its caller's frame nest too deeply")
         step.role, step.targets = Role.JUMP, (self._reach(key, Key(context, fragment.entry), step.after),)
@@ -305,16 +338,19 @@ class Body:
     def callees(self) -> set[int]:
         return {step.callee for step in self.steps.values() if step.callee is not None} | self.known_targets()
 
+    def tail_callees(self) -> set[int]:
+        return {step.callee for step in self.steps.values() if step.role is Role.TAIL_CALL and step.callee is not None}
+
     def known_targets(self) -> set[int]:
         return {step.known_target for step in self.steps.values() if step.known_target is not None}
 
     def switch_helpers(self) -> set[int]:
-        """Functions that it calls to jump through a table. The rewritten jump does without them."""
+        """Returns the functions that it calls to jump through a table. The new jump does without them."""
         calls = ((key, step.instruction) for key, step in self.steps.items() if step.table and step.instruction)
         return {key.address + (call.imm or 0) for key, call in calls if call.flow is Flow.CALL}
 
     def instructions(self) -> Iterator[tuple[int, int, int | None]]:
-        """Each one's address and size, and the frame's depth before it."""
+        """Yields each instruction's address and size, and the frame's depth before it."""
         for key, step in self.steps.items():
             if step.instruction:
                 yield key.address, step.instruction.size, self.walk.frames.depth(self.walk.states[key])

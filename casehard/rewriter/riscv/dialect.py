@@ -11,16 +11,13 @@ from casehard.isa.riscv.arithmetic import moved_register
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.registers import ARGUMENTS, CALLEE_SAVED, RA, SP, T0, TEMPORARIES, ZERO
 from casehard.rewriter.lifting.dialect import Dialect
-from casehard.rewriter.lifting.repair import is_function
-from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Walk
+from casehard.rewriter.lifting.walk import LABEL_REACH, Body, Key, Knowledge, Step, Walk
 from casehard.rewriter.program import Node, Role
 from casehard.rewriter.riscv import pointers, transfer
 from casehard.rewriter.riscv.fetch import fetch
 from casehard.rewriter.riscv.tables import reads_temporaries
 from casehard.rewriter.riscv.walk import RiscVWalk
-from casehard.rewriter.values import Kind, number_of
 
-_FUNCTION_REACH, _LABEL_REACH = 1 << 17, 1 << 10
 _LONGEST_LEAF_PATH, _LONGEST_PROLOGUE = 200, 24
 _ALL_REGISTERS = 0xFFFF_FFFE
 
@@ -65,7 +62,7 @@ class RiscV(Dialect):
             # No data lies among the code, so the walk must go on and refuse this.
             if instruction is None or instruction.name.startswith("cm."):
                 return False
-            if is_function(known, address) or self.saves_link(instruction):
+            if known.is_function(address) or self.saves_link(instruction):
                 return True
             if instruction.flow is Flow.INDIRECT_JUMP:
                 return instruction.n == RA
@@ -92,23 +89,23 @@ class RiscV(Dialect):
                 continue
             if not any(instruction.code) and (step.next or key.address - body.walk.entry < _LONGEST_PROLOGUE):
                 return True
-            access, registers = instruction.access, body.walk.states[key].registers
-            used = 1 << access.base if access and access.store else instruction.reads * (instruction.name != "ecall")
-            if any(number_of(registers[n], Kind.ENTRY) == n for n in bits(used & (CALLEE_SAVED | TEMPORARIES))):
+            access, reads = instruction.access, 0 if instruction.name == "ecall" else instruction.reads
+            used = 1 << access.base if access and access.store else reads
+            if any(map(body.walk.states[key].holds_entry_value, bits(used & (CALLEE_SAVED | TEMPORARIES)))):
                 return True
         return False
 
     def addresses_built(self, steps: dict[Key, Step]) -> set[int]:
         return pointers.addresses_built(steps)
 
-    def end_after(self, known: Knowledge, address: int) -> int:
-        return min((entry for entry in known.entries if entry > address), default=address + _FUNCTION_REACH)
-
     def is_label(self, known: Knowledge, entry: int, end: int, address: int) -> bool:
         return entry < address < end and self.decode_at(known.image, address) is not None
 
     def find_labels(self, known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
-        """For jumps to a label that went through a variable. A jump from a balanced frame is taken for a tail call."""
+        """Returns the labels for jumps whose target went through a variable.
+
+        A jump from a balanced frame is taken for a tail call.
+        """
         sites = [
             key.address
             for key, step in steps.items()
@@ -119,17 +116,20 @@ class RiscV(Dialect):
         if not sites:
             return {}
         start = cast(RiscVWalk, walk).start_of_code_at(min(sites))
-        is_label = partial(self.is_label, known, start, self.end_after(known, max(sites)))
+        is_label = partial(self.is_label, known, start, known.end_after(max(sites)))
         built = pointers.addresses_built(steps)
         in_tables = set(pointers.labels_among(known.image, built, self.core.xlen // 8, is_label)) - built
         # The next function may not be known yet, so a constant that lies far on is taken for something else.
-        furthest = max(max(sites) + _LABEL_REACH * (not in_tables), *in_tables, *(key.address for key in steps))
+        furthest = max(max(sites) + (0 if in_tables else LABEL_REACH), *in_tables, *(key.address for key in steps))
         found = in_tables | {number for number in built if number <= furthest and is_label(number)}
         labels = sorted(label for label in found if not self.has_prologue(known.image, label))
         return {site: labels for site in sites if labels and not set(labels) <= set(known.labels.get(site, ()))}
 
     def own_labels(self, body: Body) -> set[Key]:
-        """A table of functions that follow their caller looks like a switch with no bound."""
+        """Returns the targets of computed jumps, unless they may be functions.
+
+        A table of functions that follow their caller looks like a switch with no bound.
+        """
         jumps = [step for step in body.steps.values() if step.role is Role.COMPUTED]
         doubtful = len(jumps) == 1 and jumps[0].table and jumps[0].table.may_hold_functions
         doubtful = doubtful and not reads_temporaries(body.steps, jumps[0].targets)
@@ -141,7 +141,8 @@ class RiscV(Dialect):
             node.reads, node.writes = _ALL_REGISTERS if is_trap_return else instruction.reads, instruction.writes
             if step.role is Role.RESUME and not node.before.switched:  # it starts another program, with arguments
                 node.reads = ARGUMENTS
-            node.reads |= (step.role is Role.TAIL_CALL) << self.frames.link
+            if step.role is Role.TAIL_CALL:
+                node.reads |= 1 << self.frames.link
             if step.role in (Role.COMPUTED, Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL, Role.LONG_JUMP, Role.RESUME):
                 node.register = max(ZERO, instruction.n)
             node.table = step.table

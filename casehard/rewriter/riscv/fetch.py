@@ -19,7 +19,10 @@ def _joined(first: Instruction, second: Instruction) -> Instruction:
 
 
 def fetch(image: Image, address: int, core: Core) -> Instruction | None:
-    """What `auipc` computes keeps its old value, so it becomes a constant, or with `jalr` a plain jump."""
+    """Returns the instruction at the address, or the sequence there as one instruction.
+
+    What `auipc` computes keeps its old value, so it becomes a constant, or with `jalr` a plain jump.
+    """
     first = decode(image.read(address, 4), core) if address % core.alignment == 0 else None
     if first is None or first.name not in ("auipc", "lui", "slli"):
         return first

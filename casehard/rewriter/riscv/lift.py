@@ -40,7 +40,6 @@ from casehard.rewriter.riscv.transfer import new_sp
 from casehard.rewriter.riscv.traps import Traps, ends_a_trap
 from casehard.rewriter.values import Kind, number_of
 
-_CONVENTION = Convention(ARGUMENTS, CALLEE_SAVED, link=1 << RA, always_live=1 << ZERO | 1 << SP | 1 << GP | 1 << TP)
 _EF_RISCV_RVE = 8
 
 
@@ -48,7 +47,9 @@ _EF_RISCV_RVE = 8
 class RiscVProgram(Program):
     jump_listing: ClassVar[str] = "j {}"
     code_bit: ClassVar[int] = 0
-    convention: ClassVar[Convention] = _CONVENTION
+    convention: ClassVar[Convention] = Convention(
+        ARGUMENTS, CALLEE_SAVED, link=1 << RA, always_live=1 << ZERO | 1 << SP | 1 << GP | 1 << TP
+    )
 
     core: Core  # what added code may use
     frames: Frames
@@ -84,7 +85,7 @@ def _explore(image: Image, dialect: RiscV, exempt: ExemptCode, evidence: Evidenc
 
 
 def _first_sp(frames: Frames, functions: dict[int, Function], entry: int) -> int:
-    """Start-up code sets it, in the first function or one that it hands over to."""
+    """Returns the value that start-up code gives sp, in the first function or one that it leads to; or else 0."""
     seen, pending = set[int](), [entry]
     while pending:
         seen.add(address := pending.pop(0))
@@ -97,17 +98,18 @@ def _first_sp(frames: Frames, functions: dict[int, Function], entry: int) -> int
 
 
 def _in_function(program: RiscVProgram, function: Function) -> Iterator[RefusalError]:
+    """Refuses an `mret` that cannot be followed, and calls through constants that leave the image."""
     for node in function.nodes:
         is_mret = node.instruction is not None and node.instruction.name == "mret"
         may_resume = node.role is Role.RESUME and (node.before.switched or not function.is_handler)
         if is_mret and not may_resume and function.is_handler != (node.role is Role.RETURN):
-            reason = (
-                "a trap handler resumes somewhere else" if function.is_handler else "an mret goes to an unknown address"
-            )
+            in_handler = "a trap handler resumes somewhere else"
+            reason = in_handler if function.is_handler else "an mret goes to an unknown address"
             yield RefusalError(node.address, reason, AUDIT_INSTEAD)
         if node.role in POINTER_CALLS and node.instruction:
             held = node.before.registers[node.register]
-            target = (number_of(held, Kind.CONSTANT) or 0) + (node.instruction.imm or 0) * (node.register != ZERO)
+            offset = 0 if node.register == ZERO else node.instruction.imm or 0
+            target = (number_of(held, Kind.CONSTANT) or 0) + offset
             is_known = program.image.read(target, 2) or program.exempt.is_external(target)
             if held and held.kind is Kind.CONSTANT and target >= NULL_PAGE and not is_known:
                 yield foreign_call(program.image, node.address, target)
@@ -118,7 +120,7 @@ def _reads_own_code(program: RiscVProgram, core: Core, dialect: Dialect) -> Iter
     dead_ends = {node.address for node in calls if node.next is None}
 
     def decode_at(address: int) -> Instruction | None:
-        """What lies behind a call that never returns is another path, with other values in its registers."""
+        """Decodes a call that never returns as a jump: what lies behind it is another path, with other values."""
         found = dialect.decode_at(program.image, address)
         return replace(found, flow=Flow.JUMP) if found and address in dead_ends else found
 
@@ -148,7 +150,10 @@ def _obstacles(program: RiscVProgram, traps: Traps, strays: set[int]) -> Iterato
 
 
 def _takes_temporaries(program: RiscVProgram) -> Iterator[RefusalError]:
-    """Labels that a computed jump reaches from a balanced frame count as functions, but follow no convention."""
+    """Refuses a target of a pointer that expects a value in a temporary.
+
+    Labels that a computed jump reaches from a balanced frame count as functions, but follow no convention.
+    """
     if any(next(function.with_role(Role.INDIRECT_TAIL_CALL), None) for function in program.all_functions()):
         for function in program.functions.values():
             live = function.nodes[0].live_in & TEMPORARIES
@@ -160,7 +165,7 @@ def _takes_temporaries(program: RiscVProgram) -> Iterator[RefusalError]:
 
 def _computes_with(function: Function, live: int) -> bool:
     return any(
-        number_of(node.before.registers[number], Kind.ENTRY) == number
+        node.before.holds_entry_value(number)
         for node in function.nodes
         if node.instruction and node.instruction.name != "ecall"
         for number in bits(node.reads & live)
@@ -168,7 +173,7 @@ def _computes_with(function: Function, live: int) -> bool:
 
 
 def _fragments(explorer: Explorer, program: Program) -> dict[int, int]:
-    """Millicode and outlined code, which was copied into the functions that use it."""
+    """Returns the start and size of the millicode and outlined code that was copied into its callers."""
     starts, entries = set[int](), sorted(program.functions)
     for body in explorer.bodies.values():
         for key, step in body.steps.items():
@@ -176,7 +181,8 @@ def _fragments(explorer: Explorer, program: Program) -> dict[int, int]:
             if jump and jump.name == "jal":
                 target = step.targets[0].address
                 is_elsewhere = bisect_right(entries, key.address) != bisect_right(entries, target)
-                starts.update([target] * (jump.flow is Flow.CALL or is_elsewhere))
+                if jump.flow is Flow.CALL or is_elsewhere:
+                    starts.add(target)
     return {
         start: _line_length(explorer, start) for start in starts - program.functions.keys() - program.handlers.keys()
     }
@@ -192,7 +198,7 @@ def _line_length(explorer: Explorer, start: int) -> int:
 
 
 def _has_short_instructions(functions: Iterable[Function]) -> bool:
-    """Only they show that the core has them. A file's flags may claim more."""
+    """Returns whether certain code has compressed instructions. A file's flags may claim more."""
     found = (node.instruction for function in functions if function.certain for node in function.nodes)
     return any(instruction and instruction.size % 4 and any(instruction.code) for instruction in found)
 

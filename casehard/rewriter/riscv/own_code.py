@@ -24,13 +24,14 @@ Decoder = Callable[[int], Instruction | None]
 
 
 def _followers(address: int, instruction: Instruction) -> list[int]:
-    """Within one function."""
+    """Returns the addresses that may run next, within the function."""
+    following = [] if instruction.flow in (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.TRAP) else [address + instruction.size]
     jumps = instruction.flow in (Flow.JUMP, Flow.BRANCH)
-    goes_on = instruction.flow not in (Flow.JUMP, Flow.INDIRECT_JUMP, Flow.TRAP)
-    return [address + instruction.size] * goes_on + [address + (instruction.imm or 0)] * jumps
+    return [*following, address + (instruction.imm or 0)] if jumps else following
 
 
 def _repeats(decode_at: Decoder, load: int) -> bool:
+    """Returns whether the load lies in a short loop."""
     seen, pending = {load}, deque([load])
     while pending and len(seen) < _LONGEST_LOOP:
         instruction = decode_at(address := pending.popleft())
@@ -76,7 +77,7 @@ def _is_written(place: int | tuple[int, int], registers: int) -> bool:
 
 
 def _walking_load(image: Image, width: int, decode_at: Decoder, site: int, first: _Held, start: int) -> int | None:
-    """The load in a loop that the value formed before `site` reaches as `start`, here or in a callee."""
+    """Returns the load in a loop that the value formed before `site` reaches as `start`, here or in a callee."""
     seen, pending = set[int](), deque([(site, first)])
     while pending and len(seen) < _MOST_STEPS:
         address, held = pending.popleft()
@@ -99,7 +100,10 @@ def _walking_load(image: Image, width: int, decode_at: Decoder, site: int, first
 
 
 def reads_of_own_code(image: Image, core: Core, decode_at: Decoder) -> Iterator[int]:
-    """The places that form the address of the first instruction, for a loop to load from. At zero, that is any null."""
+    """Yields the places that form the address of the first instruction, for a loop to load from.
+
+    An image at address 0 has none, as any null pointer would count.
+    """
     start = next((span.start for span in image.executable if image.entry in span), 0)
     width = core.xlen // 8
     holders = [at for at in image.occurrences(start.to_bytes(width, "little")) if at % width == 0] if start else []

@@ -15,7 +15,6 @@ from casehard.model.ranges import merged, without
 from casehard.rewriter.lifting.copied_code import sources_of_copies
 from casehard.rewriter.lifting.walk import Key, Step
 from casehard.rewriter.riscv.fetch import CONSTANT
-from casehard.rewriter.values import Kind, number_of
 
 _UPPER_HALF = re.compile(rb"(?=[\x17\x37\x97\xb7])")  # the low byte of lui and auipc
 _PAIR_REACH = 12  # instructions
@@ -29,6 +28,7 @@ class Pairs(NamedTuple):
 
 
 def _completed(image: Image, core: Core, address: int, register: int) -> int | None:
+    """Returns the lower half that a nearby `addi` adds to the upper half in the register."""
     for _ in range(_PAIR_REACH):
         following = decode(image.read(address, 4), core)
         if following is None or following.flow in (Flow.JUMP, Flow.INDIRECT_JUMP):
@@ -42,14 +42,15 @@ def _completed(image: Image, core: Core, address: int, register: int) -> int | N
 
 
 def upper_halves(image: Image, core: Core) -> Iterator[tuple[int, int, int]]:
-    """The address, register and result of all that looks like a `lui` or `auipc`, where it runs."""
+    """Yields the address, register and result of all that looks like a `lui` or `auipc`, where it runs."""
     copies = (section.span for section in image.sections if section.flags & SHF_EXECINSTR)
     for span in without(merged([*image.executable, *copies]), sources_of_copies(image)):
         for match in _UPPER_HALF.finditer(image.read(span.start, span.size)):
             address = span.start + match.start()
             upper = decode(image.read(address, 4), core) if address % core.alignment == 0 else None
             if upper is not None and upper.d != ZERO:
-                yield address, upper.d, (upper.imm or 0) + address * (upper.name == "auipc") & (1 << core.xlen) - 1
+                base = address if upper.name == "auipc" else 0
+                yield address, upper.d, base + (upper.imm or 0) & (1 << core.xlen) - 1
 
 
 def find_pairs(image: Image, core: Core) -> Pairs:
@@ -64,24 +65,24 @@ def find_pairs(image: Image, core: Core) -> Pairs:
 def _results(steps: dict[Key, Step], *names: str) -> Iterator[tuple[Instruction, int | None]]:
     for step in steps.values():
         if (instruction := step.instruction) and instruction.name in names and instruction.d not in (ZERO, SP):
-            yield instruction, number_of(step.after.registers[instruction.d], Kind.CONSTANT)
+            yield instruction, step.after.constant(instruction.d)
 
 
 def addresses_built(steps: dict[Key, Step]) -> set[int]:
-    """A `lui` or `auipc` by itself is only half an address."""
+    """Returns the whole addresses that the steps form. A `lui` or `auipc` by itself is only half of one."""
     found = _results(steps, "addi", CONSTANT)
     return {value for made, value in found if value is not None and (made.name == "addi" or made.size > 4)}
 
 
 def addresses_maybe_built(steps: dict[Key, Step]) -> set[int]:
-    """Where paths meet between the halves of an address, any upper half may go with the lower one."""
+    """Returns each upper half plus each lower half whose own is unknown, as where paths meet."""
     uppers = {value for _, value in _results(steps, "lui", CONSTANT) if value is not None}
     lowers = {added.imm or 0 for added, value in _results(steps, "addi") if value is None and added.n != SP}
     return {upper + lower for upper in uppers for lower in lowers}
 
 
 def labels_among(image: Image, numbers: set[int], width: int, is_label: Callable[[int], bool]) -> Iterator[int]:
-    """The constants that are labels, and the labels in the tables that the others point to."""
+    """Yields the constants that are labels, and the labels in the tables that the others point to."""
     for number in numbers:
         if is_label(number):
             yield number

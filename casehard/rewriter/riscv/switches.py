@@ -14,7 +14,7 @@ _ONLY_COMPUTE = ("add", "addi", "addiw", "lui", CONSTANT, "sh2add", "sh3add", "l
 
 
 def _run_before(jump: Node, predecessors: dict[Node, list[Node]]) -> list[Node]:
-    """The nodes that always run just before it, nearest first."""
+    """Returns the nodes that always run just before it, nearest first."""
     run, node = list[Node](), jump
     while len(run) < _LONGEST_RUN and len(predecessors[node]) == 1 and predecessors[node][0].role is Role.PLAIN:
         node = predecessors[node][0]
@@ -23,7 +23,10 @@ def _run_before(jump: Node, predecessors: dict[Node, list[Node]]) -> list[Node]:
 
 
 def _convert(jump: Node, run: list[Node]) -> bool:
-    """The old lookup goes, as far as nothing else needs its results. The index must then survive to the jump."""
+    """Makes the jump a switch on its index, and returns whether that was possible.
+
+    The old lookup is dropped, as far as nothing else needs its results. The index must then survive to the jump.
+    """
     table = jump.table
     position = next((n for n, node in enumerate(run) if table and node.address == table.indexed_at[0]), None)
     if table is None or position is None or not (summed := run[position].instruction) or summed.name.endswith(".uw"):
@@ -31,9 +34,10 @@ def _convert(jump: Node, run: list[Node]) -> bool:
     live, chain, dropped = jump.live_out, jump.reads, []
     for number, node in enumerate(run):
         instruction = node.instruction
-        live |= (1 << table.index) * (number == position + 1)
+        if number == position + 1:
+            live |= 1 << table.index
         is_lookup = instruction is not None and instruction.name in _ONLY_COMPUTE and node.writes & chain
-        chain = chain & ~node.writes | node.reads * bool(is_lookup)
+        chain = chain & ~node.writes | (node.reads if is_lookup else 0)
         if is_lookup and instruction and not node.writes & live and not (instruction.access and number > position):
             dropped.append(node)
         elif number <= position and node.writes >> table.index & 1:
@@ -49,7 +53,10 @@ def _convert(jump: Node, run: list[Node]) -> bool:
 
 
 def make_switches(functions: Iterable[Function]) -> bool:
-    """Returns whether any jump changed. The others search for their old target."""
+    """Converts the jumps through tables, and returns whether any changed.
+
+    The others search for their old target.
+    """
     changed = False
     for function in functions:
         jumps = [node for node in function.with_role(Role.COMPUTED) if node.table]

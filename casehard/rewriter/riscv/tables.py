@@ -11,10 +11,9 @@ from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.riscv.arithmetic import moved_register, signed
 from casehard.isa.riscv.registers import TEMPORARIES
-from casehard.rewriter.lifting.walk import Key, Step
+from casehard.rewriter.lifting.walk import MOST_CASES, Key, Step
 from casehard.rewriter.values import Kind, State, number_of
 
-MOST_CASES = 4096
 Path = Sequence[tuple[int, Instruction, State]]  # what leads to the jump, in order, each with the state before it
 
 
@@ -41,6 +40,8 @@ class Lookup:
 
 @dataclass
 class _Trace:
+    """Runs the path to a jump on symbols, to see whether it looks an index up in a table."""
+
     values: dict[int, _Index | Lookup] = field(default_factory=dict)
     loaded: dict[tuple[object, int], _Index | Lookup] = field(default_factory=dict)
     bounds: dict[object, int] = field(default_factory=dict)
@@ -49,14 +50,15 @@ class _Trace:
         return self.values.setdefault(register, _Index(object()))
 
     def _index(self, register: int) -> _Index:
-        """What one table gave may index another."""
+        """Returns the register's value as an index. What one table gave may index another."""
         value = self.of(register)
         return value if isinstance(value, _Index) else _Index(value)
 
     def _sum(self, address: int, instruction: Instruction, state: State) -> Lookup | None:
         scale = int(instruction.name[2]) if instruction.name.startswith("sh") else 0
-        for base, other in [(instruction.m, instruction.n), *[(instruction.n, instruction.m)] * (not scale)]:
-            constant, value = number_of(state.registers[base], Kind.CONSTANT), self.of(other)
+        n, m = instruction.n, instruction.m
+        for base, other in [(m, n)] if scale else [(m, n), (n, m)]:
+            constant, value = state.constant(base), self.of(other)
             if constant is not None and isinstance(value, Lookup) and value.width and not scale:
                 return replace(value, origin=value.origin + constant)
             index = self._index(other)
@@ -88,11 +90,11 @@ class _Trace:
         return self._sum(address, instruction, state) if name == "add" or name[:6] in ("sh2add", "sh3add") else None
 
     def _compare(self, instruction: Instruction, state: State, taken: bool) -> None:
-        first, second = (number_of(state.registers[number], Kind.CONSTANT) for number in (instruction.n, instruction.m))
+        first, second = (state.constant(number) for number in (instruction.n, instruction.m))
         is_below = taken == (instruction.name == "bltu")
         limit, value = (second, self._index(instruction.n)) if is_below else (first, self._index(instruction.m))
         if limit is not None and not value.shift:
-            self.bounds[value.identity] = limit + (not is_below)
+            self.bounds[value.identity] = limit if is_below else limit + 1
 
     def run(self, address: int, instruction: Instruction, state: State, follower: int) -> None:
         access = instruction.access
@@ -107,6 +109,7 @@ class _Trace:
 
 
 def find_lookup(path: Path, site: int, register: int) -> Lookup | None:
+    """Returns the table lookup from which the register gets its value at `site`, if there is one."""
     trace = _Trace()
     for (address, instruction, state), follower in zip(path, [*(step[0] for step in path[1:]), site], strict=False):
         trace.run(address, instruction, state, follower)
@@ -120,7 +123,7 @@ def find_lookup(path: Path, site: int, register: int) -> Lookup | None:
 def read_targets(
     image: Image, lookup: Lookup, boundaries: Sequence[int], is_label: Callable[[int], bool]
 ) -> tuple[list[int], bool]:
-    """The targets, and whether they are known to be all. `boundaries` are the addresses at which objects start.
+    """Returns the targets, and whether they are known to be all. `boundaries` are where objects start.
 
     One path may have a tighter bound than another, so a table that plainly runs on to the next object does.
     """
@@ -142,7 +145,7 @@ def read_targets(
 
 
 def reads_temporaries(steps: Mapping[Key, Step], cases: Sequence[Key]) -> bool:
-    """Whether a case uses what was left in a temporary before the jump, as no function can."""
+    """Returns whether a case uses what was left in a temporary before the jump, as no function can."""
     pending, seen = [(case, TEMPORARIES) for case in cases], dict[Key, int]()
     while pending:
         key, unwritten = pending.pop()

@@ -27,8 +27,9 @@ def entry_state(frames: Frames) -> State:
 
 
 def _sum_on_stack(frames: Frames, instruction: Instruction, registers: tuple[Value | None, ...]) -> Value | None:
-    """Large frames are made and reached with a constant in a register."""
-    orders = [(instruction.n, instruction.m), *[(instruction.m, instruction.n)] * (instruction.name == "add")]
+    """Returns a stack address plus or minus a constant in a register, as large frames are made and reached."""
+    n, m = instruction.n, instruction.m
+    orders = [(n, m), (m, n)] if instruction.name == "add" else [(n, m)]
     for base, amount in ((registers[first], registers[second]) for first, second in orders):
         if base and amount and (base.kind, amount.kind) == (Kind.STACK, Kind.CONSTANT):
             distance = signed(amount.number, frames.mask.bit_length()) * (1 if instruction.name == "add" else -1)
@@ -37,6 +38,7 @@ def _sum_on_stack(frames: Frames, instruction: Instruction, registers: tuple[Val
 
 
 def _result(frames: Frames, instruction: Instruction, registers: tuple[Value | None, ...]) -> Value | None:
+    """Returns what is known of the result of an instruction that accesses no memory."""
     name = instruction.name
     if name == CONSTANT:
         return Value(Kind.CONSTANT, instruction.imm or 0)
@@ -57,12 +59,15 @@ def _result(frames: Frames, instruction: Instruction, registers: tuple[Value | N
 
 
 def new_sp(frames: Frames, node: Node) -> Value | None:
-    """What a node that switches stacks puts in sp."""
+    """Returns what a node that switches stacks puts in sp."""
     return _result(frames, node.instruction, node.before.registers) if node.instruction else None
 
 
 def is_in_frame(frames: Frames, access: Access, state: State) -> bool:
-    """By sp, or by a temporary copy of it: in a large frame, clang -Oz saves and restores registers through one."""
+    """Returns whether the access goes through sp, or saves or restores a register through a copy of sp.
+
+    clang -Oz does the latter in a large frame.
+    """
     if access.base == SP:
         return True
     base = state.registers[access.base]
@@ -75,6 +80,7 @@ def is_in_frame(frames: Frames, access: Access, state: State) -> bool:
 
 
 def _through_stack(frames: Frames, access: Access, state: State, registers: list[Value | None]) -> dict[int, Value]:
+    """Returns the frame's slots after an access to it. A load also fills in `registers`."""
     start, width = number_of(frames.address_of(access, state), Kind.STACK), frames.width
     if start is None:
         return state.slots
@@ -93,6 +99,7 @@ def _through_stack(frames: Frames, access: Access, state: State, registers: list
 def _new_stack(
     frames: Frames, instruction: Instruction, state: State, value: Value | None
 ) -> tuple[StackChange | None, Value]:
+    """Returns how an instruction that puts `value` in sp changes the stack, and what sp is then taken to be."""
     if value is not None and value.kind is Kind.STACK:
         by_constant = instruction.name == "addi" and instruction.n == SP
         return None if by_constant else StackChange.RESTORE, Value(Kind.STACK, value.number)
@@ -104,12 +111,13 @@ def _new_stack(
 
 
 def step(frames: Frames, instruction: Instruction, state: State) -> tuple[State, StackChange | None]:
+    """Returns the state after the instruction, and how it changes the stack."""
     access, written, sets_mepc = instruction.access, instruction.writes, written_csr(instruction) == MEPC
     in_frame = access is not None and is_in_frame(frames, access, state)
     if not written and not sets_mepc and not in_frame:
         return state, None
-    registers, slots, change = list(state.registers), state.slots, None
-    for number in bits(written) if written & written - 1 else (written.bit_length() - 1,) * bool(written):
+    registers, slots = list(state.registers), state.slots
+    for number in (written.bit_length() - 1,) if written.bit_count() == 1 else bits(written):  # `bits` is slow
         registers[number] = None
     if sets_mepc:
         registers[TRAP_RETURN] = state.registers[instruction.n] if instruction.name == "csrrw" else None
@@ -120,8 +128,6 @@ def step(frames: Frames, instruction: Instruction, state: State) -> tuple[State,
     if written >> SP & 1:
         change, sp = _new_stack(frames, instruction, state, registers[SP])
         if change is StackChange.SWITCH:
-            registers, slots = frames.after_switch(state, registers), {}
-        elif sp.kind is Kind.STACK and slots and min(slots) < sp.number:
-            slots = {offset: value for offset, value in slots.items() if offset >= sp.number}
-        registers[SP] = sp
-    return State(tuple(registers), slots, state.switched or change is StackChange.SWITCH), change
+            return frames.after_switch(state, registers), change
+        return frames.with_sp(state, registers, slots, sp), change
+    return State(tuple(registers), slots, state.switched), None

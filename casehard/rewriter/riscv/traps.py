@@ -11,7 +11,6 @@ from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.rewriter.lifting.explore import Explorer
 from casehard.rewriter.lifting.walk import Body
 from casehard.rewriter.program import Role
-from casehard.rewriter.values import Kind, number_of
 
 VECTORED = 1
 _MOST_SLOTS, _FEWEST_SLOTS = 256, 4
@@ -23,7 +22,7 @@ def ends_a_trap(body: Body) -> bool:
 
 
 def _computes_with_link(body: Body) -> bool:
-    """A handler may tell from `ra` which slot has called it. Saving it is no such use."""
+    """Returns whether it uses `ra` other than to save it, as to tell which slot has called it."""
     readers = (key for key, step in body.steps.items() if step.instruction and step.instruction.reads >> RA & 1)
     saved = {key for key, step in body.steps.items() if step.instruction and step.instruction.access}
     frames = body.walk.frames
@@ -35,10 +34,11 @@ def _is_handler(body: Body) -> bool:
 
 
 def _writes(explorer: Explorer) -> Iterator[tuple[int, Instruction, int | None]]:
+    """Yields each write to mtvec: its address, the instruction, and the value if that is known."""
     for body in explorer.bodies.values():
         for key, step in body.steps.items():
             if (instruction := step.instruction) and written_csr(instruction) == MTVEC:
-                held = number_of(body.walk.states[key].registers[instruction.n], Kind.CONSTANT)
+                held = body.walk.states[key].constant(instruction.n)
                 yield key.address, instruction, instruction.imm if instruction.name.endswith("i") else held
 
 
@@ -50,8 +50,8 @@ class Traps:
         self.is_written = False
         self._values = set[int]()
 
-    def _called_for_good(self, address: int) -> int | None:
-        """The handler that a `jal ra` here leads to, if that was meant as a jump: it never returns to `ra`.
+    def _called_as_jump(self, address: int) -> int | None:
+        """Returns the handler that a `jal ra` here leads to, if that was meant as a jump: it never returns to `ra`.
 
         The original loses the interrupted `ra` that way, and gets away with it only where that is dead.
         """
@@ -65,15 +65,18 @@ class Traps:
         return target if body and _is_handler(body) else None
 
     def _handler_at(self, address: int) -> int:
-        """Goes past a stub that only calls the handler, and keeps that from being taken for a function."""
-        target = self._called_for_good(address)
+        """Returns the handler, past a stub that only calls it. The stub is then not taken for a function."""
+        target = self._called_as_jump(address)
         if target is None or not self.leads_to_handler(target):
             return address
         self._explorer.known.literals.add(address)
         return target
 
     def _slots(self, base: int) -> Iterator[tuple[int, int]]:
-        """A table of jumps. Any other instruction in it starts a handler in place, which ends the table."""
+        """Yields each slot of a vectored table, with its handler.
+
+        The slots are jumps. Any other instruction starts a handler in place, which ends the table.
+        """
         end, waiting = base + 4 * _MOST_SLOTS, []
         for slot in range(base, end, 4):
             first = self._dialect.decode_at(self._image, slot)
@@ -82,7 +85,7 @@ class Traps:
             if self._image.number(slot, 2) in self._dialect.nops:
                 waiting.append(slot)
             elif any(first.code):
-                is_jump = first.size <= 4 and (first.flow is Flow.JUMP or self._called_for_good(slot) is not None)
+                is_jump = first.size <= 4 and (first.flow is Flow.JUMP or self._called_as_jump(slot) is not None)
                 target = slot + (first.imm or 0) if is_jump else slot
                 yield from ((early, target) for early in (*waiting, slot))
                 end, waiting = min(end, target) if target > slot else end, []
@@ -90,6 +93,7 @@ class Traps:
                     return
 
     def _add(self, site: int, value: int) -> None:
+        """Lifts the handlers for one value of mtvec, which is written at `site`."""
         base = value & ~3
         self._values.add(value)
         if value & 2:
@@ -108,6 +112,7 @@ class Traps:
                 self._explorer.add(target)
 
     def leads_to_handler(self, entry: int) -> bool:
+        """Returns whether the function ends in an `mret`, itself or through tail calls."""
         seen, pending, bodies = set[int](), [entry], self._explorer.bodies
         while pending and (body := bodies.get(address := pending.pop())) and not ends_a_trap(body):
             seen.add(address)
@@ -120,7 +125,10 @@ class Traps:
         return sum(slot != target for slot, target in slots) >= _FEWEST_SLOTS
 
     def find(self, mentioned: set[int]) -> bool:
-        """Returns whether there are new ones. Where a value is not known, any that the image mentions may be it."""
+        """Looks for values of mtvec, and returns whether there are new ones.
+
+        Where a value is not known, any that the image mentions may be it.
+        """
         writes, known = list(_writes(self._explorer)), len(self._values)
         self.is_written = bool(writes)
         values = {value: site for site, write, value in writes if write.name[4] == "w" and value is not None}
@@ -131,7 +139,8 @@ class Traps:
                 values |= {n | VECTORED: site for n in in_image if n % 4 < 2 and self._is_table(n & ~3)}
         for site, write, value in writes:
             if write.name[4] != "w":  # the mode is set or cleared by itself
-                values |= {other & ~3 | (value or VECTORED) & 3 * (write.name[4] == "s"): site for other in values}
+                mode = (value or VECTORED) & 3 if write.name[4] == "s" else 0
+                values |= {other & ~3 | mode: site for other in values}
         for value, site in sorted(values.items(), key=lambda entry: -(entry[0] & VECTORED)):
             if value not in self._values:
                 self._add(site, value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 from casehard.isa.instruction import Flow, Instruction
@@ -13,7 +14,7 @@ from casehard.rewriter.program import Role, Table
 from casehard.rewriter.riscv import transfer
 from casehard.rewriter.riscv.fetch import CONSTANT
 from casehard.rewriter.riscv.tables import find_lookup, read_targets
-from casehard.rewriter.values import NOWHERE, Kind, State, Value, number_of
+from casehard.rewriter.values import Kind, State, Value, number_of
 
 if TYPE_CHECKING:
     from casehard.rewriter.riscv.dialect import RiscV
@@ -33,7 +34,7 @@ class RiscVWalk(Walk):
         if instruction is None or len(self.steps) > LONGEST_FUNCTION:
             return self._cannot_go_on(key, state, instruction)
         if instruction.name.startswith(_REFUSED):
-            extension = " of Zcmp or Zcmt" * instruction.name.startswith("cm.")
+            extension = " of Zcmp or Zcmt" if instruction.name.startswith("cm.") else ""
             reason = f"the instruction {instruction.name}{extension} ({instruction.code.hex(' ')}) cannot be hardened"
             return self._fail(key, Step(instruction, state), reason)
         after, change = transfer.step(self.frames, instruction, state)
@@ -44,9 +45,8 @@ class RiscVWalk(Walk):
 
     def _flow(self, key: Key, state: State, step: Step, instruction: Instruction) -> Step | int:
         flow, target = instruction.flow, key.address + (instruction.imm or 0)
-        if flow in (Flow.TRAP, Flow.SYSTEM_CALL) and (
-            self._is_padding(key, instruction) or not self._may_pass(key, instruction)
-        ):
+        traps = flow in (Flow.TRAP, Flow.SYSTEM_CALL)
+        if traps and (self._is_padding(key, instruction) or not self._may_pass(key, instruction)):
             step.role = Role.STOP
             return step
         if flow is Flow.JUMP:
@@ -60,28 +60,26 @@ class RiscVWalk(Walk):
             return self._call(key, step, target) if target else self._call_by_pointer(key, step, instruction)
         elif flow is Flow.INDIRECT_CALL:
             return self._call_by_pointer(key, step, instruction)
+        elif instruction.name == "mret":
+            return self._trap_return(key, state, step)
         elif flow is Flow.INDIRECT_JUMP:
-            return (
-                self._trap_return(key, state, step)
-                if instruction.name == "mret"
-                else self._jump(key, state, step, instruction)
-            )
+            return self._jump(key, state, step, instruction)
         return self._go_on(key, step)
 
     def _is_padding(self, key: Key, trap: Instruction) -> bool:
-        """A handler may step over `unimp`, but zeros also fill the room behind a call that never returns."""
+        """Returns whether zeros fill the room behind a call here, and are no `unimp` to step over."""
         follower = key.address + trap.size
         return not any(trap.code) and (follower in self._known.entries or not self._known.image.number(follower, 2))
 
     def _call_by_pointer(self, key: Key, step: Step, call: Instruction) -> Step:
-        """A weak function that was not linked is called at address 0, on a path that never runs."""
+        """Completes an indirect call, or one to address 0, where a weak function was not linked."""
         if call.d != RA:
             return self._enter_row_of_stubs(key, step, call)
         step.role, step.after = Role.INDIRECT_CALL, self.frames.after_call(step.after, self.frames.callee_saved)
         return self._go_on(key, step) if self._may_pass(key, call) else step
 
     def _only_sets_stack(self, address: int) -> bool:
-        """Start-up code may call a straight run that gives sp a new value, and then returns on that stack."""
+        """Returns whether this straight run gives sp a new value and returns, as at start-up."""
         sets_sp = False
         for _ in range(_LONGEST_SET_UP):
             found = self._dialect.decode_at(self._known.image, address)
@@ -94,7 +92,10 @@ class RiscVWalk(Walk):
         return False
 
     def _enter_row_of_stubs(self, key: Key, step: Step, call: Instruction) -> Step:
-        """A register is chosen at run time by adding an offset to a row of stubs: one instruction, and a return."""
+        """Goes on in each stub that a call may pick by an offset.
+
+        That is how code chooses a register at run time. Each stub is one instruction and a return.
+        """
         path = [instruction for _, instruction, _ in self._path_to(key)[-2:]]
         is_indexed = [(found.name, found.d) for found in path] == [(CONSTANT, call.n), ("add", call.n)]
         stubs, address = list[int](), (path[0].imm or 0) + (call.imm or 0) if is_indexed else 0
@@ -111,19 +112,17 @@ class RiscVWalk(Walk):
         return self._enter_fragment(key, step, call, *stubs, role=Role.COMPUTED)
 
     def _enter_fragment(self, key: Key, step: Step, call: Instruction, *targets: int, role: Role = Role.JUMP) -> Step:
-        """Millicode and outlined code are called with another link, and work in their caller's frame."""
+        """Goes on in millicode or outlined code, which has another link and its caller's frame."""
         back = key.address + call.size
         if len(key.context) > DEEPEST_INLINING:
             return self._fail(key, step, "calls to outlined code nest too deeply")
-        registers = list(step.after.registers)
-        registers[call.d] = Value(Kind.LINK, back)
-        step.role, step.after = role, State(tuple(registers), step.after.slots, step.after.switched)
+        step.role, step.after = role, step.after.with_register(call.d, Value(Kind.LINK, back))
         step.targets = tuple(self._reach(key, Key((*key.context, back), target), step.after) for target in targets)
         return step
 
     def _trap_return(self, key: Key, state: State, step: Step) -> Step | int:
-        """An `mret` to an address of the firmware's choice starts a function, perhaps in a lower mode."""
-        target = number_of(state.registers[transfer.TRAP_RETURN], Kind.CONSTANT)
+        """Completes an `mret`. One to a known address starts a function, perhaps in a lower mode."""
+        target = state.constant(transfer.TRAP_RETURN)
         if target is not None:
             if (called := self._call(key, Step(None, state), target)) == target:
                 return target
@@ -132,27 +131,12 @@ class RiscVWalk(Walk):
             if isinstance(called, Step) and called.role is Role.JUMP:
                 return self._fail(key, step, "an mret goes on in the middle of a function that has a frame")
             return step
-        if state.switched or self.frames.depth(state) != 0:
-            step.role = Role.RESUME
-            return step
-        step.role = Role.RETURN
+        step.role = Role.RESUME if state.switched or self.frames.depth(state) != 0 else Role.RETURN
         return step
 
     def _jump(self, key: Key, state: State, step: Step, jump: Instruction) -> Step:
         frames, target = self.frames, None if jump.imm else state.registers[jump.n]
-        if frames.is_return_address(target):
-            self.returns_by_link = True
-            if frames.depth(state) != 0:
-                return self._fail(key, step, "sp is not back at its entry value on return", unbalanced=True)
-            step.role = Role.RETURN
-            self._exit(state)
-            return step
-        if target == NOWHERE:
-            step.role = Role.HALT
-            return step
-        if key.context and number_of(target, Kind.LINK) == key.context[-1]:
-            step.role = Role.JUMP
-            step.targets = (self._reach(key, Key(key.context[:-1], key.context[-1]), state),)
+        if self._as_return(key, step, target):
             return step
         if not jump.imm and (table := self._table(key, state, jump)):
             step.table = table
@@ -173,25 +157,22 @@ class RiscVWalk(Walk):
         return self._fail(key, step, "a jump that is no return, tail call or jump within the function")
 
     def _path_to(self, key: Key) -> list[tuple[int, Instruction, State]]:
-        path: list[tuple[int, Instruction, State]] = []
-        while len(path) < _LOOK_BACK and key in self._came_from:
-            key = self._came_from[key]
-            if instruction := self.steps[key].instruction:
-                path.append((key.address, instruction, self.states[key]))
-        return path[::-1]
+        nearest = list(islice(self._executed_before(key), _LOOK_BACK))
+        return [(source.address, instruction, self.states[source]) for source, instruction in reversed(nearest)]
 
     def start_of_code_at(self, address: int) -> int:
-        """Where the function that holds `address` starts: at the entry, unless that has jumped to an earlier one."""
+        """Returns where the code that holds `address` starts: the entry, or a place it jumped back to."""
         if self.entry <= address:
             return self.entry
         known = max((entry for entry in self._known.entries if entry <= address), default=0)
         return min(key.address for key in self.states if known <= key.address)
 
     def _table(self, key: Key, state: State, jump: Instruction) -> Table | None:
+        """Returns the table of a switch that the jump goes through. A table of functions is none."""
         image, lookup = self._known.image, find_lookup(self._path_to(key), key.address, jump.n)
         if lookup is None or not image.read(lookup.table, lookup.width):
             return None
-        start, end = self.start_of_code_at(key.address), self._dialect.end_after(self._known, key.address)
+        start, end = self.start_of_code_at(key.address), self._known.end_after(key.address)
         is_label = partial(self._dialect.is_label, self._known, start, end)
         bank = key.address & -ADDRESS_SPACE  # a table yields the low 32 bits, and its cases lie near the jump
         lows, is_whole = read_targets(image, lookup, self._dialect.boundaries, lambda low: is_label(bank | low))
@@ -207,9 +188,8 @@ class RiscVWalk(Walk):
         cases = [target for target in targets if is_label(target) or (may_be_call and image.read(target, 2))]
         if not cases:
             return None
-        slots = (
-            [target if target in cases else cases[0] for target in targets] if len(cases) < len(targets) else targets
-        )
+        valid = set(cases)
+        slots = [target if target in valid else cases[0] for target in targets]
         site = lookup.summed_at, lookup.offset_shift
         return Table(
             lookup.offset_register,

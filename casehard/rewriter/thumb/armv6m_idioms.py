@@ -13,7 +13,7 @@ from casehard.isa.thumb.registers import CALLEE_SAVED, LR, PC, SP
 from casehard.model.ranges import Range
 from casehard.rewriter.lifting.walk import Key, Step, Walk
 from casehard.rewriter.thumb.tables import bound_of
-from casehard.rewriter.values import Kind, State, Value, number_of
+from casehard.rewriter.values import Kind, State, Value
 
 _LONGEST_SEARCH = 400  # instructions
 _LOW_SAVED = (4, 5, 6, 7)
@@ -22,7 +22,7 @@ _COPY_LINK = b"\x76\x46"  # mov r6, lr
 
 
 def _loads_context(image: Image, address: int, instruction: Instruction) -> bool:
-    """`longjmp` ignores lr too, but is called. It moves to sp and to lr in one breath."""
+    """Returns whether this and a nearby move set sp and lr, as in `longjmp`, which ignores lr but is called."""
     if not is_move(instruction) or instruction.d not in (SP, LR):
         return False
     following = (decode(image.read(address + offset, 2)) for offset in (2, 4, 6))
@@ -30,7 +30,7 @@ def _loads_context(image: Image, address: int, instruction: Instruction) -> bool
 
 
 def ignores_link(image: Image, target: int) -> bool:
-    """Whether the code overwrites lr or returns from the stack before it reads lr. A `bl` to it is only a jump."""
+    """Returns whether the code overwrites or pops lr before it reads it. A `bl` to it is only a jump."""
     seen, pending, is_sure = set[int](), [target], False
     while pending and len(seen) < _LONGEST_SEARCH:
         if (address := pending.pop(0)) in seen:
@@ -46,7 +46,8 @@ def ignores_link(image: Image, target: int) -> bool:
         elif instruction.name == "bx" or (instruction.d == SP and instruction.name == "sub"):
             return False
         elif instruction.flow in (Flow.JUMP, Flow.BRANCH):
-            pending += [address + (instruction.imm or 0), *[address + 2] * (instruction.flow is Flow.BRANCH)]
+            target = address + (instruction.imm or 0)
+            pending += [target, address + 2] if instruction.flow is Flow.BRANCH else [target]
         elif instruction.flow is Flow.NEXT:
             is_sure |= bool(instruction.writes & CALLEE_SAVED)  # no function does so before it has pushed
             pending.append(address + instruction.size)
@@ -54,7 +55,10 @@ def ignores_link(image: Image, target: int) -> bool:
 
 
 def reloaded(image: Image, entry: int, load: Instruction, after: State) -> State:
-    """`setjmp` moves the high registers through r4 to r7, and then loads those back from its buffer."""
+    """Returns the state after an `ldm`, with r4 to r7 restored if this is `setjmp`.
+
+    It moves the high registers through those, and then loads them back from its buffer.
+    """
     if load.code != _RELOAD_THEM or image.read(entry, 2) != _SAVE_THEM or _COPY_LINK not in image.read(entry, 16):
         return after
     registers = (Value(Kind.ENTRY, at, False) if at in _LOW_SAVED else held for at, held in enumerate(after.registers))
@@ -66,7 +70,10 @@ def _last_write(earlier: list[tuple[int, Instruction]], register: int, start: in
 
 
 def _table(walk: Walk, key: Key, register: int, entered: Counter[Key]) -> Range | None:
-    """cmp; bhi; lsls rI, #2; ldr rN, [rTABLE, rI]; mov pc, rN. Unoptimised code adds the two before the load."""
+    """Returns the table of `cmp; bhi; lsls rI, #2; ldr rN, [rTABLE, rI]; mov pc, rN`.
+
+    Unoptimised code adds the two registers before the load.
+    """
     earlier, later = list[tuple[int, Instruction]](), key
     for address, instruction in walk.earlier(key):  # as far as there is only one way here
         if entered[later] != 1:
@@ -84,7 +91,7 @@ def _table(walk: Walk, key: Key, register: int, entered: Counter[Key]) -> Range 
     if (state := walk.states.get(Key(key.context, address))) is None:
         return None
     for base, index in ((adder.n, adder.m), (adder.m, adder.n)):
-        start, shift = number_of(state.registers[base], Kind.CONSTANT), _last_write(earlier, index, at + 1)
+        start, shift = state.constant(base), _last_write(earlier, index, at + 1)
         if start is not None and shift is not None and (earlier[shift][1].name, earlier[shift][1].imm) == ("lsl", 2):
             count = bound_of(earlier[shift][1].m, earlier[shift + 1 :], earlier[shift][0])
             return Range(start, start + 4 * count) if count else None
@@ -92,7 +99,7 @@ def _table(walk: Walk, key: Key, register: int, entered: Counter[Key]) -> Range 
 
 
 def bounded_tables(walk: Walk, steps: dict[Key, Step], sites: Iterable[tuple[Key, Instruction]]) -> dict[Key, Range]:
-    """The tables of addresses that these jumps read, where a comparison tells their length."""
+    """Returns the tables of addresses that these jumps read, where a comparison tells their length."""
     moves = [(key, jump) for key, jump in sites if jump.name == "mov"]
     entered = Counter(key for step in steps.values() for key in (*step.targets, step.next) if key and moves)
     return {key: table for key, jump in moves if (table := _table(walk, key, jump.m, entered))}

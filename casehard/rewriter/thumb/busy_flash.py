@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.rewriter.program import Function, Node, Program
-from casehard.rewriter.values import Kind, number_of
 
 _EEFC_KEY, _EEFC_COMMAND = 0x5A00_0000, 0x1F  # the fields of EEFC_FCR
 _EEFC_ADDRESSES = (0x400E_0800, 0x400E_0A00, 0x400E_0C00)  # on the SAM3, SAM4, SAM G and SAM E70
@@ -20,7 +19,7 @@ def _forms_command(node: Node) -> bool:
     instruction = node.instruction
     if instruction is None:
         return False
-    result = number_of(node.after.registers[instruction.d], Kind.CONSTANT) if instruction.d >= 0 else None
+    result = node.after.constant(instruction.d) if instruction.d >= 0 else None
     return any(number is not None and number & ~_EEFC_COMMAND == _EEFC_KEY for number in (instruction.imm, result))
 
 

@@ -12,19 +12,18 @@ from casehard.isa.thumb.registers import CALLEE_SAVED, FLAGS, IP, LR, PC, SP, fl
 from casehard.isa.thumb.summary import THUMB
 from casehard.model.ranges import Range
 from casehard.rewriter.lifting.dialect import Dialect
-from casehard.rewriter.lifting.repair import is_function
 from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Tag, Walk
 from casehard.rewriter.program import Node, Role
 from casehard.rewriter.thumb import pointers, transfer
 from casehard.rewriter.thumb.pointers import saves_link
 from casehard.rewriter.thumb.walk import ThumbWalk
-from casehard.rewriter.values import Kind, number_of
 
 _LONGEST_LEAF_PATH = 200
 _SEMIHOSTING = 0xAB
 
 
 def _effects(node: Node, step: Step, instruction: Instruction) -> None:
+    """Fills in the registers that the node reads, writes and jumps through."""
     node.reads, node.writes = instruction.reads & ~(1 << PC), instruction.writes & ~(1 << PC)
     if step.table:
         node.register, node.table = step.table.index, step.table
@@ -38,7 +37,7 @@ def _effects(node: Node, step: Step, instruction: Instruction) -> None:
 
 
 def _gather_block(nodes: dict[Key, Node], key: Key, it: Instruction) -> list[Node]:
-    """With the block that continues it, if the walk took them as one."""
+    """Returns the nodes of an IT block, and of the block that continues it if the walk took them as one."""
     members, address = [], key.address + 2
     for _ in it_conditions(it.operands["c"]):
         choice, member = (nodes.get(Key(key.context, address, tag)) for tag in (Tag.CHOICE, Tag.PREDICATED))
@@ -74,7 +73,7 @@ class Thumb(Dialect):
             instruction = decode(known.image.read(address, 4))
             if instruction is None:  # data, unless it is an instruction that only audits know
                 return THUMB.summarize(known.image.read(address, 4)) is None
-            if is_function(known, address) or saves_link(instruction):
+            if known.is_function(address) or saves_link(instruction):
                 return True
             if instruction.flow is Flow.INDIRECT_JUMP:
                 return instruction.name == "bx" and instruction.m == LR
@@ -104,11 +103,7 @@ class Thumb(Dialect):
             access = instruction.access
             if instruction.name not in ("mov", "svc", "movt", "bfi"):
                 used = 1 << access.base if access and access.store else instruction.reads
-                registers = body.walk.states[key].registers
-                if any(
-                    number_of(registers[number], Kind.ENTRY) == number
-                    for number in bits(used & (CALLEE_SAVED | 1 << IP))
-                ):
+                if any(map(body.walk.states[key].holds_entry_value, bits(used & (CALLEE_SAVED | 1 << IP)))):
                     return True
         return False
 

@@ -10,9 +10,10 @@ from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction, bits
 from casehard.isa.thumb.registers import ARGUMENTS, LR, PC, SP
 from casehard.model.ranges import Range, align_up
+from casehard.rewriter.lifting.walk import MOST_CASES
 from casehard.rewriter.program import Table
 from casehard.rewriter.thumb.evaluation import Evaluator, constants_in, straight_line
-from casehard.rewriter.thumb.tables import MOST_CASES, Earlier, bound_of, read_rows
+from casehard.rewriter.thumb.tables import Earlier, bound_of, read_rows
 from casehard.rewriter.values import State
 
 _LONGEST_HELPER, _LONGEST_DISPATCH = 24, 6  # instructions
@@ -35,7 +36,7 @@ def _case(evaluator: Evaluator, target: int | None) -> _Case | None:
 
 
 def _table(image: Image, site: int, index: int, dispatch: Dispatch, count: int | None) -> Table | None:
-    """None unless the index picks one row after another, of a table behind the jump."""
+    """Returns the table, if the index picks one row after another of one that lies behind the jump."""
     first, second = dispatch(0), dispatch(1)
     if first is None or second is None or first.row.end != second.row.start or first.row.start < site:
         return None
@@ -59,7 +60,7 @@ def _through_helper(image: Image, site: int, callee: int, index: int) -> Dispatc
 
 
 def helper_table(image: Image, site: int, callee: int, earlier: Callable[[], Earlier]) -> Table | None:
-    """The table behind a call to a helper that returns to the case which an argument picks.
+    """Returns the table behind a call to a helper that returns to the case which an argument picks.
 
     libgcc's helpers leave the bound to their caller. Arm's reads it from the table, whose last row is the default.
     """
@@ -90,7 +91,7 @@ def _in_line(image: Image, steps: Earlier, index: int, bases: dict[int, dict[int
 def add_pc_table(
     image: Image, site: int, jump: Instruction, earlier: Earlier, state_at: Callable[[int], State | None]
 ) -> Table | None:
-    """The table from which `add pc, rN` gets its distance. The instructions that work that out are absorbed.
+    """Returns the table from which `add pc, rN` gets its distance. The instructions that work that out are absorbed.
 
     They are gathered backwards, until one register that they read picks the rows.
     """

@@ -22,7 +22,7 @@ def constants_in(state: State) -> dict[int, int]:
 
 
 def straight_line(image: Image, address: int, most: int) -> Iterator[tuple[int, Instruction]]:
-    """The instructions from `address` on, through calls, up to and including the first jump, branch or `it`."""
+    """Yields the instructions from `address` on, through calls, up to and with the first jump, branch or `it`."""
     for _ in range(most):
         if (instruction := decode(image.read(address, 4))) is None:
             return
@@ -33,7 +33,10 @@ def straight_line(image: Image, address: int, most: int) -> Iterator[tuple[int, 
 
 
 class Evaluator:
-    """A register that is missing from `registers` is unknown. Memory is the image, and what was pushed."""
+    """Runs instructions on known numbers.
+
+    A register that is missing from `registers` is unknown. Memory is the image, and what was pushed.
+    """
 
     def __init__(self, image: Image, registers: Mapping[int, int]) -> None:
         self.registers = dict(registers)
@@ -43,7 +46,7 @@ class Evaluator:
         self._compared: tuple[int, int] | None = None
 
     def execute(self, address: int, instruction: Instruction) -> None:
-        """A jump through a register leaves its target in pc."""
+        """Runs one instruction. A jump through a register leaves its target in pc."""
         results: dict[int, int | None] = dict.fromkeys(bits(instruction.writes & _REGISTERS))
         if instruction.access:
             results |= self._transfer(address, instruction, instruction.access)
@@ -87,6 +90,7 @@ class Evaluator:
         return None if holds is None else holds != bool(condition & 1)  # an odd condition is the opposite one
 
     def _transfer(self, address: int, instruction: Instruction, access: Access) -> dict[int, int | None]:
+        """Makes a load or store, and returns the registers that it changes."""
         base = literal_base(address) if access.base == PC else self.registers.get(access.base)
         index = 0 if access.index == NO_REGISTER else self.registers.get(access.index)
         if base is None or index is None or access.floating:

@@ -13,7 +13,7 @@ from casehard.rewriter.thumb.dialect import Thumb
 
 
 def _holds_code(program: Program, copy: Copy) -> bool:
-    """A call or a vector leads into it, or a pointer to a prologue."""
+    """Returns whether a call or a vector leads into the copy, or a pointer to a prologue in it."""
     image, span = program.image, copy.source.shifted(copy.target - copy.source.start)
     calls = (node.known_callee for function in program.all_functions() for node in function.nodes)
     last_vector = image.number(program.vector_table.end) or 0
@@ -24,7 +24,7 @@ def _holds_code(program: Program, copy: Copy) -> bool:
 
 
 def with_hidden_code(program: Program) -> Image | None:
-    """The image, with that code marked as an ELF file would. None if it has none."""
+    """Returns the image with such code in executable sections, or None if it has none."""
     image = stored = program.image
     if image.format != "elf":
         for copy in sorted(program.evidence.copies, key=lambda copy: -copy.source.size):
@@ -38,5 +38,5 @@ def with_hidden_code(program: Program) -> Image | None:
         if not section.flags & SHF_EXECINSTR
         if _holds_code(program, Copy(Range(0, section.size).shifted(section.load_address), section.address))
     }
-    marked = (replace(old, flags=old.flags | SHF_EXECINSTR * (old.name in hiding)) for old in image.sections)
-    return replace(image, sections=tuple(marked)) if hiding else None
+    sections = (replace(old, flags=old.flags | SHF_EXECINSTR) if old.name in hiding else old for old in image.sections)
+    return replace(image, sections=tuple(sections)) if hiding else None

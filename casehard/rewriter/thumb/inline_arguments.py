@@ -23,7 +23,7 @@ _SLOT_SIZE, _MOST_SLOTS = 4, 8
 
 
 def arguments_behind(image: Image, back: int, callee: int) -> Range | None:
-    """The bytes at the return address `back` that the callee starts by reading."""
+    """Returns the bytes at the return address `back` that the callee starts by reading."""
     line = list(straight_line(image, callee, _FIRST_INSTRUCTIONS))
     if not line or not line[0][1].reads >> LR & 1 or line[0][1].d < 0:
         return None
@@ -34,7 +34,7 @@ def arguments_behind(image: Image, back: int, callee: int) -> Range | None:
 
 
 def slots_at(image: Image, start: int) -> list[int]:
-    """Where a jump to `start` plus a multiple of four may land. Every slot but the last ends in a jump.
+    """Returns where a jump to `start` plus a multiple of four may land. Every slot but the last ends in a jump.
 
     There are none if the arguments never choose one.
     """

@@ -44,7 +44,7 @@ def _vector_table(image: Image) -> Range:
 
 
 def _examines_link(body: Body) -> bool:
-    """Whether the function looks at its return address, which in a handler is EXC_RETURN."""
+    """Returns whether the function looks at its return address, which in a handler is EXC_RETURN."""
     for key, step in body.steps.items():
         if (instruction := step.instruction) is None or step.role is Role.RETURN:
             continue
@@ -61,9 +61,10 @@ def _ends_exception_itself(body: Body) -> bool:
 
 
 def lift(image: Image, arch: str, exempt: ExemptCode, evidence: Evidence) -> Program:
+    """Returns the program. It is lifted a second time if the first shows code or a vector table in RAM."""
     program = _lift(image, arch, exempt, evidence)
-    marked, copies_vectors = with_hidden_code(program), has_table_in_ram(program)
-    return _lift(marked or image, arch, exempt, evidence, copies_vectors) if marked or copies_vectors else program
+    with_code, copies_vectors = with_hidden_code(program), has_table_in_ram(program)
+    return _lift(with_code or image, arch, exempt, evidence, copies_vectors) if with_code or copies_vectors else program
 
 
 def _lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence, copies_vectors: bool = False) -> Program:

@@ -1,4 +1,4 @@
-"""What firmware may do that no rewritten image could keep doing."""
+"""Finds what Cortex-M firmware may do that no rewritten image could keep doing."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from casehard.rewriter.program import POINTER_CALLS, Function, Node, Program, Ro
 from casehard.rewriter.thumb.busy_flash import needs_to_run_from_ram
 from casehard.rewriter.thumb.generated_code import writes_trampolines
 from casehard.rewriter.thumb.own_image import reads_of_own_image
-from casehard.rewriter.thumb.transfer import address_of
+from casehard.rewriter.thumb.transfer import constant_address
 from casehard.rewriter.values import Kind, number_of
 
 
@@ -25,16 +25,11 @@ def _is_by_the_stack(program: Program, address: int) -> bool:
     return address // BANK == (program.initial_sp - 4) // BANK
 
 
-def _is_bare_ram(program: Program, address: int) -> bool:
-    """With no sections, the stack alone shows where RAM is."""
-    return program.image.format != "elf" and _is_by_the_stack(program, address)
-
-
 def _belongs_to(program: Program, address: int) -> bool:
-    if any(address in span for span in program.exempt.ram):
-        return True
-    segments = program.image.segments
-    return _is_bare_ram(program, address) or any(address in part.running or address in part.loaded for part in segments)
+    """Returns whether the address is in the image or its RAM. With no sections, the stack alone shows where RAM is."""
+    is_bare_ram = program.image.format != "elf" and _is_by_the_stack(program, address)
+    in_segment = any(address in part.running or address in part.loaded for part in program.image.segments)
+    return is_bare_ram or in_segment or any(address in span for span in program.exempt.ram)
 
 
 def _call_outside(program: Program, site: int, target: int) -> RefusalError:
@@ -45,7 +40,7 @@ def _call_outside(program: Program, site: int, target: int) -> RefusalError:
 
 
 def _pointer_source(node: Node, predecessors: dict[Node, list[Node]]) -> int | None:
-    """The fixed address from which a call's target was loaded, through any number of tables."""
+    """Returns the fixed address from which a call's target was loaded, through any number of tables."""
     register = node.register
     for _ in range(16):
         if register < 0 or len(predecessors[node]) != 1:
@@ -58,25 +53,26 @@ def _pointer_source(node: Node, predecessors: dict[Node, list[Node]]) -> int | N
             access = node.instruction.access if node.instruction and node.literal is None else None
             if access is None:
                 return None
-            if (address := number_of(address_of(access, node.before), Kind.CONSTANT)) is not None:
+            if (address := constant_address(access, node.before)) is not None:
                 return address
             register = access.base
     return None
 
 
 def _calls_by_pointer(function: Function) -> list[tuple[Node, int | None]]:
-    """Each indirect call, and the fixed address that its target came from."""
+    """Returns each indirect call, and the fixed address that its target came from."""
     calls = list(function.with_role(*POINTER_CALLS))
     predecessors = function.predecessors() if calls else {}
     return [(node, _pointer_source(node, predecessors)) for node in calls]
 
 
 def calls_through(function: Function, table: Range) -> bool:
-    """Whether the function fetches a handler from the vector table, and calls it."""
+    """Returns whether the function fetches a handler from the vector table, and calls it."""
     return any(source is not None and (source == VTOR or source in table) for _, source in _calls_by_pointer(function))
 
 
 def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalError]:
+    """Refuses calls through pointers that are known to lead outside the lifted code."""
     image = program.image
     for node, source in _calls_by_pointer(function):
         target = node.known_callee
@@ -92,18 +88,16 @@ def _indirect_calls(program: Program, function: Function) -> Iterator[RefusalErr
 
 
 def _unhandled_system_calls(program: Program, function: Function) -> Iterator[RefusalError]:
-    """A radio stack such as Nordic's SoftDevice is called this way. The boot stub would take the vectors from it."""
+    """Refuses an `svc` that another image must handle, as Nordic's SoftDevice does.
+
+    The boot routine would take the vectors from that image.
+    """
     handler = program.handlers.get(program.vectors.get(SUPERVISOR_CALL, -1))
     spins = handler is None or all(node.role is Role.JUMP for node in handler.nodes)
     calls = (node for node in function.nodes if node.instruction and node.instruction.name == "svc")
     is_loaded_alone = program.vector_table.start % BANK == 0
-    if (
-        spins
-        and function.certain
-        and not is_loaded_alone
-        and not program.exempt.external_vectors
-        and (call := next(calls, None))
-    ):
+    needs_other_image = spins and not is_loaded_alone and not program.exempt.external_vectors
+    if needs_other_image and function.certain and (call := next(calls, None)):
         start = program.vector_table.start
         reason = "the image has no handler for this system call, so another image must take its exceptions"
         below = Range(align_down(start, BANK), start)
@@ -112,7 +106,7 @@ def _unhandled_system_calls(program: Program, function: Function) -> Iterator[Re
 
 
 def _new_stack_before(end: Node, predecessors: dict[Node, list[Node]]) -> tuple[Node | None, bool]:
-    """Where the straight run that ends here replaces sp, and whether it then pops registers."""
+    """Returns where the straight run that ends here replaces sp, and whether it then pops registers."""
     node, has_popped = end, False
     while True:
         access = node.access
@@ -129,8 +123,8 @@ def _leaves_its_stack(program: Program, function: Function) -> Iterator[RefusalE
     ends = (node for node in function.with_role(Role.STOP, Role.RESUME) if node.address in program.loose_ends)
     for end in ends if not function.is_handler else ():
         switch, has_popped = _new_stack_before(end, function.predecessors())
-        load = switch.instruction.access if switch and switch.instruction else None
-        table = number_of(address_of(load, switch.before), Kind.CONSTANT) if switch and load else None
+        load = switch.access if switch else None
+        table = constant_address(load, switch.before) if switch and load else None
         if switch and switch.instruction and switch.instruction.name == "msr":
             # In C, `__set_MSP` comes before the epilogue of a tail call, which then pops from the new stack.
             reason = "the firmware starts another image: it sets the main stack pointer, and jumps through a pointer"
@@ -144,14 +138,14 @@ def _leaves_its_stack(program: Program, function: Function) -> Iterator[RefusalE
 
 
 def _loads_in_a_loop(function: Function) -> bool:
-    loads = any(
-        node.instruction and node.instruction.access and not node.instruction.access.store for node in function.nodes
-    )
+    loads = any(node.access and not node.access.store for node in function.nodes)
     return loads and any(target.address <= node.address for node in function.nodes for target in node.targets)
 
 
 def _copies_itself(program: Program) -> Iterator[RefusalError]:
-    """Start-up code names the end of its code at two more addresses: in a mirror of flash, and in RAM."""
+    """Refuses start-up code that names the end of its code twice more: in a mirror of flash, and in RAM."""
+    reason = "the firmware copies itself to RAM through a mirror of flash, and would leave the added code behind"
+    remedy = "harden the maker's file that is loaded straight into RAM, such as a DFU file, if there is one"
     start, reset = program.vector_table.start, program.functions[program.vectors[RESET]]
     size = next(span for span in program.image.loaded if start in span).end - start
     for function in (reset, *(program.functions[node.callee] for node in reset.nodes if node.callee is not None)):
@@ -159,14 +153,7 @@ def _copies_itself(program: Program) -> Iterator[RefusalError]:
         for length in (end - start for end in held if size // 2 <= end - start <= size):
             bases = {end - length for end in held if not program.image.read(end - length, 1) and end >= length}
             if any(base % BANK == 0 and base in held - {0} for base in bases) and _loads_in_a_loop(function):
-                reason = (
-                    "the firmware copies itself to RAM through a mirror of flash, and would leave the added code behind"
-                )
-                yield RefusalError(
-                    function.address,
-                    reason,
-                    "harden the maker's file that is loaded straight into RAM, such as a DFU file, if there is one",
-                )
+                yield RefusalError(function.address, reason, remedy)
 
 
 def _whole_image(program: Program) -> Iterator[RefusalError]:
@@ -178,11 +165,7 @@ def _whole_image(program: Program) -> Iterator[RefusalError]:
     yield from in_whole_image(program, code_bit=1)
     index, table = image.section(".ARM.exidx") or image.section(".ARM"), image.section(".ARM.extab")
     if index and table and table.size and {index.address, index.span.end} <= program.mentioned:
-        yield RefusalError(
-            index.address,
-            "the image can unwind its stack, as C++ exceptions do",
-            AUDIT_INSTEAD,
-        )
+        yield RefusalError(index.address, "the image can unwind its stack, as C++ exceptions do", AUDIT_INSTEAD)
 
 
 def find_obstacles(program: Program) -> Iterator[RefusalError]:

@@ -20,8 +20,8 @@ from casehard.model.errors import RefusalError
 from casehard.model.memory import BANK
 from casehard.model.ranges import Range, common, merged, without
 from casehard.rewriter.loops import cycle_through
-from casehard.rewriter.program import Function, Node, Program, Role
-from casehard.rewriter.thumb.transfer import address_of
+from casehard.rewriter.program import ALL_CALLS, Function, Node, Program, Role
+from casehard.rewriter.thumb.transfer import address_of, constant_address
 from casehard.rewriter.thumb.vector_tables import other_tables
 from casehard.rewriter.values import Kind, State, Value, number_of
 
@@ -31,7 +31,6 @@ _LONGEST_TABLE_COPY = 1024  # firmware often copies a round number of vectors, a
 _SUMMED_VECTORS = 32  # the bytes of an LPC's checksum, which is renewed
 _LONGEST_WAIT = 16  # instructions between a load and its use
 _SHORTEST_LENGTH = 8  # smaller arguments are seeds and flags
-_CALLS = (Role.CALL, Role.TAIL_CALL, Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL)
 _REASON = "the firmware reads its own image, to copy it or to checksum it, and hardening changes those bytes"
 _REMAPPING = (
     "the firmware may copy its vector table; if the part then maps that copy over the table, as an STM32F0 can, "
@@ -97,9 +96,9 @@ class _FirstPass:
 
 
 def _takes(function: Function, register: int) -> bool:
-    """Whether it uses that argument or hands it on. Liveness is not known yet."""
-    users = (node for node in function.nodes if node.role in _CALLS or node.reads >> register & 1)
-    return any(number_of(node.before.registers[register], Kind.ENTRY) == register for node in users)
+    """Returns whether it uses that argument or hands it on. Liveness is not known yet."""
+    users = (node for node in function.nodes if node.role in ALL_CALLS or node.reads >> register & 1)
+    return any(node.before.holds_entry_value(register) for node in users)
 
 
 def _first_pass(program: Program, function: Function, start: _Numbers) -> _FirstPass:
@@ -114,7 +113,7 @@ def _first_pass(program: Program, function: Function, start: _Numbers) -> _First
                 found.reads.append((node, access))
             elif access.store and numbers.registers.get(access.registers[0]) == table.start:
                 found.variables.add(address)
-        if node.role in _CALLS and (callee := program.functions.get(node.known_callee or -1)):
+        if node.role in ALL_CALLS and (callee := program.functions.get(node.known_callee or -1)):
             known = {register: numbers.registers[register] for register in _ARGUMENTS if register in numbers.registers}
             if table.start in known.values():
                 found.calls[node] = {register: known[register] for register in known if _takes(callee, register)}
@@ -143,13 +142,13 @@ def _is_constant(value: Value | None) -> bool:
 
 
 def _is_copied(load: Node, access: Access) -> bool:
-    """Whether the first use of what is loaded is a store to an address that is not fixed, as a CRC unit's is."""
+    """Returns whether the loaded value is first used in a store whose address is not fixed, as a CRC unit's is."""
     loaded, node = sum(1 << register for register in access.registers), load.next
     for _ in range(_LONGEST_WAIT):
         if node is None or node.reads & loaded:
             break
         node = node.next
-    store = node.instruction.access if node and node.instruction else None
+    store = node.access if node else None
     if node is None or store is None or not store.store or not set(store.registers) & set(access.registers):
         return False
     return not _is_constant(address_of(store, node.before))
@@ -160,7 +159,7 @@ def _in_register(register: int, state: State) -> Value | None:
 
 
 def _loop_of(function: Function, node: Node, table: Range, pointer: Callable[[State], Value | None]) -> set[Node]:
-    """The loop in which the pointer moves on, without an outer one that sets it back."""
+    """Returns the loop in which the pointer moves on, without an outer one that sets it back."""
     moving = {other for other in function.nodes if (number_of(pointer(other.before), Kind.CONSTANT) or 0) not in table}
     if node not in moving:
         return set()
@@ -173,7 +172,7 @@ def _loop_length(cycle: set[Node], distances: Mapping[Node, int]) -> int | None:
 
 
 def _given_length(arguments: Mapping[int, int], start: int) -> int | None:
-    """An argument that is a count, or an end."""
+    """Returns the length that an argument gives, as a count or as an end."""
     lengths = (number - start if start <= number < start + BANK else number for number in arguments.values())
     return max((length for length in lengths if _SHORTEST_LENGTH <= length < BANK), default=None)
 
@@ -181,7 +180,10 @@ def _given_length(arguments: Mapping[int, int], start: int) -> int | None:
 def _readings(
     program: Program, function: Function, numbers: _Numbers, repeats: bool, depth: int = 0
 ) -> Iterator[_Reading]:
-    """With `repeats`, the function runs again and again, and goes on where it stopped."""
+    """Yields the loads and calls that read on from the start of the image.
+
+    With `repeats`, the function runs again and again, and goes on where it stopped.
+    """
     found, start = _first_pass(program, function, numbers), program.vector_table.start
     for node, access in found.reads:
         if _is_constant(address_of(access, node.before)):
@@ -203,19 +205,17 @@ def _readings(
 
 
 def _fixed_accesses(function: Function, store: bool) -> set[int | None]:
-    accesses = ((node, node.instruction.access) for node in function.nodes if node.instruction)
-    chosen = (address_of(access, node.before) for node, access in accesses if access and access.store == store)
-    return {number_of(address, Kind.CONSTANT) for address in chosen}
+    return {constant_address(n.access, n.before) for n in function.nodes if n.access and n.access.store == store}
 
 
 def _names(function: Function, address: int) -> bool:
-    """A loop that steps before it loads starts with a pointer just below."""
+    """Returns whether the function forms the address, or one just beside it, as a loop does that steps first."""
     results = (node.after.registers[register] for node in function.nodes for register in bits(node.writes & 0x7FFF))
     return any(abs((number_of(value, Kind.CONSTANT) or 0) - address) <= 4 for value in results)
 
 
 def _pointers_to_start(program: Program, naming: list[Function]) -> set[int]:
-    """The variables that hold the image's first address, from the beginning or once some function has run."""
+    """Returns the variables that hold the image's first address, from the beginning or once some function has run."""
     image, start = program.image, program.vector_table.start
     copies = [*program.evidence.copies, *((part.loaded, part.run_address) for part in image.segments)]
     words = list(image.occurrences(start.to_bytes(4, "little")))
@@ -226,20 +226,21 @@ def _pointers_to_start(program: Program, naming: list[Function]) -> set[int]:
 
 
 def _sets_another_table(program: Program, function: Function) -> bool:
-    """Whether it, a caller or a callee points VTOR elsewhere."""
+    """Returns whether it, a caller or a callee points VTOR elsewhere."""
     callees = (program.functions[node.callee] for node in function.nodes if node.callee is not None)
     callers = (other for other in program.all_functions() if any(n.callee == function.address for n in other.nodes))
     return any(other_tables(program, other) - {None} for other in (function, *callees, *callers))
 
 
 def _table_copy(program: Program) -> Range:
-    """The most that a copy of the vector table may read."""
+    """Returns the most that a copy of the vector table may read."""
     table = program.vector_table
     whole = next(span for span in program.image.loaded if table.start in span)
     return Range(table.start, table.start + max(table.size, min(_LONGEST_TABLE_COPY, (whole.end - table.start) // 2)))
 
 
 def _in_the_code(program: Program) -> Iterator[tuple[Function, RefusalError]]:
+    """Yields the refusals for reads that the instructions show."""
     start = program.vector_table.start
     naming = [function for function in program.all_functions() if _names(function, start)]
     variables = _pointers_to_start(program, naming)
@@ -261,7 +262,7 @@ def _in_the_code(program: Program) -> Iterator[tuple[Function, RefusalError]]:
 
 
 def _in_the_boot_test(program: Program) -> Iterator[tuple[Function, RefusalError]]:
-    """A few instructions that are read as data can stay where they are, but not a long stretch of them."""
+    """Yields the refusals for long stretches of code that the boot test saw read. Short ones can stay."""
     functions = [function for function in program.moved_functions() if function.certain]
     code = without(merged(span for function in functions for span in function.code), [_table_copy(program)])
     long_stretch = min(_LONGEST_TABLE_COPY, sum(span.size for span in code) // 2)
@@ -273,11 +274,12 @@ def _in_the_boot_test(program: Program) -> Iterator[tuple[Function, RefusalError
 
 
 def reads_of_own_image(program: Program) -> dict[Function, list[RefusalError]]:
-    """An image at address 0 cannot be told from a null pointer, so only the boot test shows its reads."""
+    """Returns the refusals by function.
+
+    An image at address 0 cannot be told from a null pointer, so only the boot test shows its reads.
+    """
     found: dict[Function, list[RefusalError]] = {}
-    for function, refusal in (
-        *(_in_the_code(program) if program.vector_table.start else ()),
-        *_in_the_boot_test(program),
-    ):
+    shown_by_code = _in_the_code(program) if program.vector_table.start else ()
+    for function, refusal in (*shown_by_code, *_in_the_boot_test(program)):
         found.setdefault(function, []).append(refusal)
     return found

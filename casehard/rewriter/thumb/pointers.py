@@ -12,53 +12,41 @@ from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.registers import LR, PC, SP
 from casehard.model.ranges import Range, align_up
 from casehard.rewriter.lifting.repair import literal_halfwords
-from casehard.rewriter.lifting.walk import Key, Knowledge, Step, Walk
+from casehard.rewriter.lifting.walk import LABEL_REACH, Key, Knowledge, Step, Walk
 from casehard.rewriter.program import Role
 from casehard.rewriter.thumb.armv6m_idioms import bounded_tables
 from casehard.rewriter.thumb.inline_arguments import arguments_behind
-from casehard.rewriter.values import Kind, number_of
 
-_FUNCTION_REACH, _LABEL_REACH = 1 << 17, 1 << 10
 _TEXT, _LONGEST_TEXT = re.compile(rb"[\t\n\r\x1b -~]+\0"), 1024
 
 
 def saves_link(instruction: Instruction | None) -> bool:
     access = instruction.access if instruction else None
-    return bool(
-        access
-        and access.store
-        and access.base == SP
-        and access.writeback < 0
-        and LR in access.registers
-        and not access.floating
-    )
-
-
-def _result(step: Step, register: int) -> int | None:
-    return number_of(step.after.registers[register], Kind.CONSTANT)
+    is_push = access and access.store and access.base == SP and access.writeback < 0 and not access.floating
+    return bool(access and is_push and LR in access.registers)
 
 
 def addresses_built(steps: dict[Key, Step]) -> set[int]:
-    """The constants that a function forms in the ways that a linker can fill in."""
+    """Returns the constants that a function forms in the ways that a linker can fill in."""
     instructions = [(step.instruction, step) for step in steps.values() if step.instruction]
     relative = any(instruction.reads >> PC & 1 and not instruction.access for instruction, _ in instructions)
     found: set[int | None] = set()
     for instruction, step in instructions:
         if step.literal and instruction.access and not instruction.access.floating:
-            found.update(_result(step, register) for register in instruction.access.registers)
-        elif instruction.name == "movt" and _result(step, instruction.d) is None:  # paths met between the halves
+            found.update(step.after.constant(register) for register in instruction.access.registers)
+        elif instruction.name == "movt" and step.after.constant(instruction.d) is None:  # paths met between the halves
             lows = (other.imm or 0 for other, _ in instructions if other.name == "movw")
             found.update((instruction.imm or 0) << 16 | low for low in lows)
         elif instruction.name == "movt" or (relative and instruction.name in ("add", "addw", "sub", "subw", "orr")):
             user = steps.get(step.next) if step.next and instruction.n == PC else None
             if not (user and user.literal and user.instruction and user.instruction.n == instruction.d):
-                found.add(_result(step, instruction.d))
+                found.add(step.after.constant(instruction.d))
     tables = {step.table.data.start for step in steps.values() if step.table}
     return {number for number in found - tables if number is not None}
 
 
 def data_in_code(image: Image, steps: dict[Key, Step]) -> Iterator[Range]:
-    """Arguments behind a call, and what `adr` reaches: constants, and the strings that Arm and IAR put in code."""
+    """Yields arguments behind a call, and what `adr` reaches: constants, and Arm's and IAR's strings."""
     tables = {step.table.data.start for step in steps.values() if step.table}
     for key, step in steps.items():
         call = step.instruction
@@ -66,10 +54,10 @@ def data_in_code(image: Image, steps: dict[Key, Step]) -> Iterator[Range]:
             yield from filter(None, [arguments_behind(image, key.address + call.size, key.address + (call.imm or 0))])
     for step in steps.values():
         adr, following = step.instruction, steps.get(step.next) if step.next else None
-        start = _result(step, adr.d) if adr and adr.n == PC and displacement(adr) is not None else None
+        start = step.after.constant(adr.d) if adr and adr.n == PC and displacement(adr) is not None else None
         if adr is None or start is None or start % 4 or start in tables:
             continue
-        access = following.instruction.access if following and following.instruction else None
+        access = following.access if following else None
         if following and access and (access.base, access.index) == (adr.d, NO_REGISTER):
             if following.literal:  # it moves with the function
                 continue
@@ -79,7 +67,7 @@ def data_in_code(image: Image, steps: dict[Key, Step]) -> Iterator[Range]:
 
 
 def _sources(walk: Walk, key: Key, register: int) -> Iterator[Instruction]:
-    """The instructions that made a jump's target, nearest first, as far as they only move it or set its low bit."""
+    """Yields the instructions that made a jump's target, nearest first, while they only move it or set bit 0."""
     for _, earlier in walk.earlier(key):
         if earlier.writes >> register & 1:
             yield earlier
@@ -89,11 +77,12 @@ def _sources(walk: Walk, key: Key, register: int) -> Iterator[Instruction]:
 
 
 def _looks_local(walk: Walk, key: Key, jump: Instruction) -> bool:
-    """Labels have no Thumb bit, so a jump to one ignores that bit or sets it first."""
+    """Returns whether the jump ignores the Thumb bit or sets it first, as one to a label must."""
     return jump.name == "mov" or any(source.name == "orr" and source.imm == 1 for source in _sources(walk, key, jump.m))
 
 
 def _may_be_computed(walk: Walk, key: Key, step: Step) -> bool:
+    """Returns whether the step may be a jump to one of the function's own labels."""
     jump = step.instruction
     if jump is None or jump.flow is not Flow.INDIRECT_JUMP or jump.access or jump.m == PC or jump.name == "add":
         return False
@@ -105,9 +94,12 @@ def _may_be_computed(walk: Walk, key: Key, step: Step) -> bool:
 
 
 def _table_starts(steps: dict[Key, Step], loads: list[Instruction]) -> set[int]:
-    """Compilers reach a table from an anchor that many objects share, with an addition or the load's own offset."""
+    """Returns where the function's tables may start.
+
+    Compilers reach a table from an anchor that many objects share, with an addition or the load's own offset.
+    """
     sums = (
-        _result(step, step.instruction.d)
+        step.after.constant(step.instruction.d)
         for step in steps.values()
         if step.instruction and step.instruction.name.startswith("add")
     )
@@ -116,14 +108,14 @@ def _table_starts(steps: dict[Key, Step], loads: list[Instruction]) -> set[int]:
 
 
 def find_labels(known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
-    """News about the targets of computed jumps. An empty list means that they cannot be told."""
+    """Returns the newly found targets of computed jumps. An empty list means that they cannot be told."""
     sites = {
         key: step.instruction for key, step in steps.items() if step.instruction and _may_be_computed(walk, key, step)
     }
     if not sites:
         return {}
     image, literals, last = known.image, literal_halfwords(steps), max(key.address for key in sites)
-    end = min((entry for entry in known.entries if entry > last), default=last + _FUNCTION_REACH)
+    end = known.end_after(last)
     interior = {key.address + 2 for key, step in steps.items() if step.instruction and step.instruction.size == 4}
 
     def is_label(number: int) -> bool:
@@ -149,7 +141,7 @@ def find_labels(known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[in
             tables.add(start)
             table += 4
     # The next function may not be known yet, so a constant that lies far on is taken for data.
-    furthest = max(last + (0 if numbers else _LABEL_REACH), *numbers, *literals, *(key.address for key in steps))
+    furthest = max(last + (0 if numbers else LABEL_REACH), *numbers, *literals, *(key.address for key in steps))
     numbers |= {number for number in addresses_built(steps) - tables if number <= furthest and is_label(number)}
     # Where some lack the Thumb bit, those that have it are pointers to the functions that follow.
     labels = sorted({number for number in numbers if number % 2 == 0} or {number - 1 for number in numbers})

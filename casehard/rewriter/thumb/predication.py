@@ -27,7 +27,7 @@ class Choice:
 
 
 def unconditional_block(image: Image, address: int) -> dict[int, Instruction] | None:
-    """If an `it al` lies here, those of its members that would set the flags without it, by address.
+    """Returns, by address, the members of an `it al` here that would set the flags without it. None if it is none.
 
     IAR's library has such blocks, for the sake of the shorter encodings.
     """
@@ -43,7 +43,7 @@ def unconditional_block(image: Image, address: int) -> dict[int, Instruction] | 
 
 
 def split_block(image: Image, address: int, it: Instruction) -> tuple[list[Choice], int] | None:
-    """The block's choices and the address after it, or None if the architecture does not allow it."""
+    """Returns the block's choices and the address after it, or None if the architecture does not allow it."""
     return _split(image, address + 2, it, [])
 
 

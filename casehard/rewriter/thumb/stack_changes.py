@@ -55,7 +55,7 @@ def _load_constant(register: int, value: int) -> Substitute:
 
 
 def _is_left_again(line: Line) -> bool:
-    """Whether sp gets another value after one call at most, and nothing but pushes and their pops has used it."""
+    """Returns whether sp gets another value after one call at most, with only pushes and pops in between."""
     pushed = calls = 0
     for _, instruction in line:
         calls += instruction.flow is Flow.CALL
@@ -67,6 +67,7 @@ def _is_left_again(line: Line) -> bool:
 
 
 def _in_one_step(image: Image, state: State, steps: Line) -> StackSetup | None:
+    """Returns the substitutes that give sp its final value at once."""
     evaluator, substitutes, values = Evaluator(image, constants_in(state)), dict[int, Substitute](), list[int]()
     last = max(address for address, instruction in steps if instruction.d == SP)
     for address, instruction in steps:
@@ -88,7 +89,7 @@ def _in_one_step(image: Image, state: State, steps: Line) -> StackSetup | None:
 
 
 def stack_setup(image: Image, address: int, state: State) -> StackSetup | None:
-    """For an instruction that loads sp: how to rewrite it and those that follow, if they then add to sp."""
+    """Returns how to rewrite an instruction that loads sp, and those that follow, if they then add to sp."""
     line = list(straight_line(image, address, _LOOK_AHEAD))
     steps = list(takewhile(lambda pair: _needs_no_stack(pair[1]), line))
     uses = [(at, instruction) for at, instruction in steps if _uses_sp(instruction)]
@@ -100,7 +101,7 @@ def stack_setup(image: Image, address: int, state: State) -> StackSetup | None:
 
 
 def before_return(image: Image, address: int) -> list[Instruction] | None:
-    """The instructions from `address` up to a `bx lr`, if they run in a line and neither call nor use sp."""
+    """Returns the instructions up to a `bx lr`, if they run in a line and neither call nor use sp."""
     line = [instruction for _, instruction in straight_line(image, address, _LOOK_AHEAD)]
     if not line or (line[-1].name, line[-1].m) != ("bx", LR):
         return None

@@ -12,11 +12,11 @@ from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import FLAGS, HI, HS, LO, LS, PC
 from casehard.model.ranges import Range, align_up
+from casehard.rewriter.lifting.walk import MOST_CASES
 from casehard.rewriter.program import Table
-from casehard.rewriter.values import Kind, State, number_of
+from casehard.rewriter.values import State
 
-MOST_CASES = 4096
-_NARROW_NOP, _UNREACHABLE = b"\xc0\x46", b"\xfe\xde"
+_THUMB_1_NOP, _UNREACHABLE = b"\xc0\x46", b"\xfe\xde"
 Earlier = Sequence[tuple[int, Instruction]]  # the instructions that lead to a jump, nearest first
 
 
@@ -25,7 +25,10 @@ def _place(access: Access) -> tuple[int, int] | None:
 
 
 def _holds_index(register: int, where: int | tuple[int, int] | None, earlier: Earlier) -> bool:
-    """Unoptimised code compares one copy of the index, and loads another from the same slot."""
+    """Returns whether the register holds the index, which is in the register or the slot `where`.
+
+    Unoptimised code compares one copy of the index, and loads another from the same slot.
+    """
     if not isinstance(where, tuple):
         return register == where
     for _, instruction in earlier:
@@ -37,7 +40,7 @@ def _holds_index(register: int, where: int | tuple[int, int] | None, earlier: Ea
 
 
 def bound_of(index: int, earlier: Earlier, site: int) -> int | None:
-    """The number of cases that the nearest unsigned comparison of the index lets through."""
+    """Returns the number of cases that the nearest unsigned comparison of the index lets through."""
     where: int | tuple[int, int] | None = index
     extra, follower = None, site
     for position, (address, instruction) in enumerate(earlier):
@@ -58,7 +61,7 @@ def bound_of(index: int, earlier: Earlier, site: int) -> int | None:
 def read_rows(
     image: Image, start: int, width: int, count: int | None, target_of_row: Callable[[int], int | None]
 ) -> list[int]:
-    """The targets of a table in the code. It ends at its bound, or where the nearest case after it begins."""
+    """Returns the targets of a table in the code. It ends at its bound, or where the nearest later case begins."""
     targets: list[int] = []
     limit = start + MOST_CASES * width
     while len(targets) != count and (at := start + width * len(targets)) + width <= limit:
@@ -83,27 +86,32 @@ def _table(
     return Table(index, targets, Range(start, align_up(start + width * len(targets), 2))) if targets else None
 
 
-def before_pool(image: Image, table: Table, literals: Iterable[Range | None], narrow: bool) -> Table:
-    """A switch that covers every value has no bound, and literals may lie between its table and its first case."""
+def before_pool(image: Image, table: Table, literals: Iterable[Range | None], may_be_padded: bool) -> Table:
+    """Returns the table, cut short where literals begin inside it.
+
+    A switch that covers every value has no bound, and literals may lie between its table and its first case.
+    """
     start = table.data.start
     end = min((span.start for span in literals if span and start < span.start < table.data.end), default=None)
     if end is None:
         return table
     width = table.data.size // len(table.targets) if len(table.targets) > 1 else table.data.size
-    end -= 2 * (narrow and end - start > 2 and image.read(end - 2, 2) == _NARROW_NOP)  # no `tbb` is padded so
+    if may_be_padded and end - start > 2 and image.read(end - 2, 2) == _THUMB_1_NOP:  # no `tbb` is padded so
+        end -= 2
     return replace(table, targets=table.targets[: (end - start) // width], data=Range(start, end))
 
 
 def _absorbing(table: Table | None, earlier: Earlier) -> Table | None:
+    """Returns the table, with these instructions noted as needless once it is rebuilt."""
     return table and Table(table.index, table.targets, table.data, tuple(address for address, _ in earlier))
 
 
 def _branch_table(image: Image, site: int, jump: Instruction, earlier: Earlier, before: State | None) -> Table | None:
-    """add rN, rBase, rIndex, lsl #2; mov pc, rN; then one `b.w` for each case."""
+    """Reads the table of `add rN, rBase, rIndex, lsl #2; mov pc, rN`: one `b.w` for each case."""
     add = earlier[0][1] if earlier else None
     if add is None or before is None or (add.name, add.d, add.operands.get("s")) != ("add", jump.m, 2 << 2):
         return None
-    start = number_of(before.registers[add.n], Kind.CONSTANT)
+    start = before.constant(add.n)
     if start is None or not 0 < start - site <= 4:
         return None
     count = bound_of(add.m, earlier[1:], earlier[0][0])
@@ -118,11 +126,11 @@ def _branch_table(image: Image, site: int, jump: Instruction, earlier: Earlier, 
 
 
 def _relative_table(image: Image, site: int, jump: Instruction, earlier: Earlier, before: State | None) -> Table | None:
-    """ldr rT, [rN, rIndex, lsl #2]; add rN, rT; bx rN, in position-independent code."""
+    """Reads the table of `ldr rT, [rN, rIndex, lsl #2]; add rN, rT; bx rN`, in position-independent code."""
     if len(earlier) < 2 or before is None:
         return None
     add, access = earlier[0][1], earlier[1][1].access
-    start = number_of(before.registers[jump.m], Kind.CONSTANT)
+    start = before.constant(jump.m)
     if access is None or start is None or not 0 < start - site <= 4 or (add.name, add.d) != ("add", jump.m):
         return None
     if (access.base, access.shift, access.registers) != (jump.m, 2, (add.m,)):
@@ -135,14 +143,14 @@ def _relative_table(image: Image, site: int, jump: Instruction, earlier: Earlier
 def find_table(
     image: Image, site: int, jump: Instruction, state: State, earlier: Earlier, previous: State | None
 ) -> Table | None:
-    """`previous` is the state before the instruction that precedes the jump."""
+    """Returns the table that the jump goes through. `previous` is the state one instruction earlier."""
     access = jump.access
     if jump.flow is Flow.TABLE:
-        start = site + 4 if jump.n == PC else number_of(state.registers[jump.n], Kind.CONSTANT)
+        start = site + 4 if jump.n == PC else state.constant(jump.n)
         width, count = (1 if jump.name == "tbb" else 2), bound_of(jump.m, earlier, site)
         return None if start is None else _table(image, jump.m, start, width, count, lambda entry: site + 4 + 2 * entry)
     if access is not None and access.index != NO_REGISTER and access.shift == 2:
-        start = number_of(state.registers[access.base], Kind.CONSTANT)
+        start = state.constant(access.base)
         if start is None or not 0 < start - site <= 8:
             return None
         count = bound_of(access.index, earlier, site)

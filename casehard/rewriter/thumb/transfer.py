@@ -19,22 +19,24 @@ _WRITTEN = {mask: bits(mask) for mask in (0, *(1 << number for number in range(1
 FRAMES = Frames(SP, LR, CALLEE_SAVED, WORD)
 is_return_address, return_slots, depth = FRAMES.is_return_address, FRAMES.return_slots, FRAMES.depth
 balanced, may_leave, moved, address_of = FRAMES.balanced, FRAMES.may_leave, FRAMES.moved, FRAMES.address_of
+constant_address = FRAMES.constant_address
 
 
 def _plus_constant(value: Value | None, distance: int) -> Value | None:
-    """Compilers index system registers by adding the base to the index, in two steps."""
+    """Returns the value plus a constant.
+
+    The start of the system registers survives as a hint: compilers add it to an index, and then add an offset.
+    """
     hint = number_of(value, Kind.NEAR)
     if hint == PRIVATE_BUS.start:
         return Value(Kind.NEAR, hint + max(0, distance), False)
     result = moved(value, distance)
-    return (
-        Value(Kind.NEAR, PRIVATE_BUS.start, False)
-        if result is None and distance & WORD == PRIVATE_BUS.start
-        else result
-    )
+    is_indexed = result is None and distance & WORD == PRIVATE_BUS.start
+    return Value(Kind.NEAR, PRIVATE_BUS.start, False) if is_indexed else result
 
 
 def _result(instruction: Instruction, address: int, registers: tuple[Value | None, ...]) -> Value | None:
+    """Returns what is known of the result of an instruction that accesses no memory."""
     name = instruction.name
     if is_move(instruction) and instruction.m != PC:
         return registers[instruction.m]
@@ -58,6 +60,7 @@ def _result(instruction: Instruction, address: int, registers: tuple[Value | Non
 
 
 def _through_stack(access: Access, state: State, registers: list[Value | None]) -> dict[int, Value]:
+    """Returns the frame's slots after an access through sp. A load also fills in `registers`."""
     start = number_of(address_of(access, state), Kind.STACK)
     if start is None:
         return state.slots
@@ -79,6 +82,7 @@ def _through_stack(access: Access, state: State, registers: list[Value | None]) 
 def _new_stack(
     instruction: Instruction, state: State, value: Value | None, leaves_frame: bool
 ) -> tuple[StackChange | None, Value]:
+    """Returns how an instruction that puts `value` in sp changes the stack, and what sp is then taken to be."""
     if value is not None and value.kind is Kind.STACK:
         by_constant = instruction.d == NO_REGISTER or (instruction.n == SP and instruction.imm is not None)
         return None if by_constant else StackChange.RESTORE, Value(Kind.STACK, value.number)
@@ -91,9 +95,10 @@ def _new_stack(
 def step(
     instruction: Instruction, address: int, state: State, literal: bytes | None, leaves_frame: bool = False
 ) -> tuple[State, StackChange | None]:
-    """The state afterwards. A value that goes to pc is left in its slot, for the caller to judge.
+    """Returns the state after the instruction, and how it changes the stack.
 
-    An unknown value in sp is taken for a saved sp of this frame, unless the code `leaves_frame` without popping it.
+    A value that goes to pc is left in that register, for the caller to judge. An unknown value in sp is taken for a
+    saved sp of this frame, unless the code `leaves_frame` without popping it.
     """
     access, written = instruction.access, instruction.writes & 0xFFFF
     sets_msp = instruction.name == "msr" and instruction.operands.get("k") == MSP
@@ -113,14 +118,11 @@ def step(
             slots = _through_stack(access, state, registers)
         if access.writeback:
             registers[access.base] = moved(state.registers[access.base], access.writeback)
-    change = None
     if written >> SP & 1 or sets_msp:
         change, sp = _new_stack(instruction, state, registers[SP] if not sets_msp else None, leaves_frame)
         if change is StackChange.SWITCH:
-            registers, slots = FRAMES.after_switch(state, registers), {}
-        elif sp.kind is Kind.STACK and slots and min(slots) < sp.number:
-            slots = {offset: value for offset, value in slots.items() if offset >= sp.number}
-        registers[SP] = sp
-    if change is None and slots is state.slots and tuple(registers) == state.registers:
+            return FRAMES.after_switch(state, registers), change
+        return FRAMES.with_sp(state, registers, slots, sp), change
+    if slots is state.slots and tuple(registers) == state.registers:
         return state, None
-    return State(tuple(registers), slots, state.switched or change is StackChange.SWITCH), change
+    return State(tuple(registers), slots, state.switched), None

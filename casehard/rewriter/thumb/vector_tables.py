@@ -1,4 +1,4 @@
-"""Where firmware points VTOR."""
+"""Finds the vector tables that firmware points VTOR to."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from casehard.model.memory import BANK
 from casehard.model.ranges import align_down
 from casehard.rewriter.program import EXITS, Function, Node, Program
 from casehard.rewriter.thumb.dead_code import never_runs
-from casehard.rewriter.thumb.transfer import address_of
+from casehard.rewriter.thumb.transfer import constant_address
 from casehard.rewriter.values import Kind, number_of
 
 _LARGEST_FLASH = 64 << 20
@@ -19,13 +19,16 @@ _LARGEST_FLASH = 64 << 20
 def accesses_of_vtor(function: Function) -> Iterator[tuple[Node, Access]]:
     for node in function.nodes:
         access = node.access
-        start = number_of(address_of(access, node.before), Kind.CONSTANT) if access else None
+        start = constant_address(access, node.before) if access else None
         if access and start is not None and start <= VTOR < start + access.size:
             yield node, access
 
 
 def tables_set(program: Program, function: Function, node: Node, access: Access) -> set[int | None]:
-    """The value that is stored. Failing that, what each caller passes: a table, or a base and an offset."""
+    """Returns the tables that a store to VTOR may set. None stands for an unknown one.
+
+    That is the value stored or, failing that, what each caller passes: a table, or a base and an offset.
+    """
     if access.size != 4 or access.floating:
         return {None}
     if never_runs(function, node):
@@ -39,9 +42,9 @@ def tables_set(program: Program, function: Function, node: Node, access: Access)
         call for caller in program.all_functions() for call in caller.nodes if call.known_callee == function.address
     )
     given = ([number_of(value, Kind.CONSTANT) for value in call.before.registers[:2]] for call in calls)
-    return {None if base is None else base + (offset or 0) * (live >> 1 & 1) for base, offset in given if live & 1} or {
-        None
-    }
+    takes_base, takes_offset = live & 1, live & 2
+    sums = {base + (offset or 0) if takes_offset and base is not None else base for base, offset in given}
+    return sums if takes_base and sums else {None}
 
 
 def _all_tables_set(program: Program, function: Function) -> set[int | None]:
@@ -50,12 +53,12 @@ def _all_tables_set(program: Program, function: Function) -> set[int | None]:
 
 
 def _is_declared_ram(program: Program, table: int | None) -> bool:
-    """A Cortex-M7 has RAM at address 0, where other cores show flash."""
+    """Returns whether the table lies in declared RAM, which on a Cortex-M7 may be at address 0."""
     return table is not None and any(table in span for span in program.exempt.ram)
 
 
 def stand_ins(program: Program, function: Function) -> set[int | None]:
-    """The values in whose place the function may write the image's own table to VTOR.
+    """Returns the values in whose place the function may write the image's own table to VTOR.
 
     One is that table where flash shows at address 0. And a stock `SystemInit` writes the base of flash, even in an
     application behind a bootloader, which then corrects that before it enables an interrupt.
@@ -72,13 +75,13 @@ def stand_ins(program: Program, function: Function) -> set[int | None]:
 
 
 def other_tables(program: Program, function: Function) -> set[int | None]:
-    """The tables that the function may set, beside the one that the image starts with."""
+    """Returns the tables that the function may set, beside the one that the image starts with."""
     others = _all_tables_set(program, function) - {program.vector_table.start}
     return others and others - stand_ins(program, function)
 
 
 def _is_in_ram(program: Program, table: int | None) -> bool:
-    """RAM may not be declared, so any table counts that lies far from the image's own flash."""
+    """Returns whether the table lies in declared RAM, or far from the image's own flash."""
     is_far = table is not None and table != 0 and abs(table - program.vector_table.start) >= _LARGEST_FLASH
     return is_far or _is_declared_ram(program, table)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from functools import cached_property, partial
+from functools import partial
 
 from casehard.image.image import Image
 from casehard.isa.instruction import Access, Flow, Instruction
@@ -14,8 +14,16 @@ from casehard.isa.thumb.effects import TRAPS, stops
 from casehard.isa.thumb.encode import encode, render
 from casehard.isa.thumb.registers import CALLEE_SAVED, IP, LR, NAMES, PC, PSP, SP
 from casehard.model.ranges import Range
-from casehard.rewriter.lifting.repair import is_function
-from casehard.rewriter.lifting.walk import DEEPEST_INLINING, LONGEST_FUNCTION, Key, Step, Substitute, Tag, Walk
+from casehard.rewriter.lifting.walk import (
+    DEEPEST_INLINING,
+    LONGEST_FUNCTION,
+    Key,
+    Knowledge,
+    Step,
+    Substitute,
+    Tag,
+    Walk,
+)
 from casehard.rewriter.program import Role, StackChange, Table
 from casehard.rewriter.thumb import transfer
 from casehard.rewriter.thumb.armv6m_idioms import ignores_link, reloaded
@@ -24,7 +32,7 @@ from casehard.rewriter.thumb.inline_arguments import arguments_behind, slots_at
 from casehard.rewriter.thumb.predication import split_block, unconditional_block
 from casehard.rewriter.thumb.stack_changes import before_return, stack_setup
 from casehard.rewriter.thumb.tables import before_pool, find_table
-from casehard.rewriter.values import NOWHERE, Kind, State, Value, number_of
+from casehard.rewriter.values import Kind, State, Value, number_of
 
 _LONG_LOOK_BACK = 48  # clang schedules much between a comparison and its `add pc`
 _LONGEST_WAY_BACK, _TIMES_FOUR = 4, 2 << 2  # instructions; the operand `lsl #2`
@@ -34,7 +42,10 @@ _NEAR = 1024  # compilers estimate distances, so a far jump may be well within t
 
 
 def _with_sp_first(code: bytes) -> Instruction | None:
-    """TI's compiler writes `add.w rd, rn, sp`. That is UNPREDICTABLE, but cores run it as `add.w rd, sp, rn`."""
+    """Decodes `add.w rd, rn, sp` as `add.w rd, sp, rn`.
+
+    TI's compiler writes the former. It is UNPREDICTABLE, but cores run it so.
+    """
     first, second = int.from_bytes(code[:2], "little"), int.from_bytes(code[2:], "little")
     if len(code) < 4 or first & 0xFFE0 != 0xEB00 or second & 0xF0FF != SP:
         return None
@@ -42,9 +53,10 @@ def _with_sp_first(code: bytes) -> Instruction | None:
 
 
 def _loads_its_own_jump(image: Image, address: int, load: Instruction, literal: Range) -> bool:
-    """A fault handler that is widely copied has `ldr r2, [pc]; bx r2; .word f`, which only works at a multiple of 4.
+    """Returns whether this is a misplaced `ldr r2, [pc]; bx r2; .word f`, which always faults.
 
-    Anywhere else the literal starts with the `bx`, which is even, so the jump faults.
+    A fault handler that is widely copied has those. They only work at a multiple of 4: anywhere else the literal starts
+    with the `bx`, which is even.
     """
     jump = decode(image.read(address + load.size, 2))
     is_jump = jump is not None and jump.name == "bx" and load.writes == 1 << jump.m
@@ -52,18 +64,13 @@ def _loads_its_own_jump(image: Image, address: int, load: Instruction, literal: 
 
 
 class ThumbWalk(Walk):
-    @cached_property
-    def _choices(self) -> dict[Key, tuple[int, Key, Key]]:
-        return {}
-
-    @cached_property
-    def _substitutes(self) -> dict[int, Substitute]:
-        return {}
-
-    @cached_property
-    def _with_arguments(self) -> set[int]:
-        """The return addresses of calls that are followed by their arguments."""
-        return set()
+    def __init__(
+        self, known: Knowledge, entry: int, dead_ends: frozenset[int], inlined: frozenset[int] = frozenset()
+    ) -> None:
+        super().__init__(known, entry, dead_ends, inlined)
+        self._choices: dict[Key, tuple[int, Key, Key]] = {}  # in IT blocks: a condition, and where each outcome goes
+        self._substitutes: dict[int, Substitute] = {}
+        self._with_arguments: set[int] = set()  # the return addresses of calls that are followed by their arguments
 
     def _execute(self, key: Key, state: State) -> Step | int:
         if key.tag is Tag.CHOICE:
@@ -95,7 +102,7 @@ class ThumbWalk(Walk):
         return self._flow(key, state, step, instruction)
 
     def _unusual_instruction(self, address: int, code: bytes) -> Instruction | None:
-        """Stands in for what other toolchains write, and the decoder does not take."""
+        """Returns a stand-in for what other toolchains write, and the decoder does not take."""
         if (members := unconditional_block(self._known.image, address)) is None:
             return _with_sp_first(code)
         self._substitutes[address] = Substitute(None)
@@ -113,9 +120,8 @@ class ThumbWalk(Walk):
             self._wants_results = True
             return state, None
         rest = before_return(image, key.address + instruction.size)
-        keeps_link = transfer.is_return_address(state.registers[LR]) and not any(
-            other.writes >> LR & 1 for other in rest or ()
-        )
+        overwrites_link = any(other.writes >> LR & 1 for other in rest or ())
+        keeps_link = transfer.is_return_address(state.registers[LR]) and not overwrites_link
         source = state.registers[instruction.m] if is_move(instruction) else None
         is_constant = literal is not None or number_of(source, Kind.CONSTANT) is not None
         if rest is not None and keeps_link and is_constant:  # its callers go on, on the new stack
@@ -123,15 +129,16 @@ class ThumbWalk(Walk):
         return transfer.step(instruction, key.address, state, literal, leaves_frame=rest is not None and not keeps_link)
 
     def _literal(self, key: Key, access: Access, state: State) -> Range | None:
+        """Returns the bytes that a pc-relative load reads."""
         start = literal_base(key.address) if access.base == PC else None
         if access.size == 8 and not (access.store or access.floating) and access.base in access.registers:
             source = self.steps[self._came_from[key]].instruction if key in self._came_from else None
             if source and source.n == PC and source.d == access.base:  # adr, then ldrd over its result
-                start = number_of(state.registers[access.base], Kind.CONSTANT)
+                start = state.constant(access.base)
         return None if start is None else Range(start, start + access.size).shifted(access.offset)
 
     def _is_far_jump(self, key: Key, state: State, target: int) -> bool:
-        """A large Thumb-1 function saves lr, and then uses `bl` where `b` does not reach."""
+        """Returns whether a `bl` is only a jump. A large Thumb-1 function uses one where `b` falls short."""
         image = self._known.image
         may_be = image.arch == "armv6m" or (image.arch is None and bool(self.frames.return_slots(state)))
         return may_be and abs(target - key.address) > _NEAR and ignores_link(image, target)
@@ -140,9 +147,10 @@ class ThumbWalk(Walk):
         known = self._known
         if known.image.number(address, 2) in known.dialect.padding:
             address += 2
-        return is_function(known, address) or known.dialect.has_prologue(known.image, address)
+        return known.is_function(address) or known.dialect.has_prologue(known.image, address)
 
     def _is_in_a_frame(self, address: int) -> bool:
+        """Returns whether a known function has its return address spilled at this address."""
         key, walks = Key((), address), self._known.walks.values()
         return any(walk.settled and key in walk.states and self.frames.return_slots(walk.states[key]) for walk in walks)
 
@@ -195,6 +203,7 @@ class ThumbWalk(Walk):
         return self._call(key, step, target)
 
     def _enter_with_arguments(self, key: Key, state: State, step: Step, helper: int) -> Step:
+        """Goes on in a helper that reads its arguments from behind the call."""
         back = key.address + 4
         if len(key.context) >= DEEPEST_INLINING:
             return self._fail(key, step, "calls that are followed by their arguments nest too deeply")
@@ -206,14 +215,17 @@ class ThumbWalk(Walk):
         return step
 
     def _back_behind_arguments(self, key: Key, step: Step, jump: Instruction, target: Value | None) -> Step | None:
-        """How a helper that has read its arguments goes on in its caller: at a fixed place, or in one of some slots."""
+        """Completes the jump by which such a helper goes on in its caller, if this is one.
+
+        It goes to a fixed place, or to one of a few slots.
+        """
         if not key.context or key.context[-1] not in self._with_arguments:
             return None
         places = [target.number & ~1] if target and target.kind is Kind.CONSTANT else None
         for source in self.earlier_keys(key, _LONGEST_WAY_BACK) if places is None else ():
             add = self.steps[source].instruction
             is_indexed = add is not None and (add.name, add.d, add.operands.get("s")) == ("add", jump.m, _TIMES_FOUR)
-            if add and is_indexed and (start := number_of(self.states[source].registers[add.n], Kind.CONSTANT)):
+            if add and is_indexed and (start := self.states[source].constant(add.n)):
                 places = slots_at(self._known.image, start & ~1)
         if places is None or jump.access:
             return None
@@ -225,6 +237,7 @@ class ThumbWalk(Walk):
         return step
 
     def _predicate(self, key: Key, step: Step, it: Instruction) -> Step:
+        """Goes on through an IT block, as a series of two-way choices."""
         block = split_block(self._known.image, key.address, it)
         if block is None:
             return self._fail(key, step, "an IT block holds an unknown or unpredictable instruction")
@@ -243,7 +256,10 @@ class ThumbWalk(Walk):
         return self._go_on(key, step)
 
     def _ends_exception(self, target: int | None) -> bool:
-        """Where a function has set PSP, a jump to an unknown address is to an EXC_RETURN of the kernel's choice."""
+        """Returns whether a jump goes to an EXC_RETURN.
+
+        Where a function has set PSP, an unknown address is taken for one of the kernel's choice.
+        """
         if target is not None:
             return target >= _LOWEST_EXC_RETURN
         found = (step.instruction for step in self.steps.values())
@@ -251,22 +267,8 @@ class ThumbWalk(Walk):
 
     def _indirect_jump(self, key: Key, state: State, step: Step, jump: Instruction) -> Step | int:
         target = state.registers[jump.m] if jump.name == "bx" else step.after.registers[PC]
-        step.after = State((*step.after.registers[:PC], None), step.after.slots, step.after.switched)
-        if transfer.is_return_address(target):
-            self.returns_by_link = True
-            if transfer.depth(step.after) != 0:
-                return self._fail(key, step, "sp is not back at its entry value on return", unbalanced=True)
-            step.role = Role.RETURN
-            self._exit(step.after)
-            return step
-        if target == NOWHERE:  # `bl main; bx lr`
-            step.role = Role.HALT
-            return step
-        if key.context and number_of(target, Kind.LINK) == key.context[-1]:
-            step.role = Role.JUMP
-            step.targets = (self._reach(key, Key(key.context[:-1], key.context[-1]), step.after),)
-            return step
-        if found := self._back_behind_arguments(key, step, jump, target):
+        step.after = step.after.with_register(PC, None)
+        if found := self._as_return(key, step, target) or self._back_behind_arguments(key, step, jump, target):
             return found
         if (back := self._way_back(key, state, jump)) is not None:
             step.substitute = Substitute(encode(f"blx {NAMES[jump.m]}"))
@@ -274,9 +276,8 @@ class ThumbWalk(Walk):
             step.next = self._reach(key, Key(key.context, back), step.after)
             return step
         if table := self._table(key, state, jump):
-            step.table = table = before_pool(
-                self._known.image, table, (s.literal for s in self.steps.values()), narrow=jump.flow is not Flow.TABLE
-            )
+            literals = (other.literal for other in self.steps.values())
+            step.table = table = before_pool(self._known.image, table, literals, jump.flow is not Flow.TABLE)
             return self._go_to(key, step, Role.SWITCH, table.targets)
         if jump.flow is Flow.TABLE or jump.name == "add":
             return self._fail(key, step, "a jump table of an unknown form")
@@ -287,7 +288,7 @@ class ThumbWalk(Walk):
         return self._leave(key, state, step, jump, target)
 
     def _leave(self, key: Key, state: State, step: Step, jump: Instruction, target: Value | None) -> Step | int:
-        """An indirect jump that is no return, and does not stay within the function."""
+        """Completes an indirect jump that is no return, and does not stay within the function."""
         if self._ends_exception(number_of(target, Kind.CONSTANT)):
             step.role = Role.RESUME
             return step
@@ -307,7 +308,7 @@ class ThumbWalk(Walk):
         return self._fail(key, step, self._kind_of_stray_jump(state, jump))
 
     def _way_back(self, key: Key, state: State, jump: Instruction) -> int | None:
-        """Where a `bx` is a call, since lr was pointed to code nearby: the place that it returns to."""
+        """Returns where a `bx` comes back to, if it is a call because lr was pointed to code nearby."""
         back = self._function_at(state.registers[LR])
         is_call = jump.name == "bx" and jump.m not in (SP, LR, PC) and back is not None
         return back if is_call and abs((back or 0) - key.address) < _NEAR else None
