@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test prove boot field recovery rust bench bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains
+.PHONY: demo test prove boot field recovery rust bench bench-mbedtls bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -20,6 +20,9 @@ test: toolchains
 
 bench: toolchains
 	$(BIN)/python -m bench.costs
+
+bench-mbedtls: toolchains
+	$(BIN)/python -m bench.mbedtls
 
 bench-masking: toolchains
 	$(BIN)/python -m bench.masking
