@@ -1,4 +1,4 @@
-"""The pipelines. They neither print nor exit. Each imports its steps when it runs, so that start-up stays short."""
+"""The public functions. They neither print nor exit, and each imports its steps when it runs, to start quickly."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ def script_files(script: PathLike | None) -> tuple[Path, ...]:
 
 
 def _with_memories(options: Options) -> Options:
+    """The options, with flash and RAM from the linker script if they name one."""
     catalogue.choices(options)  # an unknown part is the options' fault, and no image's
     if options.linker_script is None:
         return options
@@ -66,12 +67,13 @@ def _with_memories(options: Options) -> Options:
 
 
 def _gate_policy(policy: PolicyLike) -> Policy:
-    """The script is read here, so that workers need not see it."""
+    """The policy for `check` and `diff`. The script is read here, so that workers need not see it."""
     loaded = load_policy(policy)
     return replace(loaded, options=_with_memories(loaded.options))
 
 
 def _settings(options: Options | None, policy: PolicyLike | None) -> tuple[Options, Policy | None]:
+    """The options laid over the policy's, and the policy itself, loaded."""
     loaded = None if policy is None else load_policy(policy)
     options = options or Options()
     options = _with_memories(options.over(loaded.options) if loaded else options)
@@ -276,6 +278,9 @@ def find_parts(word: str = "") -> PartList:
 
 
 def write_runtime(kind: str, folder: Path) -> list[Path]:
-    """A file that is there already must be the same, as its user may have changed it."""
+    """Copies the C files for a host or a kernel into a folder.
+
+    A file that is there already must be the same, as its user may have changed it.
+    """
     sources = sorted(Path(__file__).parent.joinpath(RUNTIMES[kind]).glob("*.[chS]"))
     return files.copy_into(sources, folder)

@@ -25,7 +25,7 @@ from casehard.reports.location import location_text
 from casehard.reports.overview import headline
 from casehard.reports.parts import parts_text
 from casehard.reports.proof import proof_text
-from casehard.reports.results import BootTest, Hardening, PolicyError, Result
+from casehard.reports.results import BootTest, Check, Hardening, PolicyError, Result
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -55,7 +55,7 @@ def demo(style: str | None, report: Path | None) -> None:
 @flags.together(flags.image, flags.policy(), flags.hardening, flags.reporting)
 def inspect(image: Path, style: str | None, report: Path | None, **given: Any) -> None:
     """Say what IMAGE is, what lifted, and what stands in the way."""
-    reported(lambda p: api.inspect(image, **flags.settings(**given), progress=p), style, report, image, given["policy"])
+    reported(lambda p: api.inspect(image, **flags.settings(**given), progress=p), style, report)
 
 
 @main.command()
@@ -68,14 +68,7 @@ def init(image: Path, **given: Any) -> None:
 
 
 @main.command()
-@click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=flags.FILE,
-    metavar="OUT",
-    help="The file to write, in the format that its suffix names.",
-)
+@flags.output("The file to write, in the format that its suffix names.")
 @flags.together(flags.image, flags.policy(), flags.hardening, flags.reporting)
 def harden(image: Path, output: Path, style: str | None, report: Path | None, **given: Any) -> None:
     """Lift, rewrite, verify and boot IMAGE. OUT appears only if all that succeeds, and it meets the policy."""
@@ -88,7 +81,7 @@ def harden(image: Path, output: Path, style: str | None, report: Path | None, **
             complain(str(error))
             return error.result
 
-    result = reported(pipeline, style, report, image, output, given["policy"])
+    result = reported(pipeline, style, report)
     sys.exit(Exit.NOT_MET if result.check and not result.check.passed else Exit.FINE)
 
 
@@ -96,16 +89,13 @@ def harden(image: Path, output: Path, style: str | None, report: Path | None, **
 @flags.together(flags.image, flags.policy(), flags.target, flags.reporting)
 def verify(image: Path, style: str | None, report: Path | None, **given: Any) -> None:
     """Derive the properties of IMAGE from its bytes."""
-    used = image, given["policy"]
-    result = reported(
-        lambda progress: api.verify(image, **flags.settings(**given), progress=progress), style, report, *used
-    )
+    result = reported(lambda progress: api.verify(image, **flags.settings(**given), progress=progress), style, report)
     sys.exit(Exit.FINE if result.passed else Exit.NOT_MET)
 
 
 @main.command("boot-test")
-@flags.together(click.argument("original", type=flags.FILE), click.argument("hardened", type=flags.FILE))
-@click.argument("arguments", metavar="[ARGUMENT]...", nargs=-1)
+@flags.original_and_hardened
+@flags.firmware_arguments
 @click.option("--seeds", default=api.DEFAULT_SEEDS, show_default=True, help="How many sets of made-up devices to try.")
 @click.option("--length", default=api.DEFAULT_LENGTH, show_default=True, help="Of each run, in multiples of harden's.")
 @flags.together(flags.policy(), flags.target, flags.plain_reporting)
@@ -119,7 +109,7 @@ def boot_test(original: Path, hardened: Path, style: str | None, report: Path | 
     def pipeline(progress: Progress) -> BootTest:
         return api.boot_test(original, hardened, **flags.settings(**given), **runs, progress=progress)
 
-    result = reported_plainly(pipeline, boot_test_text, style, report, original, hardened, given["policy"])
+    result = reported_plainly(pipeline, boot_test_text, style, report)
     sys.exit(Exit.FINE if result.passed else Exit.NOT_MET)
 
 
@@ -134,7 +124,7 @@ def gadgets(image: Path, depth: int | None, fold: bool, style: str | None, repor
         select = flags.gadget_filter(given)
         return api.gadgets(image, **flags.settings(**given), depth=depth, select=select, fold=fold, progress=progress)
 
-    reported(pipeline, style, report, image, given["policy"])
+    reported(pipeline, style, report)
 
 
 @main.command()
@@ -157,22 +147,14 @@ def check(
     **given: Any,
 ) -> None:
     """Judge images against a policy: the gate for CI."""
-    result = reported(
-        lambda progress: api.check(
-            images,
-            flags.gate_policy(policy, **given),
-            baseline=baseline,
-            jobs=jobs,
-            scheduler=scheduler,
-            list_gadgets=style_of(style, report) == "html",
-            progress=progress,
-        ),
-        style,
-        report,
-        *images,
-        policy,
-        baseline,
-    )
+
+    def pipeline(progress: Progress) -> Check:
+        rules, is_page = flags.gate_policy(policy, **given), style_of(style, report) == "html"
+        return api.check(
+            images, rules, baseline=baseline, jobs=jobs, scheduler=scheduler, list_gadgets=is_page, progress=progress
+        )
+
+    result = reported(pipeline, style, report)
     errors = [image.error for image in result.images if image.error is not None]
     for error in errors:
         complain(error)
@@ -191,7 +173,7 @@ def diff(old: Path, new: Path, policy: str | None, style: str | None, report: Pa
     def pipeline(progress: Progress) -> Result:
         return api.diff(old, new, policy=flags.gate_policy(policy or "audit", **given), progress=progress)
 
-    reported(pipeline, style, report, old, new, policy)
+    reported(pipeline, style, report)
 
 
 @main.command()
@@ -200,20 +182,11 @@ def diff(old: Path, new: Path, policy: str | None, style: str | None, report: Pa
 @flags.plain_reporting
 def locate(image: Path, address: str, original: Path | None, style: str | None, report: Path | None) -> None:
     """Say what lies at ADDRESS in a hardened IMAGE, and where it was in the original."""
-    reported_plainly(
-        lambda _: api.locate(image, parse_size(address), original=original),
-        location_text,
-        style,
-        report,
-        image,
-        original,
-    )
+    reported_plainly(lambda _: api.locate(image, parse_size(address), original=original), location_text, style, report)
 
 
 @main.command()
-@flags.together(
-    click.argument("original", type=flags.FILE), click.argument("hardened", type=flags.FILE), flags.policy()
-)
+@flags.together(flags.original_and_hardened, flags.policy())
 @click.option(
     "--timeout",
     default=api.DEFAULT_TIMEOUT,
@@ -226,21 +199,19 @@ def locate(image: Path, address: str, original: Path | None, style: str | None, 
 @flags.plain_reporting
 def prove(original: Path, hardened: Path, style: str | None, report: Path | None, **given: Any) -> None:
     """Prove that HARDENED does what ORIGINAL does, unless a check fails."""
-    used = original, hardened, given["policy"]
     result = reported_plainly(
-        lambda progress: api.prove(original, hardened, **given, progress=progress), proof_text, style, report, *used
+        lambda progress: api.prove(original, hardened, **given, progress=progress), proof_text, style, report
     )
     sys.exit(Exit.FINE if result.passed else Exit.NOT_MET)
 
 
 @main.command()
 @click.argument("kernel", type=flags.FILE)
-@click.option("-o", "--output", required=True, type=flags.FILE, metavar="OUT", help="The image to write.")
+@flags.output("The image to write.")
 @flags.together(flags.policy(required=True), flags.key, flags.plain_reporting)
 def enclave(kernel: Path, output: Path, style: str | None, report: Path | None, **given: Any) -> None:
     """Join a RISC-V KERNEL, the policy's enclaves and a monitor that isolates them. OUT appears only if it verifies."""
-    used = kernel, output, given["policy"]
-    reported_plainly(lambda p: api.enclave(kernel, output, **given, progress=p), enclave_text, style, report, *used)
+    reported_plainly(lambda p: api.enclave(kernel, output, **given, progress=p), enclave_text, style, report)
 
 
 @main.command()
@@ -250,8 +221,7 @@ def enclave(kernel: Path, output: Path, style: str | None, report: Path | None, 
 @flags.together(flags.key, flags.policy(), flags.plain_reporting)
 def attest(signed: Path, image: Path, style: str | None, report: Path | None, **given: Any) -> None:
     """Check that a device's REPORT is fresh and signed, and shows IMAGE, which `enclave` wrote."""
-    used = signed, image, given["policy"]
-    result = reported_plainly(lambda _: api.attest(signed, image, **given), attestation_text, style, report, *used)
+    result = reported_plainly(lambda _: api.attest(signed, image, **given), attestation_text, style, report)
     sys.exit(Exit.FINE if result.passed else Exit.NOT_MET)
 
 
@@ -262,9 +232,7 @@ def _print_at_once(text: bytes) -> None:
 
 @main.command()
 @click.option("--steps", type=int, default=api.DEFAULT_STEPS, show_default=True, help="The most instructions to run.")
-@flags.together(
-    flags.image, click.argument("arguments", metavar="[ARGUMENT]...", nargs=-1), flags.policy(), flags.reading
-)
+@flags.together(flags.image, flags.firmware_arguments, flags.policy(), flags.reading)
 def run(image: Path, arguments: tuple[str, ...], steps: int, **given: Any) -> None:
     """Run an RV32 IMAGE, plain or masked, on a model of a core with the ECR extension.
 

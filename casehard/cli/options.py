@@ -24,6 +24,8 @@ FILE = click.Path(path_type=Path, readable=False)
 
 
 def together(*decorators: Decorator) -> Decorator:
+    """One decorator that applies several, in the order in which they are listed."""
+
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -41,7 +43,7 @@ def _choices(flag: str, name: str, choices: Any, help_text: str) -> Decorator:
 
 
 def _only_once(context: click.Context, option: click.Parameter, values: tuple[Any, ...]) -> Any:
-    """Click would keep the last, and drop a policy without a word."""
+    """Rejects a repeated option. Click would keep the last, and drop a policy without a word."""
     if len(values) > 1:
         raise click.BadParameter("give it once; a policy file can extend another")
     return values[0] if values else None
@@ -73,7 +75,13 @@ def hexadecimal(flag: str, help_text: str, required: bool = False) -> Decorator:
     return click.option(flag, callback=_bytes, required=required, metavar="HEX", help=help_text)
 
 
+def output(help_text: str) -> Decorator:
+    return click.option("-o", "--output", required=True, type=FILE, metavar="OUT", help=help_text)
+
+
 image = click.argument("image", type=FILE)
+original_and_hardened = together(click.argument("original", type=FILE), click.argument("hardened", type=FILE))
+firmware_arguments = click.argument("arguments", metavar="[ARGUMENT]...", nargs=-1)
 key = click.option("--key", type=FILE, metavar="FILE", help="The device's secret, for masked images and enclaves.")
 reporting, plain_reporting = _reporting(FORMATS), _reporting(("text", "json"))
 reading = together(
@@ -154,7 +162,7 @@ def settings(policy: str | None = None, **flags: Any) -> dict[str, Any]:
 
 
 def gate_policy(name: str, **flags: Any) -> Policy:
-    """Flags may only say what the policy leaves open."""
+    """The policy for `check` and `diff`. Flags may only say what the policy leaves open."""
     loaded, given = api.load_policy(name), given_options(flags)
     for key, value in given.items():
         if key != "key" and getattr(loaded.options, key) not in (None, value):
@@ -173,9 +181,11 @@ def gadget_filter(flags: dict[str, Any]) -> GadgetFilter:
 
 
 def named_files(flags: dict[str, Any]) -> list[Path]:
-    """The keys, linker scripts and enclaves that the flags or the policy name."""
+    """The files that a command uses besides its report: those that it is given, and that its policy names."""
     options = api.load_policy(flags["policy"]).options if flags.get("policy") else Options()
-    named: tuple[Any, ...] = (flags.get("key"), options.key, options.linker_script)
-    named += tuple(party.image for party in options.enclaves.parties) if options.enclaves else ()
+    values = (value if isinstance(value, tuple) else (value,) for name, value in flags.items() if name != "report")
+    named: list[Any] = [path for paths in values for path in paths if isinstance(path, Path)]
+    named += [flags.get("policy"), options.key, options.linker_script]
+    named += [party.image for party in options.enclaves.parties] if options.enclaves else []
     script = flags.get("linker_script") or options.linker_script
     return [*(Path(path) for path in named if path), *api.script_files(script)]

@@ -23,9 +23,9 @@ from casehard.reports.escaping import printable
 from casehard.reports.rendering import SUFFIXES, render_document
 from casehard.reports.results import PlainResult, Result
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Result)
 P = TypeVar("P", bound=PlainResult)
-Used = Path | str | None
 
 
 class Exit(IntEnum):
@@ -41,6 +41,7 @@ def complain(*lines: str) -> None:
 
 @contextmanager
 def errors_as_exits() -> Iterator[None]:
+    """Turns an InputError or a refusal into its message and exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -55,6 +56,7 @@ def errors_as_exits() -> Iterator[None]:
 
 @contextmanager
 def shown_progress() -> Iterator[Progress]:
+    """Gives a function that shows the current stage, if stderr is a terminal."""
     if not sys.stderr.isatty():
         yield silent
         return
@@ -63,6 +65,7 @@ def shown_progress() -> Iterator[Progress]:
 
 
 def style_of(style: str | None, report: Path | None) -> str:
+    """The report's format: the one asked for, or else the one that its suffix names, or else text."""
     return style or (SUFFIXES.get(report.suffix.lower(), "text") if report else "text")
 
 
@@ -83,31 +86,29 @@ def _emit(result: Result, style: str, report: Path | None) -> None:
     _write(buffer.getvalue() or render_document(result, style), report)
 
 
-def _check_report(report: Path | None, used: tuple[Used, ...]) -> None:
+def _run(pipeline: Callable[[Progress], T], report: Path | None) -> T:
+    """Runs a pipeline, once it is clear that its report would replace none of the command's other files."""
     if report:
-        used = (*used, *flags.named_files(click.get_current_context().params))
-        files.check_destination(report, *(Path(path) for path in used if path))
+        files.check_destination(report, *flags.named_files(click.get_current_context().params))
+    with shown_progress() as progress:
+        return pipeline(progress)
 
 
-def reported(pipeline: Callable[[Progress], R], style: str | None, report: Path | None, *used: Used) -> R:
-    """`used` are the files that the report must not replace, beside those that the flags and the policy name."""
+def reported(pipeline: Callable[[Progress], R], style: str | None, report: Path | None) -> R:
+    """Runs a pipeline and writes its report. An error ends the process with its exit status."""
     with errors_as_exits():
-        _check_report(report, used)
-        with shown_progress() as progress:
-            result = pipeline(progress)
+        result = _run(pipeline, report)
         _emit(result, style_of(style, report), report)
     return result
 
 
 def reported_plainly(
-    pipeline: Callable[[Progress], P], as_text: Callable[[P], str], style: str | None, report: Path | None, *used: Used
+    pipeline: Callable[[Progress], P], as_text: Callable[[P], str], style: str | None, report: Path | None
 ) -> P:
-    """For a result that has only text and JSON."""
+    """The same as `reported`, for a result that has only text and JSON."""
     with errors_as_exits():
         if (style := style_of(style, report)) not in ("text", "json"):
             raise InputError(f"{click.get_current_context().info_name} writes text or json, and not {style}")
-        _check_report(report, used)
-        with shown_progress() as progress:
-            result = pipeline(progress)
+        result = _run(pipeline, report)
         _write(render_json(result) if style == "json" else as_text(result), report)
     return result

@@ -37,14 +37,17 @@ def _ending(last: summary.Summary) -> Ending:
 
 
 def _chooses_target(run: Run) -> bool:
-    """A return through the link register goes back to the previous gadget, unless this one sets it."""
+    """Whether the attacker picks where the gadget goes next.
+
+    A return through the link register goes back to the previous gadget, unless this one sets it.
+    """
     if run.last.traits & summary.VIA_LINK:
         return bool(run.traits & summary.SETS_LINK)
     return run.last.flow is not Flow.SYSTEM_CALL
 
 
 def _is_checked_choice(run: Run, reach: Reach) -> bool:
-    """Among the targets that a check lets pass. An extension has its checks inline."""
+    """Whether the attacker picks among the targets that a check lets pass. An extension has its checks inline."""
     return run.last.distance is not None or (bool(reach.resumptions) and _chooses_target(run))
 
 
@@ -61,9 +64,10 @@ def _reason(address: int, reach: Reach) -> Reason:
 
 
 def find_gadgets(subject: Subject, depth: int, described: bool = True, with_key: bool = False) -> Iterator[Gadget]:
-    """In order of address. Unless `described`, they have no text and no function, which saves most of the time.
+    """Yields the gadgets of up to `depth` instructions, in order of address.
 
-    `with_key` is for an attacker who knows the masks of a masked image.
+    Unless `described`, they have no text and no function, which saves most of the time. `with_key` is for an attacker
+    who knows the masks of a masked image.
     """
     if not 1 <= depth <= MOST_DEPTH:
         raise InputError(f"the depth must be from 1 to {MOST_DEPTH}, not {depth}")

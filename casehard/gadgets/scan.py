@@ -15,6 +15,8 @@ _LONGEST_CLUSTER = 1 << 16  # bytes of starts that are kept in memory at once
 
 
 class Run(NamedTuple):
+    """The instructions of one gadget."""
+
     end: int  # the offset behind it
     length: int  # in instructions
     traits: int  # of all but the last
@@ -28,6 +30,7 @@ class _Scanner:
         self._settled = 0  # up to here, a later offset with no run has been tried
 
     def _ends(self, summary: Summary, offset: int) -> bool:
+        """Whether a gadget ends here: at an indirect transfer, or at a branch to a check that makes one."""
         if summary.distance is None:
             return summary.flow in INDIRECT
         return self._stretch.start + offset + summary.distance in self._checks and summary.flow is not Flow.BRANCH
@@ -74,6 +77,7 @@ class _Scanner:
         return None
 
     def runs(self) -> Iterator[tuple[int, Run]]:
+        """Each start's offset and run. A cluster is scanned backwards, so that a run can reuse the one behind it."""
         for first, last in self._clusters():
             self._settled, found = last, dict[int, Run]()
             for offset in range(last, first - 1, -self._stretch.isa.alignment):

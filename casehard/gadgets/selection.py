@@ -72,11 +72,12 @@ def _within(spans: Sequence[Range]) -> Test:
 
 
 def _avoids(subject: Subject, bad_bytes: bytes) -> Test:
+    """The test that a pointer to the gadget holds none of the bad bytes."""
     size, bad = pointer_size(subject.arch), frozenset(bad_bytes)
 
     def test(gadget: Gadget) -> bool:
         stretch = subject.stretch_at(gadget.address)
-        thumb_bit = stretch is not None and stretch.isa.name in ("thumb", "t32")
+        thumb_bit = 1 if stretch and stretch.isa.name in ("thumb", "t32") else 0
         return bad.isdisjoint((gadget.address | thumb_bit).to_bytes(size, "little"))
 
     return test
@@ -94,6 +95,7 @@ def _in_functions(subject: Subject, patterns: Sequence[str]) -> Test:
 
 
 def select(subject: Subject, gadgets: Iterable[Gadget], wanted: GadgetFilter) -> Iterator[Gadget]:
+    """The gadgets that meet the filter."""
     text, regex = " ".join(wanted.text.lower().split()), re.compile(wanted.regex, re.IGNORECASE)
     abilities = frozenset(wanted.abilities)
     candidates: list[tuple[object, Test]] = [
@@ -125,6 +127,7 @@ def folded(gadgets: Iterable[Gadget]) -> list[Gadget]:
 
 
 def listed(gadgets: Iterable[Gadget]) -> tuple[Gadget, ...]:
+    """All the gadgets, unless there are too many to keep."""
     found = tuple(islice(gadgets, MOST_LISTED + 1))
     if len(found) > MOST_LISTED:
         raise InputError(f"there are more than {MOST_LISTED:,} gadgets to list; filter them, or lower --depth")

@@ -51,20 +51,26 @@ class Cursor:
         return found[0] if found else ""
 
     def take(self, wanted: re.Pattern[str] | str) -> str:
-        found = wanted * self.sees(wanted) if isinstance(wanted, str) else self.peek(wanted)
+        """Steps over the wanted word and returns it. Returns "" if something else comes next."""
+        if isinstance(wanted, str) and not self.sees(wanted):
+            return ""
+        found = wanted if isinstance(wanted, str) else self.peek(wanted)
         if found:
             self._advance(self._position + len(found))
         return found
 
     def expect(self, wanted: re.Pattern[str] | str, what: str = "") -> str:
+        """Like `take`, but raises InputError if something else comes next."""
         if not (found := self.take(wanted)):
             raise self.unexpected(what or repr(wanted))
         return found
 
     def name(self, pattern: re.Pattern[str], what: str) -> str:
+        """Takes a name, which may be in quotes."""
         return self.take(_QUOTED)[1:-1] or self.expect(pattern, what)
 
     def skip_group(self, opening: str, closing: str) -> None:
+        """Steps over a bracket and all up to the one that closes it."""
         place, depth = self.place, 1
         self.expect(opening)
         while depth:

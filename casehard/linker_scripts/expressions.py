@@ -52,6 +52,8 @@ _NAMES = {name for name, _ in _FUNCTIONS}
 
 @dataclass(frozen=True)
 class Unknown:
+    """The value of an expression that cannot be worked out here, and why."""
+
     reason: str
 
 
@@ -68,6 +70,7 @@ class Scope:
 
 
 def apply(function: Callable[..., int], *arguments: Value) -> Value:
+    """Calls an operator. An unknown argument gives an unknown result."""
     if unknown := [argument for argument in arguments if isinstance(argument, Unknown)]:
         return unknown[0]
     try:
@@ -93,6 +96,7 @@ class Expression:
         self.value = self._choice(0)
 
     def _choice(self, depth: int) -> Value:
+        """Reads `a ? b : c`, or anything that binds tighter."""
         condition = self._binary(0, depth)
         if not self._cursor.take("?"):
             return condition
@@ -102,6 +106,7 @@ class Expression:
         return condition if isinstance(condition, Unknown) else then if condition else otherwise
 
     def _binary(self, loosest: int, depth: int) -> Value:
+        """Reads operands that are joined by operators which bind at least as tightly as `loosest`."""
         left = self._operand(depth)
         while _BINDING.get(sign := self._cursor.peek(_BINARY_SIGN), -1) >= loosest:
             self._cursor.take(sign)

@@ -30,6 +30,7 @@ _BY_ADDRESS = ((Range(0, 0x1000_0000), Kind.FLASH), (Range(0x2000_0000, 0x4000_0
 
 
 def _kind(region: Region) -> Kind:
+    """Tells flash from RAM by a region's attributes, or else by its name, or else by its address."""
     name, granted = region.name.lower(), "".join(region.attributes.split("!")[::2])
     if _NO_MEMORY.search(name):
         return Kind.NEITHER

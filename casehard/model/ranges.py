@@ -94,6 +94,10 @@ def covered(span: Range, ranges: Iterable[Range]) -> bool:
     return any(candidate.covers(span) for candidate in merged(ranges))
 
 
+def total_size(ranges: Iterable[Range]) -> int:
+    return sum(span.size for span in ranges)
+
+
 def align_down(number: int, alignment: int) -> int:
     return number - number % alignment
 

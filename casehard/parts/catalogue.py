@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from casehard.model.errors import InputError
+from casehard.model.errors import InputError, error_context
 from casehard.model.options import Options
 from casehard.model.part import Part
 from casehard.parts.description import described
@@ -48,6 +48,7 @@ def _entries() -> dict[str, Keys]:
 
 @cache
 def _families() -> list[tuple[re.Pattern[str], Keys]]:
+    """Each row of families.toml, with the pattern for the names that it applies to."""
     return [(re.compile(row.pop("match")), row) for row in _table("families.toml", "family")]
 
 
@@ -67,6 +68,7 @@ def named(name: str) -> Part:
 
 
 def _plain(name: str) -> str:
+    """A name in upper case, without punctuation."""
     return re.sub(r"[^A-Z0-9?]", "", name.upper())
 
 
@@ -81,6 +83,7 @@ def _agree(word: str, pattern: str) -> bool:
 
 
 def _splits_a_number(text: str, position: int) -> bool:
+    """Whether cutting the text at this position would part two digits."""
     return text[position - 1 : position].isdigit() and text[position : position + 1].isdigit()
 
 
@@ -121,11 +124,9 @@ def choices(options: Options) -> list[Part]:
     found = [Part(name="the policy's part", arch="")] if options.part is None else variants(options.part)
     if not options.part_keys:
         return found
-    try:
+    with error_context("part"):
         stated = (replace(part, family_known=True, sources=(*part.sources, "the policy")) for part in found)
         return [described(part, options.part_keys) for part in stated]
-    except InputError as error:
-        raise InputError(f"part: {error}") from error
 
 
 def _shared_start(one: str, other: str) -> int:

@@ -38,14 +38,17 @@ def _sectors(text: str) -> Sectors:
 
 
 def _rom_ram(text: str, ram: tuple[Range, ...]) -> Range:
-    """A negative size stands for the end of the lowest bank."""
+    """Reads a range of the ROM's RAM. A negative size stands for the end of the lowest bank."""
     if text.startswith("-") and ram:
         return Range(ram[0].end - parse_size(text[1:]), ram[0].end)
     return _range(text)
 
 
 def _clipped(mirrors: Iterable[Mirror], memory: list[Range]) -> tuple[Mirror, ...]:
-    """A family's mirror is as large as its largest member needs."""
+    """The mirrors, cut down to the memory that this part has.
+
+    A family's mirror is as large as its largest member needs.
+    """
     return tuple(
         Mirror(piece.shifted(mirror.span.start - mirror.of), piece.start)
         for mirror in mirrors

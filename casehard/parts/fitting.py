@@ -54,6 +54,7 @@ class _Uses:
 
 
 def _lives_in(mirror: Mirror, part: Part, uses: _Uses) -> bool:
+    """Whether the image was linked for a mirror's addresses, and not for those of the memory that it shows."""
     if mirror.span.start == 0 and common([mirror.shown], part.flash) and uses.is_programmed_by_address:
         return False  # flash is only shown at 0 for the reset, and cannot be programmed there
     if uses.occupies(mirror.shown) or uses.occupies(mirror.span):
@@ -95,6 +96,7 @@ def _moved_into(mirror: Mirror, part: Part, is_flash: bool) -> Part:
 
 
 def _as_seen(part: Part, uses: _Uses, options: Options) -> Part:
+    """The part, with each memory at the addresses that the image or the options use for it."""
     for span in [mirror.span for mirror in (*part.mirrors, *part.striped)]:
         mirror = next(mirror for mirror in (*part.mirrors, *part.striped) if mirror.span == span)
         is_declared = common([span], options.ram) and not common([mirror.shown], options.ram)
@@ -108,9 +110,8 @@ def _on_core(part: Part, needed: str | None, uses: _Uses) -> Part:
     cores = [part.arch, *part.other_cores]
     able = [core for core in cores if needed is None or needed in _RUNS.get(core, (core,))]
     if not able:
-        raise InputError(
-            f"the code at {uses.start:#010x} is for {needed}, but {part.name} has {' and '.join(dict.fromkeys(cores))}"
-        )
+        present = " and ".join(dict.fromkeys(cores))
+        raise InputError(f"the code at {uses.start:#010x} is for {needed}, but {part.name} has {present}")
     arch = needed if needed in able else able[0]
     cores.remove(arch)
     if needed == "armv6m" and arch == "armv8m":  # the core may be a Cortex-M23, which lacks most of Thumb-2
@@ -123,12 +124,16 @@ def _listed(spans: tuple[Range, ...]) -> str:
 
 
 def _holds_settings(span: Range, part: Part, uses: _Uses) -> bool:
-    """Configuration words are few, and lie far from every memory. No table lists them all."""
+    """Whether these loaded bytes look like configuration words.
+
+    Configuration words are few, and lie far from every memory. No table lists them all.
+    """
     around = Range(span.start - BANK, span.end + BANK)
     return span.size <= _LARGEST_SETTINGS and uses.start not in span and not common([around], [*part.flash, *part.ram])
 
 
 def _require_fit(part: Part, uses: _Uses, options: Options) -> None:
+    """Raises InputError if the image or the options use memory that the part does not have."""
     board = [_BOARD] if part.arch in CORTEX_M else []
     declared = [*options.flash, *options.ram, *options.spare_flash, *options.spare_ram]
     memory = [*part.aliases([*part.flash, *part.ram]), *part.settings]
@@ -142,22 +147,22 @@ def _require_fit(part: Part, uses: _Uses, options: Options) -> None:
                 f"{beyond[0]} is given as {kind}, but the {kind} of {part.name} is {_listed(own)}; "
                 "a policy's [part] can add to it"
             )
+    has_flash = f"the flash of {part.name} is {_listed(part.flash)}"
+    has_ram = f"the RAM of {part.name} is {_listed(part.ram)}"
     if outside := without(uses.image.loaded, [*part.flash, *part.aliases(part.ram), *settings, *declared]):
-        raise InputError(
-            f"the image loads {outside[0].start:#010x}, but the flash of {part.name} is {_listed(part.flash)}"
-        )
+        raise InputError(f"the image loads {outside[0].start:#010x}, but {has_flash}")
     if uses.first_sp and without([Range(uses.first_sp - 4, uses.first_sp)], [*part.aliases(part.ram), *declared]):
-        raise InputError(
-            f"the image's stack starts at {uses.first_sp:#010x}, but the RAM of {part.name} is {_listed(part.ram)}"
-        )
+        raise InputError(f"the image's stack starts at {uses.first_sp:#010x}, but {has_ram}")
     if outside := without(uses.sections, [*memory, *board, *part.devices, *part.rom]):
-        raise InputError(
-            f"the image has a section at {outside[0].start:#010x}, but the RAM of {part.name} is {_listed(part.ram)}"
-        )
+        raise InputError(f"the image has a section at {outside[0].start:#010x}, but {has_ram}")
 
 
 def _flash(part: Part, uses: _Uses, assumptions: list[str]) -> list[Range]:
-    """Flash chips come in powers of two, so the board has at least the next one above the image's size."""
+    """The flash that may be used.
+
+    Where it is external, only the board knows its size. Flash chips come in powers of two, so the board has at least
+    the next one above the image's size.
+    """
     flash = list(part.flash)
     window = next((span for span in flash if uses.start in span), None)
     if part.external_flash and window:
@@ -171,6 +176,7 @@ def _flash(part: Part, uses: _Uses, assumptions: list[str]) -> list[Range]:
 
 
 def _ram(part: Part, uses: _Uses, assumptions: list[str]) -> list[Range]:
+    """The RAM that may be used. If the part's family is not known, that is only the banks that the image occupies."""
     if part.family_known:
         return merged([*part.ram, *common(uses.sections, part.aliases(part.ram))])
     banks = [bank for bank in part.ram if uses.occupies(bank)] or list(part.ram[:1])
@@ -187,9 +193,9 @@ def _out_of_reach(part: Part, ram: Sequence[Range], uses: _Uses) -> list[Range]:
     # The firmware must first set up the controller of the board's RAM, unless its stack shows that to be done.
     on_board = [span for span in without(ram, part.aliases(part.ram)) if not uses.holds_stack(span)]
     # Where either core could run the image, a bank that it leaves alone may be wired only to the other.
-    has_twin = any(part.arch in _RUNS.get(core, (core,)) for core in part.other_cores)
-    of_twin = [bank for bank in part.ram if has_twin and not uses.occupies(bank)]
-    return [*in_two_places, *on_board, *of_twin]
+    is_ambiguous = any(part.arch in _RUNS.get(core, (core,)) for core in part.other_cores)
+    of_other_core = [bank for bank in part.ram if is_ambiguous and not uses.occupies(bank)]
+    return [*in_two_places, *on_board, *of_other_core]
 
 
 def fitted(options: Options, image: Image, needed_arch: Callable[[], str | None]) -> tuple[Options, list[str]]:

@@ -11,7 +11,7 @@ from casehard.model.cost import Cost, Usage
 from casehard.model.errors import RefusalError
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import ALL_PASSES
-from casehard.model.ranges import merged
+from casehard.model.ranges import merged, total_size
 from casehard.pipelines import gate
 from casehard.pipelines.verification import verification
 from casehard.policies.evaluation import assess
@@ -25,30 +25,29 @@ _ERASED = re.compile(rb"(?<!\xff)\xff{1024,}")
 
 
 def verified(result: Subject, name: str) -> Verification:
-    """With no pass, all that can run must still decode."""
+    """Verifies an output, and refuses it if that fails. With no pass, all that can run must still decode."""
     found, every_finding, protected = verification(result, name), result.derivation.findings, result.options.passes
     fatal = found.findings if protected else [f for f in every_finding if f.rule == rules.UNKNOWN_CODE.id]
     if fatal or (protected and not found.passed):
         first = (fatal or every_finding)[0]
         place = first.function or "added code"
         reason = f"the output fails verification there, in {place}: {first.message} ({first.rule})"
-        raise RefusalError(
-            first.address, reason, "leave out a pass, or report this image as one that casehard mishandles"
-        )
+        remedy = "leave out a pass, or report this image as one that casehard mishandles"
+        raise RefusalError(first.address, reason, remedy)
     return found
 
 
 def usage(result: Subject, cost: Cost) -> Usage:
-    """Erased flash inside a dump is not in use."""
+    """The flash and RAM that the output uses. Erased flash inside a dump is not in use."""
     image, options = result.image, result.options
     loaded = (image.read(span.start, span.size) for span in image.loaded)
     flash, ram = merged([*options.flash, *options.spare_flash]), merged([*options.ram, *options.spare_ram])
     is_flash_known = bool(options.flash) and not (options.facts and options.facts.external_flash)
     return Usage(
         flash_used=sum(len(_ERASED.sub(b"", data)) for data in loaded),
-        flash_size=sum(span.size for span in flash) if is_flash_known else None,
+        flash_size=total_size(flash) if is_flash_known else None,
         ram_used=cost.ram_in_use,
-        ram_size=sum(span.size for span in ram) if options.ram else None,
+        ram_size=total_size(ram) if options.ram else None,
     )
 
 
@@ -61,7 +60,7 @@ def account(
     policy: Policy | None,
     list_gadgets: bool,
 ) -> Hardening:
-    """The caller adds its counts and notes."""
+    """The result of `harden` for a verified output. The caller adds its counts and notes."""
     depth, passes = policy.depth if policy else DEFAULT_DEPTH, result.options.passes
     before, check = count(find_gadgets(source, depth, described=False)), None
     if policy and policy.checks_anything:
@@ -77,8 +76,8 @@ def account(
         arch=source.arch,
         passes=tuple(applied for applied in ALL_PASSES if applied in passes),
         counts={},
-        flash_before=sum(span.size for span in source.image.loaded),
-        flash_after=sum(span.size for span in result.image.loaded),
+        flash_before=total_size(source.image.loaded),
+        flash_after=total_size(result.image.loaded),
         gadgets_before=before,
         gadgets_after=assessment.summary or before,
         verification=found,

@@ -14,7 +14,7 @@ from casehard.passes.driver import rewrite
 from casehard.passes.outcome import Rewritten
 from casehard.pipelines.account import verified
 from casehard.pipelines.common import Progress
-from casehard.pipelines.joined_images import refuse_joined_images
+from casehard.pipelines.obstacles import refuse_joined_images
 from casehard.reports.results import Verification
 from casehard.rewriter.lifters import lift
 from casehard.rewriter.program import Program
@@ -33,6 +33,8 @@ _OTHERWISE = "if only the test's made-up devices cause this, give --no-boot-test
 
 @dataclass(frozen=True)
 class Attempt:
+    """An image that was hardened, verified and booted, and is not written yet."""
+
     program: Program
     rewritten: Rewritten
     elf: bytes
@@ -43,7 +45,7 @@ class Attempt:
 
 
 def lifted(source: Subject, options: Options, progress: Progress) -> Program:
-    """A fresh program, which the passes may change. Its `obstacles` say what stands in their way."""
+    """Boots and lifts the original. The passes may change the program, and its `obstacles` stand in their way."""
     if source.arch in CORTEX_M:
         refuse_joined_images(source.image, options.exempt)
     progress("booting the original")
@@ -53,7 +55,11 @@ def lifted(source: Subject, options: Options, progress: Progress) -> Program:
 
 
 def _booted(source: Subject, result: Subject, options: Options) -> BootSummary | None:
-    """Masked code needs a core of its own, and a plug-in is meant to change what the firmware does."""
+    """Boots the output beside the original, and refuses it if they differ.
+
+    Returns None where there is no test: masked code needs a core of its own, and a plug-in is meant to change what the
+    firmware does.
+    """
     is_comparable = MASKING not in options.passes and not options.plugins
     original = source.boot(options) if options.boot_test and is_comparable else None
     if original is None or result.manifest is None:
@@ -75,7 +81,10 @@ def attempt(
     key: Key | None = None,
     program: Program | None = None,
 ) -> Attempt:
-    """`program` is what `lifted` gave for these options, if the caller has it. Masking with no key makes one up."""
+    """Rewrites, verifies and boots an image, in memory.
+
+    `program` is what `lifted` gave for these options, if the caller has it. Masking with no key makes one up.
+    """
     program = program or lifted(source, options, progress)
     if program.obstacles:
         raise program.obstacles[0]

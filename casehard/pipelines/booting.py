@@ -1,4 +1,4 @@
-"""`boot-test`."""
+"""`boot-test`: boots an original and its hardened image for longer than `harden` does."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`gadgets`."""
+"""`gadgets`: lists and counts an image's gadgets."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from casehard.survey.subject import Subject
 
 
 def _why_unprotected(subject: Subject) -> list[str]:
+    """Why the gadgets of a hardened image still count as reachable, or on what condition they do not."""
     derivation = subject.derivation
     if derivation.is_masked:
         return [condition for verdict in derivation.verdicts for condition in verdict.conditions]
@@ -47,16 +48,15 @@ def census(
         assumptions=(*subject.all_assumptions, *_why_unprotected(subject)),
         gadgets=gadgets,
     )
-    selected = chosen.counts if filtered else None
     return GadgetCensus(
-        name,
-        subject.arch,
-        depth,
-        everything.counts,
-        selected,
-        assessment.not_analysed,
-        assessment.assumptions,
-        gadgets,
-        assessment,
-        counts_with_key(subject, depth),
+        image=name,
+        arch=subject.arch,
+        depth=depth,
+        summary=everything.counts,
+        selected=chosen.counts if filtered else None,
+        not_analysed=assessment.not_analysed,
+        assumptions=assessment.assumptions,
+        gadgets=gadgets,
+        assessment=assessment,
+        with_key=counts_with_key(subject, depth),
     )

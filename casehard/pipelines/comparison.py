@@ -1,4 +1,4 @@
-"""`diff`."""
+"""`diff`: compares two images, or two reports."""
 
 from __future__ import annotations
 
@@ -23,11 +23,13 @@ _ADDRESS = re.compile(r"(?<=\[pc, )#[^\]]+|(?<= )0x[0-9a-f]+\b|#0x[0-9a-f]{3,}\b
 
 
 def _side(path: str, policy: Policy) -> list[Assessment]:
+    """The images on one side: those of a report, or the one that the file is."""
     data = read_image(Path(path))
     return read_report(data, path)[1] if is_report(data) else [assess_one(data, path, policy, list_gadgets=True)]
 
 
 def _facts(image: Assessment) -> dict[str, str | int]:
+    """The values of an image that are compared one by one."""
     facts: dict[str, str | int | None] = {
         "readable": "no" if image.error else "yes",
         "arch": image.arch,
@@ -48,7 +50,10 @@ def _worse(image: Assessment, other: Assessment) -> tuple[PolicyFinding, ...]:
 
 
 def _only_in(gadgets: Sequence[Gadget], others: Sequence[Gadget]) -> Iterator[Gadget]:
-    """Reachable gadgets are told apart by their instructions, less any number that may be an address."""
+    """The reachable gadgets that `others` lacks.
+
+    Reachable gadgets are told apart by their instructions, less any number that may be an address.
+    """
     left = Counter(_ADDRESS.sub("", gadget.text) for gadget in others if gadget.reachable)
     for gadget in gadgets:
         if gadget.reachable:
@@ -63,13 +68,15 @@ def _lists_gadgets(image: Assessment) -> bool:
 
 def _compare(old: Assessment, new: Assessment) -> ImageDifference:
     before, after = _facts(old), _facts(new)
-    changes = tuple(
-        Change(name, before[name], value) for name, value in after.items() if before.get(name, value) != value
-    )
+    differing = (name for name in after if name in before and before[name] != after[name])
+    changes = tuple(Change(name, before[name], after[name]) for name in differing)
     lists = _lists_gadgets(old) and _lists_gadgets(new)
     unshared = sorted({*old.rules} ^ {*new.rules})
     left_out = [*sorted(before.keys() ^ after.keys()), *(f"findings of {rule}" for rule in unshared)]
-    left_out += ["findings"] * (not old.rules and not new.rules) + ["single gadgets"] * (not lists)
+    if not old.rules and not new.rules:
+        left_out.append("findings")
+    if not lists:
+        left_out.append("single gadgets")
     return ImageDifference(
         old.image,
         new.image,
@@ -92,6 +99,5 @@ def diff(old: PathLike, new: PathLike, policy: Policy, progress: Progress) -> Di
     paired = {image.old for image in images}
     images += [ImageDifference(image.image, None) for image in before if image.image not in paired]
     assessments = tuple(replace(against_baseline(image, earlier), passed=not image.error) for earlier, image in pairs)
-    return Difference(
-        os.fspath(old), os.fspath(new), any(image.changed for image in images), tuple(images), assessments
-    )
+    changed = any(image.changed for image in images)
+    return Difference(os.fspath(old), os.fspath(new), changed, tuple(images), assessments)

@@ -11,7 +11,7 @@ from casehard.sealing import keys
 
 
 class DeviceKey:
-    """A new one is written only together with the image, so that a refusal leaves nothing behind."""
+    """A key file, read or newly made. A new one is written only with the image, so a refusal leaves nothing behind."""
 
     def __init__(self, path: Path, *others: Path) -> None:
         self.path = path
@@ -27,5 +27,6 @@ class DeviceKey:
             yield f"other users can read the key {self.path}"
 
     def keep(self) -> None:
+        """Writes the key if it is new."""
         if self._is_new:
             keys.write_key(self.path, self.key)

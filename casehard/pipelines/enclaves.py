@@ -1,4 +1,4 @@
-"""`enclave`."""
+"""`enclave`: joins a kernel, its enclaves and the monitor, verifies the image, and writes it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from casehard.verify.enclaves.boot import Boot, digest, read_boot
 
 
 def _with_keys(text: str) -> str:
-    """This command takes the target from the policy alone, so advice names keys and no flags."""
+    """The text with policy keys in place of flags, as this command takes the target from the policy alone."""
     return re.sub(r"--(arch|base|entry|spare-flash|flash)\b", r"target.\1", text)
 
 
@@ -44,9 +44,8 @@ def _open_kernel(path: PathLike, options: Options) -> Subject:
     if kernel.is_rewritten:
         raise RefusalError(start, "casehard has already rewritten this kernel", "give the original")
     if extensions is not None and "m" not in extensions:
-        raise RefusalError(
-            start, "the kernel is built without the extension M", "the monitor needs it, so take a kernel that has it"
-        )
+        remedy = "the monitor needs it, so take a kernel that has it"
+        raise RefusalError(start, "the kernel is built without the extension M", remedy)
     return kernel
 
 
@@ -60,9 +59,8 @@ def _open_enclave(party: Party, arch: str) -> Image:
     if task.arch != arch:
         raise PolicyKeyError(party.key("image"), f"it is for {task.arch}, and the kernel for {arch}")
     if task.is_rewritten:
-        raise PolicyKeyError(
-            party.key("image"), "casehard has already rewritten it; give the original and harden = true"
-        )
+        problem = "casehard has already rewritten it; give the original and harden = true"
+        raise PolicyKeyError(party.key("image"), problem)
     return task.image
 
 
@@ -84,12 +82,10 @@ def _parts(system: System, kernel: Subject, progress: Progress) -> list[Part]:
     for party, image in pairs:
         progress(f"preparing {party.name}")
         try:
-            is_kernel = party.name == KERNEL
-            parts.append(
-                kernel_part(system, image, arch, kernel.options)
-                if is_kernel
-                else enclave_part(system, party, image, arch)
-            )
+            if party.name == KERNEL:
+                parts.append(kernel_part(system, image, arch, kernel.options))
+            else:
+                parts.append(enclave_part(system, party, image, arch))
         except RefusalError as refusal:
             reason, remedy = f"in {party.name}, {refusal.reason}", _with_keys(refusal.remedy)
             raise RefusalError(refusal.address, reason, remedy) from refusal
@@ -115,9 +111,8 @@ def build(kernel: PathLike, output: PathLike, options: Options, policy: Policy, 
     system, name, path = options.enclaves, os.fspath(output), Path(output)
     if system is None:
         raise InputError(f"{policy.name} has no table [enclaves]")
-    inputs = [
-        Path(given) for given in (kernel, *policy.files, *(p.image for p in system.parties[1:]), options.key) if given
-    ]
+    enclave_files = (party.image for party in system.parties[1:])
+    inputs = [Path(given) for given in (kernel, *policy.files, *enclave_files, options.key) if given]
     for written in (path, companion_path(path)):
         files.check_destination(written, *inputs)
     device, source = _device_key(system, options, path), _open_kernel(kernel, options)

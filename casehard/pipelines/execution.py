@@ -1,4 +1,4 @@
-"""`run`."""
+"""`run`: runs an RV32 image on the model of the masked core."""
 
 from __future__ import annotations
 

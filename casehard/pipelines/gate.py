@@ -1,4 +1,4 @@
-"""`check`."""
+"""`check`: judges images against a policy, as the gate for CI."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ def _waivers(policy: Policy) -> Waivers:
 def judge(
     images: Sequence[Assessment], policy: Policy, baseline: str | None = None, earlier: Sequence[Assessment] = ()
 ) -> Check:
+    """Applies the waivers and the baseline to assessed images, and gives the verdict on them all."""
     waivers = _waivers(policy)
     judged = [waivers.apply(image) for image in images]
     if baseline is not None:
@@ -32,7 +33,7 @@ def judge(
 
 
 def assess_one(data: bytes, path: str, policy: Policy, list_gadgets: bool = False) -> Assessment:
-    """Unlike in a fleet, an unreadable image is an error."""
+    """Assesses one image, with the waivers applied. Unlike in `check`, one that cannot be read raises InputError."""
     image = fleet.Job(policy, list_gadgets).on_bytes(path, data)
     if image.error is not None:
         raise InputError(image.error)

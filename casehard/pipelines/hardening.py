@@ -1,4 +1,4 @@
-"""`harden`."""
+"""`harden`: checks the destination, hardens in memory, judges the result, and only then writes it."""
 
 from __future__ import annotations
 
@@ -13,14 +13,11 @@ from casehard.model.options import MASKING, STORE_HARDENING, Options
 from casehard.pipelines.account import LOST_DEBUGGING, account, usage
 from casehard.pipelines.attempt import attempt
 from casehard.pipelines.common import PathLike, Progress, open_subject
-from casehard.pipelines.masking import masking_key
+from casehard.pipelines.device_key import DeviceKey
 from casehard.pipelines.obstacles import require_hardenable
 from casehard.pipelines.outputs import output_files
 from casehard.policies.policy import Policy
-from casehard.reports.results import (
-    Hardening,
-    PolicyError,
-)
+from casehard.reports.results import Hardening, PolicyError
 from casehard.rewriter.output import drops_debug_information
 from casehard.survey.companion import companion_path
 
@@ -45,7 +42,9 @@ def harden(
     options = source.options
     if options.key is not None:
         files.check_destination(Path(output), Path(options.key))
-    device = masking_key(options, Path(output)) if MASKING in options.passes else None
+    elif MASKING in options.passes:
+        raise InputError(f"{MASKING} needs --key FILE, the device's secret; harden makes the file if there is none")
+    device = None if options.key is None else DeviceKey(Path(options.key), Path(output))
     done = attempt(source, options, progress, name, device.key if device else None)
     result, rewritten = done.result, done.rewritten
     outputs = output_files(Path(output), done.elf, result.image, source.image)
@@ -79,7 +78,7 @@ def harden(
 
 
 def _require_names(policy: Policy) -> None:
-    """After repacking, an old address or section holds other code, which would be trusted by mistake."""
+    """Requires that `[trusted]` names functions. After repacking, an old address or section holds other code."""
     trusted = policy.trusted
     if trusted.ranges or trusted.sections or any(isinstance(entry, int) for entry in trusted.entries):
         raise InputError(

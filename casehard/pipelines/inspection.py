@@ -1,4 +1,4 @@
-"""`inspect`."""
+"""`inspect`: says what an image is, and what stands in the way of hardening it."""
 
 from __future__ import annotations
 
@@ -13,19 +13,14 @@ from casehard.pipelines.remedies import find_policy
 from casehard.policies import rules as policy_rules
 from casehard.policies.evaluation import described
 from casehard.policies.fingerprints import Draft, draft, without_numbers
-from casehard.reports.results import (
-    FunctionSummary,
-    Inspection,
-    Obstacle,
-    TaskSummary,
-)
+from casehard.reports.results import FunctionSummary, Inspection, Obstacle, TaskSummary
 from casehard.rewriter.program import Function, Program
 from casehard.rewriter.tasks import find_tasks, first_switch
 from casehard.survey.subject import Subject
 
 
 def _summary(program: Program, function: Function) -> FunctionSummary:
-    """The size runs from the entry to the first gap, as a symbol's would."""
+    """One function's row. The size runs from the entry to the first gap, as a symbol's would."""
     end = function.address
     for span in sorted([*function.code, *function.literals]):
         if span.start <= end + 2 and (span.start in (end, function.address) or end > function.address):
@@ -43,13 +38,13 @@ def _summaries(program: Program) -> tuple[FunctionSummary, ...]:
 
 
 def _as_finding(refusal: RefusalError) -> Draft:
-    found = draft(
-        policy_rules.OBSTACLE, Level.WARNING, refusal.address, refusal.reason, without_numbers(refusal.reason)
-    )
+    detail = without_numbers(refusal.reason)
+    found = draft(policy_rules.OBSTACLE, Level.WARNING, refusal.address, refusal.reason, detail)
     return found._replace(finding=replace(found.finding, remedy=refusal.advice))
 
 
 def tasks_of(subject: Subject) -> tuple[TaskSummary, ...] | None:
+    """The tasks that the manifest lists or the code creates. None if the firmware has no kernel."""
     if subject.manifest and (plan := subject.manifest.memory.tasks):
         return tuple(TaskSummary(task.entry, task.name, task.stack) for task in plan.listed)
     if subject.program is None or first_switch(subject.program) is None:

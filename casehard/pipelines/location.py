@@ -1,4 +1,4 @@
-"""`locate`."""
+"""`locate`: leads from an address in a hardened image back to the original."""
 
 from __future__ import annotations
 
@@ -10,24 +10,19 @@ from casehard.image.image import STT_FUNC, STT_OBJECT, Image
 from casehard.image.source_lines import source_lines
 from casehard.model import address_map
 from casehard.model.address_map import AddressMap, Area, Place
-from casehard.model.errors import InputError
-from casehard.pipelines.common import PathLike, read_image
+from casehard.model.errors import InputError, error_context
+from casehard.pipelines.common import PathLike, read_hardened_elf
 from casehard.reports.results import Location
 from casehard.rewriter.debugging import code_digest
 
 
 def _open(path: PathLike) -> tuple[Image, AddressMap]:
-    name, data = os.fspath(path), read_image(Path(path))
-    image = files.parse(data, name) if data.startswith(b"\x7fELF") else None
-    if image is None:
-        raise InputError(f"{name} is not ELF, and no {name}.elf with the same bytes lies beside it, as harden writes")
+    name, image = os.fspath(path), read_hardened_elf(path)
     if (section := image.section(address_map.SECTION)) is None:
         why = f"it is not hardened, is masked, holds enclaves, is an object, or lost {address_map.SECTION}"
         raise InputError(f"{name} has no address map: {why}")
-    try:
+    with error_context(name):
         return image, AddressMap.from_bytes(section.data)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
 
 
 def _open_original(path: PathLike, addresses: AddressMap) -> Image:
@@ -38,7 +33,7 @@ def _open_original(path: PathLike, addresses: AddressMap) -> Image:
 
 
 def _function_name(entry: int, image: Image, addresses: AddressMap, original: Image | None) -> str:
-    """In the hardened image, a function's symbol has followed its code."""
+    """The name of the function with this old address. In the hardened image, its symbol has followed its code."""
     if original and entry in original.function_names:
         return original.function_names[entry]
     starts = (area.start for area in addresses.areas if area.place is Place.CODE and area.owner == entry)

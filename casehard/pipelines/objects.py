@@ -76,9 +76,8 @@ def survey(subject: Subject) -> tuple[tuple[FunctionSummary, ...], list[RefusalE
 def _rewrite(subject: Subject, file: ObjectFile, options: Options) -> Confined:
     if options.plugins or set(options.passes) - {SFI}:
         asked = "give" if tuple(options.passes) == PASSES else "no other pass suits it, so give only"
-        raise InputError(
-            f"{subject.image.name} is an AArch64 object: {asked} --policy sfi, or a policy that extends it"
-        )
+        remedy = f"{asked} --policy sfi, or a policy that extends it"
+        raise InputError(f"{subject.image.name} is an AArch64 object: {remedy}")
     if not options.passes:
         return Confined(repack(lift(file)), {}, [])
     confinement = _confinement(subject, file)
@@ -88,9 +87,9 @@ def _rewrite(subject: Subject, file: ObjectFile, options: Options) -> Confined:
 
 
 def _notes(file: ObjectFile) -> list[str]:
-    notes = ["the module's signature no longer fits, and was dropped: sign the output again"] * file.is_signed
+    notes = ["the module's signature no longer fits, and was dropped: sign the output again"] if file.is_signed else []
     has_debugging = any(section.name.startswith(".debug") for section in filter(is_debug_information, file.sections))
-    return notes + [LOST_DEBUGGING] * has_debugging
+    return [*notes, LOST_DEBUGGING] if has_debugging else notes
 
 
 def harden(
@@ -118,7 +117,7 @@ def harden(
 
 
 def starter(subject: Subject) -> str:
-    """Lists the object's border. Only its user can say which arguments are pointers."""
+    """A policy that lists the object's entries and imports. Only its user can say which arguments are pointers."""
     file, known = _file(subject), load_policy(SFI).options.sfi
     named = [symbol for symbol in file.symbols if symbol.binding != STB_LOCAL and symbol.name.isprintable()]
     entries = {symbol.name for symbol in named if symbol.section and symbol.type == STT_FUNC}
@@ -126,9 +125,8 @@ def starter(subject: Subject) -> str:
     imports -= {CANARY, GLOBAL_OFFSET_TABLE}
 
     def rows(names: set[str]) -> list[str]:
-        return [
-            f"{name if name.isascii() and name.isidentifier() else json.dumps(name)} = {{}}" for name in sorted(names)
-        ]
+        keys = (name if name.isascii() and name.isidentifier() else json.dumps(name) for name in sorted(names))
+        return [f"{key} = {{}}" for key in keys]
 
     return "\n".join([
         f"# A casehard policy for {printable(Path(subject.image.name).name)}. `casehard schema` prints every key.",

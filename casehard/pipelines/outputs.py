@@ -12,7 +12,10 @@ from casehard.survey.companion import companion_path, loads_the_same
 
 
 def output_files(output: Path, elf: bytes, checked: Image, original: Image) -> dict[Path, bytes]:
-    """A file in another format is read back, and must load what was verified."""
+    """The bytes of each file to write: the output and, unless that is ELF, its companion ELF.
+
+    A file in another format is read back, and must load what was verified.
+    """
     if (kind := format_for(output)) == "elf":
         return {output: elf}
     if is_sealed(checked):

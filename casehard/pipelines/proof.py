@@ -1,4 +1,4 @@
-"""`prove`."""
+"""`prove`: runs the prover, and holds its result against the policy."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from casehard.image.image import Image
 from casehard.model.errors import InputError
 from casehard.model.options import DOMAINS
 from casehard.model.proofs import ProofStatus
-from casehard.pipelines.common import PathLike, Progress, read_image
+from casehard.pipelines.common import PathLike, Progress, read_hardened_elf
 from casehard.policies.policy import Policy
 from casehard.proving.hints import Hints
 from casehard.proving.prover import Prover
@@ -26,12 +26,9 @@ _LONGEST_TIMEOUT = 86_400
 
 
 def _images(original: PathLike, hardened: PathLike) -> tuple[Image, Image]:
-    name, data = os.fspath(hardened), read_image(Path(hardened))
-    if not data.startswith(b"\x7fELF"):
-        raise InputError(f"{name} is not ELF, and no {name}.elf with the same bytes lies beside it, as harden writes")
-    new = files.parse(data, name)
+    new = read_hardened_elf(hardened)
     base = new.loaded[0].start if new.loaded else None  # for a raw original
-    return files.parse(files.read_bytes(Path(original)), os.fspath(original), raw_base=base), new
+    return files.load(Path(original), raw_base=base), new
 
 
 def prove(
@@ -58,9 +55,8 @@ def prove(
     unseen = None
     if second_opinion and hints.old_entries:
         progress("asking angr for its CFG")
-        unseen = code_only_angr_finds(
-            hints.original, hints.manifest.arch != "rv32", sorted(hints.old_entries), found.known
-        )
+        is_thumb = hints.manifest.arch != "rv32"
+        unseen = code_only_angr_finds(hints.original, is_thumb, sorted(hints.old_entries), found.known)
     blocks = Counter(one.standing for one in unproved if one.subject == "block")
     proved, share = found.blocks - blocks.total(), policy.proved_share if policy else None
     required = None if share is None else math.ceil(share * found.blocks / 100)

@@ -16,7 +16,7 @@ from casehard.model.settings import INLINE_CHECKS, PASSES_KEPT, UNHARDENED, Sett
 from casehard.passes.driver import rewrite
 from casehard.pipelines.attempt import Attempt, attempt, lifted
 from casehard.pipelines.common import Progress, silent
-from casehard.pipelines.obstacles import refuse_moving, require_hardenable
+from casehard.pipelines.obstacles import refuse_self_relocation, require_hardenable
 from casehard.reports.results import FunctionSummary
 from casehard.rewriter.program import Program
 from casehard.survey.subject import Subject
@@ -27,6 +27,8 @@ _QUICK_TO_LIFT = 32 << 10
 
 @dataclass
 class Trial:
+    """What the search has found: the refusals that it met, and the policy lines that it tried against them."""
+
     refusals: list[RefusalError] = field(default_factory=list)
     settings: dict[str, Setting] = field(default_factory=dict)  # by key: those that were tried last
     done: Attempt | None = None  # with them, unless something is still in the way
@@ -34,6 +36,7 @@ class Trial:
 
     @property
     def is_settled(self) -> bool:
+        """Whether nothing is in the way, with the lines that were tried if there are any."""
         return self.done is not None or not self.refusals
 
     @property
@@ -43,10 +46,14 @@ class Trial:
 
     @property
     def losses(self) -> list[str]:
+        """The protection that those lines give up, with whole passes first."""
         return [setting.loss for setting in sorted(self.policy, key=lambda s: s.key != PASSES_KEPT) if setting.loss]
 
     def policy_lines(self) -> list[str]:
-        """A policy that gives up a pass starts with a comment that says so, which goes wherever it is pasted."""
+        """Those lines as TOML.
+
+        A policy that gives up a pass starts with a comment that says so, which goes wherever it is pasted.
+        """
         lines, table = [f"# This loses {s.loss}." for s in self.policy if s.key == PASSES_KEPT], ""
         for setting in self.policy:
             if setting.table != table:
@@ -57,6 +64,7 @@ class Trial:
 
 
 def _joined(key: str, old: Any, new: Any) -> Any:
+    """The value of a key that is given twice. Lists add up, but only the passes in both remain."""
     if not isinstance(new, list):
         return new
     if key == PASSES_KEPT:
@@ -65,6 +73,7 @@ def _joined(key: str, old: Any, new: Any) -> Any:
 
 
 def _adding(settings: dict[str, Setting], more: Iterable[Setting]) -> dict[str, Setting]:
+    """The settings with more of them merged in."""
     joined = dict(settings)
     for new in more:
         old = joined.get(new.key, new)
@@ -73,6 +82,7 @@ def _adding(settings: dict[str, Setting], more: Iterable[Setting]) -> dict[str, 
 
 
 def with_settings(options: Options, settings: Iterable[Setting]) -> Options:
+    """The options as they would be with these lines in the policy."""
     for setting in settings:
         name = setting.key.partition(".")[2].replace("-", "_")
         if setting.table == "trusted":
@@ -90,13 +100,13 @@ def _is_hopeless(program: Program) -> bool:
 
 
 def _outcome(subject: Subject, program: Program, options: Options, progress: Progress) -> Attempt | list[RefusalError]:
-    """The passes are tried once the lift is whole, even if something that no policy settles remains."""
+    """An attempt that succeeded, or else all the refusals that can be found.
+
+    The passes are tried once the lift is whole, even if something that no policy settles remains.
+    """
     obstacles = list(program.obstacles)
-    if (
-        any(refusal.setting for refusal in obstacles)
-        or _is_hopeless(program)
-        or (obstacles and program.image.loaded[-1].end > ADDRESS_SPACE)
-    ):
+    is_out_of_range = obstacles and program.image.loaded[-1].end > ADDRESS_SPACE
+    if any(refusal.setting for refusal in obstacles) or _is_hopeless(program) or is_out_of_range:
         return obstacles
     try:
         if not obstacles:
@@ -133,6 +143,7 @@ def _note(trial: Trial, refusals: list[RefusalError]) -> None:
 
 
 def _search(subject: Subject, program: Program, progress: Progress) -> Trial:
+    """Tries what the refusals offer, round by round, until the image hardens or nothing new is offered."""
     trial, options = Trial(), subject.options
     outcome = _outcome(subject, program, options, progress)
     for _ in range(_MOST_ROUNDS):
@@ -140,9 +151,8 @@ def _search(subject: Subject, program: Program, progress: Progress) -> Trial:
             break
         is_hopeless = _is_hopeless(program)
         _note(trial, outcome)
-        changes = (
-            _adding(trial.settings, offer) for offer in _offers(subject, options, outcome, not program.obstacles)
-        )
+        offers = _offers(subject, options, outcome, not program.obstacles)
+        changes = (_adding(trial.settings, offer) for offer in offers)
         if is_hopeless or (settings := next((change for change in changes if change != trial.settings), None)) is None:
             break
         trial.settings = settings
@@ -160,14 +170,14 @@ def _search(subject: Subject, program: Program, progress: Progress) -> Trial:
 
 
 def find_policy(subject: Subject, progress: Progress) -> Trial:
-    """Also gives the subject the program that was lifted first."""
+    """Searches for policy lines with which the image hardens. The subject keeps the program that was lifted first."""
     if subject.image.object_file:
         from casehard.pipelines import objects
 
         functions, refusals = objects.survey(subject)
         return Trial(refusals=refusals, functions=functions)
     try:
-        refuse_moving(subject)
+        refuse_self_relocation(subject)
         if subject.arch in HARDENED and not subject.is_rewritten:
             subject.program = lifted(subject, subject.options, progress)
         require_hardenable(subject)

@@ -31,7 +31,7 @@ _EXAMPLES = {
 _KERNEL = """\
 # functions = ["kernel_*"] # the kernel, which the rules on instructions leave alone
 # entries = ["kernel_call"]"""
-_GATE = """
+_CI_RULES = """
 # Uncomment what you want to hold the image to. `casehard explain` lists the rules.
 
 # [gadgets]                # a count, or a share of all that are found
@@ -54,18 +54,22 @@ _GATE = """
 
 
 def _line(key: str, value: object, comment: str = "", active: bool = True) -> str:
+    """One line of TOML, commented out unless `active`."""
     text = f"{'' if active else '# '}{key} = {json.dumps(value, ensure_ascii=False)}"
     return f"{text:26} # {comment}" if comment else text
 
 
 def _ranges(key: str, spans: Iterable[Range], comment: str, example: Iterable[Range] = ()) -> str:
-    """With no spans, a comment that shows the example."""
+    """The line for a list of ranges. With no spans, it is a comment that shows the example."""
     listed = [str(span) for span in spans]
     return _line(key, listed or [str(span) for span in example] or [_EXAMPLES[key]], comment, active=bool(listed))
 
 
 def _memories(subject: Subject, given: Options, options: Options, done: Attempt | None) -> list[str]:
-    """What was inferred stays a comment: declaring it could change the plan, and so the policy would be untried."""
+    """The lines for flash, RAM and the stack.
+
+    What was inferred stays a comment: declaring it could change the plan, and so the policy would be untried.
+    """
     start = subject.image.loaded[0].start
     flash, ram = (given.flash, given.ram) if given.part else (options.flash, options.ram)
     known = done.result.manifest.memory if done and done.result.manifest else None
@@ -80,7 +84,7 @@ def _memories(subject: Subject, given: Options, options: Options, done: Attempt 
 
 
 def _target(subject: Subject, given: Options, options: Options, done: Attempt | None) -> list[str]:
-    """`given` are the options before the part filled them in."""
+    """The lines of `[target]`. `given` are the options before the part filled them in."""
     image = subject.image
     lines = [
         "[target]",
@@ -94,9 +98,8 @@ def _target(subject: Subject, given: Options, options: Options, done: Attempt | 
     if MASKING in options.passes or subject.masking:
         lines.append(_line("key", os.fspath(options.key or "device.key"), "the device's secret, relative to this file"))
     if options.linker_script:
-        lines.append(
-            _line("linker-script", str(Path(options.linker_script).resolve()), "added code stays in its region")
-        )
+        script = str(Path(options.linker_script).resolve())
+        lines.append(_line("linker-script", script, "added code stays in its region"))
     lines += _memories(subject, given, options, done)
     if subject.arch in RISC_V or given.devices:
         lines.append(_ranges("devices", given.devices, "what the firmware may write besides RAM"))
@@ -118,10 +121,10 @@ def _passes(options: Options, isolation: str) -> list[str]:
 
 
 def _tasks(tasks: Sequence[TaskSummary]) -> list[str]:
-    rows = [
-        f"    {{ entry = {json.dumps(task.name)}{f', stack = {json.dumps(str(task.stack))}' * bool(task.stack)} }},"
-        for task in tasks
-    ]
+    rows = []
+    for task in tasks:
+        stack = f", stack = {json.dumps(str(task.stack))}" if task.stack else ""
+        rows.append(f"    {{ entry = {json.dumps(task.name)}{stack} }},")
     review = "# Only these may start. Constants showed them, so add any that is missing, and the stacks you know."
     listed = [review, "list = [", *rows, "]"] if rows else ['# list = [{ entry = "my_task", stack = "0x20001000:1K" }]']
     more = [_line("at-boot", len(tasks) or 4, "no new task once this many have started", active=False)]
@@ -130,6 +133,7 @@ def _tasks(tasks: Sequence[TaskSummary]) -> list[str]:
 
 
 def _requirements(claims: Sequence[tuple[str, str]], whole: bool) -> list[str]:
+    """The lines that say what the image must meet. `whole` says that all five properties hold."""
     if whole:
         return [_line("extends", "hardened", "requires the five properties; `kage` adds a code scanner")]
     lines = [_line("extends", "audit", "reports what an image offers an attacker")]
@@ -187,4 +191,4 @@ def starter(image: PathLike, given: Options, progress: Progress) -> str:
         lines += ["", *_tasks(tasks)]
     if trial.done and hardened:
         lines += ["", *_passes(options, hardened.isolation)]
-    return "\n".join([*lines, "", *_trusted(trial), _KERNEL, _GATE])
+    return "\n".join([*lines, "", *_trusted(trial), _KERNEL, _CI_RULES])

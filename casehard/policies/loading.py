@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from casehard.image import files
 from casehard.model.assessment import Level
-from casehard.model.errors import InputError
+from casehard.model.errors import InputError, error_context
 from casehard.model.exempt import ExemptCode
 from casehard.model.findings import Property, Status, enclave_properties
 from casehard.model.gadgets import DEFAULT_DEPTH
@@ -23,10 +23,8 @@ from casehard.model.privileged import PointerArgument, PrivilegedCode
 from casehard.model.spelling import hint
 from casehard.model.tasks import Task, TaskRules
 from casehard.policies import schema
-from casehard.policies.domains import domains_of
-from casehard.policies.enclaves import system_of
 from casehard.policies.explaining import built_in_text
-from casehard.policies.interfaces import interface_of
+from casehard.policies.features import domains_of, interface_of, system_of
 from casehard.policies.lines import decode, with_lines
 from casehard.policies.policy import BUILT_IN, Policy, Trusted, Waiver
 from casehard.policies.schema.values import Table
@@ -60,12 +58,15 @@ def _tables(name: str = "", table: type[Table] = schema.Document) -> Iterator[tu
     for key, annotation in fields.items():
         for kind in (annotation, *get_args(annotation)):
             if isinstance(kind, type) and issubclass(kind, Table):
-                each = ".NAME" * (get_origin(annotation) is dict)
+                each = ".NAME" if get_origin(annotation) is dict else ""
                 yield from _tables(f"{name}.{key}{each}".lstrip("."), kind)
 
 
 def _unknown_key(table: str, key: str) -> str:
-    """A right key in the wrong table is a common slip, as a table runs on until the next one starts."""
+    """What to say of a key that its table does not have.
+
+    A right key in the wrong table is a common slip, as a table runs on until the next one starts.
+    """
     keys = dict(_tables())
     table = next(name for name in reversed(keys) if fnmatchcase(table, name.replace("NAME", "*")))
     homes = [f"under [{name}]" if name else "before the first table" for name in keys if key in keys[name]]
@@ -73,6 +74,7 @@ def _unknown_key(table: str, key: str) -> str:
 
 
 def _describe(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, as the key and what is wrong with it."""
     place, kind = error["loc"], error["type"]
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place if part != "[key]")[1:]
     if kind == "extra_forbidden":
@@ -101,17 +103,18 @@ def _document(text: str) -> schema.Document:
 
 
 def _read(name: str, folder: Path | None) -> tuple[Path | None, schema.Document]:
-    """A built-in name always wins, so that no file can take its place."""
+    """One policy's file, if it has one, and its document.
+
+    A built-in name always wins, so no file can take its place.
+    """
     if name in BUILT_IN:
         return None, _document(built_in_text(name))
     path = folder / name if folder else Path(name)
     if not os.path.lexists(path) and not path.suffix:
         raise InputError(f"{name!r} is neither a built-in policy nor a file{hint(name, BUILT_IN)}")
     data = files.read_bytes(path)
-    try:
+    with error_context(path):
         document = _document(decode(data))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
     if document.target and document.target.key:
         document.target.key = str(path.parent / document.target.key)
     if document.target and document.target.linker_script:
@@ -145,42 +148,37 @@ def _given(table: Table | dict[str, Any] | None) -> dict[str, Any]:
 
 
 def _overridden(documents: list[schema.Document], table: str) -> dict[str, Any]:
-    pairs = (pair for document in documents for pair in _given(getattr(document, table)).items())
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in pairs}
+    """The keys of one table, where a policy's value replaces that of the one it extends."""
+    return {key: value for document in documents for key, value in _given(getattr(document, table)).items()}
 
 
 def _accumulated(documents: list[schema.Document], table: str) -> dict[str, tuple[Any, ...]]:
+    """The lists in one table, where a policy's entries add to those of the one it extends."""
     lists: dict[str, tuple[Any, ...]] = {}
     for document in documents:
         for key, values in _given(getattr(document, table)).items():
-            if not isinstance(values, list):
+            if not isinstance(values, tuple):
                 continue
             values = [PointerArgument(**_given(value)) for value in values] if key == "arguments" else values
             lists[key] = tuple(dict.fromkeys((*lists.get(key, ()), *values)))
     return lists
 
 
-def _task_rules(name: str, given: dict[str, Any]) -> TaskRules:
+def _task_rules(given: dict[str, Any]) -> TaskRules:
     if given.get("listed") == ():
-        raise InputError(f"{name}: tasks.list: it is empty, so no task could start")
+        raise InputError("tasks.list: it is empty, so no task could start")
     given["listed"] = tuple(Task(**_given(task)) for task in given.get("listed", ()))
-    try:
-        return TaskRules(**given)
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
+    return TaskRules(**given)
 
 
-def _trust(name: str, documents: list[schema.Document]) -> tuple[Trusted, PrivilegedCode, ExemptCode]:
-    """Privileged code is trusted by the scanner too."""
-    try:
-        given = _accumulated(documents, "trusted")
-        exempt = ExemptCode(
-            external=given.pop("external", ()),
-            external_vectors=_overridden(documents, "trusted").get("external_vectors", False),
-            unhardened=given.pop("unhardened", ()),
-        )
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
+def _trust(documents: list[schema.Document]) -> tuple[Trusted, PrivilegedCode, ExemptCode]:
+    """The three kinds of code under `[trusted]`. Privileged code is trusted by the scanner too."""
+    given = _accumulated(documents, "trusted")
+    exempt = ExemptCode(
+        external=given.pop("external", ()),
+        external_vectors=_overridden(documents, "trusted").get("external_vectors", False),
+        unhardened=given.pop("unhardened", ()),
+    )
     functions, arguments = given.pop("privileged", ()), given.pop("arguments", ())
     trusted = Trusted(**given | {"functions": (*given.get("functions", ()), *functions)})
     entries = tuple(entry for entry in trusted.entries if isinstance(entry, str) and functions)
@@ -188,21 +186,17 @@ def _trust(name: str, documents: list[schema.Document]) -> tuple[Trusted, Privil
 
 
 def load_policy(source: str | os.PathLike[str]) -> Policy:
+    """Reads a built-in policy or a file, and merges in all that it extends."""
     name = os.fspath(source)
     paths, documents = _chain(name, is_path=not isinstance(source, str))
-    try:
+    with error_context(f"{name}: target"):
         options = Options(**_overridden(documents, "target"), **_overridden(documents, "harden"))
-    except InputError as error:
-        raise InputError(f"{name}: target: {error}") from error
-    options = replace(options, part_keys=_overridden(documents, "part"))
-    trusted, privileged, exempt = _trust(name, documents)
-    options = replace(
-        options, tasks=_task_rules(name, _overridden(documents, "tasks")), privileged=privileged, exempt=exempt
-    )
-    try:
-        options = replace(options, sfi=interface_of([document.sfi for document in documents if document.sfi]))
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
+    with error_context(name):
+        trusted, privileged, exempt = _trust(documents)
+        tasks = _task_rules(_overridden(documents, "tasks"))
+        sfi = interface_of([document.sfi for document in documents if document.sfi])
+    part_keys = _overridden(documents, "part")
+    options = replace(options, part_keys=part_keys, tasks=tasks, privileged=privileged, exempt=exempt, sfi=sfi)
     with with_lines(paths):
         options = replace(
             options,

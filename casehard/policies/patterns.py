@@ -17,17 +17,11 @@ _WORDS = re.compile(r"[\w.*?-]+")
 _NUMBER = re.compile(r"-?(0x[0-9a-f]{1,16}|0|[1-9][0-9]{0,19})")
 _ARM_NUMBERS = {"ip": "r12", "sp": "r13", "lr": "r14", "pc": "r15"}
 _RISCV_NUMBERS = {name: f"x{number}" for number, name in enumerate(NAMES)}
-_NUMBERED = {
-    "thumb": _ARM_NUMBERS,
-    "a32": _ARM_NUMBERS,
-    "t32": _ARM_NUMBERS,
-    "rv32": _RISCV_NUMBERS,
-    "rv64": _RISCV_NUMBERS,
-}
+_NUMBERED = dict.fromkeys(("thumb", "a32", "t32"), _ARM_NUMBERS) | dict.fromkeys(("rv32", "rv64"), _RISCV_NUMBERS)
 
 
 def _words(text: str) -> list[str]:
-    """Numbers are spelled one way, whatever their base."""
+    """The words of an instruction or a pattern. Numbers are spelled one way, whatever their base."""
     return [str(int(word, 0)) if _NUMBER.fullmatch(word) else word for word in _WORDS.findall(text.lower())]
 
 
@@ -39,7 +33,7 @@ def _vocabulary(arch: str) -> Vocabulary:
 
 
 def validate(pattern: str) -> str:
-    """A pattern that no instruction set can match would let everything pass."""
+    """Raises ValueError for a pattern that no instruction of any set can match: it would let everything pass."""
     mnemonic, *operands = _words(pattern) or ["0"]
     if _NUMBER.fullmatch(mnemonic):
         raise ValueError(f"{pattern!r} does not start with a mnemonic")
@@ -50,16 +44,18 @@ def validate(pattern: str) -> str:
             return pattern
     owners = [words for words in known if matching(words.mnemonics, mnemonic)]
     if not owners:
-        raise ValueError(
-            f"unknown mnemonic {mnemonic!r}{hint(mnemonic, {n for words in known for n in words.mnemonics})}"
-        )
+        mnemonics = {name for words in known for name in words.mnemonics}
+        raise ValueError(f"unknown mnemonic {mnemonic!r}{hint(mnemonic, mnemonics)}")
     names = {name for words in owners for name in words.operands}
     wrong = next((word for word in operands if not matching(names, word)), operands[-1])
     raise ValueError(f"{mnemonic} has no operand {wrong!r}{hint(wrong, names)} (one instruction to a pattern)")
 
 
 def matches(pattern: str, site: Site) -> bool:
-    """The first word is the mnemonic, with or without its condition. Each other word is among the operands."""
+    """Whether an instruction matches a pattern.
+
+    The first word is the mnemonic, with or without its condition. Each other word is among the operands.
+    """
     mnemonic, *wanted = _words(pattern)
     printed, *operands = _words(site.text) or [""]
     if not any(fnmatchcase(name, mnemonic) for name in (site.summary.name, printed, printed.removesuffix(".w"))):

@@ -24,11 +24,14 @@ class Limit:
     is_share: bool = False
 
     def of(self, whole: int) -> int:
+        """The limit as a number, given the whole."""
         return int(self.amount * whole / 100 if self.is_share else self.amount)
 
 
 @dataclass(frozen=True)
 class Trusted:
+    """The code that the scanner's rules leave alone, and the entries through which other code may call it."""
+
     functions: tuple[str, ...] = ()
     sections: tuple[str, ...] = ()
     ranges: tuple[Range, ...] = ()
@@ -37,6 +40,8 @@ class Trusted:
 
 @dataclass(frozen=True)
 class Waiver:
+    """Accepts the findings that match every field that is set."""
+
     rule: str
     reason: str
     function: str | None = None

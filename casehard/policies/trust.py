@@ -15,6 +15,8 @@ from casehard.survey.subject import Subject
 
 
 class Trust:
+    """The address ranges and entries that `[trusted]` stands for. `address in trust` tests an address."""
+
     def __init__(self, subject: Subject, trusted: Trusted) -> None:
         self.unmatched: list[tuple[str, str]] = []  # each key with its value, and a hint
         self._starts: dict[str, set[int]] = {}
@@ -35,6 +37,7 @@ class Trust:
         self.entries |= {entry & ~1 for entry in trusted.entries if isinstance(entry, int)}
 
     def _names(self, key: str, pattern: str, known: Iterable[str]) -> list[str]:
+        """The known names that match a pattern. One that matches none is noted in `unmatched`."""
         names = matching(known, pattern)
         if not names:
             self.unmatched.append((f"trusted.{key}: {pattern!r}", hint(pattern, known)))

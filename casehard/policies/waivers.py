@@ -18,7 +18,11 @@ def _file_name(image: str) -> str:
 
 
 def counterparts(images: Sequence[Assessment], earlier: Sequence[Assessment]) -> list[Assessment | None]:
-    """By path, or else by a file name that only one has. A lone earlier image that matches none stands for all."""
+    """For each image, the earlier one to compare it with.
+
+    They are paired by path, or else by a file name that only one has. A lone earlier image that matches none stands for
+    all.
+    """
     by_path = {PurePath(other.image): other for other in earlier}
     by_name: dict[str, list[Assessment]] = {}
     for other in earlier:
@@ -33,10 +37,12 @@ def counterparts(images: Sequence[Assessment], earlier: Sequence[Assessment]) ->
 
 
 def against_baseline(image: Assessment, earlier: Assessment | None) -> Assessment:
-    """What was waived then is not known now, or a baseline would outlive the waiver."""
-    known = {
-        f.fingerprint: f.amount or 0 for f in (earlier.findings if earlier else ()) if f.standing is not Standing.WAIVED
-    }
+    """Marks each finding as known or new.
+
+    One that was waived in the baseline does not count as known, or a baseline would outlive the waiver.
+    """
+    baseline = earlier.findings if earlier else ()
+    known = {f.fingerprint: f.amount or 0 for f in baseline if f.standing is not Standing.WAIVED}
 
     def standing(finding: PolicyFinding) -> Standing:
         return Standing.KNOWN if (finding.amount or 0) <= known.get(finding.fingerprint, -1) else Standing.NEW
@@ -51,6 +57,8 @@ def _with_findings(image: Assessment, findings: Sequence[PolicyFinding]) -> Asse
 
 
 class Waivers:
+    """Applies a policy's waivers to images, and remembers which were needed."""
+
     def __init__(self, waivers: Sequence[Waiver], today: date) -> None:
         self._waivers, self._today, self._used = waivers, today, set[Waiver]()
         self._live: dict[tuple[str, str | None], list[Waiver]] = {}
@@ -81,7 +89,7 @@ class Waivers:
         return _with_findings(image, [self._waived(finding, image.image) for finding in image.findings])
 
     def uses(self) -> tuple[WaiverUse, ...]:
-        """What became of each, over all the images so far."""
+        """What became of each waiver, over all the images so far."""
         return tuple(
             WaiverUse(waiver.rule, _scope(waiver), waiver.reason, waiver.expires, self._state(waiver))
             for waiver in self._waivers

@@ -23,6 +23,7 @@ def _stored_fields(kind: type) -> tuple[str, ...]:
 
 
 def _plain(value: object) -> object:
+    """What JSON holds for a value that it has no type for."""
     if isinstance(value, bytes):
         return value.hex()
     if isinstance(value, date):
@@ -36,7 +37,10 @@ def _members(value: object) -> dict[str, object]:
 
 
 def _gadget_rows(gadgets: Iterable[Gadget]) -> Iterator[str]:
-    """Past its address, code and text, a gadget is like many others, so each such rest is encoded once."""
+    """One line of JSON for each gadget.
+
+    Past its address, code and text, a gadget is like many others, so each such rest is encoded once.
+    """
     shared = [name for name in _stored_fields(Gadget) if name not in ("address", "code", "text")]
     values_of = attrgetter(*shared)
 

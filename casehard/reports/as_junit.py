@@ -16,6 +16,7 @@ _LONGEST_LINE = 1000
 
 
 def _plain(text: str) -> str:
+    """Text that is safe in a report."""
     # Both servers take [[ATTACHMENT|path]] in a case's output as an order to show that file.
     return printable(text)[:_LONGEST_LINE].replace("[[ATTACHMENT", "[ [ATTACHMENT")
 
@@ -54,6 +55,7 @@ def _listing(findings: list[PolicyFinding], most: int) -> Iterator[str]:
 
 
 def _add_rule(suite: Element, rule: str, findings: list[PolicyFinding], most: int) -> None:
+    """Adds the test case for one rule, which lists at most `most` findings of each kind."""
     case = _add_case(suite, rule)
     if failing := [finding for finding in findings if finding.fails]:
         others = f" (and {len(failing) - 1} more)" if len(failing) > 1 else ""

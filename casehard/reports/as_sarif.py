@@ -51,24 +51,24 @@ def _rule(rule: Rule) -> _Object:
 
 
 def _entries(overview: Overview) -> Iterator[_Entry]:
+    """Each finding with its image. An image that could not be read counts as one."""
     for image in overview.images:
         if image.error is not None:
             remedy = overview.rules[_UNREADABLE].remedy
-            yield (
-                image,
-                PolicyFinding(rule=_UNREADABLE, level=Level.ERROR, address=None, message=image.error, remedy=remedy),
-            )
+            error = PolicyFinding(rule=_UNREADABLE, level=Level.ERROR, address=None, message=image.error, remedy=remedy)
+            yield image, error
         yield from ((image, finding) for finding in image.findings)
 
 
 def _level(finding: PolicyFinding) -> Level:
-    """GitHub judges by the level alone, and ignores suppressions. So it is told what the gate decided."""
+    """The level that mirrors what the policy decided, as GitHub judges by the level alone and ignores suppressions."""
     if finding.standing is Standing.WAIVED:
         return Level.NOTE
     return Level.ERROR if finding.fails else finding.level
 
 
 def _urgency(entry: _Entry) -> tuple[bool, bool, int]:
+    """A sort key that puts the findings which fail first."""
     _, finding = entry
     return not finding.fails, finding.standing is Standing.WAIVED, list(Level).index(_level(finding))
 
@@ -166,6 +166,7 @@ def _log(overview: Overview, rules: list[str], results: list[_Object], left_out:
 
 
 def render_sarif(overview: Overview) -> str:
+    """The SARIF log. The least urgent findings are left out where GitHub would not take them all."""
     entries = sorted(_entries(overview), key=_urgency)
     applied = {rule for image in overview.images for rule in image.rules}
     rules = sorted(applied | {finding.rule for _, finding in entries})

@@ -11,20 +11,10 @@ from rich.text import Text
 from casehard.model.assessment import Assessment, Level, PolicyFinding, Standing, WaiverState, WaiverUse
 from casehard.model.findings import Status, Verdict
 from casehard.model.gadgets import Gadget, GadgetCounts, Reason
+from casehard.reports import results
 from casehard.reports.escaping import hex_address, printable
 from casehard.reports.glance import at_a_glance
 from casehard.reports.overview import counted, headline
-from casehard.reports.results import (
-    Attack,
-    Check,
-    Demonstration,
-    Difference,
-    GadgetCensus,
-    Hardening,
-    Inspection,
-    Result,
-    Verification,
-)
 from casehard.reports.terminal import line, table, titled
 
 _MOST_LISTED = 20
@@ -39,6 +29,7 @@ def _counts(console: Console, **columns: GadgetCounts) -> None:
 
 
 def _sides(title: str, counts: GadgetCounts, with_key: GadgetCounts | None) -> dict[str, GadgetCounts]:
+    """The columns for one image's gadget counts: two for a masked image, and otherwise one."""
     return {"without the key": counts, "with the key": with_key} if with_key else {title: counts}
 
 
@@ -53,7 +44,7 @@ def _and_more(total: int, shown: int) -> list[str]:
 
 
 def _finding_lines(findings: Sequence[PolicyFinding]) -> Iterator[str]:
-    """By rule, with its remedy once."""
+    """The findings, grouped by rule, with each remedy once."""
     groups: dict[tuple[str, str], list[PolicyFinding]] = {}
     for finding in findings:
         groups.setdefault((finding.rule, finding.remedy), []).append(finding)
@@ -74,24 +65,21 @@ def _policy_findings(console: Console, image: Assessment) -> None:
     counting = [finding for finding in image.findings if finding.standing in (Standing.OPEN, Standing.NEW)]
     titled(console, "Findings", _finding_lines(sorted(counting, key=lambda finding: not finding.fails)))
     accepted = {Standing.KNOWN: "in the baseline", Standing.WAIVED: "waived"}
-    titled(
-        console,
-        "Accepted",
-        (f"{counted(standings[s], 'finding')} {why}" for s, why in accepted.items() if standings[s]),
-    )
+    counts = (f"{counted(standings[kind], 'finding')} {why}" for kind, why in accepted.items() if standings[kind])
+    titled(console, "Accepted", counts)
+
+
+def _waiver_line(waiver: WaiverUse) -> str:
+    until = f", until {waiver.expires}" if waiver.expires else ""
+    return f"{waiver.rule}, {waiver.scope}{until}: {waiver.reason}"
 
 
 def _waivers(console: Console, waivers: Iterable[WaiverUse]) -> None:
     for state, title in ((WaiverState.EXPIRED, "Expired waivers"), (WaiverState.UNUSED, "Unused waivers")):
-        chosen = (waiver for waiver in waivers if waiver.state is state)
-        titled(
-            console,
-            title,
-            (f"{w.rule}, {w.scope}{f', until {w.expires}' * bool(w.expires)}: {w.reason}" for w in chosen),
-        )
+        titled(console, title, (_waiver_line(waiver) for waiver in waivers if waiver.state is state))
 
 
-def _memory(result: Verification) -> list[str]:
+def _memory(result: results.Verification) -> list[str]:
     memory = result.memory
     if memory is None:
         return []
@@ -101,7 +89,7 @@ def _memory(result: Verification) -> list[str]:
     return lines + [f"writable  {span}" for span in result.writable]
 
 
-def _verification(console: Console, result: Verification) -> None:
+def _verification(console: Console, result: results.Verification) -> None:
     line(console, headline(result), "bold")
     _properties(console, result.properties)
     lines = []
@@ -114,8 +102,8 @@ def _verification(console: Console, result: Verification) -> None:
     titled(console, "Assumed", result.assumptions)
 
 
-def _hardening(console: Console, result: Hardening) -> None:
-    """What decides whether to flash the output comes first."""
+def _hardening(console: Console, result: results.Hardening) -> None:
+    """Prints the report of `harden`. What decides whether to flash the output comes first."""
     line(console, headline(result), "bold")
     for title, text in at_a_glance(result):
         line(console, f"  {title:11}{text}")
@@ -134,29 +122,23 @@ def _hardening(console: Console, result: Hardening) -> None:
     titled(console, "Memory", _memory(result.verification))
 
 
-def _inspection(console: Console, result: Inspection) -> None:
+def _inspection(console: Console, result: results.Inspection) -> None:
     line(console, headline(result), "bold")
     line(console, f"loads {', '.join(map(str, result.loaded))}")
     if result.vector_table:
         line(console, f"{result.vector_table.size // 4} vectors at {result.vector_table.start:#010x}")
     functions = result.functions
-    taken, doubtful = (
-        sum(function.address_taken for function in functions),
-        sum(not function.certain for function in functions),
-    )
-    size = sum(function.size for function in functions)
-    line(
-        console, f"{len(functions)} functions in {size} bytes: {taken} may be called by pointer, {doubtful} may be data"
-    )
+    taken = sum(function.address_taken for function in functions)
+    doubtful = sum(not function.certain for function in functions)
+    found = f"{len(functions)} functions in {sum(function.size for function in functions)} bytes"
+    line(console, f"{found}: {taken} may be called by pointer, {doubtful} may be data")
     if result.tasks is not None:
-        tasks = [f"{t.entry:#010x} {t.name}{f', stack {t.stack}' * bool(t.stack)}" for t in result.tasks]
+        tasks = [f"{t.entry:#010x} {t.name}" + (f", stack {t.stack}" if t.stack else "") for t in result.tasks]
         titled(console, "Tasks", tasks or ["the firmware switches contexts, and no task could be found"])
     lines = []
     for entry in result.obstacles:
-        lines += [
-            f"{entry.address:#010x} {entry.reason}; {entry.remedy}",
-            f"    {entry.policy or 'no policy settles this'}",
-        ]
+        lines.append(f"{entry.address:#010x} {entry.reason}; {entry.remedy}")
+        lines.append(f"    {entry.policy or 'no policy settles this'}")
     titled(console, "In the way of hardening", lines or ["nothing"])
     titled(console, "The policy below loses", result.loses)
     settings = [text for text in result.policy if not text.startswith("#")]
@@ -173,7 +155,7 @@ def _gadget_line(gadget: Gadget) -> str:
     return f"{hex_address(gadget.address)} {gadget.reason:11} {gadget.text}  # {notes}"
 
 
-def _census(console: Console, result: GadgetCensus) -> None:
+def _census(console: Console, result: results.GadgetCensus) -> None:
     console.file.writelines(f"{_gadget_line(gadget)}\n" for gadget in result.gadgets)
     console.print()
     line(console, headline(result), "bold")
@@ -197,7 +179,7 @@ def _image_in_full(console: Console, image: Assessment) -> None:
     titled(console, "Assumed", image.assumptions)
 
 
-def _check(console: Console, result: Check) -> None:
+def _check(console: Console, result: results.Check) -> None:
     line(console, headline(result), "bold green" if result.passed else "bold red")
     for image in result.images:
         if result.images[1:]:
@@ -211,12 +193,13 @@ def _check(console: Console, result: Check) -> None:
     _waivers(console, result.waivers)
 
 
-def _difference(console: Console, result: Difference) -> None:
+def _difference(console: Console, result: results.Difference) -> None:
     line(console, headline(result), "bold")
     for image in result.images:
         if result.images[1:] and image.changed:
             console.print()
-            line(console, f"== {image.new or image.old}{': gone' * (not image.new)}{': new' * (not image.old)}", "bold")
+            fate = "" if image.old and image.new else ": new" if image.new else ": gone"
+            line(console, f"== {image.new or image.old}{fate}", "bold")
         if image.changes:
             table(console, ["", "old", "new"], ([c.what, str(c.old), str(c.new)] for c in image.changes), numbers=True)
         titled(console, "New findings", _finding_lines(image.new_findings))
@@ -227,35 +210,34 @@ def _difference(console: Console, result: Difference) -> None:
     titled(console, "Not compared, as one side does not have it", left_out)
 
 
-def _attack(console: Console, title: str, attack: Attack) -> None:
+def _attack(console: Console, title: str, attack: results.Attack) -> None:
     ending = "no exit" if attack.status is None else f"exit status {attack.status}"
     titled(console, title, [*attack.output.splitlines(), f"[{ending}]"])
 
 
-def _demonstration(console: Console, result: Demonstration) -> None:
+def _demonstration(console: Console, result: results.Demonstration) -> None:
     _hardening(console, result.hardening)
     if result.before is None or result.after is None:
-        titled(
-            console, "The attack", ["install qemu-system-arm to see the sample's buffer overflow run, and be stopped"]
-        )
+        advice = "install qemu-system-arm to see the sample's buffer overflow run, and be stopped"
+        titled(console, "The attack", [advice])
         return
     _attack(console, "The buffer overflow under QEMU, before hardening", result.before)
     _attack(console, "The same input, after hardening", result.after)
 
 
-def render_text(result: Result, console: Console) -> None:
+def render_text(result: results.Result, console: Console) -> None:
     match result:
-        case Inspection():
+        case results.Inspection():
             _inspection(console, result)
-        case Verification():
+        case results.Verification():
             _verification(console, result)
-        case GadgetCensus():
+        case results.GadgetCensus():
             _census(console, result)
-        case Hardening():
+        case results.Hardening():
             _hardening(console, result)
-        case Check():
+        case results.Check():
             _check(console, result)
-        case Difference():
+        case results.Difference():
             _difference(console, result)
-        case Demonstration():
+        case results.Demonstration():
             _demonstration(console, result)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from casehard.model.boot import BootSummary
-from casehard.reports.escaping import hex_address, printable
+from casehard.reports.escaping import as_lines, hex_address
 from casehard.reports.overview import counted
 from casehard.reports.results import BootTest
 
@@ -24,4 +24,4 @@ def boot_test_text(result: BootTest) -> str:
         lines.append(f"  with seed {difference.seed}, at {hex_address(difference.address)}, {difference.text}")
     counts, ending = how_far(result.summary)
     lines += [f"  the same in {counts}", f"  {ending}"]
-    return "".join(f"{printable(line)}\n" for line in lines)
+    return as_lines(lines)

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from casehard.reports.escaping import printable
+from casehard.reports.escaping import as_lines
 from casehard.reports.results import Attestation, EnclaveImage
-
-
-def _text(lines: list[str]) -> str:
-    return "".join(f"{printable(line)}\n" for line in lines)
 
 
 def enclave_text(result: EnclaveImage) -> str:
@@ -15,7 +11,7 @@ def enclave_text(result: EnclaveImage) -> str:
     lines = [f"Wrote {result.output}, and verified it", "", f"  {'':<{width + 4}}{'flash':<22}{'RAM':<22}PMP entries"]
     lines += [
         f"  {party.number:>2} {party.name:<{width}} {party.flash!s:<22}{party.ram!s:<22}{party.pmp_entries}"
-        + ", hardened" * party.hardened
+        + (", hardened" if party.hardened else "")
         for party in result.parties
     ]
     rewritten, emulated = (result.counts[f"{kind}_csr_accesses"] for kind in ("rewritten", "emulated"))
@@ -28,11 +24,11 @@ def enclave_text(result: EnclaveImage) -> str:
     verdicts = [f"{verdict.name} {verdict.status}" for verdict in result.properties]
     for title, entries in (("Properties", verdicts), ("Assumptions", result.assumptions), ("Notes", result.notes)):
         lines += ["", title, *(f"  {entry}" for entry in entries)] if entries else []
-    return _text(lines)
+    return as_lines(lines)
 
 
 def attestation_text(result: Attestation) -> str:
     if not result.passed:
-        return _text([f"{result.report} does not attest {result.image}", *(f"  {text}" for text in result.problems)])
+        return as_lines([f"{result.report} does not attest {result.image}", *(f"  {text}" for text in result.problems)])
     lines = [f"{result.report} attests {result.image}", f"  asked for by: {result.caller}"]
-    return _text([*lines, f"  running: {', '.join(result.running)}"])
+    return as_lines([*lines, f"  running: {', '.join(result.running)}"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ntpath
 import posixpath
 import re
+from collections.abc import Iterable
 from pathlib import PurePath, PurePosixPath, PureWindowsPath
 from urllib.parse import quote
 
@@ -18,12 +19,19 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def as_lines(lines: Iterable[str]) -> str:
+    return "".join(f"{printable(line)}\n" for line in lines)
+
+
 def hex_address(address: int) -> str:
     return f"{address:#018x}" if address >> 32 else f"{address:#010x}"
 
 
 def _normal_path(name: str) -> PurePath:
-    """Debug information may come from another system, so a path is judged by its look and never opened."""
+    """A path without `..` and doubled separators.
+
+    Debug information may come from another system, so a path is judged by its look and never opened.
+    """
     if _WINDOWS_ROOT.match(name):
         return PureWindowsPath(ntpath.normpath(name))
     return PurePosixPath(posixpath.normpath(re.sub(r"[/\\]+", "/", name)))

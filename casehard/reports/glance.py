@@ -23,7 +23,7 @@ def _verdict(result: Hardening) -> str:
 
 
 def at_a_glance(result: Hardening) -> Iterator[tuple[str, str]]:
-    """Each line's title and text."""
+    """The title and text of each line that opens the report."""
     if result.passes:
         yield "properties", _verdict(result)
     isolation = f", isolation {result.isolation}" if result.isolation else ""

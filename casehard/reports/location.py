@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from casehard.model.address_map import Place
-from casehard.reports.escaping import hex_address, printable
+from casehard.reports.escaping import as_lines, hex_address
 from casehard.reports.results import Location
 
 _MEANINGS = {
@@ -29,4 +29,4 @@ def location_text(result: Location) -> str:
     }
     lines = [f"{hex_address(result.address)} is {_MEANINGS[result.place]}"]
     lines += [f"  {title:<9}{text}" for title, text in rows.items() if text]
-    return "".join(f"{printable(line)}\n" for line in lines)
+    return as_lines(lines)

@@ -14,6 +14,8 @@ from casehard.reports import results
 
 @dataclass(frozen=True, kw_only=True)
 class Overview:
+    """A result of any command, as the images that it assessed and one verdict on them."""
+
     command: str
     version: str  # casehard's
     passed: bool | None  # None where the command gives no verdict
@@ -26,7 +28,7 @@ class Overview:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _check_headline(check: results.Check) -> str:
@@ -37,15 +39,13 @@ def _check_headline(check: results.Check) -> str:
         return f"{check.images[0].image} {outcome} {policy}"
     if check.passed:
         return f"all {len(check.images):,} images meet {policy}"
-    return f"{failed:,} of {len(check.images):,} images FAIL {policy}" + f"; {unreadable:,} unreadable" * bool(
-        unreadable
-    )
+    failures = f"{failed:,} of {len(check.images):,} images FAIL {policy}"
+    return f"{failures}; {unreadable:,} unreadable" if unreadable else failures
 
 
 def _hardening_headline(result: results.Hardening) -> str:
-    outcome = (
-        f"hardened with {', '.join(result.passes)}, and verified" if result.passes else "repacked, and unprotected"
-    )
+    passes = ", ".join(result.passes)
+    outcome = f"hardened with {passes}, and verified" if passes else "repacked, and unprotected"
     if result.check and not result.check.passed:
         outcome = f"NOT written, as it would not meet policy {result.check.policy}"
     elif result.check:
@@ -54,6 +54,7 @@ def _hardening_headline(result: results.Hardening) -> str:
 
 
 def headline(result: results.Result) -> str:
+    """The first line of a report, in every format."""
     match result:
         case results.Check():
             return _check_headline(result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from casehard.model.proofs import ProofStatus, Unproved
-from casehard.reports.escaping import hex_address, printable
+from casehard.reports.escaping import as_lines, hex_address
 from casehard.reports.results import Proof
 
 _MOST_LISTED = 20
@@ -22,7 +22,8 @@ def _listed(title: str, entries: Sequence[list[str]]) -> Iterator[str]:
 def _entry(one: Unproved) -> list[str]:
     moved = "" if one.new_address in (None, one.address) else f", now at {hex_address(one.new_address or 0)}"
     example = ", ".join(f"{name} = {value:#x}" for name, value in one.counter_example.items())
-    return [f"{one.subject} {hex_address(one.address)}{moved}: {one.reason}", *[f"  with {example}"] * bool(example)]
+    heading = f"{one.subject} {hex_address(one.address)}{moved}: {one.reason}"
+    return [heading, f"  with {example}"] if example else [heading]
 
 
 def proof_text(result: Proof) -> str:
@@ -41,4 +42,4 @@ def proof_text(result: Proof) -> str:
     lines += _listed("Code that only angr's CFG finds, which may be data or padding", unseen)
     if result.unseen_code is None:
         lines += ["", "There is no second opinion from angr's CFG."]
-    return "".join(f"{printable(line)}\n" for line in lines)
+    return as_lines(lines)

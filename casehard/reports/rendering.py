@@ -12,7 +12,7 @@ SUFFIXES = {".json": "json", ".sarif": "sarif", ".xml": "junit", ".html": "html"
 
 
 def render_document(result: Result, style: str) -> str:
-    """Any format but text."""
+    """A result in any format but text."""
     if style == "sarif":
         from casehard.reports.as_sarif import render_sarif
 

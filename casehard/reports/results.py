@@ -129,7 +129,10 @@ class Hardening:
 
 @dataclass(frozen=True)
 class BootTest:
-    """`passed` says that the hardened image did what the original did, as far as the test got."""
+    """The outcome of `boot-test`.
+
+    `passed` says that the hardened image did what the original did, as far as the test got.
+    """
 
     original: str
     hardened: str
@@ -157,7 +160,7 @@ class Change:
 
 @dataclass(frozen=True)
 class ImageDifference:
-    """`old` or `new` is None for an image that only one side has."""
+    """What changed in one image. `old` or `new` is None for an image that only one side has."""
 
     old: str | None
     new: str | None
@@ -211,7 +214,7 @@ class Location:
 
 @dataclass(frozen=True)
 class Proof:
-    """`passed` says that nothing is refuted, and that at least `required` blocks are proved."""
+    """The outcome of `prove`. `passed` says that nothing is refuted, and that at least `required` blocks are proved."""
 
     original: str
     hardened: str
@@ -260,7 +263,7 @@ class EnclaveImage:
 
 @dataclass(frozen=True)
 class Attestation:
-    """Only a report that has `passed` tells who asked for it, and who was running."""
+    """The outcome of `attest`. Only a report that has `passed` tells who asked for it, and who was running."""
 
     report: str
     image: str

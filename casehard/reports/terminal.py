@@ -16,7 +16,7 @@ def line(console: Console, text: str, style: str = "") -> None:
 
 
 def titled(console: Console, title: str, entries: Iterable[str]) -> None:
-    """Prints nothing for no entries."""
+    """Prints a title and its entries, or nothing if there are none."""
     for number, entry in enumerate(entries):
         if not number:
             console.print()
@@ -27,6 +27,7 @@ def titled(console: Console, title: str, entries: Iterable[str]) -> None:
 def table(
     console: Console, headers: Sequence[str], rows: Iterable[Sequence[Text | str]], numbers: bool = False
 ) -> None:
+    """Prints a table. With `numbers`, all columns but the first are aligned to the right."""
     grid = Table(box=None, pad_edge=False)
     for position, header in enumerate(headers):
         grid.add_column(header, justify="right" if numbers and position else "left", overflow="fold")

@@ -37,7 +37,7 @@ def _check(address: int, what: str, content: bytes, size: int, valid: int = 0) -
 
 
 class Sealer:
-    """Every address is the logical one of a block's first byte."""
+    """Seals and opens the blocks of one device. Every address is the logical one of a block's first byte."""
 
     def __init__(self, key: Key) -> None:
         self._key = key
@@ -52,13 +52,16 @@ class Sealer:
         return ciphertext + metadata + tag
 
     def seal(self, address: int, data: bytes, valid: int, executable: bool) -> bytes:
-        """For an image. The nonce hashes the content: builds repeat, yet other data gets another nonce."""
+        """Seals a block of an image.
+
+        The nonce hashes the content: builds repeat, yet other data gets another nonce.
+        """
         _check(address, "block", data, BLOCK, valid)
         fresh = self._key.derive("stored nonce", _HASHED.pack(address, valid, executable, bytes(data)), 4)
         return self._cell(address, fresh, data, valid, executable)
 
     def reseal(self, address: int, old_cell: bytes, data: bytes, valid: int) -> bytes:
-        """After a store. The old tag gives the nonce, which spares the core a random number generator."""
+        """Seals a block again after a store. The old tag gives the nonce, so the core needs no random numbers."""
         _check(address, "cell", old_cell, CELL)
         _check(address, "block", data, BLOCK, valid)
         return self._cell(address, old_cell[_TAG : _TAG + 4], data, valid, executable=False)
@@ -68,7 +71,7 @@ class Sealer:
         return self.seal(address, bytes(BLOCK), 0, executable=False)
 
     def open(self, address: int, cell: bytes) -> Opened | None:
-        """None unless this key sealed this cell for this address."""
+        """The block in a cell, or None unless this key sealed this cell for this address."""
         _check(address, "cell", cell, CELL)
         metadata = cell[BLOCK:_TAG]
         stored, valid, zero = _METADATA.unpack(metadata)

@@ -9,17 +9,7 @@ from dataclasses import dataclass, replace
 
 from casehard.image import attributes
 from casehard.image.elf_bounds import MOST_SEGMENTS
-from casehard.image.image import (
-    MOST_LOADED,
-    PF_R,
-    PF_X,
-    SHF_ALLOC,
-    SHF_EXECINSTR,
-    SHT_PROGBITS,
-    Image,
-    Section,
-    Segment,
-)
+from casehard.image.image import MOST_LOADED, PF_R, PF_X, SHF_ALLOC, Image, Segment, section_for
 from casehard.model import manifest
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, merged
@@ -42,6 +32,7 @@ def is_sealed(image: Image) -> bool:
 
 
 def _stored(span: Range) -> Range:
+    """Where the cells for these blocks lie."""
     return Range(span.start, span.start + _GROWTH * span.size)
 
 
@@ -50,7 +41,10 @@ def _whole_blocks(ranges: Iterable[Range]) -> list[Range]:
 
 
 def _spans_to_seal(image: Image) -> list[Range]:
-    """Runs are joined even where their cells would only touch, since HEX or raw bytes would not show the seam."""
+    """The loaded bytes, in whole blocks.
+
+    Runs are joined even where their cells would only touch, since HEX or raw bytes would not show the seam.
+    """
     spans: list[Range] = []
     for span in _whole_blocks(image.loaded):
         if spans and span.start <= _stored(spans[-1]).end:
@@ -93,18 +87,11 @@ def _sealed_block(image: Image, block: Range, code: list[Range], sealer: Sealer)
 
 
 def _with_segments(image: Image, segments: list[Segment], name: str) -> Image:
-    """Keeps only what is public: the ELF header's fields, the build attributes and the manifest."""
-    sections = [
-        Section(
-            f"{name}.{number}" if number else name,
-            SHT_PROGBITS,
-            SHF_ALLOC | (SHF_EXECINSTR if segment.flags & PF_X else 0),
-            segment.load_address,
-            len(segment.data),
-            segment.load_address,
-        )
-        for number, segment in enumerate(segments)
-    ]
+    """The image with other segments.
+
+    Keeps only what is public: the ELF header's fields, the build attributes and the manifest.
+    """
+    sections = [section_for(f"{name}.{number}" if number else name, part) for number, part in enumerate(segments)]
     sections += [
         section
         for section in image.sections
@@ -115,7 +102,7 @@ def _with_segments(image: Image, segments: list[Segment], name: str) -> Image:
 
 
 def seal_image(image: Image, code: Sequence[Range], sealer: Sealer) -> Image:
-    """A block is executable if it overlaps `code`."""
+    """Encrypts and authenticates every loaded block. A block is executable if it overlaps `code`."""
     spans, executable = _spans_to_seal(image), merged(code)
     _check_room(spans)
     segments = []
@@ -127,6 +114,7 @@ def seal_image(image: Image, code: Sequence[Range], sealer: Sealer) -> Image:
 
 
 def _flaw(segment: Segment) -> str | None:
+    """Why a segment cannot hold cells, if it cannot."""
     if segment.load_address % BLOCK:
         return f"does not start at a multiple of {BLOCK}"
     if len(segment.data) % CELL:
@@ -154,6 +142,7 @@ def _valid_parts(address: int, block: Opened) -> Iterator[tuple[int, bytes]]:
 
 
 def unseal_image(image: Image, sealer: Sealer) -> Unsealed:
+    """Opens every cell. Those that fail are listed, and left out of the image."""
     runs: list[tuple[int, int, bytearray]] = []  # address, segment flags, bytes
     executable, broken, open_end = [], [], None
     for address, cell in cells(image).items():

@@ -22,16 +22,10 @@ _HIJACKED, _UNHARMED = 66, 0  # the sample's exit statuses
 
 
 def _attack(image: Path) -> Attack:
-    """The command line `!` makes the sample receive the overlong packet."""
+    """Runs the sample under QEMU. The command line `!` makes the sample receive the overlong packet."""
     command = [_QEMU, "-M", "netduinoplus2", "-display", "none", "-serial", "none", "-monitor", "none", "-nic", "none"]
-    command += [
-        "-chardev",
-        "stdio,id=console",
-        "-semihosting-config",
-        "enable=on,chardev=console,arg=!",
-        "-kernel",
-        str(image),
-    ]
+    command += ["-chardev", "stdio,id=console", "-semihosting-config", "enable=on,chardev=console,arg=!"]
+    command += ["-kernel", str(image)]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS, check=False)
     except subprocess.TimeoutExpired as expired:

@@ -57,7 +57,7 @@ class Document(Table):
 
 
 def _without_defaults(node: Any) -> Any:
-    """TOML has no null: a key is given, or it is not."""
+    """The schema without pydantic's defaults and titles. TOML has no null: a key is given, or it is not."""
     if not isinstance(node, dict):
         return node
     return {key: _without_defaults(value) for key, value in node.items() if key not in ("default", "title")}

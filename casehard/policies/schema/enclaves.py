@@ -7,14 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from casehard.model.enclaves import STARTS
-from casehard.policies.schema.values import (
-    Size,
-    Span,
-    Table,
-    Text,
-    one_of,
-    optional,
-)
+from casehard.policies.schema.values import Size, Span, Table, Text, one_of, optional
 
 Start = Annotated[str, *one_of(STARTS)]
 

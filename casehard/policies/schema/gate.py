@@ -5,16 +5,7 @@ from __future__ import annotations
 from datetime import date
 
 from casehard.model.gadgets import MOST_DEPTH
-from casehard.policies.schema.values import (
-    Budget,
-    Growth,
-    Pattern,
-    Share,
-    Table,
-    Text,
-    WaivableRule,
-    optional,
-)
+from casehard.policies.schema.values import Budget, Growth, Pattern, Share, Table, Text, WaivableRule, optional
 
 
 class ForbidTable(Table):

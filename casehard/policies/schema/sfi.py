@@ -5,14 +5,7 @@ from __future__ import annotations
 from pydantic import Field
 
 from casehard.model import interface
-from casehard.policies.schema.values import (
-    Action,
-    Size,
-    Span,
-    Table,
-    Text,
-    optional,
-)
+from casehard.policies.schema.values import Action, Size, Span, Table, Text, optional
 
 
 class FieldTable(Table):

@@ -23,6 +23,8 @@ _NUMBER_OR_TEXT = {"type": ["integer", "string"], "minimum": 0}
 
 
 def _checked(read: Callable[[Any], object], schema: dict[str, Any]) -> tuple[PlainValidator, WithJsonSchema]:
+    """The annotations for a value that `read` parses, and that JSON Schema describes as `schema`."""
+
     def validate(value: object) -> object:
         try:
             return read(value)
@@ -89,6 +91,8 @@ def _name_or_range(value: object) -> Range | str:
 
 
 def one_of(choices: Sequence[str]) -> tuple[PlainValidator, WithJsonSchema]:
+    """The annotations for a value that must be one of the choices."""
+
     def read(value: object) -> object:
         if value not in choices:
             raise ValueError(f"unknown value {value!r:.60}{hint(str(value), choices)}")
@@ -126,8 +130,11 @@ class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, alias_generator=lambda name: name.replace("_", "-"))
 
     def given(self) -> dict[str, Any]:
-        return {name: value for name, value in self if name in self.model_fields_set}
+        """The keys that the file sets, with each list as a tuple."""
+        given = ((name, value) for name, value in self if name in self.model_fields_set)
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in given}
 
 
 def optional(description: str, **constraints: Any) -> Any:
+    """A key that may be left out."""
     return Field(None, description=description, **constraints)

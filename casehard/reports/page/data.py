@@ -44,6 +44,7 @@ def _span(start: int, size: int) -> _Object:
 
 
 def _bank(bank: Bank) -> _Object:
+    """One memory of the picture, with each block's offset and size as shares of it."""
     length = bank.end - bank.start
     blocks = [
         _span(block.start, block.size)
@@ -67,6 +68,7 @@ def _urgency(finding: PolicyFinding) -> tuple[bool, bool, int]:
 
 
 def _finding_row(finding: PolicyFinding, strings: _Numbering) -> list[object]:
+    """A finding as the row that `lists.js` unpacks."""
     source = f"{finding.source.file}:{finding.source.line}" if finding.source else ""
     texts = finding.rule, finding.level, finding.standing, finding.function, finding.message, finding.remedy
     return [
@@ -78,6 +80,7 @@ def _finding_row(finding: PolicyFinding, strings: _Numbering) -> list[object]:
 
 
 def _gadget_row(gadget: Gadget, strings: _Numbering, kinds: _Numbering) -> list[object]:
+    """A gadget as the row that `lists.js` unpacks."""
     flags = gadget.reachable, gadget.return_site, gadget.unconfined_store, gadget.stitchable
     return [
         hex_address(gadget.address),

@@ -27,11 +27,13 @@ class Bank:
     regions: list[Region] = field(default_factory=list)
 
     def takes(self, region: Region) -> bool:
+        """Whether the next region, in order of address, belongs in this bank."""
         if self.memory:
             return region.start < self.end
         return region.use not in _MEMORIES and region.start - self.end <= _WIDEST_GAP
 
     def blocks(self) -> list[Block]:
+        """The bank's regions in order, with the gaps between them."""
         blocks = []
         covered = self.start
         enclosing_ends: list[int] = []
