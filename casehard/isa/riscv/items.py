@@ -114,6 +114,7 @@ def parse(listing: str, core: Core) -> list[Item]:
     """Reads assembly with labels, `#` comments and the usual aliases. `lx` and `sx` move a whole register.
 
     Labels are private to this listing; any other name is a symbol. `call` and `tail` reach any distance.
+    `.slots TARGET, COUNT` is that many jumps of four bytes.
     """
     written = (" ".join(line.partition("#")[0].split()) for line in listing.splitlines())
     lines = [part for line in written if line for part in _expanded(line, core.xlen)]
@@ -135,6 +136,8 @@ def parse(listing: str, core: Core) -> list[Item]:
             return replace(encode("unimp", core), code=TRAP * (core.alignment // 2))
         if mnemonic == ".balign":
             return Align(int(rest))
+        if mnemonic == ".slots":
+            return Slots((name(first),) * int(last))
         if mnemonic == "jal":
             return Jump(name(last), NUMBERS[first])
         if mnemonic in ("call", "tail"):

@@ -44,15 +44,17 @@ Item = Instruction | Label | Jump | LoadLiteral | Switch | Data
 _JUMP = re.compile(rf"b(l?)({'|'.join(CONDITIONS[:-1])})? ([a-z_]\w*)")
 _ZERO_TEST = re.compile(r"cb(n?)z (\w+), ([a-z_]\w*)")
 _LITERAL = re.compile(r"(ldr \w+), =(\S+)")
+_WIDE_ACCESSES, _SINGLE_ACCESSES = ".wide_accesses", ("ldr", "ldrh", "ldrb", "str", "strh", "strb")
 
 
 def parse(listing: str) -> list[Item]:
     """Reads assembly with labels, `ldr rN, =VALUE`, `.word`, `.asciz` and `@` comments.
 
     Labels are private to this listing; any other name is a symbol. Conditions go on branches alone.
+    With `.wide_accesses`, every load and store of one register takes its 32-bit encoding.
     """
     lines = [" ".join(line.partition("@")[0].split()) for line in listing.splitlines()]
-    scope = object()
+    scope, is_wide = object(), _WIDE_ACCESSES in lines
     local = {line[:-1] for line in lines if line.endswith(":")}
 
     def name(text: str) -> Hashable:
@@ -75,6 +77,7 @@ def parse(listing: str) -> list[Item]:
             return Jump(name(found[3]), len(found[1]), tested=NUMBERS[found[2]])
         if found := _LITERAL.fullmatch(line):
             return LoadLiteral(found[1], value(found[2]))
-        return encode(line)
+        mnemonic, _, operands = line.partition(" ")
+        return encode(f"{mnemonic}.w {operands}" if is_wide and mnemonic in _SINGLE_ACCESSES else line)
 
-    return [item(line) for line in lines if line]
+    return [item(line) for line in lines if line not in ("", _WIDE_ACCESSES)]

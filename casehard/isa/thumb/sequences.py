@@ -16,12 +16,17 @@ def immediate_above(value: int) -> int:
     return value + -value % step
 
 
+def leading_immediate(value: int) -> int:
+    """Returns the largest part of a positive number, from its top bit down, that one `add` or `sub` can take."""
+    low_bits = max(0, value.bit_length() - 8)
+    return value if value < 4096 else value >> low_bits << low_bits
+
+
 def add_constant(destination: str, source: str, amount: int) -> list[str]:
     """The lines that set `destination` to `source` plus a constant, with no other register."""
     operation, rest, lines = "sub" if amount < 0 else "add", abs(amount), []
     while rest:
-        low_bits = max(0, rest.bit_length() - 8)
-        piece = rest if rest < 4096 else rest >> low_bits << low_bits
+        piece = leading_immediate(rest)
         lines.append(f"{operation} {destination}, {source}, #{piece}")
         source, rest = destination, rest - piece
     return lines or ([] if destination == source else [f"mov {destination}, {source}"])

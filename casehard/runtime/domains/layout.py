@@ -11,16 +11,15 @@ The main stack, from the top down:
 from __future__ import annotations
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
+from casehard.isa.thumb import system
 from casehard.isa.thumb.mpu import GRANULE
 from casehard.model.domains import Domains
 from casehard.model.memory import KEPT_SIZE
-from casehard.model.ranges import Range, align_down, align_up
+from casehard.model.ranges import Range, align_down, align_up, merged
 
-# The words of the state. A dispatch saves the first seven, and each thread has a slot behind the eighth.
-STATE = {name: 4 * at for at, name in enumerate(("ROW", "STEP", "FLOOR", "TOP", "LIMIT", "BACK", "FRAMES", "MODES"))}
-SLOT_SIZE = 16  # psp, MPU_CTRL, CONTROL and BACK, as the thread left them
 GROUP = 4  # regions that one store writes, through the aliases of RBAR and RASR
 STACK_REGIONS = (4, 5)  # those that a row of `domain_steps` replaces
 STEP_WORDS = 2 + 2 * len(STACK_REGIONS)  # the top, MPU_RNR, and the regions
@@ -28,9 +27,29 @@ ROWS, STEPS, WINDOWS, SERVICES = TABLES = ("domain_rows", "domain_steps", "domai
 VIOLATE, FINISH, DROP = range(253, 256)  # the routines' own `svc` numbers
 ENFORCING = 0b011  # MPU_CTRL: on, also under FAULTMASK, and with no default map for privileged code
 STACKS_END = 0x8000_0000  # a task cannot set this bit of sp, and so never pushes to a system register
+OPEN_WINDOWS = tuple(merged(system.OPEN_REGISTERS))  # the system registers that the kernel may write
 _MOST_STEPS = 64
-_DISPATCH, _DROP = (72, 136), (44, 116)  # the stack that each takes, without and with floating point
 _UNDER_FIRST_SP = 128  # what starting a kernel's first thread may leave on the main stack
+
+
+class State(IntEnum):
+    """The routines' state. A dispatch saves the words before MODES, and each thread has a Slot behind it."""
+
+    ROW = 0  # of the running task
+    STEP = 4  # of the running handler, in `domain_steps`
+    FLOOR = 8  # these two bound the task's sp
+    TOP = 12
+    LIMIT = 16  # the highest sp that an exception may find on the main stack
+    BACK = 20  # where the running service returns to
+    FRAMES = 24  # the dispatcher's sp
+    MODES = 28  # a bit for each nested handler of the kernel: whether the MPU was on
+    SLOTS = 32
+
+
+class Slot(IntEnum):
+    """What a thread had when it was left."""
+
+    PSP, MPU_CTRL, CONTROL, BACK, SIZE = range(0, 20, 4)
 
 
 class RowHeader(NamedTuple):
@@ -47,7 +66,7 @@ class RowHeader(NamedTuple):
 
 def state_size(domains: Domains) -> int:
     threads = sum(task.entry is not None for task in domains.tasks)
-    return 4 * len(STATE) + SLOT_SIZE * threads + KEPT_SIZE
+    return State.SLOTS + Slot.SIZE * threads + KEPT_SIZE
 
 
 @dataclass(frozen=True)
@@ -71,12 +90,16 @@ class Layout:
         return 4 * (len(RowHeader._fields) + self.domains.regions // GROUP * (1 + 2 * GROUP))
 
     def slot(self, thread: int) -> int:
-        return self.state.start + 4 * len(STATE) + SLOT_SIZE * thread
+        return self.state.start + State.SLOTS + Slot.SIZE * thread
 
     @property
     def floor(self) -> int:
-        """A dispatch pushes with the MPU off before it finds that no task fits, so the headroom must hold that."""
-        pushed = _DISPATCH[self.has_fpu] + _DROP[self.has_fpu] * self.domains.has_traps
+        """The lowest sp of a task on the main stack.
+
+        A dispatch pushes with the MPU off before it finds that no task fits, so the headroom must hold that.
+        """
+        dispatch, drop = (136, 116) if self.has_fpu else (72, 44)  # the stack that each of the two takes
+        pushed = dispatch + drop if self.domains.has_traps else dispatch
         return self.stack.start + max(self.domains.headroom, pushed)
 
     @property

@@ -1,50 +1,74 @@
-# Ends a longjmp, with the new sp in t1 and the setjmp site in ra. Each row of resume_table is
-# (site, distance from sp to the token, token); a frame that is still live has its token in the shadow.
+# Ends a longjmp, with the new sp in t1 and the setjmp site in ra. That site must have a row in resume_table, and
+# its frame must still be live, which its cookie in the shadow shows.
+    .role longjmp
+    .parameters confined, stack_start, stack_top, shadow_start, records
+    .include "macros.inc"
     la t2, resume_table
 search:
-    lwu t3, 0(t2)
+    lwu t3, $SetjmpRow.SITE(t2)
     beqz t3, refuse
-    addi t2, t2, 12
+    addi t2, t2, $SetjmpRow.SIZE
     bne t3, ra, search
-    andi t3, t1, $misaligned
+    andi t3, t1, ${word - 1}
     bnez t3, refuse
-    $lowest
+    .if knows_stacks            # the lowest sp whose shadow may be wiped
+    li t3, $table_start
+    lx t3, $Table.STACK_LIMIT(t3)
+    addi t3, t3, -$REACH
+    .else
+    li t3, $stack_start
+    .endif
     bltu sp, t3, refuse
     bltu t1, sp, refuse
-    $highest
+    .if has_tasks               # the top of the stack that sp is on
+    li t4, $main_start
+    bltu sp, t4, on_task
+    li t4, $main_top
+    bgeu t4, sp, top_loaded
+on_task:
+    li t4, $table_start
+    lx t4, $Table.CURRENT(t4)
+    lx t4, $Row.TOP(t4)
+    addi t4, t4, -$REACH
+top_loaded:
+    .else
+    li t4, $stack_top
+    .endif
     bltu t4, t1, refuse
-    lwu t3, -8(t2)
+    lwu t3, ${SetjmpRow.COOKIE_OFFSET - SetjmpRow.SIZE}(t2)
     add t3, t3, t1
     bgeu t3, t4, refuse
-    li t5, $distance
+    li t5, ${shadow_start - stack_start}
     add t3, t3, t5
     lx t3, 0(t3)
-    lwu t2, -4(t2)
+    lwu t2, ${SetjmpRow.COOKIE - SetjmpRow.SIZE}(t2)
     bne t2, t3, refuse
-    add t2, sp, t5              # the frames that are left behind lose their tokens,
+    add t2, sp, t5              # the frames that are left behind lose their cookies,
     add t3, t1, t5
-wipe:
-    bgeu t2, t3, wiped
-    $open
+clear:
+    bgeu t2, t3, cleared
+    open_protected
     sx zero, 0(t2)
-    $close
-    addi t2, t2, $width
-    j wipe
-wiped:
+    close_protected
+    addi t2, t2, $word
+    j clear
+cleared:
     li t2, $records             # and the traps their records
-    addi t4, t2, $header
-    lx t3, 0(t2)
+    addi t4, t2, $Header.SIZE
+    lx t3, $Header.FREE(t2)
 abandon:
     beq t3, t4, abandoned
-    lx t5, $previous_sp(t3)
+    lx t5, ${Record.SP - record_size}(t3)
     bltu t1, t5, abandoned
-    $same_stack
-    addi t3, t3, -$record
+    .if has_tasks
+    bltu t5, sp, abandoned      # that trap interrupted another stack
+    .endif
+    addi t3, t3, -$record_size
     j abandon
 abandoned:
-    $open
-    sx t3, 0(t2)
-    $close
+    open_protected
+    sx t3, $Header.FREE(t2)
+    close_protected
     mv sp, t1
     jr ra
 refuse:

@@ -1,5 +1,8 @@
 # Stands in for a handler's move to the kernel's own trap stack: it gets the main stack, whose bounds are known.
-# Goes back to t0, with the old sp in t1. It changes t2 and t3.
+# Goes back to t0, with the old sp in t1.
+    .role trap_stack
+    .requires has_tasks
+    .include "macros.inc"
     mv t1, sp
     li t2, $main_floor
     bltu sp, t2, from_task
@@ -7,29 +10,29 @@
     bgeu t2, sp, moved
 from_task:
     csrrw t3, mstatus, zero
-    li t2, $records
-    lx sp, 0(t2)
-    addi t2, t2, $header
-    beq sp, t2, violation_context
+    li t2, $records_start
+    lx sp, $Header.FREE(t2)
+    addi t2, t2, $Header.SIZE
+    beq sp, t2, violation_context_in_trap
 older:                          # an outer handler that has the main stack must have overflowed it
-    addi sp, sp, -$record
-    li t2, $records
-    addi t2, t2, $header
+    addi sp, sp, -$record_size
+    li t2, $records_start
+    addi t2, t2, $Header.SIZE
     beq sp, t2, outermost
-    lx t2, $previous_mark(sp)
-    bnez t2, violation_stack
+    lx t2, ${Record.STACK_LIMIT - record_size}(sp)
+    bnez t2, violation_stack_in_trap
     j older
 outermost:
-    lx sp, -$header(t2)
-    li t2, $tasks
-    lx t2, $mark(t2)
-    sx t2, $previous_mark(sp)
-    li t2, $tasks
+    lx sp, ${Header.FREE - Header.SIZE}(t2)
+    li t2, $table_start
+    lx t2, $Table.STACK_LIMIT(t2)
+    sx t2, ${Record.STACK_LIMIT - record_size}(sp)
+    li t2, $table_start
     li sp, $main_floor
-    sx sp, $mark(t2)
-    lx sp, $trap_top(t2)
+    sx sp, $Table.STACK_LIMIT(t2)
+    lx sp, $Table.TRAP_TOP(t2)
     li t2, $main_floor
-    bltu sp, t2, violation_stack
+    bltu sp, t2, violation_stack_in_trap
     csrw mstatus, t3
 moved:
     jr t0

@@ -1,7 +1,9 @@
 @ Runs before a fault handler, which is at ip + 2. An MPU fault is a violation. An unprivileged
 @ store to a system register is made here if the register is open, and is a violation if not.
+    .role fault_filter
+    .requires !checks
     mrs r0, ipsr
-    ldr r1, =0xe000ed28         @ CFSR
+    ldr r1, =$CFSR
     ldr r2, [r1]
     subs r3, r0, #3
     mov r0, sp
@@ -15,24 +17,27 @@ located:
     bls fault
     movs r2, #0
 fault:
-    $refuse_unpushed_frame
+    .if has_msplim
+    tst r2, #0x100000           @ STKOF
+    bne too_deep
+    .endif
     lsls r3, r2, #24
     bne protection
     and r2, r2, #0x8200         @ a precise bus fault, with its address
     cmp r2, #0x8200
     bne firmware
-    ldr r3, [r1, #16]
+    ldr r3, [r1, #${Scb.BFAR - Scb.CFSR}]
     lsrs r2, r3, #20
     cmp r2, #0xe00
     bne firmware
-    ldr r2, [r0, #24]
-    ldrh r1, [r2, #2]
+    ldr r2, [r0, #$Frame.PC]
+    ldrh r1, [r2, #2]           @ the two halves of the instruction
     ldrh r2, [r2]
     orr r2, r2, r1, lsl #16
     ldr r1, =0x0f00fe80
     ands r1, r1, r2
     eor r1, r1, #0x0e000000
-    cmp r1, #0xf800
+    cmp r1, #0xf800             @ strt, strht or strbt, or such a load
     beq unprivileged
 firmware:
     ldm r0, {r0-r3}
@@ -44,12 +49,12 @@ protection:
 too_deep:
     b violation_stack
 refuse:
-    ldr lr, [r0, #24]
+    ldr lr, [r0, #$Frame.PC]
     b violation_store
 unprivileged:
     tst r2, #0x10               @ a load, so the probe before an exclusive store
     bne refuse
-    ldr r1, [r0, #28]
+    ldr r1, [r0, #$Frame.XPSR]
     ldr ip, =0x0600fc00         @ in an IT block
     tst r1, ip
     bne refuse
@@ -58,7 +63,7 @@ window:
     ldr ip, [r1], #8
     cmp r3, ip
     blo refuse
-    ldr ip, [r1, #-4]
+    ldr ip, [r1, #-4]           @ its end
     cmp r3, ip
     bhs window
     lsrs r1, r2, #28            @ the register to store
@@ -72,7 +77,12 @@ stacked:
     ldr ip, [r0, r1, lsl #2]
     b store
 live:
-    $select_register
+    .irp number, 4, 5, 6, 7, 8, 9, 10
+    mov ip, r\number
+    cmp r1, #\number
+    beq store
+    .endr
+    mov ip, r11
 store:
     tst r2, #0x60
     bne wider
@@ -90,15 +100,18 @@ whole:
     bne refuse
     str ip, [r3]
 done:
-    ldr r1, =0xe000ed28
+    ldr r1, =$CFSR
     mov r2, #0x8200
     str r2, [r1]
     mov r2, #0x40000000         @ HFSR.FORCED
-    str r2, [r1, #4]
-    ldr r2, [r0, #24]
+    str r2, [r1, #${Scb.HFSR - Scb.CFSR}]
+    ldr r2, [r0, #$Frame.PC]
     adds r2, r2, #4
-    str r2, [r0, #24]
+    str r2, [r0, #$Frame.PC]
     bx lr
 open_registers:
-    $open_registers
+    .irp start end, INDEXED_REGISTERS
+    .word \start
+    .word \end
+    .endr
     .word 0xffffffff

@@ -1,17 +1,21 @@
-@ Ends a longjmp, with the new sp in ip and the setjmp site in lr. Each row of resume_table is
-@ (site, distance from sp to the token, token); a frame that is still live has its token in the shadow.
+@ Ends a longjmp, with the new sp in ip and the setjmp site in lr. That site must have a row in resume_table, and
+@ its frame must still be live, which its cookie in the shadow shows.
+    .role longjmp
+    .parameters shadow_distance
+    .include "macros.inc"
+    require_sp_above_floor
     ldr r1, =resume_table
 search:
-    ldr r2, [r1], #12
+    ldr r2, [r1], #$SetjmpRow.SIZE
     cbz r2, refuse
     cmp r2, lr
     bne search
-    ldrd r2, r3, [r1, #-8]
+    ldrd r2, r3, [r1, #${SetjmpRow.COOKIE_OFFSET - SetjmpRow.SIZE}]
     tst ip, #3
     bne refuse
     cmp ip, sp
     blo refuse
-    $top
+    load_stack_top r1
     adds r2, r2, ip
     bhs refuse
     cmp r2, r1
@@ -20,15 +24,15 @@ search:
     ldr r2, [r2, r1]
     cmp r2, r3
     bne refuse
-    add r2, sp, r1              @ the frames that are left behind lose their tokens
+    add r2, sp, r1              @ the frames that are left behind lose their cookies
     add r3, ip, r1
     movs r1, #0
     b test
-wipe:
+clear:
     stm r2!, {r1}
 test:
     cmp r2, r3
-    blo wipe
+    blo clear
     mov sp, ip
     bx lr
 refuse:

@@ -1,0 +1,6 @@
+# Starts the firmware's handler: gives it the t0 and t1 that were interrupted.
+    .role masked_trap
+    li t0, ${distance - FRAME}
+    add t0, t0, sp
+    lw t1, $Saved.T1(t0)
+    lw t0, $Saved.T0(t0)
