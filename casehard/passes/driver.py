@@ -1,88 +1,89 @@
-"""Picks the passes for an architecture. Each set is imported when it is needed."""
+"""The one driver: it plans, patches and links. An architecture's steps are imported when they are needed."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
-from casehard.model.errors import InputError, RefusalError
-from casehard.model.exempt import ExemptCode
-from casehard.model.options import CHECKS, DOMAINS, MASKING, RISC_V, Options, isolation_for
-from casehard.model.ranges import without
-from casehard.model.settings import INLINE_CHECKS
-from casehard.passes.outcome import ExtraPass, Rewritten
+from casehard.model.options import CORTEX_M, MASKING, RISC_V, Options
+from casehard.passes.outcome import Rewritten, outcome_of
 from casehard.passes.privileged import mark_privileged
-from casehard.planning.isolation import isolation_notes
-from casehard.planning.mirrors import name_through_mirrors
-from casehard.rewriter.lifters import undo_passes
+from casehard.passes.steps import Steps
+from casehard.planning.consistency import require_consistent
+from casehard.planning.flash_remedies import explaining_flash
+from casehard.planning.isolation import saving_with_a_part
+from casehard.planning.plan import DomainPlan, Plan
+from casehard.planning.planner import make_plan
 from casehard.rewriter.program import Program
 from casehard.sealing.keys import Key, new_key
 
 if TYPE_CHECKING:
     from casehard.rewriter.riscv.lift import RiscVProgram
 
+ExtraPass = Callable[[Program], None]
 
-def _run_plugins(program: Program, options: Options, arch: str) -> None:
-    """They go first, unlike `extra`: no check may be parted from its store, or rest on a register that they spill."""
-    from casehard.passes.plugins.loading import run_plugins
 
+def _prepare(program: Program, options: Options, arch: str) -> None:
+    """Settles which code is to be hardened: marks what is trusted, adds the plug-ins' code, drops what cannot run.
+
+    Plug-ins go before the passes: no check may be parted from its store, or rest on a register that they spill.
+    """
+    mark_privileged(program, options)
+    if options.plugins:
+        from casehard.passes.plugins.loading import run_plugins
+
+        run_plugins(program, arch, options.plugins)
+    if arch in CORTEX_M and not options.domains:
+        from casehard.passes.thumb.dead_code import drop_dead_code
+
+        drop_dead_code(program, options, arch)
+
+
+def _adopt(program: Program, plan: Plan) -> None:
+    """Gives the program what the linker needs of the plan."""
+    program.reclaimable, program.entry_stubs = list(plan.entry_stubs.reclaimable), list(plan.entry_stubs.addresses)
+    program.vectors.update(plan.added_vectors)
+    program.notes += plan.notes
+
+
+def _steps(program: Program, plan: Plan, options: Options, key: Key | None) -> Steps:
     if MASKING in options.passes:
-        raise InputError(f"plug-ins cannot be combined with {MASKING}")
-    run_plugins(program, arch, options.plugins)
+        from casehard.passes.masking.steps import MaskingSteps
+
+        return MaskingSteps(cast("RiscVProgram", program), plan, options, key or new_key())
+    if plan.arch in RISC_V:
+        from casehard.passes.riscv.steps import RiscVSteps
+
+        return RiscVSteps(cast("RiscVProgram", program), plan, options)
+    if isinstance(plan.isolation, DomainPlan):
+        from casehard.passes.thumb.domains.steps import DomainSteps
+
+        return DomainSteps(program, plan, options, plan.isolation)
+    from casehard.passes.thumb.steps import ThumbSteps
+
+    return ThumbSteps(program, plan, options)
 
 
 def rewrite(
     program: Program, options: Options, arch: str, extra: Sequence[ExtraPass] = (), key: Key | None = None
 ) -> Rewritten:
-    """Masking without a key takes one that is thrown away, which shows what would be refused.
+    """Hardens the program, which it changes, and returns the new image. The `extra` passes run after the chosen ones.
 
-    Where the isolation is left open and the part's protection unit turns out not to serve, inline checks do.
+    Masking without a key takes one that is thrown away, which shows what would be refused.
     """
     options = replace(options, exempt=options.exempt.with_external(program.exempt.external))  # with the part's ROM
-    is_chosen = options.isolation is not None or options.domains is not None
-    try:
-        rewritten = _rewrite(program, options, arch, extra, key)
-        program.notes += isolation_notes(options, arch, rewritten.counts.get("hardened_stores", 0))
-    except RefusalError as refusal:
-        if is_chosen or refusal.setting != INLINE_CHECKS or isolation_for(arch, options) == CHECKS:
-            raise
-        undo_passes(program, arch)
-        rewritten = _rewrite(program, replace(options, isolation=CHECKS), arch, extra, key)
-        program.notes.append(f"inline checks confine the stores, as at {refusal.address:#010x} {refusal.reason}")
-    return rewritten
+    require_consistent(program, options, arch)
+    _prepare(program, options, arch)
 
+    plan = make_plan(program, options, arch)
+    _adopt(program, plan)
 
-def _rewrite(program: Program, options: Options, arch: str, extra: Sequence[ExtraPass], key: Key | None) -> Rewritten:
-    if options.facts:
-        name_through_mirrors(program, options.facts)
-        program.reclaimable = without(program.reclaimable, options.facts.boot_words)
-    if DOMAINS in options.passes or options.domains:
-        from casehard.passes.thumb.domains.settings import require_consistent
-
-        require_consistent(program, options, arch)
-    if MASKING in options.passes and options.exempt != ExemptCode():
-        raise InputError(f"{MASKING} cannot call external code, or leave any out")
-    for span in options.exempt.external:
-        if any(map(span.overlaps, (*options.ram, *options.spare_ram, *options.spare_flash))):
-            raise InputError(f"trusted.external: {span} overlaps RAM or spare flash")
-    if options.exempt.external_vectors and arch in RISC_V:
-        raise InputError("trusted.external-vectors is for Cortex-M")
-    mark_privileged(program, options)
-    if options.plugins:
-        _run_plugins(program, options, arch)
-    if MASKING in options.passes:
-        from casehard.passes.masking import pipeline as masking
-
-        return masking.rewrite(cast("RiscVProgram", program), options, key or new_key())
-    if arch in RISC_V:
-        from casehard.passes.riscv import pipeline as riscv
-
-        return riscv.rewrite(cast("RiscVProgram", program), options, arch, extra)
-    if options.domains:
-        from casehard.passes.thumb.domains import pipeline as domains
-
-        return domains.rewrite(program, options, arch, options.domains)
-    from casehard.passes.thumb import pipeline as thumb
-
-    return thumb.rewrite(program, options, arch, extra)
+    steps = _steps(program, plan, options, key)
+    with explaining_flash(program, options, plan):
+        steps.patch()
+        for extra_pass in extra:
+            extra_pass(program)
+        linked = steps.link()
+    program.notes += saving_with_a_part(options, arch, steps.counts["hardened_stores"])
+    return outcome_of(steps, linked)

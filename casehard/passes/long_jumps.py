@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
 from casehard.model.settings import ONLY_CFI
 from casehard.rewriter.frames import Frames
-from casehard.rewriter.program import Function, Node, Program, Role
-from casehard.rewriter.values import Kind, number_of
+from casehard.rewriter.program import Function, Node
 
 Places = list[tuple[Node, int]]  # each with the token's distance from sp before it
 
@@ -24,43 +23,6 @@ def no_long_jump(node: Node) -> RefusalError:
     return RefusalError(
         node.address, "the firmware switches stacks in a way that is no longjmp", "choose --pass cfi", ONLY_CFI
     )
-
-
-def _saves_context(function: Function, frames: Frames) -> bool:
-    """`setjmp` is whatever stores both its return address and its caller's sp through a pointer."""
-    saved = [
-        node.before.registers[register]
-        for node in function.nodes
-        if node.instruction
-        and (access := node.instruction.access)
-        and access.store
-        and access.base != frames.sp
-        and not access.floating
-        for register in access.registers
-    ]
-    return any(map(frames.is_return_address, saved)) and any(number_of(value, Kind.STACK) == 0 for value in saved)
-
-
-def setjmp_functions(program: Program, frames: Frames) -> set[int]:
-    if not any(next(function.with_role(Role.LONG_JUMP), None) for function in program.all_functions()):
-        return set()
-    found = {address for address, function in program.functions.items() if _saves_context(function, frames)}
-    tails = {
-        address: {node.known_callee for node in function.with_role(Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)}
-        for address, function in program.functions.items()
-    }
-    while wrappers := {address for address, callees in tails.items() if callees & found} - found:
-        found |= wrappers
-    return found
-
-
-def fibre_assumptions(program: Program, frames: Frames) -> list[str]:
-    """A function that both saves a context and jumps to another gets the checks of a `longjmp`."""
-    return [
-        f"the function at {function.address:#010x} goes only to a frame that is still live; a fibre switch will fail"
-        for function in program.functions.values()
-        if next(function.with_role(Role.LONG_JUMP), None) and _saves_context(function, frames)
-    ]
 
 
 def token_places(function: Function, calls: list[Node], frames: Frames, width: int) -> tuple[Places, Places]:

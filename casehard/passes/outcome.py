@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from casehard.image.image import SHT_PROGBITS, Image, Section
@@ -20,16 +20,15 @@ from casehard.model.options import (
     SHADOW_STACK,
     STORE_HARDENING,
     Options,
-    isolation_for,
 )
 from casehard.model.ranges import merged
-from casehard.planning.target import Target
+from casehard.passes.steps import Linked, Steps
+from casehard.planning.plan import Plan
 from casehard.rewriter.debugging import debugging_sections
 from casehard.rewriter.output import PART, Layout
 from casehard.rewriter.program import Program
 from casehard.runtime.tasks import conditions
 
-ExtraPass = Callable[[Program], None]
 _GIVES = {
     STORE_HARDENING: (Property.STORE_CONFINEMENT, Property.WRITE_XOR_EXECUTE),
     SHADOW_STACK: (Property.RETURN_INTEGRITY, Property.CONTEXT_INTEGRITY),
@@ -65,22 +64,18 @@ def _claims(passes: Sequence[str], options: Options, memory: MemoryMap) -> dict[
     return claims | dict.fromkeys(claims.keys() & conditions(memory.tasks).keys(), Status.CONDITIONAL)
 
 
-@dataclass(frozen=True)
-class Hints:
-    memory: MemoryMap
-    pins: Sequence[int]
-    routines: tuple[manifest.Routine, ...]
-    masking: manifest.Masking | None = None
+def _counts(steps: Steps, linked: Linked) -> dict[str, int]:
+    """Returns the counts of the chosen passes, for the report."""
+    program, passes = steps.program, steps.options.passes
+    counts = {"functions": len(program.functions.keys() | program.handlers.keys())}
+    if MASKING in passes:
+        return counts | {"chunks": steps.counts["chunks"]} | steps.counts
+    counts |= {name: steps.counts[name] for applied, name in _COUNTS.items() if applied in passes}
+    return counts | {"labels": len(linked.pins)} if CFI in passes else counts
 
 
-def reported_counts(program: Program, options: Options, counts: Mapping[str, int], labels: int) -> dict[str, int]:
-    chosen = {name: counts[name] for applied, name in _COUNTS.items() if applied in options.passes}
-    functions = len(program.functions.keys() | program.handlers.keys())
-    return {"functions": functions, **chosen, **({"labels": labels} if CFI in options.passes else {})}
-
-
-def cost_of(program: Program, layout: Layout, target: Target, memory: MemoryMap) -> Cost:
-    after = Counter[int]()
+def _cost(program: Program, layout: Layout, plan: Plan) -> Cost:
+    after, memory = Counter[int](), plan.memory
     for name, placed in layout.placed.items():
         after[name[1] if isinstance(name, tuple) else _NO_FUNCTION] += placed.span.size
     functions = program.handlers | program.functions
@@ -93,7 +88,7 @@ def cost_of(program: Program, layout: Layout, target: Target, memory: MemoryMap)
     most = sorted(
         (entry for entry in grown if entry.after > entry.before), key=lambda entry: entry.before - entry.after
     )
-    in_use = merged([*target.statics, memory.main_stack, *memory.protected])
+    in_use = merged([*plan.target.statics, memory.main_stack, *memory.protected])
     return Cost(
         ram=sum(span.size for span in memory.protected),
         added_routines=after[_NO_FUNCTION],
@@ -102,24 +97,25 @@ def cost_of(program: Program, layout: Layout, target: Target, memory: MemoryMap)
     )
 
 
-def with_manifest(program: Program, image: Image, layout: Layout, options: Options, arch: str, hints: Hints) -> Image:
-    memory = replace(hints.memory, flash=hints.memory.flash or tuple(merged(image.loaded, bridge=4096)))
+def _with_manifest(program: Program, plan: Plan, options: Options, linked: Linked) -> Image:
+    """Returns the linked image with its manifest, and the sections that help to debug it."""
+    image, layout = linked.image, linked.layout
+    memory = replace(plan.memory, flash=plan.memory.flash or tuple(merged(image.loaded, bridge=4096)))
     functions = tuple(
         sorted(placed.span for name, placed in layout.placed.items() if isinstance(name, tuple) and name[0] != PART)
     )
     passes = tuple(name for name in ALL_PASSES if name in options.passes)
-    isolation, vectors = isolation_for(arch, options), program.vector_table
     note = manifest.Manifest(
-        arch,
-        isolation,
+        plan.arch,
+        plan.isolation.name,
         passes,
         _claims(passes, options, memory),
         memory,
-        vectors,
+        program.vector_table,
         functions,
-        tuple(hints.pins),
-        hints.routines,
-        hints.masking,
+        tuple(linked.pins),
+        linked.routines,
+        linked.masking,
         {f.trusted_as: layout.placed[f.symbol].span for f in program.functions.values() if f.trusted_as},
         program.left_out,
         tuple(program.entry_stubs),
@@ -129,3 +125,11 @@ def with_manifest(program: Program, image: Image, layout: Layout, options: Optio
     ).to_bytes()
     section = Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note)
     return replace(image, sections=(*image.sections, section, *debugging_sections(program, layout)))
+
+
+def outcome_of(steps: Steps, linked: Linked) -> Rewritten:
+    """Returns the finished image, with what the report says about it."""
+    program, plan = steps.program, steps.plan
+    image = steps.finish(_with_manifest(program, plan, steps.options, linked), linked.layout)
+    cost = _cost(program, linked.layout, plan)
+    return Rewritten(image, plan.target.stack.size, list(plan.assumptions), _counts(steps, linked), cost)

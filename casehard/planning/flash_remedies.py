@@ -12,6 +12,7 @@ from casehard.model.ranges import Range, merged, without
 from casehard.model.settings import INLINE_CHECKS, SPARE_FLASH, Setting, without_pass
 from casehard.planning.closed_stores import FlashWriteError
 from casehard.planning.flash_use import used_addresses
+from casehard.planning.plan import Plan
 from casehard.planning.spare_flash import SpareFlash, sector_at
 from casehard.rewriter.packing import LackOfFlashError
 from casehard.rewriter.program import Program
@@ -91,17 +92,14 @@ def _explain_write(write: RefusalError, program: Program, options: Options, spar
 
 
 @contextmanager
-def explaining_flash(program: Program, options: Options, spare: SpareFlash, checks: bool = False) -> Iterator[None]:
-    """Gives the passes' and the linker's refusals about flash their cause and their best remedy.
-
-    `checks` says that inline checks confine the stores.
-    """
+def explaining_flash(program: Program, options: Options, plan: Plan) -> Iterator[None]:
+    """Gives the passes' and the linker's refusals about flash their cause and their best remedy."""
     try:
         yield
     except RefusalError as first:
         for refusal in (first, *first.others):
             if isinstance(refusal, LackOfFlashError):
-                _explain_lack(refusal, program, options, spare)
+                _explain_lack(refusal, program, options, plan.target.spare)
             elif isinstance(refusal, FlashWriteError):
-                _explain_write(refusal, program, options, spare, checks)
+                _explain_write(refusal, program, options, plan.target.spare, plan.checks is not None)
         raise

@@ -5,7 +5,7 @@ from __future__ import annotations
 from casehard.isa.instruction import Flow
 from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
 from casehard.model.settings import INLINE_CHECKS, ONLY_CFI
-from casehard.passes.long_jumps import setjmp_functions
+from casehard.planning.plan import Plan
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Program, Role
 
@@ -16,8 +16,10 @@ def not_left_out(program: Program, function: Function, node: Node, action: str) 
     return RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
 
 
-def runs_as_it_is(program: Program, function: Function) -> bool:
-    return function.stays or (function in program.kept and function.referenced and function.certain)
+def runs_as_it_is(plan: Plan, function: Function) -> bool:
+    """Returns whether the function's old code can still run: it is left out, or has no room for an entry stub."""
+    keeps_old_code = function.address in plan.entry_stubs.keep_old_code and not function.is_handler
+    return function.stays or (keeps_old_code and function.referenced and function.certain)
 
 
 def refuse_old_code_in_ram(program: Program, function: Function) -> None:
@@ -49,9 +51,8 @@ def comes_back(program: Program, start: Node) -> bool:
     return False
 
 
-def refuse_jumps(program: Program, function: Function, frames: Frames) -> None:
+def refuse_jumps(program: Program, function: Function, plan: Plan) -> None:
     """A hardened `longjmp` or task switch would find no record of this code's context."""
-    setjmp = setjmp_functions(program, frames)
     for node in function.nodes:
-        if node.role is Role.RESUME or node.known_callee in setjmp:
+        if node.role is Role.RESUME or node.known_callee in plan.setjmp:
             raise not_left_out(program, function, node, "calls setjmp or switches tasks")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from casehard.image.image import SHF_ALLOC
 from casehard.model.errors import RefusalError
+from casehard.model.memory import MemoryMap
 from casehard.model.options import SHADOW_STACK, Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
 from casehard.model.settings import PASSES_KEPT, STACK, Setting
@@ -31,6 +33,28 @@ class Placement(NamedTuple):
     block: Range | None  # the two, rounded out to what the MPU can protect
 
 
+@dataclass(frozen=True, kw_only=True)
+class RamRequest:
+    """What the passes need of RAM on one architecture."""
+
+    records_size: Callable[[Range], int] | None  # for a stack; None where there are no records
+    step_of: Step
+    shadowed: bool = True
+    open_guard: Callable[[Range], int] | None = None  # its size, where it is ordinary RAM and code checks sp
+    closed_guard: bool = False  # by the MPU or the PMP
+    closes_any_address: bool = False  # so that guard may lie below the start of RAM
+    alignment: int = 8
+
+
+class RamLayout(NamedTuple):
+    """One way to meet a request."""
+
+    target: Target  # with the stack that was chosen
+    memory: MemoryMap
+    block: Range | None  # the shadow stack and the records, rounded out to what the MPU can protect
+    assumptions: list[str]
+
+
 class FreeRam:
     """RAM that holds no variable, sorted by how sure it is that the firmware leaves it alone."""
 
@@ -38,13 +62,13 @@ class FreeRam:
         self._program, self._options, self._target = program, options, target
         self._busy = merged(use.span for use in target.busy)
         self._sections = [section.span for section in program.image.sections if section.flags & SHF_ALLOC]
-        self._reserved = options.facts.reserved_ram if options.facts else []
+        self._reserved = target.part.reserved_ram if target.part else []
         near_ram = merged(self._aliases(target.ram))
         numbers = pointers_in_data(program) | program.used_by_code
         self._names = [number for span in near_ram for number in numbers if number in span]
 
     def _aliases(self, spans: Sequence[Range]) -> Sequence[Range]:
-        return self._options.facts.aliases(spans) if self._options.facts else spans
+        return self._target.part.aliases(spans) if self._target.part else spans
 
     def _is_named(self, span: Range, first: int = _EDGE, last: int = _EDGE) -> bool:
         """In a large image some word of data lies in any range by chance, but seldom a round one or one near an end.
@@ -88,7 +112,7 @@ class FreeRam:
         free = without(free, self._sections)
         tails = [span for span in free if span.start >= taken.end and span.end == bank.end and self._is_tail(span)]
         elsewhere = [span for span in free if not span.overlaps(bank) and span.end in {ram.end for ram in target.ram}]
-        if self._options.facts and not self._options.facts.family_known:
+        if self._target.part and not self._target.part.family_known:
             elsewhere = []  # it may be a mirror
         unnamed = [span for span in elsewhere if not self._is_named(span)]
         behind_variables = [span for span in elsewhere if span not in (*target.ram, *unnamed) and self._is_tail(span)]
@@ -107,7 +131,7 @@ class FreeRam:
         heap = self._target.heap
         # Some other allocator may grow into the lower half.
         halves = [Range(span.start + span.size // 2, span.end) for span in tails]
-        rooms = [*without(halves, [heap.span] if heap else []), *(unnamed if self._options.facts else ())]
+        rooms = [*without(halves, [heap.span] if heap else []), *(unnamed if self._target.part else ())]
         return [free for room in rooms for free in self._unwritten([room])]
 
     def rooms(self, taken: Range) -> list[Range]:

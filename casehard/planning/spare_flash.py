@@ -36,7 +36,7 @@ class Limit(NamedTuple):
 
 @dataclass(frozen=True)
 class SpareFlash:
-    spans: list[Range]
+    spans: tuple[Range, ...]
     limit: Limit | None = None  # where they end, unless the user has named them
 
     @property
@@ -122,7 +122,7 @@ def _given(image: Image, options: Options) -> SpareFlash:
             raise InputError(f"--spare-flash {span} overlaps bytes that the image loads")
         if options.flash and not covered(span, options.flash):
             raise InputError(f"--spare-flash {span} lies outside --flash")
-    return SpareFlash(without(options.spare_flash, options.facts.boot_words if options.facts else ()))
+    return SpareFlash(tuple(without(options.spare_flash, options.facts.boot_words if options.facts else ())))
 
 
 def _past_overruns(program: Program, end: int) -> int:
@@ -160,7 +160,7 @@ def find_spare_flash(program: Program, options: Options, ram_size: int) -> Spare
     ]
     holes += [whole for hole in holes if (whole := sector_at(options, hole.start)).start == hole.start]
     holes += options.facts.boot_words if options.facts else ()
-    return SpareFlash(without([Range(start, limit.address)], holes), limit)
+    return SpareFlash(tuple(without([Range(start, limit.address)], holes)), limit)
 
 
 def data_pages(image: Image, options: Options) -> list[Range]:

@@ -138,17 +138,13 @@ def _guess(bounds: StackBounds) -> Extent:
     return Extent(min(size, align_down(room, 8)), f"out of {room} free bytes below it; {bounds.need_in_words}")
 
 
-def _require_given_to_fit(program: Program, bounds: StackBounds) -> None:
+def _require_given_to_fit(bounds: StackBounds) -> None:
     size, top = bounds.extent.size, bounds.top
     if size > bounds.room:
         raise InputError(f"--stack {size} does not fit: there are {bounds.room} bytes below the first sp, {top:#010x}")
     if size < bounds.seen:
         reason = f"the boot test saw the stack take {bounds.seen} bytes, more than --stack"
         raise RefusalError(top, reason, "give a larger --stack", Setting(STACK, bounds.likely, is_guess=True))
-    if size < bounds.needed.direct:
-        program.notes.append(
-            f"the deepest chain of known calls may take {bounds.needed.direct} bytes, more than --stack"
-        )
 
 
 def find_stack(
@@ -173,7 +169,7 @@ def find_stack(
         )
 
     if options.stack is not None:
-        _require_given_to_fit(program, given := bounds(Extent(options.stack, None)))
+        _require_given_to_fit(given := bounds(Extent(options.stack, None)))
         return given
     unsized = bounds(Extent(0, None))
     is_fixed = is_inside or _is_linked_in(program, options, bank, top, room)

@@ -6,49 +6,29 @@ shadow keeps the return addresses. So where RAM allows, the stack is taken large
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
 from casehard.model.options import SHADOW_STACK, SMALLEST_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import Range, align_down, align_up, covered
 from casehard.model.settings import INLINE_CHECKS, SPARE_RAM, STACK, Setting, without_pass
-from casehard.planning.placement import FreeRam, Placement, Step, block_assumptions, lack_of_ram, placements_in
+from casehard.planning.placement import (
+    FreeRam,
+    Placement,
+    RamLayout,
+    RamRequest,
+    block_assumptions,
+    lack_of_ram,
+    placements_in,
+)
 from casehard.planning.stack_bounds import LARGEST_DEFAULT_STACK, Extent
 from casehard.planning.target import Target
 from casehard.rewriter.program import Program
 
 LARGE_STACK = 8192
 _SMALL_SHARE = 8  # a guard may take an eighth of a stack that has that to spare
-_NO_BLOCK = Placement(None, None, None)
-
-
-@dataclass(frozen=True, kw_only=True)
-class StackRequest:
-    """What the passes need on one architecture."""
-
-    records_size: Callable[[Range], int] | None  # for a stack; None where there are no records
-    step_of: Step
-    shadowed: bool = True
-    open_guard: Callable[[Range], int] | None = None  # its size, where it is ordinary RAM and code checks sp
-    closed_guard: bool = False  # by the MPU or the PMP
-    closes_any_address: bool = False  # so that guard may lie below the start of RAM
-    alignment: int = 8
-
-
-class StackLayout(NamedTuple):
-    target: Target  # with the stack that was chosen
-    stack: Range  # less what the guard takes of it
-    guard: Range | None
-    placement: Placement
-    assumptions: list[str]
-
-    @property
-    def memory(self) -> MemoryMap:
-        shadow, records, _ = self.placement
-        return MemoryMap(tuple(self.target.flash), tuple(self.target.ram), self.stack, self.guard, shadow, records)
 
 
 def usual_guard_size(stack: Range) -> int:
@@ -63,8 +43,8 @@ def _shrinking(start: int, least: int) -> Iterator[int]:
         yield start
 
 
-class _Planner:
-    def __init__(self, program: Program, options: Options, target: Target, request: StackRequest) -> None:
+class _Search:
+    def __init__(self, program: Program, options: Options, target: Target, request: RamRequest) -> None:
         self._options, self._target, self._request = options, target, request
         self._program, self._free = program, FreeRam(program, options, target)
         # Otherwise inline checks are tried next, whose guard takes nothing from the stack.
@@ -78,8 +58,8 @@ class _Planner:
             written.append(target.heap.span)
         if not target.bounds.is_exact:
             written.append(self._target.stack)
-        if self._options.facts:
-            written += [*self._options.facts.reserved_ram, *(mirror.span for mirror in self._options.facts.mirrors)]
+        if self._target.part:
+            written += [*self._target.part.reserved_ram, *(mirror.span for mirror in self._target.part.mirrors)]
         in_reach = covered(guard, target.ram) or (self._request.closes_any_address and guard.start >= 0)
         return in_reach and not any(map(guard.overlaps, written))
 
@@ -141,29 +121,29 @@ class _Planner:
         if self._request.closed_guard and is_in_free_ram and self._options.spare_ram and not target.heap:
             yield "no heap grows into the stack's guard, which is closed (--isolation checks)"
 
-    def layouts_for(self, target: Target, only_unused: bool, at_any_cost: bool) -> Iterator[StackLayout]:
+    def layouts_for(self, target: Target, only_unused: bool, at_any_cost: bool) -> Iterator[RamLayout]:
         request = self._request
         if (guarded := self.guarded(target, at_any_cost)) is None:
             return
         stack, guard = guarded
-        placements: Iterator[Placement] = iter([_NO_BLOCK])
+        placements: Iterator[Placement] = iter([Placement(None, None, None)])
         if request.records_size:
             rooms, size = self._rooms(target, stack, guard, only_unused), request.records_size(stack)
             placements = placements_in(rooms, stack, guard, size, request.step_of, request.shadowed)
-        for placement in placements:
-            assumptions = list(self._assumptions(target, stack, guard, placement.block))
-            yield StackLayout(target, stack, guard, placement, assumptions)
+        for shadow, records, block in placements:
+            memory = MemoryMap(target.flash, target.ram, stack, guard, shadow, records)
+            yield RamLayout(target, memory, block, list(self._assumptions(target, stack, guard, block)))
 
-    def _is_cramped(self, layout: StackLayout) -> bool:
+    def _is_cramped(self, layout: RamLayout) -> bool:
         """Whether a closed guard takes room that the stack may need, and that inline checks would leave it."""
         bounds, request = self._target.bounds, self._request
         if self._is_last_resort or bounds.is_fixed or not bounds.extent.reason or not request.records_size:
             return False
         whole = Range(bounds.top - bounds.room, bounds.top)
         has_shadow = any(room.size >= whole.size + request.records_size(whole) for room in self._free.unused(whole))
-        return request.closed_guard and layout.stack.size < min(bounds.likely, bounds.room) and has_shadow
+        return request.closed_guard and layout.memory.stack.size < min(bounds.likely, bounds.room) and has_shadow
 
-    def layouts(self) -> Iterator[StackLayout]:
+    def layouts(self) -> Iterator[RamLayout]:
         for extent, only_unused in self._extents():
             for layout in self.layouts_for(self._target.with_stack(extent), only_unused, at_any_cost=False):
                 if self._is_cramped(layout):
@@ -200,7 +180,7 @@ class _Planner:
         for size in () if is_known else _shrinking(min(bounds.extent.size, bounds.room + 8), bounds.least):
             given = replace(bounds, extent=Extent(size, None), is_fixed=False, is_exact=True)
             target = replace(self._target, bounds=given)
-            if any(_Planner(self._program, self._options, target, self._request).layouts_for(target, False, False)):
+            if any(_Search(self._program, self._options, target, self._request).layouts_for(target, False, False)):
                 return Setting(STACK, size, is_guess=True)
         return None
 
@@ -225,15 +205,15 @@ class _Planner:
         return lack_of_ram(self._options, target, what, size, self._rooms(target, stack, guard), setting)
 
 
-def stack_layouts(program: Program, options: Options, target: Target, request: StackRequest) -> Iterator[StackLayout]:
+def stack_layouts(program: Program, options: Options, target: Target, request: RamRequest) -> Iterator[RamLayout]:
     """Best first. Raises RefusalError if there is none."""
     if not (request.records_size or request.open_guard or request.closed_guard):  # and there may be no RAM at all
         start = min(align_up(target.stack.start, request.alignment), target.stack.end)
-        yield StackLayout(target, Range(start, target.stack.end), None, _NO_BLOCK, [])
+        yield RamLayout(target, MemoryMap(target.flash, target.ram, Range(start, target.stack.end)), None, [])
         return
-    planner, is_found = _Planner(program, options, target, request), False
-    for layout in planner.layouts():
+    search, is_found = _Search(program, options, target, request), False
+    for layout in search.layouts():
         is_found = True
         yield layout
     if not is_found:
-        raise planner.refusal()
+        raise search.refusal()

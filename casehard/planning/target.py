@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from casehard.model.errors import ONLY_CHECK_CALLS, InputError, RefusalError
 from casehard.model.memory import BANK
 from casehard.model.options import CFI, SMALLEST_STACK, Options
+from casehard.model.part import Part
 from casehard.model.ranges import Range, align_down, align_up, covered, merged, without
 from casehard.model.settings import ONLY_CFI, STACK, Setting
 from casehard.planning.flash_use import PAGE
@@ -24,17 +25,20 @@ NAME_THE_PART = "name the part with --part, or give its RAM with --ram"
 
 @dataclass(frozen=True)
 class Target:
-    flash: list[Range]
+    """The part, as far as the options narrow it and the image shows it, and how the firmware uses its memory."""
+
+    part: Part | None  # the facts about it, if it is named
+    flash: tuple[Range, ...]
     spare: SpareFlash
-    ram: list[Range]
-    statics: list[Range]  # RAM that variables occupy
+    ram: tuple[Range, ...]
+    statics: tuple[Range, ...]  # RAM that variables occupy
     bounds: StackBounds
-    inferences: list[str]
-    busy: list[Use] = field(default_factory=list)  # other RAM that the firmware is known to write
+    inferences: tuple[str, ...]
+    busy: tuple[Use, ...] = ()  # other RAM that the firmware is known to write
     heap: Heap | None = None
 
     @property
-    def spare_flash(self) -> list[Range]:
+    def spare_flash(self) -> tuple[Range, ...]:
         return self.spare.spans
 
     @property
@@ -120,7 +124,7 @@ def _busy(program: Program, top: int, swept: list[Use], heap: Heap | None, writt
 
 
 def infer_target(program: Program, options: Options, stack_needed: StackNeed, written: set[int]) -> Target:
-    """`written` holds the fixed addresses that the firmware stores to."""
+    """Returns the target. `written` holds the fixed addresses that the firmware stores to."""
     image, top, inferences = program.image, first_sp(program), list[str]()
     flash, statics, swept = merged(options.flash), linked_variables(image), swept_ram(program, top)
     if image.format != "elf":
@@ -140,10 +144,15 @@ def infer_target(program: Program, options: Options, stack_needed: StackNeed, wr
     if in_ram and not options.spare_flash:
         reason = "the image runs from RAM, and may use whatever lies behind it"
         raise RefusalError(in_ram.end, reason, "name memory for the added code with --spare-flash")
+
+    def with_ram(ram: list[Range], bank_size: int) -> Target:
+        spare = find_spare_flash(program, options, bank_size)
+        return Target(options.facts, tuple(flash), spare, tuple(ram), tuple(statics), no_stack, tuple(inferences))
+
     if in_ram or not top:
         if options.passes:
             inferences.append("nothing writes the code, although it may lie in RAM")
-        return Target(flash, find_spare_flash(program, options, PAGE), [], statics, no_stack, inferences)
+        return with_ram([], PAGE)
 
     used = [*statics, Range(top - 4, top)]
     if options.ram:
@@ -158,10 +167,10 @@ def infer_target(program: Program, options: Options, stack_needed: StackNeed, wr
     for span in (span for span in options.exempt.external if any(map(span.overlaps, ram))):
         raise InputError(f"trusted.external: {span} overlaps RAM")
     bank = next(span for span in ram if top - 4 in span)
-    spare = find_spare_flash(program, options, bank.size)
+    target = with_ram(ram, bank.size)
     if not options.passes:
-        return Target(flash, spare, ram, statics, no_stack, inferences)
+        return target
     heap = find_heap(program, bank, statics, top)
     busy = [use for use in _busy(program, top, swept, heap, written) if any(map(use.span.overlaps, ram))]
     bounds = find_stack(program, options, top, bank, statics, stack_needed, written)
-    return Target(flash, spare, ram, statics, bounds, inferences, busy, heap)
+    return replace(target, bounds=bounds, busy=tuple(busy), heap=heap)

@@ -7,14 +7,15 @@ stack. Where RAM is too short for that, the main stack moves down towards the va
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from casehard.model.errors import RefusalError
+from casehard.model.memory import MemoryMap
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
 from casehard.model.settings import INLINE_CHECKS, STACK, Setting
 from casehard.model.tasks import USUAL_TASKS, ListedTask, TaskPlan
-from casehard.planning.placement import FreeRam, Placement, Step, lack_of_ram, placements_in
+from casehard.planning.placement import FreeRam, RamLayout, RamRequest, lack_of_ram, placements_in
 from casehard.planning.target import Target
 from casehard.rewriter.program import Program
 from casehard.rewriter.tasks import find_tasks
@@ -23,26 +24,6 @@ from casehard.runtime.tasks import TableLayout
 _GUARD = 1024
 _STEPS = 32
 _ROUNDING = 16  # aligning the shadow may waste this share of it
-
-
-@dataclass(frozen=True)
-class TaskArea:
-    stack: Range
-    guard: Range | None
-    placement: Placement
-    plan: TaskPlan
-    assumptions: list[str]
-
-
-@dataclass(frozen=True)
-class AreaRequest:
-    listed: tuple[ListedTask, ...]
-    has_tokens: bool
-    layout: TableLayout
-    records_size: int
-    step_of: Step
-    open_guard: int = 0  # its size, where it is ordinary RAM; it then holds the first variables
-    closed_guard: bool = False
 
 
 def _hull(options: Options, target: Target, listed: tuple[ListedTask, ...], room_below: int) -> Range:
@@ -113,35 +94,46 @@ def _lack_of_room(
     return lack_of_ram(options, target, what, align_up(size + size // _ROUNDING + records, _GUARD), rooms, smaller)
 
 
-def task_areas(program: Program, options: Options, target: Target, request: AreaRequest) -> Iterator[TaskArea]:
-    """Best first. Raises RefusalError if there is none."""
-    rules, hull = options.tasks, _hull(options, target, request.listed, request.open_guard)
-    table_size = request.layout.size(rules.most or rules.at_boot or max(USUAL_TASKS, len(request.listed)))
-    given = [*(task.stack for task in request.listed if task.stack), *rules.more_memory]
+def task_areas(
+    program: Program,
+    options: Options,
+    target: Target,
+    request: RamRequest,
+    listed: tuple[ListedTask, ...],
+    table_layout: TableLayout,
+    has_setjmp: bool,
+) -> Iterator[RamLayout]:
+    """Yields the layouts for firmware with a kernel, best first. Raises RefusalError if there is none.
+
+    An open guard holds the first variables.
+    """
+    open_guard = request.open_guard(target.stack) if request.open_guard else 0
+    records_size = request.records_size(target.stack) if request.records_size else 0
+    rules, hull = options.tasks, _hull(options, target, listed, open_guard)
+    table_size = table_layout.size(rules.most or rules.at_boot or max(USUAL_TASKS, len(listed)))
+    given = [*(task.stack for task in listed if task.stack), *rules.more_memory]
     busy = without((use.span for use in target.busy), [target.stack])
     floor = max([hull.start, *(span.end for span in (*target.statics, *given, *busy) if hull.overlaps(span))])
-    start, size = align_up(hull.start + request.open_guard, 16), align_up(request.records_size, 16) + table_size
-    guard = Range(hull.start, start) if request.open_guard else Range(start - _GUARD, start)
-    if request.closed_guard and (guard.start < 0 or any(map(guard.overlaps, [*program.image.loaded, *busy]))):
-        raise RefusalError(
-            start, "no guard fits below the RAM that holds the stacks", "choose --isolation checks", INLINE_CHECKS
-        )
-    if request.open_guard:
-        _require_clear(program, guard, request.listed)
-    inside = Range(start, hull.end)
-    listed = tuple(replace(t, stack=t.stack and Range(max(start, t.stack.start), t.stack.end)) for t in request.listed)
-    is_found, is_guarded = False, request.open_guard or request.closed_guard
-    free = FreeRam(program, options, target)
+    start, size = align_up(hull.start + open_guard, 16), align_up(records_size, 16) + table_size
+    below = Range(hull.start if open_guard else start - _GUARD, start)
+    if request.closed_guard and (below.start < 0 or any(map(below.overlaps, [*program.image.loaded, *busy]))):
+        reason = "no guard fits below the RAM that holds the stacks"
+        raise RefusalError(start, reason, "choose --isolation checks", INLINE_CHECKS)
+    if open_guard:
+        _require_clear(program, below, listed)
+    guard = below if open_guard or request.closed_guard else None
+    listed = tuple(replace(t, stack=t.stack and Range(max(start, t.stack.start), t.stack.end)) for t in listed)
+    free, is_found = FreeRam(program, options, target), False
     for top, rooms in _tops(free, options, target, hull, floor):
-        stack, main = Range(start, top), target.stack.shifted((top - target.stack.end) * (top != hull.end))
-        main = Range(max(start, align_up(main.start, 16)), main.end)
-        for placement in placements_in(rooms, stack, None, size, request.step_of):
-            if placement.records and placement.block and not placement.block.overlaps(guard):
+        main = target.stack if top == hull.end else target.stack.shifted(top - target.stack.end)
+        stack, main = Range(start, top), Range(max(start, align_up(main.start, 16)), main.end)
+        for shadow, records, block in placements_in(rooms, stack, None, size, request.step_of):
+            if records and block and not block.overlaps(below):
                 target.require_exact_stack()
-                table = Range(placement.records.end - table_size, placement.records.end)
-                closed = rules.at_boot or 0, rules.isolated, request.has_tokens
-                plan, is_found = TaskPlan(main, target.stack.end, table, listed, *closed), True
-                assumed = _assumptions(target, stack, main, placement.block, guard if is_guarded else None)
-                yield TaskArea(stack, guard if is_guarded else None, placement, plan, assumed)
+                table = Range(records.end - table_size, records.end)
+                tasks = TaskPlan(main, target.stack.end, table, listed, rules.at_boot or 0, rules.isolated, has_setjmp)
+                memory = MemoryMap(target.flash, target.ram, stack, guard, shadow, records, tasks=tasks)
+                is_found = True
+                yield RamLayout(target, memory, block, _assumptions(target, stack, main, block, guard))
     if not is_found:
-        raise _lack_of_room(free, options, target, inside, floor, size)
+        raise _lack_of_room(free, options, target, Range(start, hull.end), floor, size)

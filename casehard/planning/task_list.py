@@ -35,8 +35,11 @@ def _resolved(program: Program, task: Task, word: int) -> ListedTask:
     )
 
 
-def has_tasks(program: Program, options: Options) -> bool:
-    """Refuses what the passes cannot give a kernel, and rules for firmware that has none."""
+def can_check_tasks(program: Program, options: Options) -> bool:
+    """Returns whether the firmware has a kernel whose switches the dispatcher will check.
+
+    Refuses what the passes cannot give a kernel, and rules for firmware that has none.
+    """
     switch = first_switch(program)
     if switch is None and options.tasks != TaskRules():
         reason = "the policy has rules for tasks, and the firmware switches no context"

@@ -23,13 +23,7 @@ def lift(image: Image, arch: str, exempt: ExemptCode | None = None, evidence: Ev
         program = _lift(image, arch, with_rom, evidence or Evidence())
     if exempt.unhardened:
         leave_out(program, exempt)
-    program.source = image
     return program
-
-
-def undo_passes(program: Program, arch: str) -> None:
-    """Passes edit a program in place, so one that is to be rewritten in another way is lifted again."""
-    vars(program).update(vars(lift(program.source or program.image, arch, program.exempt, program.evidence)))
 
 
 def _lift(image: Image, arch: str, exempt: ExemptCode, evidence: Evidence) -> Program:

@@ -256,9 +256,7 @@ class Program:
     notes: list[str] = field(default_factory=list)
     exempt: ExemptCode = field(default_factory=ExemptCode)
     evidence: Evidence = field(default_factory=Evidence)
-    source: Image | None = None  # as it was given to the lifter
     left_out: dict[str, list[Range]] = field(default_factory=dict)  # by the name that reports give it
-    kept: set[Function] = field(default_factory=set)  # their old code still runs, for unhardened callers
     entry_stubs: list[int] = field(default_factory=list)  # old entries that unhardened code may call
 
     def excuse(self, function: Function, refusal: RefusalError) -> bool:

@@ -7,7 +7,7 @@ import pytest
 import casehard
 from casehard import Range
 from casehard.model.exempt import ExemptCode
-from casehard.planning.thumb import memory_plan
+from casehard.planning.thumb import planner
 from casehard.planning.thumb.openings import beside
 from tests.support import manifest_of, patched
 from tests.support.parts import firmware, hardened, through_pointer
@@ -39,7 +39,7 @@ def test_a_memory_chip_is_closed_where_it_repeats(isolation, tmp_path, monkeypat
     result = hardened(image, **options)[1].verification
     assert any(0x6000_0100 in span for span in result.writable)
     assert not any(result.memory.shadow.start + 0x10_0000 in span for span in result.writable)
-    monkeypatch.setattr(memory_plan, "devices_beside", beside)
+    monkeypatch.setattr(planner, "devices_beside", beside)
     with pytest.raises(casehard.CasehardError, match=r"0x68100000.* is writable"):
         hardened(image, **options)
 

@@ -6,7 +6,7 @@ import pytest
 
 import casehard
 from casehard import Range
-from casehard.planning.thumb import memory_plan
+from casehard.planning.thumb import planner
 from corpus.boards import run
 from corpus.build import build
 from corpus.options import options_for
@@ -24,8 +24,8 @@ def test_a_data_page_can_be_written_and_code_cannot(hardened):
 
 @pytest.mark.parametrize("window", [Range(0x400, 0x800), Range(0x2200_0000, 0x2400_0000)], ids=["code", "bit-band"])
 def test_the_verifier_takes_no_other_memory_for_one(window, monkeypatch, tmp_path):
-    honest = memory_plan._windows
-    monkeypatch.setattr(memory_plan, "_windows", lambda *arguments: [*honest(*arguments), window])
+    honest = planner.ThumbPlanner._windows
+    monkeypatch.setattr(planner.ThumbPlanner, "_windows", lambda *arguments: [*honest(*arguments), window])
     options = options_for("m3", isolation="checks", spare_flash=SPARE, facts=None)
     with pytest.raises(casehard.RefusalError, match="is writable"):
         casehard.harden(build("privileged", "m3"), tmp_path / "out", replace(options, flash=[*options.flash, window]))

@@ -5,7 +5,7 @@ import pytest
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
 from casehard.model.ranges import Range
-from casehard.passes.thumb.pipeline import rewrite
+from casehard.passes.driver import rewrite
 from casehard.rewriter.lifters import lift
 from casehard.rewriter.program import Patch, Role
 from corpus.boards import BOARDS, run

@@ -66,7 +66,7 @@ def _before_long_jumps(function: Function) -> set[Node]:
 class Transfers:
     frames: Frames
     stack: Range
-    setjmp: set[int]
+    setjmp: frozenset[int]
     by_pointer: bool  # any indirect call may be one of setjmp
     _sites: Iterator[int] = field(default_factory=count)
 

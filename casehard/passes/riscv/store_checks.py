@@ -14,6 +14,7 @@ In an inner loop the window's bounds are put in two registers beforehand, and th
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -56,7 +57,7 @@ def _aligned_block(bases: Range, wanted: Range, xlen: int) -> tuple[str, int, in
 @dataclass(frozen=True)
 class StoreChecks:
     frames: Frames
-    writable: list[Range]
+    writable: Sequence[Range]
     fast: Range  # the window that most stores go to
     used: Range  # the part of it that the firmware was linked for
 

@@ -13,7 +13,7 @@ from casehard.model.options import ACTIONS
 from casehard.model.ranges import Range, align_up
 from casehard.passes.long_jumps import Site
 from casehard.passes.routines.hook import hook_address
-from casehard.planning.riscv.memory_plan import MemoryPlan
+from casehard.planning.plan import Plan
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import Pins
 from casehard.runtime import riscv as routines
@@ -21,7 +21,7 @@ from casehard.runtime.riscv import tasks
 
 
 class Runtime:
-    def __init__(self, program: RiscVProgram, plan: MemoryPlan, action: str) -> None:
+    def __init__(self, program: RiscVProgram, plan: Plan, action: str) -> None:
         if action == "reset":
             raise InputError("RISC-V has no reset that all parts share; give --on-violation a function that makes one")
         self._program, self._plan, memory = program, plan, plan.memory
@@ -35,7 +35,7 @@ class Runtime:
         if number == routines.HOOK:
             self.aliases["violation_hook"] = ("function", hook_address(program, action))
         # Only checks rely on gp: the PMP needs no proof of where a store goes.
-        gp = program.gp if program.gp and plan.writable and not plan.pmp else 0
+        gp = program.gp if program.gp and plan.checks else 0
         self._mode = {"confined": int(bool(plan.pmp)), "gp": gp}
         self._stack = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
         record = {"records_end": memory.records_end} if memory.records else {}
@@ -65,7 +65,8 @@ class Runtime:
         if not isinstance(name, str) or name in self._tables:
             return self._tables.get(str(name))
         if name.startswith(routines.STORE_CHECK):
-            windows = sorted(self._plan.writable, key=lambda span: not any(map(span.overlaps, self._plan.memory.ram)))
+            writable, ram = self._plan.isolation.writable, self._plan.memory.ram
+            windows = sorted(writable, key=lambda span: not any(map(span.overlaps, ram)))
             bounds = {f"{edge}{n}": getattr(span, edge) for n, span in enumerate(windows) for edge in ("start", "end")}
             self._add(name, windows=len(windows), **bounds)
         return (
@@ -119,7 +120,7 @@ class Runtime:
         return 2 if slots else int(bool(vectors))
 
     def add_boot(self, sites: Sequence[Site]) -> None:
-        memory, entries = self._plan.memory, self._plan.pmp
+        memory, entries = self._plan.memory, self._plan.pmp.entries if self._plan.pmp else ()
         records, shadow = memory.records or Range(0, 0), memory.shadow or Range(0, 0)
         wiped = {"shadow_start": shadow.start, "shadow_end": shadow.end} if sites else {"shadow_end": 0}
         self._parameters["violation"] |= wiped

@@ -26,7 +26,7 @@ from casehard.runtime.thumb import tasks
 
 class Runtime:
     def __init__(self, program: Program, memory: MemoryMap, action: str, core: Core) -> None:
-        self.additions, self.first_sp = Additions(), memory.main_stack.end
+        self.additions = Additions()
         self._program, self._memory, self._core = program, memory, core
         self._parameters: dict[str, dict[str, int]] = {}
         self._action = ACTIONS.index(action) if action in ACTIONS else routines.HOOK
@@ -62,9 +62,6 @@ class Runtime:
         )
         rows = ((address + 1, Address(("function", address), 1)) for address in pins.looked_up)
         self._add_table("lookup_table", (entry for row in rows for entry in row))
-
-    def relabel(self, pins: Pins) -> None:
-        self.add_call_checks(pins, bool(self._parameters["lookup"]["enforced"]))
 
     def add_windows(self, windows: Sequence[Range]) -> None:
         """The routine is also the image's own record of what is writable."""

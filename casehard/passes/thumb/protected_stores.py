@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from casehard.isa.instruction import Access
 from casehard.isa.thumb import system
 from casehard.isa.thumb.core import Core
@@ -61,7 +63,7 @@ def _passed_register(program: Program, node: Node) -> int | None:
     return None
 
 
-def check_indirect(program: Program, function: Function, memory: MemoryMap, writable: list[Range]) -> None:
+def check_indirect(program: Program, function: Function, memory: MemoryMap, writable: Sequence[Range]) -> None:
     """Signs of a protected store whose address the storing function does not know."""
     refuse_unlocking_flash(program, function, memory, writable)
     for node in function.nodes:

@@ -5,6 +5,7 @@ It runs after the other passes, since their patches may spill a register that a 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -96,7 +97,7 @@ def _loses_proofs(node: Node) -> bool:
 
 
 class StoreChecker:
-    def __init__(self, program: Program, memory: MemoryMap, windows: list[Range], core: Core) -> None:
+    def __init__(self, program: Program, memory: MemoryMap, windows: Sequence[Range], core: Core) -> None:
         """`windows` are the writable memory, with main RAM first."""
         self._program, self._memory, self._windows, self._core = program, memory, windows, core
         self._indexed = [*windows, *system.CHECKED_REGISTERS]

@@ -7,7 +7,7 @@ strb r1, [r0, r2]      →    add  ip, r0, r2
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from casehard.isa.instruction import NO_REGISTER, Access, Instruction, bits
@@ -146,7 +146,7 @@ def in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
 
 
 def harden_stores(
-    program: Program, function: Function, memory: MemoryMap, writable: list[Range], is_shared: bool
+    program: Program, function: Function, memory: MemoryMap, writable: Sequence[Range], is_shared: bool
 ) -> int:
     """Returns the number of stores that were rewritten. Where code `is_shared`, others may come with other values."""
     count, sources = 0, function.predecessors()

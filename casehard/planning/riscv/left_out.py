@@ -11,18 +11,21 @@ from casehard.planning.left_out import (
     not_left_out,
     refuse_jumps,
     refuse_old_code_in_ram,
+    runs_as_it_is,
 )
-from casehard.planning.riscv.memory_plan import MemoryPlan
+from casehard.planning.plan import Plan
 from casehard.rewriter.program import Function, StackChange
 from casehard.rewriter.riscv.lift import RiscVProgram
 
 
-def check_left_out(program: RiscVProgram, function: Function, plan: MemoryPlan) -> None:
-    """A bootloader may still hand over for good, but not under our PMP settings."""
+def check_left_out(program: RiscVProgram, function: Function, plan: Plan) -> None:
+    """Refuses old code that would undo the plan. A bootloader may hand over for good, but not under our PMP."""
+    if not runs_as_it_is(plan, function):
+        return
     if plan.pmp:
         refuse_old_code_in_ram(program, function)
-    if plan.memory.shadow:
-        refuse_jumps(program, function, program.frames)
+    if plan.shadow:
+        refuse_jumps(program, function, plan)
     for node in function.nodes if plan.memory.records else ():
         found = node.instruction
         csr = found.operands["c"] if found and found.name.startswith("csrr") else None

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from casehard.isa.thumb import system
 from casehard.isa.thumb.registers import CONTROL, PSP
 from casehard.model.errors import RefusalError
-from casehard.model.memory import MemoryMap
 from casehard.model.settings import INLINE_CHECKS
 from casehard.planning.left_out import (
     comes_back,
@@ -15,7 +14,9 @@ from casehard.planning.left_out import (
     not_left_out,
     refuse_jumps,
     refuse_old_code_in_ram,
+    runs_as_it_is,
 )
+from casehard.planning.plan import Plan
 from casehard.planning.thumb.stores import writes_mpu
 from casehard.rewriter.program import Function, Node, Program, StackChange
 from casehard.rewriter.thumb.transfer import FRAMES
@@ -38,19 +39,22 @@ def _takes_over(program: Program, function: Function, virtual: bool) -> Iterator
             yield node, "jumps with an sp that cannot be told"
 
 
-def check_left_out(program: Program, function: Function, memory: MemoryMap, has_mpu: bool, virtual: bool) -> None:
-    """A bootloader may still hand over for good, but not under our MPU settings."""
-    if has_mpu and any(writes_mpu(node, access) for node, _, access in function.stores()):
+def check_left_out(program: Program, function: Function, plan: Plan) -> None:
+    """Refuses old code that would undo the plan. A bootloader may hand over for good, but not under our MPU."""
+    if not runs_as_it_is(plan, function):
+        return
+    virtual = plan.moves_vectors and function.stays
+    if plan.mpu and any(writes_mpu(node, access) for node, _, access in function.stores()):
         raise RefusalError(
             function.address, "the firmware sets up the MPU itself", "harden it with --isolation checks", INLINE_CHECKS
         )
-    if has_mpu:
+    if plan.mpu:
         refuse_old_code_in_ram(program, function)
-    if memory.shadow:
-        refuse_jumps(program, function, FRAMES)
-    for node, action in _takes_over(program, function, virtual) if memory.shadow or memory.guard else ():
+    if plan.shadow:
+        refuse_jumps(program, function, plan)
+    for node, action in _takes_over(program, function, virtual) if plan.shadow or plan.memory.guard else ():
         if comes_back(program, node):
             raise not_left_out(program, function, node, f"{action}, and hardened code runs after that")
-        if has_mpu:
+        if plan.mpu:
             reason = "the image that this code starts would run under the MPU settings of this one"
             raise RefusalError(node.address, reason, "harden it with --isolation checks", INLINE_CHECKS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import ClassVar
 
 from casehard.isa.thumb import system
 from casehard.isa.thumb.mpu import (
@@ -17,6 +18,7 @@ from casehard.isa.thumb.mpu import (
     WRITE_THROUGH,
     Permission,
 )
+from casehard.model.options import MPU
 from casehard.model.ranges import Range, align_down, align_up, common, covered, merged, without
 
 _AP_V7 = {Permission.ANYONE: 3, Permission.PRIVILEGED: 1, Permission.READ_ONLY: 5}
@@ -27,8 +29,11 @@ _NEVER_EXECUTE_V7, _VALID = 1 << 28, 1 << 4
 
 @dataclass(frozen=True)
 class MpuPlan:
-    regions: list[tuple[int, int]]  # the two register values of each
-    writable: list[Range]
+    """A Cortex-M's MPU confines the stores, which become unprivileged ones."""
+
+    name: ClassVar[str] = MPU
+    regions: tuple[tuple[int, int], ...]  # the two register values of each
+    writable: tuple[Range, ...]
     is_v8: bool
 
     def writes(self) -> list[tuple[int, int]]:
@@ -41,6 +46,10 @@ class MpuPlan:
             )
             writes.append((system.MPU_RASR, attributes))
         return [*writes, (system.MPU_CTRL, CTRL_ENFORCING)]
+
+
+def mpu_assumption(regions: int) -> str:
+    return f"the part has an MPU with at least {regions} regions; without one, the image stops at boot"
 
 
 def memory_type(address: int, permission: Permission = Permission.ANYONE) -> int:
@@ -106,7 +115,7 @@ def plan_mpu(
         writable = without([*ram, *devices], [guard, *hidden])
         spans = [(span, Permission.ANYONE) for span in _by_type(writable)]
         spans += [(guard, Permission.READ_ONLY), *((span, Permission.PRIVILEGED) for span in without(hidden, [guard]))]
-        return MpuPlan([_region_v8(*entry) for entry in spans], writable, is_v8=True)
+        return MpuPlan(tuple(_region_v8(*entry) for entry in spans), tuple(writable), is_v8=True)
     devices = merged([*devices, *(span for span in ram if any(span.start == other.end for other in devices))])
     opened = without(ram, devices)
     if bit_band:
@@ -114,4 +123,5 @@ def plan_mpu(
         hidden += merged(map(system.bit_band_alias, hidden))
     spans = [*((span, Permission.ANYONE) for span in opened), *((span, Permission.PRIVILEGED) for span in hidden)]
     regions = [region for entry in (*spans, (guard, Permission.READ_ONLY)) for region in _regions_v7(*entry)]
-    return MpuPlan([*_open_v7(devices), *regions], without([*devices, *opened], [guard, *hidden]), is_v8=False)
+    writable = without([*devices, *opened], [guard, *hidden])
+    return MpuPlan((*_open_v7(devices), *regions), tuple(writable), is_v8=False)

@@ -8,8 +8,9 @@ from casehard.isa.instruction import Access
 from casehard.isa.thumb import system
 from casehard.model.errors import RefusalError
 from casehard.model.memory import MemoryMap
-from casehard.model.ranges import Range, covered
-from casehard.model.settings import INLINE_CHECKS
+from casehard.model.part import Part
+from casehard.model.ranges import Range, covered, merged
+from casehard.model.settings import INLINE_CHECKS, ONLY_CFI
 from casehard.planning.closed_stores import NULL_REACH, closed_store, flash_write
 from casehard.rewriter.program import Function, Node, Program
 from casehard.rewriter.thumb.transfer import address_of
@@ -83,3 +84,22 @@ def refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) -
         )
     if NULL_REACH <= span.start < 0xFFFF_0000:
         raise closed_store(node, span, program, memory)
+
+
+def refuse_closed_stores(program: Program, function: Function, memory: MemoryMap, writable: Sequence[Range]) -> None:
+    """Refuses a function that is seen to store where the MPU would stop it. VTOR gets a check of its own."""
+    refuse_unlocking_flash(program, function, memory, writable)
+    opened = [*merged(system.OPEN_REGISTERS), *writable]
+    for node, _, span in fixed_stores(function):
+        if span.start != system.VTOR and not any(window.covers(span) for window in opened):
+            refuse_fixed(node, span, program, memory)
+
+
+def refuse_starting_cores(program: Program, part: Part) -> None:
+    """Refuses firmware that starts another core: both would share one shadow stack, and the dispatcher's records."""
+    for function in (function for function in program.all_functions() if function.referenced and part.core_start):
+        for node, _, span in fixed_stores(function):
+            if any(span.start in registers for registers in part.core_start):
+                reason = f"the firmware writes {span.start:#010x}, through which it starts another core of {part.name}"
+                remedy = "the shadow stack and the stack's guard serve one core, so keep only the pass cfi"
+                raise RefusalError(node.address, reason, remedy, ONLY_CFI)

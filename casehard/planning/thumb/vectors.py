@@ -56,8 +56,11 @@ def _enabled_exceptions(program: Program) -> Iterator[int]:
                 yield system.SYSTEM_VECTORS + 8 * (register - _ENABLE_INTERRUPTS.start) + mask.bit_length() - 1
 
 
-def complete_table(program: Program) -> None:
-    """The firmware may install a handler for any exception, so each empty vector gets one that looks it up."""
+def filled_vectors(program: Program) -> dict[int, int]:
+    """Returns the HardFault handler for each empty vector, as firmware that moves its table may install any handler.
+
+    Refuses handlers that cannot be reached through a look-up in that table.
+    """
     table = program.vector_table
     if any(number >= table.size // 4 for number in _enabled_exceptions(program)):
         reason = "the firmware enables interrupts, and only its table in RAM has vectors for them"
@@ -72,6 +75,6 @@ def complete_table(program: Program) -> None:
             reason = "this handler may be installed in the table in RAM, and it works on its exception's frame"
             raise RefusalError(function.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
     unused = (*system.RESERVED_VECTORS, system.SECURE_FAULT)
-    for number in range(system.RESET + 1, table.size // 4):
-        if number not in unused and not program.image.number(table.start + 4 * number):
-            program.vectors[number] = program.vectors[system.HARD_FAULT]
+    numbers = (number for number in range(system.RESET + 1, table.size // 4) if number not in unused)
+    empty = (number for number in numbers if not program.image.number(table.start + 4 * number))
+    return dict.fromkeys(empty, program.vectors[HARD_FAULT])

@@ -36,7 +36,9 @@ def require_no_copies(program: Program, domains: Domains, parties: Parties) -> N
             raise PolicyKeyError(key_of("kernel", "services", position), problem)
 
 
-def require_exact_check_can_run(grant: Grant, called: set[Function], served: set[Function], slow: list[Range]) -> None:
+def require_exact_check_can_run(
+    grant: Grant, called: set[Function], served: set[Function], slow: Sequence[Range]
+) -> None:
     """`slow` are the bytes that no region opens. The check needs a fault, and makes no exclusive store."""
     for _, node in uses(called | served if slow else (), *SETS_FAULTMASK):
         reason = f"under FAULTMASK, the exact check of the task {grant.task.name} would lock the core up"

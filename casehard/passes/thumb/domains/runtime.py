@@ -9,7 +9,7 @@ from casehard.isa.thumb import system
 from casehard.isa.thumb.core import Core
 from casehard.model.memory import MemoryMap
 from casehard.passes.routines.thumb import Runtime
-from casehard.passes.thumb.domains.tables import Tables
+from casehard.planning.thumb.domains.tables import Tables
 from casehard.rewriter.program import Function, Program
 from casehard.runtime import domains as routines
 from casehard.runtime.domains.layout import ROWS, SERVICES, STEPS, WINDOWS, Layout
@@ -34,7 +34,7 @@ class DomainRuntime(Runtime):
         self._add_table(ROWS, tables.rows)
         self._add_table(WINDOWS, tables.windows)
         if self._layout.has_handlers:
-            self._add_table(STEPS, tables.steps())
+            self._add_table(STEPS, tables.steps)
         bodies = (Address(service.symbol, routines.BEHIND_TRAP) for service in services)
         self._add_table(SERVICES, [*bodies, 0])
         for number, service in enumerate(services):

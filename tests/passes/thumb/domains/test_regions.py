@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from casehard.isa.thumb.mpu import decode_v7, decode_v8
 from casehard.model.domains import Domains, DomainTask
 from casehard.model.ranges import Range, align_down, align_up, merged
-from casehard.passes.thumb.domains.regions import ANYONE, V7, V8, covers_of, stack_covers
+from casehard.planning.thumb.domains.regions import ANYONE, V7, V8, covers_of, stack_covers
 from casehard.runtime.domains.layout import Layout
 
 SPANS = st.builds(

@@ -1,11 +1,11 @@
-"""Masks a lifted RV32 program, and links the result."""
+"""The steps of instruction masking: patches the transfers of an RV32 program, masks it, and links the result."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from casehard.image.image import Image
 from casehard.isa.instruction import EncodingError, Instruction
 from casehard.isa.layout import Address, Data
 from casehard.isa.riscv import ecr
@@ -17,10 +17,8 @@ from casehard.isa.riscv.machine import TRAP
 from casehard.isa.riscv.registers import T1
 from casehard.model.errors import RefusalError
 from casehard.model.manifest import Masking
-from casehard.model.memory import MemoryMap
 from casehard.model.options import SPLIT_20, WHOLE_CHUNKS, Options
 from casehard.model.ranges import Range, merged, without
-from casehard.passes.long_jumps import setjmp_functions
 from casehard.passes.masking import runtime
 from casehard.passes.masking.chunks import Scheme, in_chunks
 from casehard.passes.masking.items import MaskWord, Source
@@ -29,11 +27,8 @@ from casehard.passes.masking.returns import ReturnMasks
 from casehard.passes.masking.seal import sealed
 from casehard.passes.masking.transfers import Transfers, table_jump, with_rows
 from casehard.passes.masking.traps import Traps
-from casehard.passes.outcome import Hints, Rewritten, cost_of, with_manifest
-from casehard.planning.flash_remedies import explaining_flash
-from casehard.planning.placement import LUI_STEP
-from casehard.planning.stack_layout import StackRequest, stack_layouts
-from casehard.planning.target import infer_target
+from casehard.passes.steps import Linked, Steps
+from casehard.planning.plan import Plan
 from casehard.rewriter.output import Layout, Placed, build_image
 from casehard.rewriter.packing import Space, pack
 from casehard.rewriter.program import Function
@@ -41,20 +36,13 @@ from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import padding_between
 from casehard.rewriter.riscv.lower import Fragments, lower
-from casehard.rewriter.riscv.traps import VECTORED
-from casehard.rewriter.stack_depth import estimate_stack
 from casehard.sealing.keys import Key
 
 _MOST_NAMED = 5
-_RECORDS_SIZE = 16  # for the firmware's mtvec
-_NEEDS_ECR = (
-    "the image needs a core with the ECR extension, which nobody sells: it runs under `casehard run`, "
-    "and on no stock core or emulator"
-)
 
 
 def _expand(function: Function, original: Core) -> None:
-    """A mask covers a whole word."""
+    """Replaces each compressed instruction with its 32-bit form, as a mask covers a whole word."""
     for node in function.nodes:
         found = node.instruction
         if found is None or found.name in (CONSTANT, SEMIHOST, "jal"):
@@ -65,27 +53,6 @@ def _expand(function: Function, original: Core) -> None:
             reason = f"the masked core has no {found.name}, of the extension {form.extension if form else 'at hand'}"
             raise RefusalError(node.address, reason, "choose the other passes")
         node.instruction = wide
-
-
-class _Patcher:
-    def __init__(self, program: RiscVProgram, memory: MemoryMap, mtvec: int) -> None:
-        self._program, setjmp = program, setjmp_functions(program, program.frames)
-        self._original = Core.from_isa_string(32, program.image.isa)
-        self._returns = ReturnMasks(program, memory.shadow_distance)
-        self._transfers = Transfers(program.frames, memory.stack, setjmp, not setjmp.isdisjoint(program.mentioned))
-        self.traps = Traps(program.frames, mtvec, memory.shadow_distance)
-        self.counts: Counter[str] = Counter()
-
-    def patch(self, function: Function) -> None:
-        try:
-            _expand(function, self._original)
-            self.traps.settle(function)
-            self.counts["indirect_calls"] += self._transfers.redirect(function)
-            self.counts["saved_return_masks"] += not function.is_handler and self._returns.keep(function)
-        except RefusalError as refusal:
-            if not self._program.excuse(function, refusal):
-                raise
-            function.preamble.clear()
 
 
 def _references(items: Sequence[Source]) -> Iterator[Hashable]:
@@ -99,12 +66,12 @@ def _references(items: Sequence[Source]) -> Iterator[Hashable]:
 
 
 def _alias(symbol: tuple[str, int]) -> str:
-    """How a listing names a function."""
+    """Returns the name by which a listing refers to a function."""
     return f"{symbol[0]}_{symbol[1]:x}"
 
 
 def _listings(program: RiscVProgram, traps: Traps, entries: set[int]) -> dict[Hashable, list[Source]]:
-    """Of the functions and routines that an edge can lead to."""
+    """Returns the listings of the functions and routines that an edge can lead to."""
     fragments, functions = Fragments(program, enabled=False), program.all_functions()
     listings: dict[Hashable, list[Source]] = {
         function.symbol: with_rows(
@@ -130,7 +97,8 @@ def _listings(program: RiscVProgram, traps: Traps, entries: set[int]) -> dict[Ha
 def _block(name: Hashable, items: list[Source], has_header: bool, scheme: Scheme) -> Unmasked:
     if not any(isinstance(item, Instruction | Jump) for item in items):
         return Unmasked(items, scheme)
-    return Unmasked([*[MaskWord(name)] * has_header, *in_chunks(items, name, scheme)], scheme)
+    header = [MaskWord(name)] if has_header else []
+    return Unmasked([*header, *in_chunks(items, name, scheme)], scheme)
 
 
 def _layout(
@@ -157,46 +125,56 @@ def _layout(
 
 
 def _left_plain(program: RiscVProgram) -> list[str]:
+    """Returns a note on the old code that stays readable, if there is any."""
     left = without(merged(span for function in program.all_functions() for span in function.code), program.reclaimable)
-    places = ", ".join(map(str, left[:_MOST_NAMED])) + ", and more" * (len(left) > _MOST_NAMED)
+    places = ", ".join(map(str, left[:_MOST_NAMED])) + (", and more" if len(left) > _MOST_NAMED else "")
     note = f"{sum(span.size for span in left)} bytes may be code or data, so their plain copy stays: {places}"
-    return [f"{note}; function symbols would settle that, and --seal hides them"] * bool(left)
+    return [f"{note}; function symbols would settle that, and --seal hides them"] if left else []
 
 
-def rewrite(program: RiscVProgram, options: Options, key: Key) -> Rewritten:
-    target = infer_target(program, options, estimate_stack(program, program.frames.depth, 0), set())
-    request = StackRequest(records_size=lambda _: _RECORDS_SIZE, step_of=lambda _: LUI_STEP, alignment=4)
-    chosen = next(stack_layouts(program, options, target, request))
-    target, memory, records = chosen.target, chosen.memory, chosen.placement.records
-    mtvec, variant = records.start if records else 0, options.masking or SPLIT_20
-    slots = (Range(slot, slot + 4).shifted(-VECTORED) for slot in program.trap_vectors if slot & VECTORED)
-    program.reclaimable = merged([*program.reclaimable, *slots])  # the trap entry takes the vector table's place
-    program.core, patcher = ecr.CORE, _Patcher(program, memory, mtvec)
-    for function in program.all_functions():
-        patcher.patch(function)
-    entries = {address for address, function in program.functions.items() if function.address_taken}
-    headed = {runtime.TRAP_ENTRY, *(("function", address) for address in entries | patcher.traps.started)}
-    listings = _listings(program, patcher.traps, entries)
-    for far in (False, True):
-        scheme = Scheme(splits=variant != WHOLE_CHUNKS, bits=20 if variant == SPLIT_20 else 32, far=far)
-        blocks = {name: _block(name, items, name in headed, scheme) for name, items in listings.items()}
-        try:
-            with explaining_flash(program, options, target.spare):
-                layout = _layout(program, blocks, target.spare_flash, key, scheme)
-            break
-        except EncodingError:  # a `jal` falls short; the long form reaches all of RV32's addresses
-            if far:
-                raise
-    hints = Hints(memory, (), (), Masking(variant, options.seal, key.identifier))
-    image = with_manifest(program, build_image(program, layout), layout, options, "rv32", hints)
-    chunks = sum(1 for unmasked in blocks.values() for _ in unmasked.chunks())
-    counts = {"functions": len(program.functions.keys() | program.handlers.keys()), "chunks": chunks, **patcher.counts}
-    assumptions = [*target.assumptions, *chosen.assumptions]
-    program.notes += [_NEEDS_ECR, *([] if options.seal else _left_plain(program))]
-    return Rewritten(
-        sealed(image, layout, target, key) if options.seal else image,
-        target.stack.size,
-        assumptions,
-        counts,
-        cost_of(program, layout, target, memory),
-    )
+class MaskingSteps(Steps):
+    program: RiscVProgram
+
+    def __init__(self, program: RiscVProgram, plan: Plan, options: Options, key: Key) -> None:
+        super().__init__(program, plan, options)
+        memory, self._key = plan.memory, key
+        self._traps = Traps(program.frames, memory.records.start if memory.records else 0, memory.shadow_distance)
+
+    def patch(self) -> None:
+        program, memory, setjmp = self.program, self.plan.memory, self.plan.setjmp
+        original, program.core = Core.from_isa_string(32, program.image.isa), ecr.CORE
+        returns = ReturnMasks(program, memory.shadow_distance)
+        transfers = Transfers(program.frames, memory.stack, setjmp, not setjmp.isdisjoint(program.mentioned))
+        for function in program.all_functions():
+            try:
+                _expand(function, original)
+                self._traps.settle(function)
+                self.counts["indirect_calls"] += transfers.redirect(function)
+                self.counts["saved_return_masks"] += not function.is_handler and returns.keep(function)
+            except RefusalError as refusal:
+                if not program.excuse(function, refusal):
+                    raise
+                function.preamble.clear()
+
+    def link(self) -> Linked:
+        program, options, variant = self.program, self.options, self.options.masking or SPLIT_20
+        entries = {address for address, function in program.functions.items() if function.address_taken}
+        headed = {runtime.TRAP_ENTRY, *(("function", address) for address in entries | self._traps.started)}
+        listings = _listings(program, self._traps, entries)
+        for far in (False, True):
+            scheme = Scheme(splits=variant != WHOLE_CHUNKS, bits=20 if variant == SPLIT_20 else 32, far=far)
+            blocks = {name: _block(name, items, name in headed, scheme) for name, items in listings.items()}
+            try:
+                layout = _layout(program, blocks, self.plan.target.spare_flash, self._key, scheme)
+                break
+            except EncodingError:  # a `jal` falls short; the long form reaches all of RV32's addresses
+                if far:
+                    raise
+        self.counts["chunks"] = sum(1 for unmasked in blocks.values() for _ in unmasked.chunks())
+        if not options.seal:
+            program.notes += _left_plain(program)
+        masking = Masking(variant, options.seal, self._key.identifier)
+        return Linked(build_image(program, layout), layout, masking=masking)
+
+    def finish(self, image: Image, layout: Layout) -> Image:
+        return sealed(image, layout, self.plan.target, self._key) if self.options.seal else image

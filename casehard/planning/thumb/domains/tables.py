@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from casehard.isa.layout import Address
 from casehard.isa.thumb import system
 from casehard.isa.thumb.mpu import GRANULE
 from casehard.model.errors import PolicyKeyError
 from casehard.model.ranges import Range, align_down, align_up, without
-from casehard.passes.thumb.domains.regions import (
+from casehard.planning.thumb.domains.regions import (
     ANYONE,
     NOBODY,
     PRIVILEGED,
@@ -30,16 +31,24 @@ _OFF = (0, 0)
 _EIGHTH = 1 << 29  # of the address space; each has a memory type of its own
 
 
-class Tables:
+class Tables(NamedTuple):
+    rows: tuple[int | Address, ...]
+    windows: tuple[int, ...]
+    steps: tuple[int, ...]  # for tasks that are handlers
+    slow: tuple[tuple[Range, ...], ...]  # by row: the bytes that need the exact check
+
+
+class _Builder:
     def __init__(self, layout: Layout, grants: Sequence[Grant], memories: list[Range]) -> None:
-        self._layout, self._mpu = layout, _mpu_of(layout, memories)
+        self._layout = layout
+        self._mpu: Mpu = V8(memories) if layout.is_v8 else V7()
         # On ARMv8-M, a row leaves these addresses to the step.
         above = (span.start for grant in grants for span in grant.domains if span.start >= layout.stack.end)
         end = min([*above, align_up(layout.stack.end, 2 * _EIGHTH)])
         self._stepped = Range(align_up(layout.stack.start, GRANULE), align_down(end, GRANULE))
         self.rows: list[int | Address] = []
         self.windows: list[int] = []
-        self.slow: list[list[Range]] = []  # by row: the bytes that need the exact check
+        self.slow: list[tuple[Range, ...]] = []
         self.notes: list[str] = []
 
     def _registers(self, opened: list[tuple[Cover, int]], is_handler: bool) -> list[Registers]:
@@ -101,7 +110,7 @@ class Tables:
         self.rows += [Address(WINDOWS, 4 * len(self.windows)), *(0 if is_handler else word for word in header[1:])]
         self.rows += self._groups(self._registers(opened, is_handler), is_handler)
         self.windows += [*(edge for span in grant.domains for edge in (span.start, span.end)), 0, 0]
-        self.slow.append(checked := list(without(grant.domains, (cover.span for cover, _ in opened))))
+        self.slow.append(checked := tuple(without(grant.domains, (cover.span for cover, _ in opened))))
         if checked:
             self.notes.append(
                 f"the task {task.name} writes {', '.join(map(str, checked))} by the exact check, which is slow"
@@ -121,5 +130,12 @@ class Tables:
         self.notes.append(f"tasks that are handlers can use at most {opened_by(covers).size} bytes of the main stack")
 
 
-def _mpu_of(layout: Layout, memories: list[Range]) -> Mpu:
-    return V8(memories) if layout.is_v8 else V7()
+def plan_tables(
+    layout: Layout, grants: Sequence[Grant], entries: Sequence[int], memories: list[Range]
+) -> tuple[Tables, list[str]]:
+    """Returns the tables, and notes on what each task loses to the MPU's alignment."""
+    builder = _Builder(layout, grants, memories)
+    for grant, entry in zip(grants, entries, strict=True):
+        builder.add_row(grant, entry)
+    steps = tuple(builder.steps()) if layout.has_handlers else ()
+    return Tables(tuple(builder.rows), tuple(builder.windows), steps, tuple(builder.slow)), builder.notes

@@ -6,9 +6,20 @@ gets an entry stub: a jump at that address. One with no room for a stub keeps it
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from casehard.model.ranges import Range, without
 from casehard.rewriter.packing import Space
 from casehard.rewriter.program import Function, Program, Role
+
+
+@dataclass(frozen=True)
+class EntryStubs:
+    """How the old addresses of functions stay callable, and which old bytes that leaves to the linker."""
+
+    reclaimable: tuple[Range, ...]
+    addresses: tuple[int, ...] = ()
+    keep_old_code: frozenset[int] = frozenset()  # the functions with no room for a stub
 
 
 def _calls_pointers(function: Function) -> bool:
@@ -18,14 +29,15 @@ def _calls_pointers(function: Function) -> bool:
 
 def plan_entry_stubs(
     program: Program, size: int, changes: int = 0, by_hardware: bool = False, starts_tasks: bool = False
-) -> None:
-    """Fills in `program.entry_stubs` and `program.kept`.
+) -> EntryStubs:
+    """Decides which functions get an entry stub, and which keep their old code.
 
     A stub takes `size` bytes, or cannot be made if that is 0, and `changes` those registers. With `by_hardware`, the
     core itself may go where a pointer leads. It does so too where a kernel `starts_tasks` with no dispatcher, but not
     to the handlers, whose vectors such a kernel may check.
     """
-    functions, space, kept = program.functions, Space(program.reclaimable), program.kept
+    functions, reclaimable = program.functions, program.reclaimable
+    space, stubs, kept = Space(reclaimable), list[int](), set[int]()
     in_table = set(program.vectors.values()) if program.calls_vectors or starts_tasks else set()  # these have pins
     pointed_to = [function for at, function in functions.items() if function.address_taken and at not in in_table]
     callers = [function for function in functions.values() if function.stays]
@@ -40,19 +52,15 @@ def plan_entry_stubs(
         for function in sorted(set(wanted) - seen, key=lambda function: function.address):
             head = Range(function.address, function.address + size)
             if size and not function.nodes[0].live_in & changes and space.claim(head):
-                program.entry_stubs.append(function.address)
+                stubs.append(function.address)
             else:
                 callers.append(function)
         seen.update(wanted)
         wanted = []
         if callers:  # their bytes may hold the stubs made so far, so all stubs are planned again
-            kept.update(callers)
+            kept.update(function.address for function in callers)
             old_code = (span for function in callers for span in (*function.code, *function.literals))
-            program.reclaimable = without(program.reclaimable, old_code)
-            space, wanted = Space(program.reclaimable), [functions[at] for at in program.entry_stubs]
-            program.entry_stubs = []
+            reclaimable = without(reclaimable, old_code)
+            space, wanted, stubs = Space(reclaimable), [functions[at] for at in stubs], []
             seen -= set(wanted)
-    program.entry_stubs.sort()
-    if count := sum(function.referenced and function.certain for function in kept):
-        when = "a task starts there" if starts_tasks else "exempt code calls them"
-        program.notes.append(f"{count} functions have no room for an entry stub, and run unhardened when {when}")
+    return EntryStubs(tuple(reclaimable), tuple(sorted(stubs)), frozenset(kept))
