@@ -13,7 +13,7 @@ from casehard.model.assessment import Assessment, Level, Mitigation, PolicyFindi
 from casehard.model.findings import Finding, Property, Rule, Status
 from casehard.model.gadgets import GadgetCounts
 from casehard.policies import rules
-from casehard.policies.fingerprints import Draft, Identities, draft, finish, without_numbers
+from casehard.policies.fingerprints import Draft, Identities, draft, finish, in_released_words, without_numbers
 from casehard.policies.policy import Policy
 from casehard.policies.scanner import Scanner
 from casehard.sealing.images import is_sealed
@@ -33,7 +33,7 @@ _WANTS = {
 def from_verifier(findings: Iterable[Finding]) -> Iterator[Draft]:
     for finding in findings:
         rule, text = rules.ALL[finding.rule], "; ".join(finding.instructions)
-        detail = without_numbers(f"{finding.message} {text}")
+        detail = without_numbers(f"{in_released_words(finding.message)} {text}")
         yield draft(rule, Level.ERROR, finding.address, finding.message, detail, text=text)
 
 

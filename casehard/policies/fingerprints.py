@@ -23,6 +23,8 @@ _NUMBERS = re.compile(r"#?-?\b(?:0x[0-9a-f]+|\d+)\b|\.[wn]\b")
 _GENERAL_REGISTER = re.compile(r"\b(?:[rxwast]\d\d?|ip|lr|sb|sl|fp)\b")
 # How these come out depends on addresses and distances.
 _VARY_WITH_LAYOUT = ("mov", "mvn", "ldr", "add", "sub", "adr", "cmp", "nop", "it", "udf")
+# Stored baselines hold digests of the verifier's messages, in the words of release 0.1.
+_RELEASED_WORDS = {"cookie": "token", "stack limit": "mark", "entry stub": "gate"}
 _ABOUT_NO_FUNCTION = (NO_MANIFEST.id, WRITABLE_CODE.id)
 
 
@@ -31,6 +33,12 @@ class Draft(NamedTuple):
 
     finding: PolicyFinding
     detail: str
+
+
+def in_released_words(message: str) -> str:
+    for now, then in _RELEASED_WORDS.items():
+        message = message.replace(now, then)
+    return message
 
 
 def without_numbers(text: str) -> str:

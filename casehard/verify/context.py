@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from casehard.image.image import Image
-from casehard.model.manifest import Manifest, Routine
+from casehard.model.manifest import Manifest
 from casehard.model.options import Options
 from casehard.verify import rules
 from casehard.verify.facts import Facts
@@ -35,26 +35,3 @@ class Context:
             rows.append((address, [word or 0 for word in words]))
             address += 4 * width
         return rows
-
-    def looked_up_entries(self, lookup: Routine | None) -> set[int]:
-        """Where the routine that searches the lookup table may lead."""
-        if lookup is None:
-            return set()
-        if not lookup.parameters.get("enforced"):
-            self.report(rules.UNCHECKED_CALL, lookup.address, "a call goes ahead although its target has no label")
-        return {new & ~1 for _, (_, new) in self.table_rows("lookup_table", 2, lookup.parameters.get("count", 0))}
-
-    def _resume_rows(self) -> list[tuple[int, list[int]]]:
-        return self.table_rows("resume_table", 3) if self.facts.routine("resume") else []
-
-    def read_resume_table(self) -> None:
-        for row, (site, offset, token) in self._resume_rows():
-            if self.facts.setjmp_sites.setdefault(site & ~1, (offset, token)) != (offset, token):
-                self.report(rules.SETJMP_TOKEN, row, "a setjmp site has two rows")
-
-    def report_unused_resume_rows(self) -> None:
-        for row, (site, _, token) in self._resume_rows():
-            if not self.facts.resumed_by[site & ~1]:
-                self.report(rules.SETJMP_TOKEN, row, "the row names no call")
-            elif self.facts.armed_by[token] != self.facts.resumed_by[site & ~1]:
-                self.report(rules.SETJMP_TOKEN, row, "one token stands for two different frames")

@@ -17,7 +17,7 @@ _UNRECORDED = "no handler changes the frame of an exception that it preempts bef
 
 
 def check_external(context: Context, lookup: Routine | None) -> None:
-    """`lookup` is the routine that judges a pointer with no label."""
+    """Checks where external code lies, and that `lookup`, which judges pointers with no label, allows no more."""
     own = [*context.image.loaded, *context.manifest.memory.ram, *context.facts.writable]
     for span in context.given.exempt.external:
         require(context, not any(map(span.overlaps, own)), f"the external code at {span} is in the image, or writable")
@@ -26,20 +26,23 @@ def check_external(context: Context, lookup: Routine | None) -> None:
     with suppress(KeyError):  # a routine that lacks a parameter has its own finding
         for span in external_in(lookup.parameters) if lookup else ():
             if lookup and not (span.size > 0 and covered(span, context.given.exempt.external)):
-                context.report(
-                    rules.UNCHECKED_CALL, lookup.address, f"a pointer may lead to {span}, which is not trusted"
-                )
+                message = f"a pointer may lead to {span}, which is not trusted"
+                context.report(rules.UNCHECKED_CALL, lookup.address, message)
             context.facts.calls_external = True
 
 
 def _costs(context: Context, name: str) -> str:
+    """Returns the properties and the rules that a function which is left out breaks, as text."""
     broken = sorted(context.findings.excused[name], key=lambda rule: rule.id)
     lost = [str(lost) for lost in CORE_PROPERTIES if any(lost in rule.breaks for rule in broken)]
     return f"{', '.join(lost)} ({', '.join(rule.id for rule in broken)})" if broken else ""
 
 
 def conditions(context: Context, others: Mapping[Property, tuple[str, ...]]) -> dict[Property, tuple[str, ...]]:
-    """Each of the five rests on the rest, so what costs one is a condition of all."""
+    """Returns each property's conditions: the `others`, and those of exempt code.
+
+    Each of the five rests on the rest, so what costs one is a condition of all.
+    """
     found = [
         f"{name} is not attacked: leaving it out costs {costs}"
         for name in context.given.left_out
@@ -56,7 +59,8 @@ def conditions(context: Context, others: Mapping[Property, tuple[str, ...]]) -> 
         )
         if count := len(context.facts.without_entry_stub):
             found.append(f"that code calls none of the {count} functions whose old addresses lead to no hardened code")
-    found += [_UNRECORDED] * context.facts.external_vectors
+    if context.facts.external_vectors:
+        found.append(_UNRECORDED)
     return {name: (*others.get(name, ()), *found) for name in CORE_PROPERTIES}
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from casehard.model.manifest import Routine
 from casehard.model.ranges import Range
+from casehard.verify.state import FrameState
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Facts:
     configures_core: bool = False  # a store may reach CCR, FPCCR or the cache's registers
     lowers_limit: bool = False  # a task may take more stack than it is listed with
     calls_external: bool = False
+    states: dict[int, list[tuple[int, FrameState]]] | None = None  # see Derivation.states; None keeps none
 
     def routine(self, name: str) -> Routine | None:
         return next((routine for routine in self.routines.values() if routine.name == name), None)

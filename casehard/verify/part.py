@@ -16,7 +16,7 @@ from casehard.verify.trusted import require
 
 
 def check_mirrors(context: Context, part: Part | None, is_guard_closed: bool) -> None:
-    """Whatever is closed at its own address must be closed at every other."""
+    """Checks that whatever is closed at its own address is closed at every other."""
     if part is None:
         return
     memory, tasks = context.manifest.memory, context.manifest.memory.tasks
@@ -35,7 +35,7 @@ def check_mirrors(context: Context, part: Part | None, is_guard_closed: bool) ->
 
 
 def check_unit(context: Context, part: Part | None, rule: Rule, address: int, needed: int) -> None:
-    """The boot stub at `address` sets up `needed` regions or entries, and stops if the core lacks them."""
+    """Checks that the part has the `needed` regions or entries. The boot stub at `address` stops without them."""
     if part and part.family_known and part.regions < needed:
         context.report(rule, address, f"the boot stub needs {needed} regions, and {part.name} has {part.regions}")
 

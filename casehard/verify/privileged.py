@@ -15,7 +15,7 @@ from casehard.verify.context import Context
 FirstCalls = Callable[[int], Iterator[int]]  # the routines that a function calls before it does anything else
 
 
-def _checks(context: Context, routine: Routine, argument: PointerArgument) -> bool:
+def _checks_argument(context: Context, routine: Routine, argument: PointerArgument) -> bool:
     memory = context.manifest.memory
     allowed = [argument.within] if argument.within else memory.open_ram(context.facts.writable)
     needed = argument.parameters(())
@@ -26,7 +26,7 @@ def _checks(context: Context, routine: Routine, argument: PointerArgument) -> bo
 
 
 def _protected(context: Context) -> Iterator[Range]:
-    """Code, the places where a label would count, and closed RAM."""
+    """Yields what no caller may have written: code, the places where a label would count, and closed RAM."""
     manifest = context.manifest
     yield from without(manifest.memory.ram, context.facts.writable)
     yield from context.image.executable
@@ -36,6 +36,7 @@ def _protected(context: Context) -> Iterator[Range]:
 
 
 def check_entries(context: Context, wanted: PrivilegedCode, pointed_to: Iterable[int], calls: FirstCalls) -> None:
+    """Checks that no pointer calls a privileged function, and that each entry checks its arguments first."""
     for address in filter(context.given.is_privileged, pointed_to):
         context.report(rules.SECURE_API, address, "a pointer may call this trusted function")
     protected = merged(_protected(context)) if wanted.opened else []
@@ -52,7 +53,7 @@ def check_entries(context: Context, wanted: PrivilegedCode, pointed_to: Iterable
         first = (context.facts.routines.get(address) for address in calls(span.start))
         routines = list(filter(None, takewhile(lambda found: found and found.name.startswith(ROUTINE), first)))
         for argument in wanted.arguments_of(name):
-            if not any(_checks(context, routine, argument) for routine in routines):
+            if not any(_checks_argument(context, routine, argument) for routine in routines):
                 context.report(rules.SECURE_API, span.start, f"{name} does not check its argument {argument.pointer}")
 
 

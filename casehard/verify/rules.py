@@ -135,7 +135,7 @@ UNPROTECTED_RETURN = Rule(
 SHADOW_MISUSE = Rule(
     "shadow-misuse",
     "Untrusted data goes to the shadow stack",
-    "Only a return address, an entry sp or a setjmp token may be stored in the shadow.",
+    "Only a return address, an entry sp or a setjmp cookie may be stored in the shadow.",
     _AGAIN,
     _RETURNS,
 )
@@ -149,7 +149,7 @@ UNTRUSTED_SP = Rule(
 SETJMP_TOKEN = Rule(
     "setjmp-token",
     "longjmp can resume a dead frame",
-    "A token outlives its frame, or a row of the table names no armed setjmp site.",
+    "A setjmp cookie outlives its frame, or a row of the table names no armed setjmp site.",
     _AGAIN,
     _RETURNS,
 )
@@ -171,7 +171,7 @@ MODE_CHANGE = Rule(
 TASK_STACK = Rule(
     "task-stack",
     "A task can write another task's shadow",
-    "A call or a store to the shadow does not follow a comparison of sp with the running task's mark, or the mark is "
+    "A call or a store to the shadow does not follow a comparison of sp with the task's stack limit, or that limit is "
     "raised. A stack that overflows could then change another task's return addresses unnoticed.",
     _AGAIN,
     _RETURNS,

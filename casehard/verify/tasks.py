@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 from casehard.model.memory import MemoryMap
@@ -18,6 +20,7 @@ def _entries(plan: TaskPlan) -> list[tuple[str, int]]:
 
 
 def check_plan(context: Context, layout: TableLayout) -> None:
+    """Checks where the stacks and the table of tasks lie."""
     memory = context.manifest.memory
     if (plan := memory.tasks) is None:
         return
@@ -49,31 +52,29 @@ def _is_same(wanted: Task, found: ListedTask, context: Context) -> bool:
 
 
 def check_rules(context: Context, wanted: TaskRules) -> None:
-    """The image may allow less than the policy does, but not more."""
+    """Holds the image's rules on tasks against the policy's. It may allow less, but not more."""
     if (plan := context.manifest.memory.tasks) is None:
         return
+    report = partial(context.report, rules.TASK_RULES, context.manifest.vectors.start)
     extra = [task for task in plan.listed if not any(_is_same(listed, task, context) for listed in wanted.listed)]
-    problems = {
-        "the image does not enforce a list of tasks": wanted.listed and not plan.listed,
-        f"the image lets {extra[0].name if extra else ''} start, which the policy does not list so": wanted.listed
-        and extra,
-        f"the image lets more than {wanted.at_boot} tasks start": wanted.at_boot
-        and not 0 < plan.at_boot <= wanted.at_boot,
-        "the image lets a task write another's stack": wanted.isolated and not plan.isolated,
-    }
-    for message in (message for message, is_found in problems.items() if is_found):
-        context.report(rules.TASK_RULES, context.manifest.vectors.start, message)
+    if wanted.listed and not plan.listed:
+        report("the image does not enforce a list of tasks")
+    elif wanted.listed and extra:
+        report(f"the image lets {extra[0].name} start, which the policy does not list so")
+    elif wanted.at_boot and not 0 < plan.at_boot <= wanted.at_boot:
+        report(f"the image lets more than {wanted.at_boot} tasks start")
+    elif wanted.isolated and not plan.isolated:
+        report("the image lets a task write another's stack")
     if plan.isolated and any(stack.overlaps(span) for stack in plan.stacks for span in context.facts.writable):
         context.report(rules.TASK_RULES, plan.stacks[0].start, "a listed stack is writable by every task")
     if context.facts.setjmp_sites and not plan.has_tokens:
-        context.report(rules.SETJMP_TOKEN, plan.table.start, "a new task does not wipe the tokens on its stack")
+        context.report(rules.SETJMP_TOKEN, plan.table.start, "a new task does not wipe the cookies on its stack")
 
 
-def assumptions(memory: MemoryMap) -> list[str]:
+def assumptions(memory: MemoryMap) -> Iterator[str]:
     if (plan := memory.tasks) is None:
-        return []
-    named = [f"{name} at {entry:#010x}" for name, entry in _entries(plan) if Task(name).address != entry]
-    found = [f"the tasks start where the image says: {', '.join(named)}"] * bool(named)
-    return (
-        found + ["only the kernel writes a task's stack from a handler, or while interrupts are masked"] * plan.isolated
-    )
+        return
+    if named := [f"{name} at {entry:#010x}" for name, entry in _entries(plan) if Task(name).address != entry]:
+        yield f"the tasks start where the image says: {', '.join(named)}"
+    if plan.isolated:
+        yield "only the kernel writes a task's stack from a handler, or while interrupts are masked"

@@ -78,9 +78,9 @@ def compare_routines(
 
 
 def require_wipes(context: Context, hook_action: int) -> None:
-    """Whatever runs the firmware afresh from the top of the stack must first end the old frames' tokens."""
+    """Whatever runs the firmware afresh from the top of the stack must first end the old frames' cookies."""
     for routine in context.facts.routines.values() if context.facts.setjmp_sites else ():
         calls_hook = routine.name == "violation" and routine.parameters.get("action") == hook_action
         restarts = ("boot",) if context.manifest.memory.tasks else ("boot", "restart")
         if (calls_hook or routine.name in restarts) and not routine.parameters.get("shadow_end"):
-            context.report(rules.SETJMP_TOKEN, routine.address, "the stack is given up, but its tokens are not")
+            context.report(rules.SETJMP_TOKEN, routine.address, "the stack is given up, but its cookies are not")

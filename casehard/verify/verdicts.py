@@ -21,6 +21,7 @@ from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
 from casehard.runtime.tasks import NOT_FORGED
 from casehard.verify import rules
+from casehard.verify.state import FrameState
 
 _WHEN_MISSING = (
     (CORE_PROPERTIES, rules.NO_MANIFEST, "the file is no image that the three passes have hardened"),
@@ -53,6 +54,9 @@ class Derivation:
     reach: Reach = field(default_factory=Reach)
     walked: frozenset[int] = frozenset()  # the firmware's instructions that can run
     stray_stores: Mapping[int, Range] = field(default_factory=dict)  # unconfined, but to known addresses
+    # Only if they were asked for: at each address, the entry of a function that runs it and the state before it.
+    # Whenever the core is there, its registers lie within at least one of those states.
+    states: Mapping[int, Sequence[tuple[int, FrameState]]] = field(default_factory=dict)
     unmasked: Image | None = None  # the code of a masked image
 
     @property

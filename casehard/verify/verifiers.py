@@ -12,17 +12,20 @@ from casehard.verify.verdicts import Derivation
 
 
 def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
-    if manifest.arch in RISC_V:
-        from casehard.verify.riscv import verifier as riscv
+    from casehard.verify import driver
+    from casehard.verify.context import Context
 
-        return riscv.verify(image, manifest, options)
+    if manifest.arch in RISC_V:
+        from casehard.verify.riscv.architecture import RiscV
+
+        return driver.verify(RiscV(Context(image, manifest, options)), options)
     if DOMAINS in manifest.passes:
         from casehard.verify.thumb.domains import verifier as of_domains
 
         return of_domains.verify(image, manifest, options)
-    from casehard.verify.thumb import verifier as thumb
+    from casehard.verify.thumb.architecture import CortexM
 
-    return thumb.verify(image, manifest, options)
+    return driver.verify(CortexM(Context(image, manifest, options)), options)
 
 
 def verify_masked(image: Image, manifest: Manifest, key: Key | None) -> Derivation:

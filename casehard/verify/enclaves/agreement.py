@@ -8,12 +8,13 @@ from casehard.image.image import Image
 from casehard.model.enclaves import AT_BOOT, Party, System
 from casehard.model.ranges import covered, merged, without
 from casehard.verify.enclaves.boot import Boot, Member
-from casehard.verify.enclaves.isolation import extras, kernel_csrs
+from casehard.verify.enclaves.isolation import devices_and_buffers, kernel_csrs
 
 
-def _of_party(boot: Boot, system: System, member: Member, party: Party) -> dict[str, bool]:
+def _compare_party(boot: Boot, system: System, member: Member, party: Party) -> dict[str, bool]:
+    """Returns, for each of a party's keys in the policy, whether the image agrees with it."""
     plan, buffers = member.plan, system.buffers_of(party)
-    beside = without(extras(boot, member), [system.monitor_ram] * (member.number == 0))
+    beside = without(devices_and_buffers(boot, member), [system.monitor_ram] if member.number == 0 else [])
     return {
         "ram": plan.ram == party.ram,
         "devices or buffers": beside == merged([*party.devices, *buffers]),
@@ -40,7 +41,7 @@ def differences(image: Image, boot: Boot, system: System) -> Iterator[str]:
     }
     yield from (f"{key} is not as the policy has it" for key, is_same in same.items() if not is_same)
     for member, party in zip(boot.members, system.parties, strict=True):
-        keys = _of_party(boot, system, member, party)
+        keys = _compare_party(boot, system, member, party)
         yield from (
             f"{party.name} differs from the policy in its {key}" for key, is_same in keys.items() if not is_same
         )

@@ -20,11 +20,11 @@ def kernel_csrs(boot: Boot) -> Range:
 
 
 def _private_ram(boot: Boot, member: Member) -> list[Range]:
-    return [member.plan.ram, *[kernel_csrs(boot)] * (member.number == 0)]
+    return [member.plan.ram, kernel_csrs(boot)] if member.number == 0 else [member.plan.ram]
 
 
 def _through_monitor(boot: Boot, member: Member) -> Iterator[Fault]:
-    """The monitor does nothing for a party that the party could not do itself."""
+    """Yields what the monitor would do for a party that the party could not do itself."""
     plan, rights = member.plan, member.rights
     reads = [plan.flash, *(window.span for window in plan.windows)]
     writes = [*_private_ram(boot, member), *(window.span for window in plan.windows if window.is_writable)]
@@ -33,7 +33,8 @@ def _through_monitor(boot: Boot, member: Member) -> Iterator[Fault]:
             yield rules.OPEN_ENCLAVE, span.start, f"{member.name} can have the monitor {verb} {span}"
 
 
-def _of_one(image: Image, boot: Boot, member: Member) -> Iterator[Fault]:
+def _through_pmp(image: Image, boot: Boot, member: Member) -> Iterator[Fault]:
+    """Yields what a party's own PMP entries open of the monitor, the image and unmeasured code."""
     rights = member.rights
     for name, closed in boot.closed:
         for span in common(rights.reach, [closed]):
@@ -53,13 +54,13 @@ def faults(image: Image, boot: Boot) -> Iterator[Fault]:
         if not covered(jump, [boot.members[0].plan.flash]):
             yield rules.UNMEASURED_CODE, jump.start, "the way to the first stage lies outside the kernel's flash"
     for member in boot.members:
-        yield from _of_one(image, boot, member)
+        yield from _through_pmp(image, boot, member)
         yield from _through_monitor(boot, member)
     for member, owner in permutations(boot.members, 2):
         for span in common(member.rights.reach, [owner.plan.flash, *_private_ram(boot, owner)]):
             yield rules.OPEN_ENCLAVE, span.start, f"{member.name} can reach the memory of {owner.name} at {span}"
 
 
-def extras(boot: Boot, member: Member) -> list[Range]:
-    """What it reaches beside its flash and RAM: devices and shared buffers."""
+def devices_and_buffers(boot: Boot, member: Member) -> list[Range]:
+    """Returns what a party reaches beside its own flash and RAM."""
     return without(member.rights.reach, [member.plan.flash, *_private_ram(boot, member)])

@@ -13,7 +13,7 @@ from casehard.runtime.enclaves.table import FOUR_BYTES, POWER_OF_TWO, Entry
 
 @dataclass(frozen=True)
 class Rights:
-    """They are never too few: that an earlier entry may overrule a later one is not counted on."""
+    """What a party may do. It is never too little: that an earlier entry may overrule a later one is not counted on."""
 
     read: list[Range]
     write: list[Range]
@@ -34,7 +34,10 @@ def _span(entry: Entry, before: Entry) -> Range:
 
 
 def rights_of(entries: Sequence[Entry]) -> Rights | None:
-    """Of all but entry 0. None where one is locked, reserved or empty, which cores treat differently."""
+    """Returns what all entries but the first allow.
+
+    Returns None if one is locked, reserved or empty, which cores treat differently.
+    """
     granted: dict[int, list[Range]] = {READ: [], WRITE: [], EXECUTE: []}
     for before, entry in pairwise(entries):
         if entry.config >> 5 or entry.config & (READ | WRITE) == WRITE or entry.address >> 30:
@@ -43,5 +46,6 @@ def rights_of(entries: Sequence[Entry]) -> Rights | None:
             if (span := _span(entry, before)).size <= 0:
                 return None
             for permission, spans in granted.items():
-                spans += [span] * bool(entry.config & permission)
+                if entry.config & permission:
+                    spans.append(span)
     return Rights(*map(merged, granted.values()))

@@ -7,15 +7,17 @@ from dataclasses import replace
 
 from casehard.image.image import Image, bare_image
 from casehard.model.enclaves import System
-from casehard.model.findings import Finding, Status, Verdict, enclave_properties
+from casehard.model.findings import Status, Verdict, enclave_properties
 from casehard.model.manifest import Manifest
 from casehard.model.options import CHECKS, Options
 from casehard.model.ranges import ADDRESS_SPACE, Range, common, without
-from casehard.verify import rules
+from casehard.verify import driver, rules
+from casehard.verify.context import Context
 from casehard.verify.enclaves import agreement, isolation
 from casehard.verify.enclaves.boot import Boot, Member, NoMonitorError, read_boot
 from casehard.verify.enclaves.isolation import Fault
-from casehard.verify.riscv import verifier as of_firmware
+from casehard.verify.findings import finding
+from casehard.verify.riscv.architecture import RiscV
 from casehard.verify.verdicts import Derivation
 
 _ASSUMED = (
@@ -26,7 +28,10 @@ _ASSUMED = (
 
 
 def _hardening_faults(image: Image, member: Member, stored: str) -> Iterator[Fault]:
-    """The PMP keeps all else from it, so only its own stores and the monitor's can hit what the hardening protects."""
+    """Verifies a hardened enclave as firmware of its own, and yields what fails.
+
+    The PMP keeps all else from it, so only its own stores and the monitor's can hit what the hardening protects.
+    """
     plan, manifest = member.plan, Manifest.from_bytes(stored.encode())
     sets_pmp = any(routine.parameters.get("confined") for routine in manifest.routines)  # which no party may
     if sets_pmp or (manifest.arch, manifest.isolation, manifest.vectors.start) != (image.arch, CHECKS, plan.entry):
@@ -37,22 +42,18 @@ def _hardening_faults(image: Image, member: Member, stored: str) -> Iterator[Fau
     )
     elsewhere = without([Range(0, ADDRESS_SPACE)], [plan.flash, plan.ram])
     memory = replace(manifest.memory, flash=(plan.flash,), ram=(plan.ram,), devices=tuple(elsewhere))
-    found = of_firmware.verify(
-        replace(alone, arch=image.arch, isa=member.hints.isa), replace(manifest, memory=memory), Options()
-    )
-    for finding in found.findings:
-        yield rules.UNHARDENED_ENCLAVE, finding.address, f"in {member.name}, {finding.message} ({finding.rule})"
+    context = Context(replace(alone, arch=image.arch, isa=member.hints.isa), replace(manifest, memory=memory))
+    found = driver.verify(RiscV(context), Options())
+    for fault in found.findings:
+        yield rules.UNHARDENED_ENCLAVE, fault.address, f"in {member.name}, {fault.message} ({fault.rule})"
     for verdict in found.verdicts if not found.findings else ():
         if verdict.status is not Status.HOLDS:
             message = f"in {member.name}, {verdict.name} holds only if {verdict.conditions[0]}"
             yield rules.UNHARDENED_ENCLAVE, plan.entry, message
     written = [window.span for window in plan.windows if window.is_writable]
     for span in (*common(written, memory.protected), *without(memory.protected, [plan.ram])):
-        yield (
-            rules.UNHARDENED_ENCLAVE,
-            span.start,
-            f"others can write {span}, which the hardening of {member.name} needs",
-        )
+        message = f"others can write {span}, which the hardening of {member.name} needs"
+        yield rules.UNHARDENED_ENCLAVE, span.start, message
 
 
 def _faults(image: Image, boot: Boot, system: System | None) -> Iterator[Fault]:
@@ -65,8 +66,8 @@ def _faults(image: Image, boot: Boot, system: System | None) -> Iterator[Fault]:
 
 
 def _conditions(boot: Boot) -> tuple[str, ...]:
-    """With no policy, nothing says whether a range is a device, a buffer or a mistake."""
-    reached = ((member.name, isolation.extras(boot, member)) for member in boot.members)
+    """Returns what must be taken as meant: with no policy, a range may be a device, a buffer or a mistake."""
+    reached = ((member.name, isolation.devices_and_buffers(boot, member)) for member in boot.members)
     return tuple(f"{name} is meant to reach {', '.join(map(str, spans))}" for name, spans in reached if spans)
 
 
@@ -90,11 +91,11 @@ def verify(image: Image, system: System | None) -> Derivation:
         faults, assumptions = list(_faults(image, boot, system)), tuple(_assumptions(image, boot))
         conditions = () if system else _conditions(boot)
         is_hardened = any(member.hints.manifest is not None for member in boot.members)
-    findings = tuple(Finding(rule.id, at, "", (), text, rule.remedy, rule.breaks) for rule, at, text in faults)
+    findings = tuple(finding(rule, at, text) for rule, at, text in faults)
     status = Status.CONDITIONAL if conditions else Status.HOLDS
     verdicts = tuple(
         Verdict(name, Status.FAILS, status)
-        if any(name in finding.breaks for finding in findings)
+        if any(name in found.breaks for found in findings)
         else Verdict(name, status, status, conditions)
         for name in enclave_properties(is_hardened)
     )

@@ -28,7 +28,7 @@ class MaskedCode:
         self.masks: dict[int, int] = {}
 
     def words(self, address: int, mask: int) -> Iterator[int | None]:
-        """What the core would fetch from here on."""
+        """Yields what the core would fetch from here on."""
         while True:
             stored = None if address % 4 else self._image.number(address)
             yield None if stored is None else stored ^ mask
@@ -43,7 +43,8 @@ class MaskedCode:
             found = decoded(word)
             is_code = word == STOP or (found is not None and found.name != "ecr.enter")
             problem = "" if is_code else "with a mask under which it is no instruction"
-            self.masks.update({address: mask} if is_code else {})
+            if is_code:
+                self.masks[address] = mask
         if problem:
             self._context.report(rules.WRONG_MASK, source, f"control goes on from here to {address:#010x}, {problem}")
         return not problem
@@ -65,7 +66,7 @@ class MaskedCode:
         return word & _WITHOUT_IMMEDIATE.get(found.name, STOP) if found else word
 
     def unmasked(self) -> Image:
-        """The code alone, with every mask that it loads set to zero, so that no report can show one."""
+        """Returns the code alone, with every mask that it loads set to zero, so that no report can show one."""
         segments = []
         for span in merged(Range(address, address + 4) for address in self.masks):
             data = pack(f"<{span.size // 4}I", *map(self._shown, range(span.start, span.end, 4)))

@@ -49,7 +49,7 @@ def constant(number: int) -> Value:
 
 
 def _joined(mine: Value, theirs: Value | None) -> Value | None:
-    """A pointer that steps through a table stays a row of it."""
+    """Returns what two paths agree on. A pointer that steps through a table stays a row of it."""
     if theirs is None or mine == theirs:
         return theirs
     if not {mine.kind, theirs.kind} <= {Kind.PLACE, Kind.ROW} or (mine.number - theirs.number) % ROW:
@@ -61,14 +61,14 @@ def _joined(mine: Value, theirs: Value | None) -> Value | None:
 
 @dataclass
 class State:
-    """What is not listed is not known."""
+    """The registers and stack slots of which something is known."""
 
     registers: dict[int, Value]
     slots: dict[int, Value] = field(default_factory=dict)  # by distance from the entry sp, the shadow's too
 
     @staticmethod
     def at_entry(called_with: int | None = None) -> State:
-        """A call leaves its mask in emb."""
+        """Returns the state in which a function starts. A call leaves its mask in emb."""
         way_back = {} if called_with is None else {RA: LINK, EMR: RETURN_MASK, EMB: constant(called_with)}
         return State({ZERO: constant(0), SP: Value(Kind.STACK), **way_back})
 
@@ -97,7 +97,7 @@ class State:
     def _sum(self, instruction: Instruction) -> Value | None:
         name, first = instruction.name, self.registers.get(instruction.n)
         second = constant(instruction.imm or 0) if name == "addi" else self.registers.get(instruction.m)
-        for base, amount in ((first, second), (second, first))[: 1 + (name == "add")]:
+        for base, amount in [(first, second), (second, first)] if name == "add" else [(first, second)]:
             step = signed(amount.number, 32) if amount and amount.kind is Kind.CONSTANT else None
             if base and base.kind is Kind.STACK and step is not None:
                 return Value(Kind.STACK, base.number + (-step if name == "sub" else step))

@@ -13,6 +13,7 @@ from casehard.sealing.images import Unsealed, is_sealed, unseal_image
 from casehard.sealing.keys import Key
 from casehard.verify import rules
 from casehard.verify.context import Context
+from casehard.verify.findings import finding
 from casehard.verify.masked.code import MaskedCode
 from casehard.verify.masked.state import State
 from casehard.verify.masked.walk import Found, Walk
@@ -30,17 +31,19 @@ _FLASH_UNREAD = "nobody reads the image, from which the masks can be worked out"
 def _verdicts(findings: list[Finding], manifest: Manifest, sealed: bool) -> tuple[Verdict, ...]:
     def verdict(name: Property) -> Verdict:
         claimed = manifest.claims.get(name)
-        if any(name in finding.breaks for finding in findings):
+        if any(name in found.breaks for found in findings):
             return Verdict(name, Status.FAILS, claimed)
         if name is Property.SEALED_MEMORY:
             return Verdict(name, Status.HOLDS, claimed)
-        return Verdict(name, Status.CONDITIONAL, claimed, (_STAYS_SECRET, *[_FLASH_UNREAD] * (not sealed)))
+        return Verdict(
+            name, Status.CONDITIONAL, claimed, (_STAYS_SECRET,) if sealed else (_STAYS_SECRET, _FLASH_UNREAD)
+        )
 
     return tuple(map(verdict, (*CORE_PROPERTIES, *MASKING_PROPERTIES)))
 
 
 def _whole_image(rule: Rule, image: Image, message: str) -> Finding:
-    return Finding(rule.id, image.loaded[0].start, "", (), message, rule.remedy, rule.breaks)
+    return finding(rule, image.loaded[0].start, message)
 
 
 def _check_map(context: Context) -> None:
@@ -52,6 +55,7 @@ def _check_map(context: Context) -> None:
 
 
 def walk_all(found: Found, entry: int, reset_mask: int) -> None:
+    """Walks the boot code, the trap entries that it sets, and every function that those can reach."""
     if found.code.arrive(entry, entry, reset_mask):
         Walk(found, entry, State.at_entry(), is_boot=True).run()
         if not found.trap_entries:
@@ -100,7 +104,8 @@ def verify(image: Image, manifest: Manifest, key: Key) -> Derivation:
 
     unmasked = found.code.unmasked()
     findings = [_only_masked(image), *context.findings.listed(instruction_set(32, ecr.ISA), unmasked)]
-    findings += [] if opened else [_whole_image(rules.NOT_SEALED, image, "the image is not sealed")]
+    if not opened:
+        findings.append(_whole_image(rules.NOT_SEALED, image, "the image is not sealed"))
     reach = Reach(
         frozenset(found.entries),
         frozenset(context.facts.table_targets),

@@ -57,7 +57,7 @@ class Found:
 
 
 class Walk:
-    """Of one function, with all that it jumps to."""
+    """The walk of one function, with all that it jumps to."""
 
     def __init__(self, found: Found, entry: int, state: State, is_boot: bool = False, probes: bool = False) -> None:
         self._found, self._code, self._context, self._image = found, found.code, found.context, found.context.image
@@ -82,7 +82,7 @@ class Walk:
                 self._states[target], self._pending[target] = joined, None
 
     def _matches(self, address: int, listing: str) -> bool:
-        """And if so, takes its words for code."""
+        """Returns whether a listing stands at the address, and if so takes its words for code."""
         wanted, mask = _words(listing), self._code.masks[address]
         if list(islice(self._code.words(address, mask), len(wanted))) != wanted:
             return False
@@ -147,6 +147,7 @@ class Walk:
             self._context.report(rules.RETURN_MASK, address, "a mask is stored outside the function's own slot")
 
     def _require_way_back(self, address: int, state: State, link: int) -> None:
+        """Checks that the register `link` holds the return address, and that sp is the caller's."""
         if state.registers.get(link) != LINK or state.on_stack(SP) != 0:
             message = "the return mask goes with an address or a stack that may not be the caller's"
             self._context.report(rules.RETURN_MASK, address, message)
@@ -160,7 +161,7 @@ class Walk:
             self._found.pending.append(entry)
 
     def _written_by_leaf(self, entry: int) -> int | None:
-        """The registers that a function changes, or None if it calls or saves a mask."""
+        """Returns the registers that a function changes, or None if it calls or saves a mask."""
         if entry not in self._found.leaves and not self._probes:
             state = State.at_entry(self._code.masks[entry])
             self._found.leaves[entry] = Walk(self._found, entry, state, probes=True).run().written
@@ -172,7 +173,8 @@ class Walk:
         if self._is_boot:
             self._note_trap_entry(address, state)
         is_code = self._code.arrive(address, callee, mask)
-        self._found.pending += [callee] * is_code
+        if is_code:
+            self._found.pending.append(callee)
         shares_slot = sp is not None and sp > _MASK_SLOT and self._slot in state.slots
         links = any(value == LINK and not kept >> n & 1 and n != RA for n, value in state.registers.items())
         written = self._written_by_leaf(callee) if is_code and (links or shares_slot) else None
@@ -182,7 +184,7 @@ class Walk:
             del state.slots[self._slot]
         state.registers = {number: value for number, value in state.registers.items() if kept >> number & 1}
         if sp is not None:
-            on_stack = ((at - self._distance * (at in self._trap_frame), at) for at in state.slots)
+            on_stack = ((at - self._distance if at in self._trap_frame else at, at) for at in state.slots)
             state.slots = {at: state.slots[at] for offset, at in on_stack if at == self._slot or offset >= sp}
 
     def _note_trap_entry(self, address: int, state: State) -> None:
@@ -193,6 +195,7 @@ class Walk:
             self._found.trap_entries.add(vector)
 
     def enter_trap(self) -> Walk:
+        """Makes this the walk of a trap handler, which must start by saving the mask registers."""
         ((entry, state),) = self._states.items()
         if decoded(self._code.word_at(entry)):  # firmware without handlers stops at once
             self._pending.clear()
@@ -220,7 +223,7 @@ class Walk:
         return [(self._image.number(row) or 0, self._image.number(row + 4) or 0) for row in rows]
 
     def _through_table(self, start: int, address: int, first: Instruction, state: State) -> bool:
-        """Two loads and a jump, which take an address and its mask from one row. Returns whether these are such."""
+        """Follows two loads and a jump that take an address and its mask from one row. Returns whether it did."""
         row = state.registers.get(first.n)
         if row is None or row.kind not in (Kind.ROW, Kind.PLACE):
             return False
@@ -247,6 +250,7 @@ class Walk:
         return True
 
     def _to_entries(self, start: int, address: int, table: Range, state: State) -> None:
+        """Follows a call through a pointer to each function that the lookup table lists."""
         self.written = None
         self._found.lookups.add(start)
         self._require_way_back(address, state, RA if state.registers.get(EMR) == RETURN_MASK else ZERO)
@@ -258,6 +262,7 @@ class Walk:
                     self._found.pending.append(entry)
 
     def _to_rows(self, address: int, table: Range, state: State, resumes: bool) -> None:
+        """Follows a jump to each row of a table: the cases of a switch or, if it `resumes`, the setjmp sites."""
         self.written = None if resumes or self.written is None else WORD
         for target, mask in dict.fromkeys(self._rows(address, table)):
             if resumes and self._code.arrive(address, target, mask):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+from casehard.isa.instruction import bits
 from casehard.isa.riscv.registers import RA, SP, ZERO
 from casehard.model.ranges import Range
-from casehard.verify.frames import ENTRY_SP, FrameState, Kind, Value, constant, number
+from casehard.verify.state import ENTRY_SP, STACK_LIMIT, FrameState, Kind, Value, constant, number
 
 
 class Derived(NamedTuple):
@@ -28,7 +29,8 @@ class State(FrameState):
     checked: dict[int, Range] = field(default_factory=dict)  # the offsets from a register that lie in it
     zeros: dict[int, int] = field(default_factory=dict)  # how many of a register's low bits are clear
     ranges: dict[int, Value] = field(default_factory=dict)  # of registers that are known as something else too
-    dropped: frozenset[bool] = frozenset({False})  # on the paths to here, a kernel has given up its stack
+    has_left_stack: bool = False  # on every path to here, a kernel has given up its stack
+    may_have_left_stack: bool = False  # on some path
     # These last only along a straight line:
     derived: dict[int, Derived] = field(default_factory=dict)
     privileged: bool = False  # MPRV is off
@@ -44,7 +46,8 @@ class State(FrameState):
     def copy(self) -> State:
         state = FrameState.copy(self)
         state.writable, state.checked, state.zeros = self.writable, dict(self.checked), dict(self.zeros)
-        state.ranges, state.dropped = dict(self.ranges), self.dropped
+        state.ranges = dict(self.ranges)
+        state.has_left_stack, state.may_have_left_stack = self.has_left_stack, self.may_have_left_stack
         return state
 
     def forget(self, register: int) -> None:
@@ -55,12 +58,22 @@ class State(FrameState):
         if self.derived:
             self.derived = {other: how for other, how in self.derived.items() if register not in (other, how.source)}
 
+    def clobber(self, registers: int) -> None:
+        """Forgets each register of a mask."""
+        for register in bits(registers):
+            self.forget(register)
+
+    def change_stack(self) -> None:
+        """Starts afresh, on a stack that a routine has selected."""
+        self.restart()
+        self.checked, self.ranges, self.derived = {}, {}, {}
+
     def _range(self, register: int) -> Value | None:
         value = self.registers[register]
         return value if value is not None and value.kind is Kind.NUMBER else self.ranges.get(register)
 
     def _margins(self, register: int) -> Range | None:
-        """The offsets from the register that are known to lie in writable memory."""
+        """Returns the offsets from the register that are known to lie in writable memory."""
         value = self._range(register)
         if value is not None:
             for window in self.writable:
@@ -78,7 +91,8 @@ class State(FrameState):
 
     def join(self, other: State) -> State:
         state = FrameState.join(self, other)
-        state.writable, state.dropped = self.writable, self.dropped | other.dropped
+        state.writable, state.has_left_stack = self.writable, self.has_left_stack and other.has_left_stack
+        state.may_have_left_stack = self.may_have_left_stack or other.may_have_left_stack
         state.zeros = {register: count for register, count in self.zeros.items() if other.zeros.get(register) == count}
         for register in range(1, 32) if self.writable else ():
             is_lost = (
@@ -88,7 +102,8 @@ class State(FrameState):
                 state.checked[register] = Range(max(mine.start, theirs.start), min(mine.end, theirs.end))
         return state
 
-    def _narrow(self, register: int, least: int, most: int) -> bool:
+    def _restrict(self, register: int, least: int, most: int) -> bool:
+        """Learns that a register lies from `least` to `most`. Returns whether that can be."""
         value = self.registers[register]
         if known := self._range(register):
             least, most = max(known.low, least), min(known.high, most)
@@ -102,22 +117,22 @@ class State(FrameState):
         """Learns from first < second, or first <= second, unsigned. Returns whether that can be."""
         lower, upper = self.registers[first], self.registers[second]
         least, most = constant(lower), constant(upper)
-        if SP in (first, second) and Value(Kind.MARK) in (lower, upper) and or_equal == (second == SP):
-            self.compared_with_mark(first == SP)
+        if SP in (first, second) and STACK_LIMIT in (lower, upper) and or_equal == (second == SP):
+            self.compared_with_limit(first == SP)
         elif second == SP and least is not None and upper is not None:
             self.touch(Value(upper.kind, upper.low + stack_start - least))
         elif least is not None:
-            return self._narrow(second, least + (not or_equal), mask)
+            return self._restrict(second, least if or_equal else least + 1, mask)
         elif most is not None:
-            return self._narrow(first, 0, most - (not or_equal))
+            return self._restrict(first, 0, most if or_equal else most - 1)
         elif upper is not None and upper.kind is Kind.STACK and (known := self._range(first)):
             self.registers[first] = Value(Kind.BELOW, known.low, upper.low)
         return True
 
     def assume_zero(self, how: Derived, mask: int) -> bool:
-        """The source's upper bits are then known. Returns whether that can be."""
+        """Learns a source's upper bits from a derived register that is zero. Returns whether that can be."""
         upper, limit = -how.addend, mask + 1 >> how.shift
         if how.shift and ((-limit // 2 <= upper < limit // 2) if how.arithmetic else (0 <= upper < limit)):
             start = upper << how.shift & mask
-            return self._narrow(how.source, start, start + (1 << how.shift) - 1)
+            return self._restrict(how.source, start, start + (1 << how.shift) - 1)
         return True

@@ -1,8 +1,8 @@
-"""The rules on control flow, for RISC-V."""
+"""Follows every path through a RISC-V function, and applies the rules on control flow."""
 
 from __future__ import annotations
 
-from casehard.isa.instruction import Flow, Instruction, bits
+from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.riscv.arithmetic import fold
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
@@ -13,30 +13,31 @@ from casehard.model.ranges import Range
 from casehard.runtime.riscv import STORE_CHECK, store_check_registers
 from casehard.verify import rules
 from casehard.verify.context import Context
-from casehard.verify.frames import ENTRY_SP, RETURN, Kind, constant, number, offset_of
-from casehard.verify.riscv.machine import Machine
+from casehard.verify.riscv.instruction_rules import RiscVRules
 from casehard.verify.riscv.state import State
-from casehard.verify.walker import ANY_FUNCTION, BaseWalker
+from casehard.verify.riscv.transfer import RiscVTransfer
+from casehard.verify.state import ENTRY_SP, RETURN, constant, number
+from casehard.verify.walker import ANY_FUNCTION, LONGEST_LEAF, MOST_CASES, Walker
 
 _EVERYTHING = 0xFFFF_FFFF & ~(1 << ZERO | 1 << SP)
-_LONGEST_LEAF = 64
 _LONGEST_MILLICODE = 256
-_MOST_CASES = 1 << 16
 _UNKNOWN = ("cm.", "sret", "mnret", "dret", "cbo.", "hlv", "hsv", "mop.")
 
 
-class Walker(BaseWalker[State, Machine]):
+class RiscVWalker(Walker[State]):
     KEEPABLE = 0xF << 28  # t3 to t6
+    _transfer: RiscVTransfer
 
-    def __init__(self, context: Context, core: Core, confined: bool, gp: int) -> None:
+    def __init__(self, context: Context, core: Core, has_pmp: bool, gp: int) -> None:
         """Unless `gp` is zero, the boot stub and the dispatcher set the register to it."""
-        super().__init__(context, Machine(context, core.xlen, confined))
+        transfer = RiscVTransfer(context.manifest.memory, core.xlen, has_pmp)
+        super().__init__(context, transfer, RiscVRules(context, transfer))
         self._fetched: dict[int, Instruction | None] = {}
-        self._open = () if confined else tuple(context.facts.writable)
-        self._core, self._confined, self._gp = core, confined, number(gp) if gp else None
+        self._open = () if has_pmp else tuple(context.facts.writable)
+        self._core, self._gp = core, number(gp) if gp else None
 
     def _entry_state(self) -> State:
-        state = State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN, self._open)
+        state = State.at_entry(self._rules.slack_at_call, None if self._dispatched else RETURN, self._open)
         state.registers[GP] = self._gp
         return state
 
@@ -52,27 +53,28 @@ class Walker(BaseWalker[State, Machine]):
         return self._fetched[address]
 
     def _follow(self, address: int, state: State) -> None:
-        """Millicode runs in line, so that its callers' states never meet in it."""
+        """Walks straight on from an address. Millicode runs in line, so that its callers' states never meet in it."""
         in_millicode = 0
         while not self._strays(address) and self._image.read(address, 2) != TRAP:
             if (instruction := self._fetch(address)) is None:
                 self._report(rules.UNKNOWN_CODE, address, "control reaches bytes that are no known instruction")
                 return
             self._visit(address)
+            self._keep_state(address, state)
             is_store = instruction.access is not None and instruction.access.store
             if state.privileged and not is_store and instruction.name != "csrrw":
                 self._report(rules.PRIVILEGED_STORES, address, "only stores may run while MPRV is off")
                 state.privileged = False
             following: int | None = address + instruction.size
             if instruction.flow in (Flow.NEXT, Flow.SYSTEM_CALL, Flow.TRAP):
-                self._machine.execute(address, instruction, state)
+                self._execute(address, instruction, state)
             elif self._enters_millicode(address, instruction) and not in_millicode:
                 state.forget(instruction.d)
                 state.registers[instruction.d] = number(address + instruction.size)
                 state.table = state.trap_return = None
                 following, in_millicode = address + (instruction.imm or 0), _LONGEST_MILLICODE
             else:
-                following = self._transfer(address, instruction, state)
+                following = self._control_transfer(address, instruction, state)
             if following is None:
                 return
             address, in_millicode = following, max(0, in_millicode - 1)
@@ -83,32 +85,35 @@ class Walker(BaseWalker[State, Machine]):
             self._report(rules.PRIVILEGED_STORES, address, "only stores may run while MPRV is off")
 
     def _enters_millicode(self, address: int, jump: Instruction) -> bool:
-        is_routine = address + (jump.imm or 0) in self._context.facts.routines
+        is_routine = address + (jump.imm or 0) in self._facts.routines
         return jump.name == "jal" and jump.d not in (ZERO, RA, SP) and not is_routine
 
     def _lone_jump(self, start: int, end: int) -> int:
-        """Where these bytes lead if they hold one jump, near or far, and nothing else. Otherwise -1."""
+        """Returns where these bytes lead if they hold one jump, near or far, and nothing else. Otherwise -1."""
         first = self._fetch(start) if 0 < end - start <= 8 else None
         if first and first.flow in (Flow.JUMP, Flow.CALL) and start + first.size == end:
             return start + (first.imm or 0)
         jump = self._fetch(start + 4) if first and first.name == "auipc" and first.d != ZERO else None
         if first and jump and jump.name == "jalr" and jump.n == first.d and start + 4 + jump.size == end:
             base = fold(first, start, self._core.xlen, lambda _: None)
-            return -1 if base is None else base + (jump.imm or 0) & self._machine.mask
+            return -1 if base is None else base + (jump.imm or 0) & self._transfer.mask
         return -1
 
     def _branch(self, address: int, branch: Instruction, state: State) -> int | None:
-        """A check that skips a jump to a violation goes straight on, and keeps what it has shown."""
-        target, after = address + (branch.imm or 0), address + branch.size
-        routine = self._context.facts.routines.get(self._lone_jump(after, target))
-        if routine and routine.name.startswith("violation"):
-            return target if self._assume(branch, True, state, state) else None
-        if self._assume(branch, True, taken := state.copy(), state):
-            self._go(address, target, taken)
-        return after if self._assume(branch, False, state, state) else None
+        """Follows a conditional branch, and returns where the walk goes straight on, if it does.
 
-    def _transfer(self, address: int, instruction: Instruction, state: State) -> int | None:
-        """Returns where the walk goes straight on, if it does."""
+        A check that skips a jump to a violation goes straight on, and so keeps what it has shown.
+        """
+        target, after = address + (branch.imm or 0), address + branch.size
+        routine = self._facts.routines.get(self._lone_jump(after, target))
+        if routine and routine.name.startswith("violation"):
+            return target if self._transfer.assume(branch, True, state, state) else None
+        if self._transfer.assume(branch, True, taken := state.copy(), state):
+            self._go(address, target, taken)
+        return after if self._transfer.assume(branch, False, state, state) else None
+
+    def _control_transfer(self, address: int, instruction: Instruction, state: State) -> int | None:
+        """Follows a branch, jump, call or return, and returns where the walk goes straight on, if it does."""
         table, trap_return, state.table, state.trap_return = state.table, state.trap_return, None, None
         target: int | None = address + (instruction.imm or 0)
         if instruction.flow is Flow.BRANCH:
@@ -118,12 +123,12 @@ class Walker(BaseWalker[State, Machine]):
             return None
         if instruction.name == "jalr":
             base = constant(state.registers[instruction.n])
-            target = None if base is None else base + (instruction.imm or 0) & self._machine.mask & ~1
+            target = None if base is None else base + (instruction.imm or 0) & self._transfer.mask & ~1
         if instruction.d != ZERO:
             return address + instruction.size if self._link(address, instruction, target, state) else None
         if target is not None:
             self._go(address, target, state)
-        elif table and table[0] == instruction.n and table[1].size < 4 * _MOST_CASES:
+        elif table and table[0] == instruction.n and table[1].size < 4 * MOST_CASES:
             self._switch(address, table[1].shifted(instruction.imm or 0), state)
         elif state.registers[instruction.n] == RETURN or instruction.n in LINKS:
             self._return(address, state, None if instruction.imm else instruction.n)
@@ -132,33 +137,23 @@ class Walker(BaseWalker[State, Machine]):
             self._return(address, state, RA, ANY_FUNCTION)
         return None
 
-    def _assume(self, branch: Instruction, taken: bool, state: State, before: State) -> bool:
-        """Returns whether the branch can go that way."""
-        mask = self._machine.mask
-        if branch.name in ("bltu", "bgeu"):
-            is_below = taken == (branch.name == "bltu")
-            first, second = (branch.n, branch.m) if is_below else (branch.m, branch.n)
-            return state.assume_below(first, second, not is_below, self._stack_start, mask)
-        if branch.m == ZERO and branch.name == ("beq" if taken else "bne") and branch.n in before.derived:
-            return state.assume_zero(before.derived[branch.n], mask)
-        return True
-
     def _check_gp(self, address: int, state: State) -> None:
         if self._gp is not None and state.registers[GP] != self._gp:
             self._report(rules.UNCONFINED_STORE, address, "gp does not hold the value that stores through it rely on")
 
     def _require_stack(self, address: int, state: State) -> None:
-        if True in state.dropped:
+        """Reports code that goes on although a kernel may have given up its stack."""
+        if state.may_have_left_stack:
             self._report(rules.UNTRUSTED_SP, address, "after a kernel has given up its stack, only a switch may follow")
 
-    def _return(self, address: int, state: State, register: int | None, heir: int | None = None) -> None:
+    def _return(self, address: int, state: State, register: int | None, tail_callee: int | None = None) -> None:
         self._check_gp(address, state)
         self._require_stack(address, state)
-        self._leave(address, state, None if register is None else state.registers[register], heir)
+        self._leave(address, state, None if register is None else state.registers[register], tail_callee)
 
     def _trap_return(self, address: int, target: int | None, state: State) -> None:
-        """Outside the dispatcher, an `mret` is a tail call that may lower the mode."""
-        if self._confined:
+        """Follows an `mret`. Outside the dispatcher, that is a tail call that may lower the mode."""
+        if self._transfer.has_pmp:
             self._report(rules.MODE_CHANGE, address, "an mret outside the dispatcher may leave machine mode")
         elif target is None:
             self._report(rules.UNDISPATCHED_HANDLER, address, "a trap ends without the dispatcher's comparison")
@@ -166,42 +161,46 @@ class Walker(BaseWalker[State, Machine]):
             self._report(rules.UNKNOWN_CODE, address, "in a lower mode this traps, and a handler could step over it")
         else:
             self._return(address, state, RA, target)
-            self._pass_on(address, target)
+            self._enter(address, target)
 
     def _switch(self, address: int, slots: Range, state: State) -> None:
+        """Follows a jump into a table of jumps."""
         for slot in range(slots.start & ~1, slots.end, 4):
             jump = self._fetch(slot)
-            self._context.facts.table_targets.add(slot)
+            self._facts.table_targets.add(slot)
             if jump is not None and jump.flow is Flow.JUMP:
-                self._context.facts.walked.add(slot)
-                self._context.facts.table_targets.add(slot := slot + (jump.imm or 0))
+                self._facts.walked.add(slot)
+                self._keep_state(slot, state)
+                self._facts.table_targets.add(slot := slot + (jump.imm or 0))
             self._go(address, slot, state)
 
     def _go(self, source: int, target: int, state: State) -> None:
-        routine = self._context.facts.routines.get(target)
+        """Follows a direct jump: to a routine, to another function, or within this one."""
+        routine = self._facts.routines.get(target)
         name = routine.name if routine else ""
         if name in ("leave", "resume"):
             self._require_stack(source, state)
         if name in ("switch", "start"):
-            if state.dropped != {True}:
+            if not state.has_left_stack:
                 self._report(rules.UNDISPATCHED_HANDLER, source, "a context is resumed before the stack is given up")
         elif name == "check":
             self._return(source, state, RA, ANY_FUNCTION)
         elif name == "leave":
-            if not self._dispatched or state.restarted or state.registers[SP] != ENTRY_SP:
+            if not self._dispatched or state.restarted or state.sp != ENTRY_SP:
                 self._report(rules.UNDISPATCHED_HANDLER, source, "only a handler with its entry sp may end a trap")
         elif name == "resume":
             self._check_gp(source, state)
         elif name.startswith("violation"):
             return
-        elif self._is_another_function(source, target) and self._can_hand_over(state):
+        elif self._is_another_function(source, target) and self._can_tail_call(state):
             self._return(source, state, RA, target)
-            self._pass_on(source, target)
+            self._enter(source, target)
         else:
             self._merge(target, state)
 
     def _link(self, address: int, instruction: Instruction, target: int | None, state: State) -> bool:
-        routine = self._context.facts.routines.get(-1 if target is None else target)
+        """Follows a jump that links a register, and returns whether it comes back."""
+        routine = self._facts.routines.get(-1 if target is None else target)
         name, link, site = routine.name if routine else "", instruction.d, address + instruction.size
         if name.startswith("violation"):
             return False
@@ -212,17 +211,16 @@ class Walker(BaseWalker[State, Machine]):
         ):
             self._check_store(address, store_check_registers(name), link, state)
         elif name.startswith(ARGUMENT_CHECK) and link == T0:
-            self._clobber(state, 1 << T0 | 1 << T1 | 1 << T2)
+            state.clobber(1 << T0 | 1 << T1 | 1 << T2)
         elif name in ("trap_stack", "drop_stack", "leave_main") and link == T0:
             self._leave_stack(address, name, state)
         elif name == "restart" and link == T2:
             self._require_stack(address, state)
-            state.restart()
-            state.checked, state.ranges, state.derived = {}, {}, {}
-            self._clobber(state, 1 << 5 | 1 << T1 | 1 << T2 | 3 << 28)
+            state.change_stack()
+            state.clobber(1 << T0 | 1 << T1 | 1 << T2 | 3 << 28)
         elif link == RA or target is None:
             self._call(address, site, link, None if name == "check" else target, name == "check", state)
-            return not self._stays_away(target) or site in self._context.facts.setjmp_sites
+            return not self._never_returns(target) or site in self._facts.setjmp_sites
         elif link == SP:
             self._report(rules.UNTRUSTED_SP, address, "sp gets a value that is not proven to lie in this frame")
         else:  # millicode, which runs as a part of this function
@@ -233,69 +231,54 @@ class Walker(BaseWalker[State, Machine]):
         return True
 
     def _leave_stack(self, address: int, routine: str, state: State) -> None:
+        """Steps over a routine by which a kernel moves to another stack, or gives its own up."""
         self._require_stack(address, state)
         if routine != "leave_main" and (not self._dispatched or state.armed is not None):
-            self._report(rules.UNTRUSTED_SP, address, "only a handler with no setjmp token may leave its stack so")
+            self._report(rules.UNTRUSTED_SP, address, "only a handler with no setjmp cookie may leave its stack so")
         if routine == "trap_stack":
-            state.restart()
-            state.checked, state.ranges, state.derived = {}, {}, {}
+            state.change_stack()
         else:
-            state.dropped = frozenset({True})
-        self._clobber(state, 1 << T0 | 1 << T1 | 1 << T2 | 1 << 28)
+            state.has_left_stack = state.may_have_left_stack = True
+        state.clobber(1 << T0 | 1 << T1 | 1 << T2 | 1 << 28)
 
     def _check_store(self, address: int, registers: list[int], link: int, state: State) -> None:
-        first, last = (state.derived.get(register) for register in registers[:2])
         if link != registers[2]:
             self._report(rules.UNPROTECTED_RETURN, address, "the routine goes back through another register")
-        plan = self._context.manifest.memory.tasks
-        changed = registers if plan and plan.isolated else registers[2:]
-        self._clobber(state, sum(1 << register for register in changed))
-        if not first or not last or first.source != last.source or first.shift or last.shift:
-            return
-        if first.source not in changed and 0 <= last.addend - first.addend < 1 << 16:
-            state.checked[first.source] = Range(first.addend, last.addend + 1)
-
-    def _clobber(self, state: State, registers: int) -> None:
-        for register in bits(registers):
-            state.forget(register)
+        self._transfer.after_store_check(state, registers)
 
     def _call(self, address: int, site: int, link: int, target: int | None, is_checked: bool, state: State) -> None:
-        self._machine.check_call(address, state)
+        self._rules.check_call(address, state)
         self._require_stack(address, state)
         self._check_gp(address, state)
-        self._context.facts.return_sites.update([site] * (not self._stays_away(target)))
+        if not self._never_returns(target):
+            self._facts.return_sites.add(site)
         clobbered = _EVERYTHING
         if target is not None:
-            self._pass_on(address, target)
+            self._enter(address, target)
             clobbered = self._clobbered_by(target) & ~self._kept_by(target) | 1 << link
         elif not is_checked:
             self._report(rules.UNCHECKED_CALL, address, "an indirect call with no label check")
-        if site in self._context.facts.setjmp_sites:
+        if site in self._facts.setjmp_sites:
             clobbered = _EVERYTHING
             self._resume(address, site, state)
-        sp, state.derived = state.registers[SP], {}
-        state.registers = [
-            None if clobbered >> register & 1 else value for register, value in enumerate(state.registers)
-        ]
-        state.checked, state.zeros, state.ranges = {}, {}, {}
+        self._transfer.after_call(state, clobbered)
         state.registers[GP] = self._gp
-        if (offset := offset_of(sp, Kind.STACK)) is not None:
-            state.forget_shadow_below(offset)
 
     def _clobbered_by(self, entry: int) -> int:
-        """A short function that calls nothing keeps the registers that it never writes."""
+        """Returns the registers that a callee may change: all, unless it is short and calls nothing."""
         if entry not in self._clobbers:
             written, seen, pending = 0, set[int](), [entry]
             while pending and written != _EVERYTHING:
                 seen.add(address := pending.pop())
-                found = None if address in self._context.facts.routines else self._fetch(address)
-                if found is None or len(seen) > _LONGEST_LEAF:
+                found = None if address in self._facts.routines else self._fetch(address)
+                if found is None or len(seen) > LONGEST_LEAF:
                     written = _EVERYTHING
                 elif found.flow in (Flow.NEXT, Flow.JUMP, Flow.BRANCH):
                     written |= found.writes & _EVERYTHING
-                    followers = [address + found.size] * (found.flow is not Flow.JUMP)
-                    followers += [address + (found.imm or 0)] * (found.flow is not Flow.NEXT)
-                    pending += [follower for follower in followers if follower not in seen]
+                    if found.flow is not Flow.JUMP:
+                        pending += {address + found.size} - seen
+                    if found.flow is not Flow.NEXT:
+                        pending += {address + (found.imm or 0)} - seen
                 elif (found.name, found.d, found.n, found.imm) != ("jalr", ZERO, RA, 0) or written >> RA & 1:
                     written = _EVERYTHING
             self._clobbers[entry] = _EVERYTHING if written >> RA & 1 else written

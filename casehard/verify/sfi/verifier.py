@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from casehard.image.image import Image
 from casehard.image.objects import STB_LOCAL, ObjectFile
 from casehard.isa.a64.decode import decode, text_of
 from casehard.isa.instruction import Flow
 from casehard.model import manifest as image_manifest
-from casehard.model.findings import SFI_PROPERTIES, Finding, Rule, Status, Verdict
+from casehard.model.findings import SFI_PROPERTIES, Finding, Status, Verdict
 from casehard.model.interface import Crossing, Interface
 from casehard.runtime.sfi import conventions
 from casehard.runtime.sfi.manifest import ObjectManifest
 from casehard.runtime.sfi.sections import TEXT, own_sections
 from casehard.verify import rules
+from casehard.verify.findings import finding
 from casehard.verify.sfi import structure
 from casehard.verify.sfi.walk import Walk
 from casehard.verify.verdicts import Derivation, Reach
@@ -26,25 +26,17 @@ _OF_THE_HOST = (
 )
 
 
-def _finding(rule: Rule, address: int, message: str, function: str = "", text: str = "") -> Finding:
-    return Finding(rule.id, address, function, (text,) if text else (), message, rule.remedy, rule.breaks)
-
-
-def _failed(findings: list[Finding]) -> Derivation:
-    return Derivation(
-        tuple(Verdict(name, Status.FAILS, Status.CONDITIONAL) for name in SFI_PROPERTIES), tuple(findings)
-    )
+def _failed(findings: list[Finding], claimed: Status | None = Status.CONDITIONAL) -> Derivation:
+    return Derivation(tuple(Verdict(name, Status.FAILS, claimed) for name in SFI_PROPERTIES), tuple(findings))
 
 
 def _is_like(found: Crossing, wanted: Crossing | None) -> bool:
-    return wanted is not None and (set(found.pointers), found.stack_arguments) == (
-        set(wanted.pointers),
-        wanted.stack_arguments,
-    )
+    same_pointers = wanted and set(found.pointers) == set(wanted.pointers)
+    return bool(wanted and same_pointers and found.stack_arguments == wanted.stack_arguments)
 
 
 def _differences(found: Interface, wanted: Interface) -> Iterator[str]:
-    """What the object lets cross, and the policy does not."""
+    """Yields what the object lets cross, and the policy does not."""
     for crossing in found.imports:
         if not _is_like(crossing, wanted.import_named(crossing.name)):
             yield f"the import {crossing.name}"
@@ -63,8 +55,8 @@ def _walked_findings(image: Image, walk: Walk) -> Iterator[Finding]:
         while starts[1:] and starts[-2] <= offset:
             starts.pop()
         function = image.function_names[starts[-1]] if starts else ""
-        is_code = offset in walk.walked
-        yield _finding(rule, offset, message, function, text_of(walk.words[offset // 4], offset) if is_code else "")
+        listing = (text_of(walk.words[offset // 4], offset),) if offset in walk.walked else ()
+        yield finding(rule, offset, message, function, listing)
 
 
 def _reach(walk: Walk, manifest: ObjectManifest) -> Reach:
@@ -72,7 +64,7 @@ def _reach(walk: Walk, manifest: ObjectManifest) -> Reach:
     for start, end in walk.tables:
         for offset in range(start, end, 4):
             operation = decode(walk.words[offset // 4])
-            landing = offset + (operation.distance or 0) * (operation.flow is Flow.JUMP)
+            landing = offset + (operation.distance or 0) if operation.flow is Flow.JUMP else offset
             (entries if start == manifest.slots else cases).update((offset, landing))
     return Reach(frozenset(entries), frozenset(cases), resumptions=frozenset(walk.return_sites))
 
@@ -80,22 +72,21 @@ def _reach(walk: Walk, manifest: ObjectManifest) -> Reach:
 def _exported_data(file: ObjectFile) -> list[str]:
     own = set(own_sections(file))
     names = sorted(symbol.name for symbol in file.symbols if symbol.binding != STB_LOCAL and symbol.section in own)
-    shown = ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
-    return [f"the host distrusts the variables that the extension exports: {shown}"] * bool(names)
+    shown = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    return [f"the host distrusts the variables that the extension exports: {shown}"] if names else []
 
 
 def verify(image: Image, file: ObjectFile, wanted: Interface) -> Derivation:
-    """Where `wanted` lists entries, the object must match it. Otherwise, what it adds is a condition."""
+    """Verifies an object. If `wanted` lists entries, it must match them. Otherwise, what it adds is a condition."""
     stored = image.section(image_manifest.SECTION)
     text, tables = file.index_of(TEXT), file.index_of(conventions.TABLE_SECTION)
     if stored is None or text is None or tables is None:
-        failed = _failed([_finding(rules.NOT_CONFINED, 0, "the object has no wrappers and no manifest")])
-        return replace(failed, verdicts=tuple(replace(verdict, claimed=None) for verdict in failed.verdicts))
+        return _failed([finding(rules.NOT_CONFINED, 0, "the object has no wrappers and no manifest")], claimed=None)
     manifest = ObjectManifest.from_bytes(stored.data)
-    findings = [_finding(rules.OPEN_INTERFACE, 0, fault) for fault in structure.faults(file, manifest, text, tables)]
+    findings = [finding(rules.OPEN_INTERFACE, 0, fault) for fault in structure.faults(file, manifest, text, tables)]
     extras = list(_differences(manifest.interface, wanted))
     if wanted.entries:
-        findings += [_finding(rules.OPEN_INTERFACE, 0, f"{extra} is not as the policy has it") for extra in extras]
+        findings += [finding(rules.OPEN_INTERFACE, 0, f"{extra} is not as the policy has it") for extra in extras]
     walk = Walk(file, text, own_sections(file), manifest.interface.tag)
     walk.run(entry.code for entry in manifest.entries)
     if findings := [*findings, *_walked_findings(image, walk)]:

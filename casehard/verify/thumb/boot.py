@@ -26,7 +26,7 @@ class _Slot:
 
 
 def _replay(context: Context, boot: Routine) -> tuple[list[_Slot], dict[int, tuple[int, int]]]:
-    """The regions' registers, and for each other address its last value and the row that wrote it."""
+    """Returns the regions' registers, and for each other address its last value and the row that wrote it."""
     is_v8 = context.manifest.arch == "armv8m"
     slots, selected = [_Slot() for _ in range(min(boot.parameters.get("regions", 0), 256))], -1
     others: dict[int, tuple[int, int]] = {}
@@ -45,7 +45,7 @@ def _replay(context: Context, boot: Routine) -> tuple[list[_Slot], dict[int, tup
 
 
 def _allowed(memory: MemoryMap, closed: list[Range]) -> list[Range]:
-    """The most that may be writable."""
+    """Returns the most that may be writable."""
     secret = [span for span in (memory.shadow, memory.records) if span]
     devices = without(memory.devices, [system.PRIVATE_BUS, *system.chip_selects(secret)])
     return without(
@@ -83,23 +83,17 @@ def _check_regions(context: Context, slots: list[_Slot], boot_address: int) -> N
     written_through = [
         region if region.write_through else replace(region, permission=Permission.OTHER) for region in regions
     ]
-    blame(
-        rules.MPU_SETTINGS,
-        without(secret, mpu.effective(written_through, Permission.PRIVILEGED)),
-        "not privileged and write-through",
-    )
+    unprotected = without(secret, mpu.effective(written_through, Permission.PRIVILEGED))
+    blame(rules.MPU_SETTINGS, unprotected, "not privileged and write-through")
     if memory.guard is None:
         context.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
     else:
-        blame(
-            rules.STACK_GUARD,
-            without([memory.guard], mpu.effective(regions, Permission.READ_ONLY)),
-            "not closed to privileged stores",
-        )
+        unclosed = without([memory.guard], mpu.effective(regions, Permission.READ_ONLY))
+        blame(rules.STACK_GUARD, unclosed, "not closed to privileged stores")
 
 
 def check_boot(context: Context, boot: Routine | None) -> None:
-    """`boot` is the routine that the reset vector leads to."""
+    """Checks what `boot`, the routine that the reset vector leads to, sets up. Notes the writable memory."""
     memory, vectors = context.manifest.memory, context.manifest.vectors
     checks = context.manifest.isolation == CHECKS
     if boot is None:

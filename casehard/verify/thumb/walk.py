@@ -1,4 +1,4 @@
-"""Follows every path through a function, and applies the rules on control flow."""
+"""Follows every path through a Thumb function, and applies the rules on control flow."""
 
 from __future__ import annotations
 
@@ -13,38 +13,38 @@ from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import CONTROL, FLAGS, LR, MI, NAMES, NE, PC, PSP, SP
 from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
-from casehard.runtime.thumb import CHECKS, WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
+from casehard.runtime.thumb import CHECKS
 from casehard.verify import rules
 from casehard.verify.context import Context
-from casehard.verify.frames import ENTRY_SP, RETURN, Kind, Value, constant, offset_of, plus
-from casehard.verify.thumb.ledger import Ledger
-from casehard.verify.thumb.machine import Machine
+from casehard.verify.state import ENTRY_SP, RETURN, Kind, Value, constant, plus
+from casehard.verify.thumb.checked_pointers import CheckedPointers
+from casehard.verify.thumb.instruction_rules import ThumbRules
 from casehard.verify.thumb.state import State
-from casehard.verify.walker import ANY_FUNCTION, BaseWalker
+from casehard.verify.thumb.transfer import ThumbTransfer
+from casehard.verify.thumb.trusted import core_of
+from casehard.verify.walker import ANY_FUNCTION, LONGEST_LEAF, MOST_CASES, Walker
 
 _EVERYTHING = 0xFFFF
-_LONGEST_LEAF = 64
-_MOST_CASES = 1 << 16
 
 
-class Walker(BaseWalker[State, Machine]):
+class ThumbWalker(Walker[State]):
+    TRANSFER, RULES = ThumbTransfer, ThumbRules
+    _transfer: ThumbTransfer
+
     def __init__(self, context: Context) -> None:
-        super().__init__(context, Machine(context))
-        self._core = self._machine.core
+        self._core = core_of(context)
+        transfer = self.TRANSFER(context.image, context.manifest.memory, self._core, context.facts.writable)
+        super().__init__(context, transfer, self.RULES(context, transfer))
         attributes = self._image.section(".ARM.attributes")
         self._baseline = bool(attributes and is_baseline(attributes.data))
         self.bare_handlers: set[int] = set()  # no dispatcher has checked their sp
 
     def _entry_state(self) -> State:
-        self._machine.is_handler = self._dispatched
-        state = State.at_entry(self._machine.slack_at_call, None if self._dispatched else RETURN)
+        state = State.at_entry(self._rules.slack_at_call, None if self._dispatched else RETURN)
         if self._core.checks:
-            state.ledger = Ledger()
-            state.touched = system.CHECKED_SLACK if self._machine.function in self.bare_handlers else state.touched
+            state.checked = CheckedPointers()
+            state.touched = system.CHECKED_SLACK if self._function in self.bare_handlers else state.touched
         return state
-
-    def _assuming(self, state: State, condition: int) -> State:
-        return state.assuming(condition, self._stack_start, self._machine.windows)
 
     def _merge(self, address: int, state: State) -> None:
         state.probed = None
@@ -63,6 +63,7 @@ class Walker(BaseWalker[State, Machine]):
 
     def _follow(self, address: int, state: State) -> None:
         while not self._strays(address) and (instruction := self._decode(address)):
+            self._keep_state(address, state)
             if instruction.name == "it":
                 self._predicated(address, instruction, state)
                 return
@@ -76,7 +77,10 @@ class Walker(BaseWalker[State, Machine]):
                 return
 
     def _guarded_write(self, address: int, read: Instruction, state: State) -> bool:
-        """Walks a write to CONTROL that keeps its two mode bits, or one to PSP while that is not in use."""
+        """Walks a write to CONTROL that keeps its two mode bits, or one to PSP while that is not in use.
+
+        Returns whether such a sequence starts here.
+        """
         if read.operands.get("k") != CONTROL or not self._context.manifest.memory.tasks or read.d in (SP, PC):
             return False
         run = [(address, read)]
@@ -87,16 +91,21 @@ class Walker(BaseWalker[State, Machine]):
             run.append((following, found))
         *tests, (source, branch), (end, write) = run
         mode, value = NAMES[read.d], NAMES[write.n if write.name == "msr" else 0]
-        same_mode = [f"eors {mode}, {mode}, {value}"] * (write.n not in (read.d, SP, PC))
-        needed = {CONTROL: (same_mode or ["udf #0"], NE), PSP: ([], MI)}.get(write.operands.get("k", 0))
-        if write.name != "msr" or needed is None or (branch.flow, branch.operands.get("c")) != (Flow.BRANCH, needed[1]):
+        special, shift = write.operands.get("k"), f"lsls {mode}, {mode}, #30"
+        if special == CONTROL and write.n not in (read.d, SP, PC):
+            needed, condition = [f"eors {mode}, {mode}, {value}", shift], NE
+        elif special == PSP:
+            needed, condition = [shift], MI
+        else:
             return False
-        if [test.code for _, test in tests[1:]] != [
-            encode(line).code for line in (*needed[0], f"lsls {mode}, {mode}, #30")
-        ]:
+        if write.name != "msr" or (branch.flow, branch.operands.get("c")) != (Flow.BRANCH, condition):
+            return False
+        if [test.code for _, test in tests[1:]] != [encode(line).code for line in needed]:
             return False
         for at, test in tests:
-            self._machine.execute(at, test, state)
+            self._execute(at, test, state)
+            self._keep_state(at + test.size, state)
+        self._keep_state(end, state)
         for at, _ in run:
             self._decode(at)
         self._go(source, source + (branch.imm or 0), state.copy())
@@ -104,7 +113,7 @@ class Walker(BaseWalker[State, Machine]):
         return True
 
     def _predicated(self, address: int, it: Instruction, state: State) -> None:
-        """Keeps apart the paths on which the block's first condition holds and fails, until the flags change."""
+        """Walks an IT block. The paths where its first condition holds and fails stay apart until the flags change."""
         conditions = it_conditions(it.operands["c"])
         paths: list[tuple[State, int | None]] = [(state, None)]
         address += 2
@@ -116,8 +125,10 @@ class Walker(BaseWalker[State, Machine]):
             ):
                 self._report(rules.UNKNOWN_CODE, address, "a branch that an IT block does not allow")
                 return
+            for path, _ in paths:
+                self._keep_state(address, path)
             forks = [
-                (path if holds is not None else self._assuming(path, outcome), outcome)
+                (path if holds is not None else self._transfer.assuming(outcome, path), outcome)
                 for path, holds in paths
                 for outcome in ((condition, condition ^ 1) if holds is None else (holds,))
             ]
@@ -131,23 +142,23 @@ class Walker(BaseWalker[State, Machine]):
             self._merge(address, path)
 
     def _step(self, address: int, instruction: Instruction, state: State) -> bool:
-        """Returns whether the next instruction can follow."""
+        """Walks one instruction, and returns whether the next can follow."""
         flow = instruction.flow
         if flow is Flow.CALL and self._is_jump(address, instruction):
-            self._machine.execute(address, instruction, state)
+            self._execute(address, instruction, state)
             self._go(address, address + (instruction.imm or 0), state)
             return False
         if flow is Flow.CALL or flow is Flow.INDIRECT_CALL:
             return self._call(address, instruction, state)
-        self._machine.execute(address, instruction, state)
+        self._execute(address, instruction, state)
         if flow is Flow.JUMP:
             self._go(address, address + (instruction.imm or 0), state)
         elif flow is Flow.BRANCH:
             condition = instruction.operands.get("c")
-            taken = state.copy() if condition is None else self._assuming(state, condition)
+            taken = state.copy() if condition is None else self._transfer.assuming(condition, state)
             self._go(address, address + (instruction.imm or 0), taken)
             if condition is not None:
-                state.assume(condition ^ 1, self._stack_start, self._machine.windows)
+                self._transfer.assume(condition ^ 1, state)
             return True
         elif flow is Flow.TABLE:
             self._table(address, instruction, state)
@@ -158,20 +169,21 @@ class Walker(BaseWalker[State, Machine]):
         return False
 
     def _is_jump(self, address: int, call: Instruction) -> bool:
-        """ARMv6-M goes far by `bl`. Such a jump leaves nothing in lr that could serve as a return address."""
-        routine = self._context.facts.routines.get(address + (call.imm or 0))
+        """Returns whether a `bl` never comes back. ARMv6-M jumps far so, and leaves no usable return address in lr."""
+        routine = self._facts.routines.get(address + (call.imm or 0))
         if routine:
-            return (self._core.is_armv6m and routine.name in ("leave", "switch")) or routine.name.startswith(
-                "violation"
-            )
+            ends_handler = self._core.is_armv6m and routine.name in ("leave", "switch")
+            return ends_handler or routine.name.startswith("violation")
         return self._core.is_armv6m and self._image.read(address + 4, 2) == NO_CALL
 
     def _is_past_push(self, target: int) -> bool:
-        routine = self._context.facts.routines.get(target - 2)
+        """Returns whether `target` is the second instruction of a label check, where two words have been pushed."""
+        routine = self._facts.routines.get(target - 2)
         return routine is not None and routine.name in CHECKS
 
     def _go(self, source: int, target: int, state: State) -> None:
-        routine = self._context.facts.routines.get(target)
+        """Follows a direct jump: to a routine, to another function, or within this one."""
+        routine = self._facts.routines.get(target)
         name = routine.name if routine else ""
         if name in CHECKS:
             self._leave(source, state, state.registers[LR], ANY_FUNCTION)
@@ -179,45 +191,41 @@ class Walker(BaseWalker[State, Machine]):
             state.registers[SP] = plus(state.registers[SP], 8)
             self._leave(source, state, state.registers[LR], ANY_FUNCTION)
         elif name == "leave":
-            if not self._dispatched or state.restarted or state.registers[SP] != ENTRY_SP:
-                self._report(
-                    rules.UNDISPATCHED_HANDLER, source, "only a handler with its entry sp may end an exception"
-                )
+            if not self._dispatched or state.restarted or state.sp != ENTRY_SP:
+                message = "only a handler with its entry sp may end an exception"
+                self._report(rules.UNDISPATCHED_HANDLER, source, message)
         elif name == "resume":
-            self._machine.check_slack(source, state, self._machine.slack_at_call)
+            self._rules.check_slack(source, state, self._rules.slack_at_call)
         elif name.startswith("violation") or name == "switch":  # which trusts no register
             return
-        elif self._is_another_function(source, target) and self._can_hand_over(state):
+        elif self._is_another_function(source, target) and self._can_tail_call(state):
             self._leave(source, state, state.registers[LR], target)
-            self._pass_on(source, target)
+            self._enter(source, target)
         else:
             self._merge(target, state)
 
+    def _highest_case(self, address: int, index: int, state: State, is_pc_relative: bool = True) -> int:
+        """Returns the bound on the register `index` of a table jump. With none, it reports that and returns -1."""
+        if is_pc_relative and state.bounded and state.bounded[0] == index and state.bounded[1] < MOST_CASES:
+            return state.bounded[1]
+        self._report(rules.UNKNOWN_CODE, address, "a table jump whose index has no bound")
+        return -1
+
     def _table(self, address: int, instruction: Instruction, state: State) -> None:
-        if (
-            instruction.n != PC
-            or not state.bounded
-            or state.bounded[0] != instruction.m
-            or state.bounded[1] >= _MOST_CASES
-        ):
-            self._report(rules.UNKNOWN_CODE, address, "a table jump whose index has no bound")
-            return
+        highest = self._highest_case(address, instruction.m, state, instruction.n == PC)
         width = 1 if instruction.name == "tbb" else 2
-        entries = {self._image.number(address + 4 + width * index, width) for index in range(state.bounded[1] + 1)}
+        entries = {self._image.number(address + 4 + width * index, width) for index in range(highest + 1)}
         for entry in entries:
             if entry is None:
                 self._report(rules.UNKNOWN_CODE, address, "the jump table runs past the image")
             else:
-                self._context.facts.table_targets.add(address + 4 + 2 * entry)
+                self._facts.table_targets.add(address + 4 + 2 * entry)
                 self._go(address, address + 4 + 2 * entry, state.copy())
 
     def _branch_table(self, address: int, index: int, state: State) -> None:
-        """`add pc` leads to any halfword within the index's bound."""
-        if not state.bounded or state.bounded[0] != index or state.bounded[1] >= _MOST_CASES:
-            self._report(rules.UNKNOWN_CODE, address, "a table jump whose index has no bound")
-            return
-        for row in range(address + 4, address + 5 + state.bounded[1], 2):
-            self._context.facts.table_targets.add(row)
+        """Follows an `add pc`, which leads to any halfword within the index's bound."""
+        for row in range(address + 4, address + 5 + self._highest_case(address, index, state), 2):
+            self._facts.table_targets.add(row)
             self._go(address, row, state.copy())
 
     def _indirect_jump(self, address: int, instruction: Instruction, state: State) -> None:
@@ -235,66 +243,53 @@ class Walker(BaseWalker[State, Machine]):
             self._leave(address, state, state.registers[LR], ANY_FUNCTION)
 
     def _call(self, address: int, instruction: Instruction, state: State) -> bool:
+        """Walks a call, and returns whether it comes back."""
         target, site = address + (instruction.imm or 0), address + instruction.size
-        routine = self._context.facts.routines.get(target) if instruction.flow is Flow.CALL else None
-        if routine and routine.name == "writable" and state.ledger:
-            self._check_store(state, state.ledger)
+        routine = self._facts.routines.get(target) if instruction.flow is Flow.CALL else None
+        if routine and routine.name == "writable" and state.checked:
+            self._transfer.after_store_check(state, state.checked)
             return True
         if routine and routine.name.startswith(ARGUMENT_CHECK):  # it takes r4 and r5 back from the stack
-            self._machine.check_slack(address, state, self._machine.slack_at_call)
-            state.registers[4] = state.registers[5] = state.registers[LR] = state.compared = state.bounded = None
-            state.ledger, state.probed = state.ledger and Ledger(), None
+            self._rules.check_slack(address, state, self._rules.slack_at_call)
+            state.registers[4] = state.registers[5] = state.registers[LR] = None
+            state.forget_tests()
             return True
         if routine and routine.name == "restart":
-            self._machine.check_slack(address, state, self._machine.slack_at_call)
+            self._rules.check_slack(address, state, self._rules.slack_at_call)
         else:
-            self._machine.check_call(address, state)
+            self._rules.check_call(address, state)
         clobbered = _EVERYTHING
         if instruction.flow is Flow.INDIRECT_CALL:
             self._report(rules.UNCHECKED_CALL, address, "an indirect call with no label check")
         elif routine and routine.name == "restart":
             state.restart()
         elif not (routine and routine.name in CHECKS):
-            self._pass_on(address, target)
-            if self._stays_away(target) and site not in self._context.facts.setjmp_sites:
+            self._enter(address, target)
+            if self._never_returns(target) and site not in self._facts.setjmp_sites:
                 return False
             clobbered = self._clobbered_by(target) | 1 << LR
-        self._context.facts.return_sites.add(site)
-        if site in self._context.facts.setjmp_sites:
+        self._facts.return_sites.add(site)
+        if site in self._facts.setjmp_sites:
             clobbered = _EVERYTHING
             self._resume(address, site, state)
-        state.registers = [
-            value if number == SP or not clobbered >> number & 1 else None
-            for number, value in enumerate(state.registers)
-        ]
-        state.compared = state.bounded = state.probed = None
-        state.ledger = state.ledger and Ledger()
-        if (sp := offset_of(state.registers[SP], Kind.STACK)) is not None:
-            state.forget_shadow_below(sp)
+        self._transfer.after_call(state, clobbered)
         return True
 
-    def _check_store(self, state: State, ledger: Ledger) -> None:
-        """The routine `writable` uses no stack, and comes back only if the bytes are writable."""
-        ledger, changed = ledger.passed(WRITABLE_ADDRESS, constant(state.registers[WRITABLE_SIZE])), FLAGS
-        for register in (*WRITABLE_REGISTERS, LR):
-            state.registers[register], changed = None, changed | 1 << register
-        state.ledger, state.compared, state.bounded = ledger.forgetting(changed), None, None
-
     def _clobbered_by(self, entry: int) -> int:
-        """A short function that calls nothing keeps the registers that it never writes."""
+        """Returns the registers that a callee may change: all, unless it is short and calls nothing."""
         if entry not in self._clobbers:
             written, seen, pending = 0, set[int](), [entry]
             while pending and written != _EVERYTHING:
                 address = pending.pop()
                 instruction = decode(self._image.read(address, 4))
                 seen.add(address)
-                if instruction is None or len(seen) > _LONGEST_LEAF or instruction.name in ("it", "svc"):
+                if instruction is None or len(seen) > LONGEST_LEAF or instruction.name in ("it", "svc"):
                     written = _EVERYTHING
                 elif instruction.flow in (Flow.NEXT, Flow.JUMP):
                     written |= instruction.writes & _EVERYTHING
                     follower = address + (instruction.size if instruction.flow is Flow.NEXT else instruction.imm or 0)
-                    written |= _EVERYTHING if follower in self._context.facts.routines else 0
-                    pending += [follower] * (follower not in seen)
+                    written |= _EVERYTHING if follower in self._facts.routines else 0
+                    pending += {follower} - seen
                 elif instruction.name != "bx" or instruction.m != LR:
                     written = _EVERYTHING
             self._clobbers[entry] = written

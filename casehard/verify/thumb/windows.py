@@ -11,17 +11,14 @@ from casehard.verify import rules
 from casehard.verify.context import Context
 
 
-def exception_count(context: Context) -> int:
+def _exception_count(context: Context) -> int:
     manifest, table = context.manifest, context.manifest.vectors
     table = Range(table.start, min(table.end, table.start + 4 * system.MOST_VECTORS))
     return len(read_vectors(context.image.number, table, manifest.arch)) - 1
 
 
-def exception_room(context: Context) -> int:
-    return system.exception_room(context.manifest.arch, exception_count(context))
-
-
 def opened(routine: Routine | None) -> list[Range]:
+    """Returns the memory that the routine `writable` lets stores reach."""
     try:
         return merged(routines.windows(routine.parameters)) if routine else []
     except KeyError:  # the comparison with its listing reports that
@@ -29,13 +26,16 @@ def opened(routine: Routine | None) -> list[Range]:
 
 
 def survives_unpushed_frames(context: Context) -> bool:
-    """An MPU or a stack limit can stop a frame's push. ARMv6-M cannot tell, and so must not resume after a fault."""
+    """Returns whether it is safe if an MPU or a stack limit stops the push of an exception's frame.
+
+    ARMv6-M cannot tell that this has happened, and so must not resume after a fault.
+    """
     leave = context.facts.routine("leave")
     return context.manifest.arch != "armv6m" or leave is None or bool(leave.parameters.get("final_faults"))
 
 
 def _data_pages(context: Context) -> list[Range]:
-    """Flash that can never run: no byte of it is loaded, and no label in it would count."""
+    """Returns the flash that can never run: no byte of it is loaded, and no label in it would count."""
     flash = common(context.manifest.memory.flash, [system.CODE_REGION])  # elsewhere lie aliases and system registers
     return without(flash, [*context.image.loaded, *context.given.labelled_ranges()])
 
@@ -46,18 +46,21 @@ def check_windows(context: Context, allowed: list[Range], boot_address: int) -> 
         context.report(rules.UNCONFINED_STORE, boot_address, "no routine lists the writable memory")
         return
     context.facts.writable = opened(routine)
-    allowed = [*allowed, *_data_pages(context), *[system.MPU_SETTINGS] * survives_unpushed_frames(context)]
+    allowed = [*allowed, *_data_pages(context)]
+    if survives_unpushed_frames(context):
+        allowed.append(system.MPU_SETTINGS)
     for span in without(context.facts.writable, allowed)[:1]:
         context.report(rules.UNCONFINED_STORE, routine.address, f"{span} is writable")
+    least_guard = system.exception_room(context.manifest.arch, _exception_count(context)) + system.CHECKED_SLACK
     if memory.guard is None:
         context.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
-    elif not covered(memory.guard, memory.ram) or memory.guard.size < exception_room(context) + system.CHECKED_SLACK:
+    elif not covered(memory.guard, memory.ram) or memory.guard.size < least_guard:
         context.report(rules.STACK_GUARD, boot_address, "the guard is no RAM, or cannot hold the nested exceptions")
 
 
 def assumptions(context: Context) -> list[str]:
     arch, found = context.manifest.arch, []
-    if arch != "armv6m" and exception_count(context) > system.DEEPEST_NESTING:
+    if arch != "armv6m" and _exception_count(context) > system.DEEPEST_NESTING:
         found.append("the part has at most sixteen levels of interrupt priority")
     for span in common(context.facts.writable, context.manifest.memory.flash):
         found.append(f"flash at {span} holds only data, and mirrors no other: the firmware may write it")

@@ -26,7 +26,10 @@ _FRAME = 32
 
 
 def _writable(is_v8: bool, base: int, attributes: int) -> tuple[Range, ...]:
-    """By privileged code too, and whatever another region may say. What is not well formed may open anything."""
+    """Returns what a region lets even privileged code write, whatever another region may say.
+
+    A region that is not well formed may open anything.
+    """
     region = (mpu.decode_v8 if is_v8 else mpu.decode_v7)(base, attributes)
     if region is None:
         return ()
@@ -54,7 +57,7 @@ class TableChecker:
             self._context.report(rules.OPEN_DOMAIN, address, f"{who} can write {span}")
 
     def _check_group(self, address: int, words: Sequence[int], first: int, allowed: list[Range], who: str) -> None:
-        """MPU_RNR, and the regions from that one on. One with another number would leave an old region open."""
+        """Checks MPU_RNR, and the regions from that one on. One with another number would leave an old region open."""
         pairs = list(zip(words[1::2], words[2::2], strict=True))
         numbers = [0x10 | first + at if self._layout.is_v8 else base & 0x1F for at, (base, _) in enumerate(pairs)]
         if words[0] != first or numbers != [0x10 | first + at for at in range(len(pairs))]:
@@ -73,12 +76,13 @@ class TableChecker:
         yield Range(0, ADDRESS_SPACE)
 
     def _check_thread(self, address: int, number: int, header: RowHeader, grant: Grant, stack: Range) -> None:
-        expected = (stack.start, stack.end, self._layout.slot(number), ENFORCING * (not grant.task.trusted))
+        expected = (stack.start, stack.end, self._layout.slot(number), 0 if grant.task.trusted else ENFORCING)
         is_same = (header.start, header.end, header.slot, header.control) == expected
         if not is_same or not stack.start + _FRAME <= header.top <= stack.end:
             self._context.report(rules.DOMAIN_RULES, address, f"the row of {grant.task.name} is not the policy's")
 
     def check_rows(self, grants: Sequence[Grant]) -> list[RowHeader]:
+        """Checks each task's row against its grant, and returns the rows' headers."""
         layout, headers, size = self._layout, list[RowHeader](), len(RowHeader._fields)
         for grant, (address, words) in zip(grants, self._rows(ROWS, layout.row_size // 4, len(grants)), strict=False):
             header, who, allowed = RowHeader(*words[:size]), f"the task {grant.task.name}", list(grant.domains)
@@ -94,7 +98,7 @@ class TableChecker:
         return headers
 
     def check_steps(self) -> None:
-        """Whatever lies at or above the sp of a dispatch belongs to others."""
+        """Checks the stack regions of handler tasks. All from the sp of a dispatch up belongs to others."""
         layout, who = self._layout, "a task that is a handler"
         for sp, (address, (top, *group)) in zip(
             layout.steps, self._rows(STEPS, STEP_WORDS, len(layout.steps)), strict=False

@@ -26,17 +26,15 @@ from casehard.runtime.domains.grants import Grant, grants_of
 from casehard.runtime.domains.layout import SERVICES, STACKS_END, TABLES, Layout, RowHeader, state_size
 from casehard.verify import exempt, rules
 from casehard.verify.context import Context
+from casehard.verify.driver import hinted_entries
+from casehard.verify.tables import looked_up_entries
+from casehard.verify.thumb.architecture import checked_vectors, labelled_entries, past_branches
 from casehard.verify.thumb.domains.tables import TableChecker
 from casehard.verify.thumb.domains.walk import KernelWalker, TaskWalker
 from casehard.verify.thumb.trusted import check_memory_map, required_parameters
-from casehard.verify.thumb.verifier import checked_vectors, labelled_entries, past_branches
 from casehard.verify.trusted import Symbols, compare_routines, require
 from casehard.verify.verdicts import Derivation, judge
 
-_SOUND_KERNEL = (
-    "the kernel is sound: its services and handlers write only what they should, whatever {}pointers a task passes "
-    "them, and need at most {} bytes of stack"
-)
 _TASKS_RETURN = (
     "each function of a task returns to its caller, with sp as it was, and no task walks sp to the system registers "
     "in steps between which it stores nothing"
@@ -49,6 +47,7 @@ def _block(listing: str) -> Block:
 
 
 def _layout(context: Context, options: Options, domains: Domains) -> Layout | None:
+    """Returns where the policy puts the routines' state and the stacks, or None if the image does not agree."""
     manifest, memory, start = context.manifest, context.manifest.memory, context.manifest.vectors.start
     is_plain = not (memory.guard or memory.shadow or memory.tasks) and manifest.isolation == MPU
     if not is_plain or not memory.records or memory.records.size != state_size(domains) or memory.records.start % 8:
@@ -74,7 +73,7 @@ class _Checker:
                 self._names.setdefault(symbol.name, set()).add(symbol.value & ~1)
 
     def _head_at(self, address: int, listing: str) -> int | None:
-        """Where the code behind the listing starts, if that stands at the address."""
+        """Returns where the code behind the listing starts, if the listing stands at the address."""
         block = _block(listing)
         with suppress(KeyError, EncodingError):
             if self._context.image.read(address, block.size) == block.encode(address, self._symbols):
@@ -82,7 +81,7 @@ class _Checker:
         return None
 
     def _is_code(self, code: Code, old: int, kind: str) -> bool:
-        """Whether a pointer to `old` leads to what the policy names. A symbol follows its code."""
+        """Returns whether a pointer to `old` leads to what the policy names. A symbol follows its code."""
         names = (code, f"{code}.{kind}") if isinstance(code, str) else (f"{kind}_{code & ~1:08x}",)
         new = {old, past_branches(self._context, old)}
         return (isinstance(code, int) and code & ~1 == old) or any(new & self._names.get(name, set()) for name in names)
@@ -109,7 +108,7 @@ class _Checker:
         return is_trap and [words for _, words in rows] == [[behind]]
 
     def _services(self) -> dict[int, int]:
-        """The start of each, and that of its code behind the gate."""
+        """Returns the start of each service, and that of its code behind the entry stub."""
         context, domains, found = self._context, self._layout.domains, dict[int, int]()
         table = context.table_rows(SERVICES, 1, len(domains.services))
         for number, code in enumerate(domains.services):
@@ -117,7 +116,9 @@ class _Checker:
             body = self._head_at(start, routines.service_head(self._layout, number))
             named = self._names.get(code if isinstance(code, str) else f"function_{code & ~1:08x}")
             if body is None or start not in (named or ([] if isinstance(code, str) else [start])):
-                context.report(rules.DOMAIN_RULES, start, f"the service {_shown(code)} lacks its gate or a check here")
+                context.report(
+                    rules.DOMAIN_RULES, start, f"the service {_shown(code)} lacks its entry stub or a check here"
+                )
             elif domains.has_traps and not self._leads_behind_trap(table[number : number + 1], start, number):
                 context.report(rules.DOMAIN_RULES, start, f"the number of the service {_shown(code)} leads elsewhere")
             else:
@@ -125,7 +126,7 @@ class _Checker:
         return found
 
     def _handlers(self) -> Iterator[tuple[int, int, bool]]:
-        """The start of each, that of its own code, and whether it is a task."""
+        """Yields the start of each handler, that of its own code, and whether it is a task."""
         context = self._context
         rows = {row: grant.task.handler for row, grant in enumerate(self._grants) if grant.task.handler is not None}
         unseen = set(rows)
@@ -145,7 +146,7 @@ class _Checker:
             )
 
     def _threads(self, headers: Sequence[RowHeader]) -> Iterator[tuple[int, bool]]:
-        """The entry of each, and whether it is confined."""
+        """Yields the entry of each thread, and whether it is confined."""
         for grant, header in zip(self._grants, headers, strict=False):
             if (entry := grant.task.entry) is not None:
                 if not self._is_code(entry, header.entry, "function"):
@@ -153,7 +154,7 @@ class _Checker:
                 yield header.entry, not grant.task.trusted
 
     def run(self) -> None:
-        """Leaves in `walked` the code that tasks can run."""
+        """Checks the routines, the tables and the code. Leaves in `walked` the code that tasks can run."""
         context, layout, tables = self._context, self._layout, TableChecker(self._context, self._layout)
         self._check_routines()
         threads = list(self._threads(tables.check_rows(self._grants)))
@@ -161,12 +162,11 @@ class _Checker:
             tables.check_steps()
         services, handlers = self._services(), list(self._handlers())
         exempt.check_external(context, context.facts.routine("lookup"))
-        labelled = labelled_entries(context) | context.looked_up_entries(context.facts.routine("lookup"))
+        labelled = labelled_entries(context) | looked_up_entries(context, context.facts.routine("lookup"))
 
         kernel = KernelWalker(context, layout, services, self._head_at)
-        aliases = {address for name in shared.ALIASES if (address := context.given.hinted_address(name)) is not None}
-        hinted = {span.start for span in context.manifest.functions} - {start for start, _, _ in handlers}
-        for entry in sorted({*labelled, *aliases, *hinted, *services, *(entry for entry, _ in threads)}):
+        hinted = hinted_entries(context, shared.ALIASES, {start for start, _, _ in handlers})
+        for entry in sorted({*labelled, *hinted, *services, *(entry for entry, _ in threads)}):
             kernel.add(entry)
         for _, body, is_task in handlers:
             kernel.add(body, dispatched=not is_task)
@@ -174,10 +174,8 @@ class _Checker:
 
         context.facts.walked = set()
         tasks = TaskWalker(context, layout, services, self._head_at)
-        for entry in (
-            *(at for at, is_confined in threads if is_confined),
-            *(at for _, at, is_task in handlers if is_task),
-        ):
+        confined = [entry for entry, is_confined in threads if is_confined]
+        for entry in confined + [body for _, body, is_task in handlers if is_task]:
             tasks.add(entry)
         tasks.run()
         for entry in sorted(labelled) if tasks.uses_pointers else ():
@@ -193,10 +191,14 @@ def _sound_kernel(domains: Domains) -> str:
     checked = ", ".join(
         f"argument {argument.pointer} of {_shown(argument.service)} for "
         + (f"{argument.size} bytes" if argument.size else f"as many bytes as argument {argument.size_from} says")
-        + " unless it is null" * argument.or_null
+        + (" unless it is null" if argument.or_null else "")
         for argument in domains.arguments
     )
-    return _SOUND_KERNEL.format("other " * bool(checked), domains.headroom) + f" (checked: {checked})" * bool(checked)
+    pointers, listed = ("other pointers", f" (checked: {checked})") if checked else ("pointers", "")
+    return (
+        f"the kernel is sound: its services and handlers write only what they should, whatever {pointers} a task "
+        f"passes them, and need at most {domains.headroom} bytes of stack{listed}"
+    )
 
 
 def _assumptions(context: Context, layout: Layout) -> Iterator[str]:
@@ -241,7 +243,8 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     findings = (*broken, *others.findings.listed(THUMB, image))
     verdict = Verdict(Property.DOMAIN_ISOLATION, Status.FAILS, manifest.claims.get(Property.DOMAIN_ISOLATION))
     if layout and not broken:
-        conditions = (_sound_kernel(layout.domains), *[_TASKS_RETURN] * (not layout.domains.has_traps))
+        kernel = _sound_kernel(layout.domains)
+        conditions = (kernel,) if layout.domains.has_traps else (kernel, _TASKS_RETURN)
         verdict = replace(verdict, status=Status.CONDITIONAL, conditions=conditions)
     return Derivation(
         (*judge(findings, manifest.claims), verdict),

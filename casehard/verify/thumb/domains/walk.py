@@ -14,74 +14,68 @@ from casehard.runtime.domains.instructions import goes_through_sp, is_for_kernel
 from casehard.runtime.domains.layout import DROP, STACKS_END, Layout
 from casehard.verify import rules
 from casehard.verify.context import Context
-from casehard.verify.frames import WORD, FrameState, Kind, Value, constant
-from casehard.verify.thumb.machine import Machine
+from casehard.verify.state import WORD, Kind, Value, constant
+from casehard.verify.thumb.instruction_rules import ThumbRules
 from casehard.verify.thumb.state import State
-from casehard.verify.thumb.walk import Walker
+from casehard.verify.thumb.transfer import ThumbTransfer
+from casehard.verify.thumb.walk import ThumbWalker
+from casehard.verify.transfer import Store
 
-_OF_THE_ROUTINES = (system.MPU_SETTINGS, Range(system.VTOR, system.VTOR + 4))
+_SET_BY_ROUTINES = (system.MPU_SETTINGS, Range(system.VTOR, system.VTOR + 4))
 
 HeadAt = Callable[[int, str], int | None]  # where the code behind a listing starts, if that stands at the address
 
 
-class _KernelMachine(Machine):
-    """It follows constants, and leaves sp as it was at the entry: no rule here rests on a frame."""
+class _FramelessTransfer(ThumbTransfer):
+    """Follows constants, and leaves sp as it was at the entry: no rule of domains rests on a frame."""
 
-    def __init__(self, context: Context, layout: Layout) -> None:
-        super().__init__(context)
-        self._has_traps, self._has_fpu = layout.domains.has_traps, layout.has_fpu
-
-    def execute(self, address: int, instruction: Instruction, state: State) -> None:
-        if self._has_traps and instruction.name == "svc" and instruction.code[0] == DROP:
-            self._report(rules.UNSWITCHED_DOMAIN, address, "this number belongs to the dispatcher")
-        if instruction.name.startswith("v") and not self._has_fpu:
-            self._report(rules.UNSWITCHED_DOMAIN, address, "the routines neither save nor allow for floating point")
-        super().execute(address, instruction, state)
-
-    def _set_sp(self, address: int, value: Value | None, state: FrameState, by_constant: bool) -> None:
+    def _set_sp(self, value: Value | None, state: State, by_constant: bool) -> None:
         return
 
-    def _special_register(self, address: int, instruction: Instruction, state: State) -> None:
-        return
 
-    def _store(self, address: int, access: Access, where: Value | None, state: State, certain: bool) -> None:
-        if (start := constant(where)) is None or not any(
-            map(Range(start, start + access.size).overlaps, _OF_THE_ROUTINES)
-        ):
-            return
-        if access.size != 4 or access.floating or not self._keeps_vectors(start, state.registers[access.registers[0]]):
-            self._context.facts.stray_stores[address] = Range(start, start + access.size)
-            self._report(rules.UNSWITCHED_DOMAIN, address, "the firmware writes the MPU or VTOR itself")
-
-
-class _TaskMachine(_KernelMachine):
+class _TaskTransfer(_FramelessTransfer):
     def execute(self, address: int, instruction: Instruction, state: State) -> None:
-        if is_for_kernel_alone(instruction, self._has_traps):
-            self._report(rules.PRIVILEGED_TASK, address, "a task uses a special register of the kernel")
-        if replaces_sp(instruction):
-            new = state.registers[instruction.m] if instruction.name == "mov" and instruction.size == 2 else None
-            if new is None or new.kind is not Kind.NUMBER or new.high >= STACKS_END:
-                self._report(rules.PRIVILEGED_TASK, address, "sp may come to point at the system registers")
         super().execute(address, instruction, state)
         if instruction.name == "bic" and instruction.imm == STACKS_END and instruction.d != SP:
             state.registers[instruction.d] = Value(Kind.NUMBER, 0, WORD & ~STACKS_END)
 
-    def _store(self, address: int, access: Access, where: Value | None, state: State, certain: bool) -> None:
-        super()._store(address, access, where, state, certain)
+
+class _KernelRules(ThumbRules):
+    def _check_special_register(self, address: int, instruction: Instruction, state: State) -> None:
+        return
+
+    def _check_store(self, address: int, access: Access, store: Store, state: State) -> None:
+        if (start := constant(store.where)) is None:
+            return
+        span, is_word = Range(start, start + access.size), access.size == 4 and not access.floating
+        if any(map(span.overlaps, _SET_BY_ROUTINES)) and not (is_word and self._keeps_vectors(start, store.value)):
+            self._context.facts.stray_stores[address] = span
+            self._report(rules.UNSWITCHED_DOMAIN, address, "the firmware writes the MPU or VTOR itself")
+
+
+class _TaskRules(_KernelRules):
+    def _check_store(self, address: int, access: Access, store: Store, state: State) -> None:
+        super()._check_store(address, access, store, state)
         if not access.unprivileged and not goes_through_sp(access):
             self._report(rules.PRIVILEGED_TASK, address, "a task has a privileged store, which could reach the MPU")
 
 
-class KernelWalker(Walker):
-    """A `dispatched` function is a handler of the kernel, and may end only in the routine `domain_leave`."""
+class KernelWalker(ThumbWalker):
+    """Walks all code. A `dispatched` function is a handler of the kernel, and may end only in `domain_leave`."""
 
-    MACHINE: type[_KernelMachine] = _KernelMachine
+    TRANSFER, RULES = _FramelessTransfer, _KernelRules
 
     def __init__(self, context: Context, layout: Layout, services: Mapping[int, int], head_at: HeadAt) -> None:
-        """`services` has the start of each, and that of its code behind the gate."""
+        """`services` has the start of each, and that of its code behind the entry stub."""
         super().__init__(context)
-        self._machine = self.MACHINE(context, layout)
-        self._services, self._head_at = services, head_at
+        self._layout, self._services, self._head_at = layout, services, head_at
+
+    def _execute(self, address: int, instruction: Instruction, state: State) -> None:
+        if self._layout.domains.has_traps and instruction.name == "svc" and instruction.code[0] == DROP:
+            self._report(rules.UNSWITCHED_DOMAIN, address, "this number belongs to the dispatcher")
+        if instruction.name.startswith("v") and not self._layout.has_fpu:
+            self._report(rules.UNSWITCHED_DOMAIN, address, "the routines neither save nor allow for floating point")
+        super()._execute(address, instruction, state)
 
     def _enter_kernel(self, body: int, state: State) -> None:
         self._merge(body, self._entry_state())
@@ -90,25 +84,34 @@ class KernelWalker(Walker):
         return routine == routines.LEAVE
 
     def _follow(self, address: int, state: State) -> None:
-        if routine := self._context.facts.routines.get(address):
+        if routine := self._facts.routines.get(address):
             if not self._may_go_to(routine.name):
-                self._report(rules.UNSWITCHED_DOMAIN, self._machine.function, f"it enters {routine.name} by itself")
+                self._report(rules.UNSWITCHED_DOMAIN, self._function, f"it enters {routine.name} by itself")
         elif body := self._services.get(address) or self._head_at(address, routines.GUARD_HEAD):
             self._enter_kernel(body, state)
         else:
             super()._follow(address, state)
 
-    def _leave(self, address: int, state: State, target: Value | None, heir: int | None = None) -> None:
-        self._check_promises(address, state, heir)
+    def _leave(self, address: int, state: State, target: Value | None, tail_callee: int | None = None) -> None:
+        self._check_summary(address, state, tail_callee)
         if self._dispatched:
             self._report(rules.UNSWITCHED_DOMAIN, address, "a handler ends with the MPU still off")
 
 
 class TaskWalker(KernelWalker):
-    """It stops where the kernel starts. Once a task calls through a pointer, it can run all that has a label."""
+    """Walks what tasks can run, up to the kernel. A call through a pointer can reach all that has a label."""
 
-    MACHINE = _TaskMachine
+    TRANSFER, RULES = _TaskTransfer, _TaskRules
     uses_pointers = False
+
+    def _execute(self, address: int, instruction: Instruction, state: State) -> None:
+        if is_for_kernel_alone(instruction, self._layout.domains.has_traps):
+            self._report(rules.PRIVILEGED_TASK, address, "a task uses a special register of the kernel")
+        if replaces_sp(instruction):
+            new = state.registers[instruction.m] if instruction.name == "mov" and instruction.size == 2 else None
+            if new is None or new.kind is not Kind.NUMBER or new.high >= STACKS_END:
+                self._report(rules.PRIVILEGED_TASK, address, "sp may come to point at the system registers")
+        super()._execute(address, instruction, state)
 
     def _enter_kernel(self, body: int, state: State) -> None:
         return
@@ -117,7 +120,7 @@ class TaskWalker(KernelWalker):
         return False
 
     def _note_check(self, target: int) -> None:
-        routine = self._context.facts.routines.get(target)
+        routine = self._facts.routines.get(target)
         self.uses_pointers |= routine is not None and routine.name in shared.CHECKS
 
     def _go(self, source: int, target: int, state: State) -> None:

@@ -10,7 +10,7 @@ from casehard.isa.instruction import NO_REGISTER, Access, Instruction
 from casehard.isa.thumb.arithmetic import displacement, is_move
 from casehard.isa.thumb.registers import EQ, FLAGS, PC
 from casehard.model.ranges import Range, common, merged
-from casehard.verify.frames import WORD, Value, constant
+from casehard.verify.state import WORD, Value, constant
 
 _OFFSETS = Range(-8192, 8192)  # bounded, so that a loop which moves a base soon settles
 
@@ -35,46 +35,49 @@ class Sum(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Ledger:
+class CheckedPointers:
     writable: dict[Pointer, list[Range]] = field(default_factory=dict)  # offsets from the pointer
     sums: dict[int, Sum] = field(default_factory=dict)  # what these registers hold
     tested: int = NO_REGISTER  # the flag Z says whether this register is zero
 
     def allows(self, access: Access) -> bool:
+        """Returns whether a check has shown all bytes of the access to be writable."""
         span = Range(access.offset, access.offset + access.size)
         spans = self.writable.get(Pointer(access.base, access.index, access.shift), ())
         return any(known.covers(span) for known in spans)
 
-    def join(self, other: Ledger) -> Ledger:
+    def join(self, other: CheckedPointers) -> CheckedPointers:
         if self == other:
             return self
         both = ((pointer, common(spans, other.writable.get(pointer, ()))) for pointer, spans in self.writable.items())
-        return Ledger(
+        return CheckedPointers(
             {pointer: spans for pointer, spans in both if spans},
             {register: held for register, held in self.sums.items() if other.sums.get(register) == held},
             self.tested if self.tested == other.tested else NO_REGISTER,
         )
 
-    def forgetting(self, written: int) -> Ledger:
-        return Ledger(
+    def forgetting(self, written: int) -> CheckedPointers:
+        """Returns what is left once the registers in the mask `written` have changed."""
+        return CheckedPointers(
             {pointer: spans for pointer, spans in self.writable.items() if not pointer.uses(written)},
             {at: held for at, held in self.sums.items() if not (written >> at & 1 or held.pointer.uses(written))},
             NO_REGISTER if self.tested < 0 or written & (FLAGS | 1 << self.tested) else self.tested,
         )
 
-    def _learning(self, pointer: Pointer, spans: Sequence[Range]) -> Ledger:
+    def _learning(self, pointer: Pointer, spans: Sequence[Range]) -> CheckedPointers:
         known = merged([*self.writable.get(pointer, ()), *spans])
-        return Ledger({**self.writable, pointer: known}, self.sums, self.tested) if known else self
+        return CheckedPointers({**self.writable, pointer: known}, self.sums, self.tested) if known else self
 
-    def passed(self, register: int, size: int | None) -> Ledger:
-        """The routine `writable` has accepted `size` bytes from the address in `register`."""
+    def passed(self, register: int, size: int | None) -> CheckedPointers:
+        """Returns what is known once the routine `writable` has accepted `size` bytes at `register`."""
         held = self.sums.get(register)
         if held is None or held.dropped or not size or size > _OFFSETS.end:
             return self
         start = (held.amount + (1 << 31) & WORD) - (1 << 31)
         return self._learning(held.pointer, [Range(start, start + size)])
 
-    def at_most(self, register: int, most: int, windows: Sequence[Range]) -> Ledger:
+    def at_most(self, register: int, most: int, windows: Sequence[Range]) -> CheckedPointers:
+        """Returns what is known once a comparison has shown `register` to be at most `most`."""
         held = self.sums.get(register)
         if held is None or most < 0:
             return self
@@ -83,11 +86,11 @@ class Ledger:
         spans = (Range(max(at.start - lowest, _OFFSETS.start), min(at.end - highest, _OFFSETS.end)) for at in windows)
         return self._learning(held.pointer, merged(spans))
 
-    def assuming(self, condition: int, windows: Sequence[Range]) -> Ledger:
+    def assuming(self, condition: int, windows: Sequence[Range]) -> CheckedPointers:
         return self.at_most(self.tested, 0, windows) if condition == EQ else self
 
     def _sum(self, instruction: Instruction, registers: Sequence[Value | None]) -> Sum | None:
-        """What the instruction puts in its register d."""
+        """Returns what the instruction puts in its register d."""
         d, n, m, own = instruction.d, instruction.n, instruction.m, self.sums.get(instruction.d)
         own = own if own and not own.dropped else None
         shift, kind = divmod(instruction.operands.get("s", 0), 4)
@@ -106,24 +109,24 @@ class Ledger:
         known = constant(registers[d])
         return None if known is None or shift else Sum(Pointer(m), known)
 
-    def after(self, instruction: Instruction, registers: Sequence[Value | None]) -> Ledger:
-        """`registers` are from before the instruction."""
+    def after(self, instruction: Instruction, registers: Sequence[Value | None]) -> CheckedPointers:
+        """Returns what is known behind an instruction. `registers` are from before it."""
         access, d = instruction.access, instruction.d
         if not instruction.writes:
             return self
-        ledger = self.forgetting(instruction.writes)
+        checked = self.forgetting(instruction.writes)
         moved, amount = (access.base, access.writeback) if access else (d, displacement(instruction))
         if amount and (access or instruction.n == d):
             for pointer, spans in self.writable.items():
                 if pointer.base == moved != pointer.indexer and not pointer.uses(instruction.writes & ~(1 << moved)):
-                    ledger.writable[pointer] = [span.shifted(-amount) for span in spans]
+                    checked.writable[pointer] = [span.shifted(-amount) for span in spans]
         if access or d == NO_REGISTER:
-            return ledger
+            return checked
         if is_move(instruction):
-            for pointer, spans in list(ledger.writable.items()):
+            for pointer, spans in list(checked.writable.items()):
                 if pointer.uses(1 << instruction.m):
                     base, index = (d if part == instruction.m else part for part in pointer[:2])
-                    ledger.writable[Pointer(base, index, pointer.shift)] = spans
+                    checked.writable[Pointer(base, index, pointer.shift)] = spans
         if held := self._sum(instruction, registers):
-            ledger.sums[d] = held
-        return Ledger(ledger.writable, ledger.sums, d if instruction.sets_flags else ledger.tested)
+            checked.sums[d] = held
+        return CheckedPointers(checked.writable, checked.sums, d if instruction.sets_flags else checked.tested)

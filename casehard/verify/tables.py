@@ -1,0 +1,43 @@
+"""The tables through which the trusted routines pass control to the firmware: for calls, and for longjmp."""
+
+from __future__ import annotations
+
+from casehard.model.manifest import Routine
+from casehard.model.ranges import Range, covered, merged
+from casehard.verify import rules
+from casehard.verify.context import Context
+
+_ALIGNMENT_GAP = 64  # between two segments; a programmer fills it with one byte value, which is no label
+
+
+def holds_only_image(context: Context, span: Range) -> bool:
+    """Returns whether the image has every byte in which a check looks for labels."""
+    return covered(span, merged(context.image.loaded, _ALIGNMENT_GAP))
+
+
+def looked_up_entries(context: Context, lookup: Routine | None) -> set[int]:
+    """Returns where the routine that searches the lookup table may lead."""
+    if lookup is None:
+        return set()
+    if not lookup.parameters.get("enforced"):
+        context.report(rules.UNCHECKED_CALL, lookup.address, "a call goes ahead although its target has no label")
+    return {new & ~1 for _, (_, new) in context.table_rows("lookup_table", 2, lookup.parameters.get("count", 0))}
+
+
+def _setjmp_rows(context: Context) -> list[tuple[int, list[int]]]:
+    return context.table_rows("resume_table", 3) if context.facts.routine("resume") else []
+
+
+def read_setjmp_sites(context: Context) -> None:
+    for row, (site, offset, cookie) in _setjmp_rows(context):
+        if context.facts.setjmp_sites.setdefault(site & ~1, (offset, cookie)) != (offset, cookie):
+            context.report(rules.SETJMP_TOKEN, row, "a setjmp site has two rows")
+
+
+def check_setjmp_sites(context: Context) -> None:
+    """Reports each row whose site the walks have not reached, or not in just the functions that store its cookie."""
+    for row, (site, _, cookie) in _setjmp_rows(context):
+        if not (functions := context.facts.resumed_by[site & ~1]):
+            context.report(rules.SETJMP_TOKEN, row, "the row names no call")
+        elif context.facts.armed_by[cookie] != functions:
+            context.report(rules.SETJMP_TOKEN, row, "one cookie stands for two different frames")
