@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import codecs
-import io
 import re
 from binascii import unhexlify
 from collections.abc import Iterator
+from typing import TextIO
 
 from casehard.image.image import MOST_LOADED, Image
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range, align_down
+from casehard.model.text import open_text
 
 MOST_RANGES = 16384
 _PAGE, _RECORD_SIZE = 1024, 16
@@ -25,15 +25,8 @@ _DIGITS = r"(?:[0-9a-f]{8}|[0-9a-z]{8,}[ \t]*$|[0-9a-f]{2,}\Z)"  # of a sound, a
 _RECORD = rf"(?aim)^[ \t]*(?:(?P<hex>:)|(?P<srec>S[0-9])){_DIGITS}"
 
 
-def _text(data: bytes) -> io.TextIOWrapper:
-    encoding = "utf-8"
-    if data.startswith(codecs.BOM_UTF16_LE) or re.match(rb"(?:[^\0]\0){8}", data):
-        encoding = "utf-16-le"
-    elif data.startswith(codecs.BOM_UTF16_BE) or re.match(rb"(?:\0[^\0]){8}", data):
-        encoding = "utf-16-be"
-    if encoding != "utf-8" and len(data) % 2 and data[-1] in b"\0\x1a":
-        data = data[:-1]  # padding was added in bytes, not in characters
-    return io.TextIOWrapper(io.BytesIO(data), encoding, errors="replace")
+def _text(data: bytes) -> TextIO:
+    return open_text(re.sub(rb"\A\0\0+", b"", data))  # without the blank lead that tools for paper tape write
 
 
 def record_format(data: bytes) -> str | None:
@@ -48,7 +41,7 @@ def record_format(data: bytes) -> str | None:
 
 def numbered_lines(data: bytes) -> Iterator[tuple[int, str]]:
     for number, padded in enumerate(_text(data), 1):
-        if line := padded.strip(_PADDING):
+        if line := padded.rstrip("\ufffd").strip(_PADDING):  # in UTF-16, a last byte of padding is no character
             yield number, line
 
 

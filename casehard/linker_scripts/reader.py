@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from casehard.linker_scripts.cursor import Cursor
 from casehard.linker_scripts.expressions import BINARY, REGION, SYMBOL, Expression, Scope, Unknown, apply
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range
+from casehard.model.text import open_text
 
 MOST_TEXT = 1 << 20  # with all that is included
 MOST_FILES, DEEPEST_INCLUDE, MOST_REGIONS = 256, 10, 256
@@ -52,11 +52,10 @@ class _Reader:
         self._room -= len(data)
         if self._room < 0:
             raise InputError(f"{path}: a linker script and what it includes may have {MOST_TEXT >> 20} MB in all")
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")  # comments come in any code page
+        text = open_text(data).read()  # comments come in any code page
         if "\0" in text:
             raise InputError(f"{path}: not a linker script, but a binary file")
-        cursor = Cursor(path, text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"))
+        cursor = Cursor(path, text.rstrip("\x1a"))
         while not cursor.at_end:
             statement(cursor)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from casehard.image import files
 from casehard.model.enclaves import KEY_SIZE
 from casehard.model.errors import InputError
 from casehard.model.options import Options
+from casehard.model.text import open_text
 from casehard.pipelines.common import PathLike, open_subject
 from casehard.reports.results import Attestation
 from casehard.sealing.keys import read_key
@@ -27,7 +27,7 @@ def _read(path: Path) -> Report:
         if len(data) > _LARGEST_REPORT:
             raise InputError(f"the file has {len(data)} bytes, which is too large for a report")
         if not data.startswith(MAGIC):
-            digits = "".join(data.decode(json.detect_encoding(data), errors="replace").rstrip("\x1a").split())
+            digits = "".join(open_text(data).read().rstrip("\x1a").split())
             data = bytes.fromhex(digits[: len(digits) & -2]) if digits.lower().startswith(MAGIC.hex()) else data
         return attestation.read_report(data)
     except ValueError as error:

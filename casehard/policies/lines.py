@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import tomllib
 from bisect import bisect_left
@@ -13,6 +12,7 @@ from typing import Any
 
 from casehard.image import files
 from casehard.model.errors import InputError, Key, PolicyKeyError
+from casehard.model.text import open_text
 
 LARGEST_POLICY = 4 << 20
 _LONGEST_VALUE = 500  # lines; beyond it, an error names the key alone
@@ -21,13 +21,11 @@ _LONGEST_VALUE = 500  # lines; beyond it, an error names the key alone
 def decode(data: bytes) -> str:
     if len(data) > LARGEST_POLICY:
         raise InputError(f"the file has {len(data)} bytes; the limit is {LARGEST_POLICY >> 20} MB")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return open_text(data, errors="strict").read().rstrip("\x1a")
     except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
+        line = error.object[: error.start].count(b"\n") + 1
         raise InputError(f"line {line} is not UTF-8; save the file in that encoding") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def _has(table: Any, key: Key) -> bool:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import random
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from enum import Enum, auto
 from functools import partial
 from typing import Any
 
+from casehard.model.processes import can_start_processes, process_pool
 from casehard.proving.terms import FIXED, OPERATIONS, WORD, Term, Value, subterms
 
 # A question in canonical form. A row is an operation on earlier rows, a constant, or a variable.
@@ -18,7 +17,7 @@ Row = tuple[str, tuple[int, ...]]
 Question = tuple[tuple[Row, ...], tuple[int, ...]]
 Model = dict[Term, int]
 _GUESSES, _NUDGES = 24, (0, 0, 256)
-_WORTH_A_POOL = 16
+_QUESTIONS_PER_PROCESS = 32  # fewer take less time than a new process needs to import the solver
 
 
 class NoModel(Enum):
@@ -155,9 +154,8 @@ class Solver:
     def prepare(self, batch: Iterable[Sequence[Value]], jobs: int | None) -> None:
         """Answers many questions ahead, on all cores."""
         questions = list({_canonical([1, *tests])[0] for tests in batch if 0 not in tests} - self._answers.keys())
-        jobs = jobs or os.cpu_count() or 1
-        can_fork = "fork" in multiprocessing.get_all_start_methods() and not multiprocessing.current_process().daemon
-        if jobs > 1 and len(questions) >= _WORTH_A_POOL and can_fork:
-            with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool:
+        processes = min(jobs or os.cpu_count() or 1, len(questions) // _QUESTIONS_PER_PROCESS)
+        if processes > 1 and can_start_processes():
+            with process_pool(processes) as pool:
                 answers = pool.map(partial(_answer, seconds=self._seconds), questions, chunksize=2)
                 self._answers.update(zip(questions, answers, strict=True))

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import codecs
 import json
+import re
 from dataclasses import replace
 from typing import Any
 
 from casehard.model.assessment import Assessment
 from casehard.model.errors import InputError
+from casehard.model.text import open_text
 from casehard.reports.as_json import SCHEMA
-
-_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 def is_report(data: bytes) -> bool:
-    """PowerShell's `>` writes UTF-16."""
-    head = data[:256]
-    for mark in _BYTE_ORDER_MARKS:
-        head = head.removeprefix(mark).replace(b"\0", b"") if head.startswith(mark) else head
-    return head.lstrip().startswith(b"{") and head.lstrip()[1:].lstrip()[:1] in b'"}'
+    """Whether the file starts as a JSON object does."""
+    return re.match(r'\s*{\s*["}]', open_text(data).read(256)) is not None
 
 
 def _images(report: Any) -> Any:
@@ -51,7 +47,7 @@ def read_report(data: bytes, path: str) -> tuple[str, list[Assessment]]:
     from pydantic import TypeAdapter, ValidationError
 
     try:
-        report = json.loads(data)
+        report = json.load(open_text(data, errors="strict"))
         if not isinstance(report, dict) or not {"schema", "command"} <= report.keys():
             raise InputError("this is no JSON report of casehard; write one with --format json")
         if report["schema"] != SCHEMA:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import json
 import os
 import re
 import secrets
@@ -20,6 +19,7 @@ from typing import NoReturn
 
 from casehard.isa.riscv.ecr import PERIOD, next_mask
 from casehard.model.errors import InputError
+from casehard.model.text import open_text
 
 VERSION = 1
 SECRET_SIZE = 32
@@ -113,9 +113,7 @@ def _content(path: Path) -> bytes:
 
 
 def read_key(path: Path) -> Key:
-    content = _content(path)
-    # A key file starts with ASCII, as JSON does, so the same rule tells UTF-8 from UTF-16.
-    text = " ".join(content.decode(json.detect_encoding(content), errors="replace").lower().split())
+    text = " ".join(open_text(_content(path)).read().lower().split())
     if not text:
         raise InputError(f"{path}: the key file is damaged: it is empty")
     if not (heading := _HEADING.match(text)):

@@ -7,7 +7,7 @@ import pickle
 import socket
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,10 @@ from urllib.parse import urlsplit
 from casehard.model.errors import InputError
 from casehard.model.version import VERSION
 from casehard.pipelines.common import read_image
-from casehard.pipelines.fleet.child import Send
 from casehard.pipelines.fleet.job import Job, unassessed
 from casehard.pipelines.fleet.parcel import pack
 
+Send = Callable[[object], None]
 _CONNECT_SECONDS = 15
 _POLL_SECONDS = 0.5
 _QUEUED_PER_WORKER = 4  # bounds the images that the scheduler holds in memory

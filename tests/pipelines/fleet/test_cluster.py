@@ -9,7 +9,7 @@ import pytest
 
 import casehard
 from casehard.pipelines.fleet import cluster as cluster_module
-from tests.pipelines.fleet.processes import LIMIT, Cluster, finish, wait_for
+from tests.pipelines.fleet.processes import LIMIT, Cluster, finish, has_ended, wait_for
 
 
 def _refusal(line):
@@ -74,10 +74,11 @@ def test_a_scheduler_that_dies_is_one_error(fleet, processes, how):
 
 def test_ctrl_c_leaves_no_process_and_a_cluster_that_still_works(fleet, processes):
     cluster, run = _unfinished_run(fleet, processes)
-    (client,) = run.children(recursive=True)
+    children = run.children(recursive=True)
     os.killpg(run.pid, signal.SIGINT)
     assert finish(run) == (1, b"", "\nAborted!\n")
-    assert not client.is_running()
+    assert children
+    assert wait_for(lambda: all(map(has_ended, children)))
     (processes.scratch / "only.go").touch()
     with chdir(fleet.folder):
         again = casehard.check(fleet.paths[:4], "policy.toml", scheduler=cluster.address, list_gadgets=True)

@@ -1,10 +1,10 @@
 import json
 import os
+import shutil
 import signal
 import sys
 from contextlib import chdir
 
-import psutil
 import pytest
 
 import casehard
@@ -45,7 +45,7 @@ def test_a_process_that_dies_costs_only_its_image(fleet, processes):
     status, out, err = finish(processes.check(fleet, "--jobs", 2, count=5, faults={"dies_on": fatal}))
     images = json.loads(out)["images"]
     lost = images.pop(2)
-    assert (lost["passed"], lost["error"]) == (False, f"{fatal}: the process that checked it died twice (signal 9)")
+    assert (lost["passed"], lost["error"]) == (False, f"{fatal}: the process that checked it died twice (SIGKILL)")
     assert images == fleet.images[:2] + fleet.images[3:5]
     assert (status, err.splitlines()[0]) == (2, f"casehard: {lost['error']}")
 
@@ -64,14 +64,20 @@ def test_a_caller_needs_no_main_guard(fleet, processes, tmp_path, from_file):
     assert finish(processes.python(*words, cwd=fleet.folder)) == (0, b"started\n[(False, None), (True, None)]\n", "")
 
 
-@pytest.mark.parametrize(
-    ("name", "value", "cause"), [("executable", "no-python", "No such file"), ("path", [], "No module named")]
-)
-def test_processes_that_cannot_start_are_one_error_and_no_image_is_blamed(fleet, monkeypatch, name, value, cause):
+def test_processes_that_cannot_start_are_one_error_and_no_image_is_blamed(fleet, monkeypatch):
     with chdir(fleet.folder), monkeypatch.context() as patch:
-        patch.setattr(sys, name, value)
-        with pytest.raises(casehard.InputError, match=f"^cannot start a Python process: .*{cause}"):
+        patch.setattr(sys, "executable", "no-python")
+        with pytest.raises(casehard.InputError, match=r"^cannot start a Python process: no-python ended at once$"):
             casehard.check(fleet.paths, "policy.toml", jobs=2)
+
+
+def test_a_file_in_the_checked_folder_stands_in_for_no_module(fleet, processes, tmp_path):
+    checkout = shutil.copytree(fleet.folder, tmp_path / "checkout")
+    for module in ("loky", "multiprocessing", "psutil"):
+        (checkout / f"{module}.py").write_text(f"open('{module} ran', 'w').close()")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    assert finish(processes.python(tmp_path / "script.py", cwd=checkout))[0] == 0
+    assert not list(checkout.glob("* ran"))
 
 
 def _held_run(fleet, processes):
@@ -80,7 +86,7 @@ def _held_run(fleet, processes):
     run = processes.check(fleet, "--jobs", 2, faults={"journal": journal, "hold_after": 0})
     wait_for(lambda: sum(line.startswith("held") for line in lines(journal)) == 2)
     children = run.children(recursive=True)
-    assert len(children) == 2
+    assert len(children) >= 2  # the pool also has processes that clean up after it
     return run, children
 
 
@@ -88,7 +94,7 @@ def test_ctrl_c_ends_the_run_and_leaves_no_process(fleet, processes):
     run, children = _held_run(fleet, processes)
     os.killpg(run.pid, signal.SIGINT)
     assert finish(run) == (1, b"", "\nAborted!\n")
-    assert not any(map(psutil.Process.is_running, children))
+    assert wait_for(lambda: all(map(has_ended, children)))
 
 
 def test_the_processes_go_when_the_command_is_killed(fleet, processes):
