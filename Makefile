@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
+PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
 
-.PHONY: demo test prove boot field recovery rust bench bench-mbedtls bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains
+.PHONY: demo quick test prove boot field recovery rust bench bench-mbedtls bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains python-tools
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -11,12 +12,16 @@ demo:
 	@$(MAKE) --no-print-directory $(VENV)/product
 	$(BIN)/casehard demo
 
-test: toolchains
+quick: python-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n auto
+	$(PYTEST) -m "not toolchain"
+
+# The quick tests have a run of their own, where no other test can have built an image for them.
+test: quick toolchains
+	$(PYTEST) -m toolchain
 
 bench: toolchains
 	$(BIN)/python -m bench.costs
@@ -85,9 +90,12 @@ parts: toolchains
 npm:
 	@command -v npm >/dev/null || scripts/install-packages $(PYTHON) npm
 
-toolchains:
+toolchains: python-tools
 	@scripts/install-packages $(PYTHON) $$(cat corpus/packages.txt)
 	@command -v cargo >/dev/null || scripts/install-packages $(PYTHON) cargo-web
+
+python-tools:
+	@scripts/install-packages $(PYTHON)
 	@$(MAKE) --no-print-directory $(VENV)/tools
 
 $(VENV)/product: pyproject.toml constraints.txt

@@ -7,7 +7,9 @@ import casehard
 from corpus.build import build
 from corpus.options import options_for
 
-pytest_plugins = [f"tests.fixtures.{name}" for name in ("debugging", "domains", "enclaves", "masking", "rtos", "sfi")]
+pytest_plugins = [
+    f"tests.fixtures.{name}" for name in ("debugging", "domains", "enclaves", "masking", "rtos", "sfi", "toolchain")
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")

@@ -2,10 +2,14 @@ import ast
 import importlib
 import inspect
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
+
+from corpus.recipes import CACHE
 
 ROOT = Path(__file__).parents[1]
 PACKAGE, TESTS = ROOT / "casehard", ROOT / "tests"
@@ -23,7 +27,7 @@ def test_the_page_lists_the_folders_in_the_order_of_their_layers():
 
 def test_the_manual_names_every_make_target():
     targets = set(re.search(r"\.PHONY: (.*)", MAKEFILE)[1].split())
-    assert targets - {"toolchains", "npm", "demo"} == set(re.findall(r"`make ([\w-]+)`", PAGE))
+    assert targets - {"toolchains", "python-tools", "npm", "demo"} == set(re.findall(r"`make ([\w-]+)`", PAGE))
 
 
 def test_the_test_folders_mirror_the_package():
@@ -62,3 +66,12 @@ def test_the_verifier_holds_no_assembly_c_or_binary_file():
 @pytest.mark.parametrize("module", re.findall(r"python -m ((?:bench|corpus|scripts)\.[\w.]+)", MAKEFILE))
 def test_the_module_of_each_make_target_imports(module):
     assert 'if __name__ == "__main__":' in inspect.getsource(importlib.import_module(module))
+
+
+def test_a_test_without_the_marker_cannot_use_the_toolchain():
+    with pytest.raises(pytest.fail.Exception, match="arm-none-eabi-gcc must carry"):
+        subprocess.run(["arm-none-eabi-gcc", "--version"], check=True)
+    with pytest.raises(pytest.fail.Exception, match=r"stripped\.elf must carry"):
+        (CACHE / "stripped.elf").read_bytes()
+    in_a_child = [sys.executable, "-c", "import shutil; print(shutil.which('qemu-system-arm'))"]
+    assert subprocess.check_output(in_a_child, text=True) == "None\n"

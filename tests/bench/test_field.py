@@ -18,6 +18,7 @@ def test_the_catalogue_agrees_with_the_data_sheet(image):
     assert (part.arch in ARCHITECTURES[image.core], part.regions) == (True, int(image.regions))
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("main", "flash", "kind"),
     [

@@ -48,6 +48,7 @@ def test_a_report_can_go_to_a_file(sample, style):
     assert "stitchable" in report.read_text()
 
 
+@pytest.mark.toolchain
 def test_the_same_input_gives_the_same_bytes(hardened, tmp_path):
     original, output = hardened("idioms", "stm32")
     words = "--on-violation", "semihost", "--isolation", "mpu"
@@ -118,12 +119,14 @@ def test_a_missing_file_or_a_folder_gets_status_2(tmp_path):
     assert casehard_command("inspect", tmp_path).exit_code == 2
 
 
+@pytest.mark.toolchain
 def test_a_hardened_image_is_refused(hardened, tmp_path):
     done = casehard_command("harden", hardened("idioms", "m3")[1], "-o", tmp_path / "out.elf")
     assert done.exit_code == 3
     assert "already" in done.stderr
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("board", "name"), [("qemu_arm", "A32"), ("qemu_arm64", "linked AArch64"), ("qemu-riscv64", "moves itself")]
 )
@@ -136,6 +139,7 @@ def test_what_can_only_be_audited_is_refused_by_name(board, name, tmp_path):
     assert casehard_command("verify", image).exit_code == 1
 
 
+@pytest.mark.toolchain
 def test_what_is_guessed_about_a_hex_file_is_printed(sample):
     tool("objcopy", "-O", "ihex", sample, sample.with_suffix(".hex"))
     done = casehard_command("harden", sample.with_suffix(".hex"), "-o", sample.with_name("out.hex"))

@@ -12,6 +12,7 @@ from tests.support import casehard_command
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.toolchain
 def test_the_demo_shows_the_overflow_before_and_after():
     done = casehard_command("demo")
     before, after = done.stdout.split("before hardening")[1].split("after hardening")
@@ -29,11 +30,13 @@ def test_the_demo_needs_no_other_program(monkeypatch, tmp_path):
     assert "install qemu-system-arm" in done.stdout
 
 
+@pytest.mark.toolchain
 def test_the_bundled_sample_is_what_the_corpus_builds(sample, tmp_path):
     build_sample(tmp_path / "fresh.elf")
     assert load(tmp_path / "fresh.elf").segments == load(sample).segments
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs_when_installed_elsewhere(source, tmp_path):
     def run(*command, folder=tmp_path):

@@ -21,6 +21,7 @@ def _texts(findings):
     return [finding["instructions"] for finding in findings]
 
 
+@pytest.mark.toolchain
 def test_two_images(versions):
     (image,) = as_json("diff", *versions)["images"]
     assert (_texts(image["new_findings"]), _texts(image["fixed_findings"])) == ([["msr control, r0"]], [["cpsid i"]])
@@ -30,6 +31,7 @@ def test_two_images(versions):
     assert printed.index("New findings") < printed.index("msr control") < printed.index("Fixed findings")
 
 
+@pytest.mark.toolchain
 def test_two_reports_or_a_report_and_an_image(versions):
     old, new = (_report("check", image, "--policy", "audit") for image in versions)
     expected = as_json("diff", *versions)["images"][0]
@@ -39,6 +41,7 @@ def test_two_reports_or_a_report_and_an_image(versions):
         assert "single gadgets" in image["not_compared"]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("words", [[], ["--fold"]])
 def test_two_gadget_reports(versions, words):
     (image,) = as_json("diff", *(_report("gadgets", image, *words) for image in versions))["images"]
@@ -55,6 +58,7 @@ def test_hardening_shows_as_a_change_and_a_copy_as_none(sample):
     assert not casehard.diff(report, _report("verify", output)).changed
 
 
+@pytest.mark.toolchain
 def test_images_that_only_one_report_has(versions, tmp_path):
     for name, images in (("one", versions[:1]), ("two", versions)):
         casehard_command("check", *images, "--policy", "audit", "--report", tmp_path / f"{name}.json")

@@ -44,6 +44,7 @@ def _sarif(*words):
     return document["runs"][0]
 
 
+@pytest.mark.toolchain
 @pytest.mark.usefixtures("folder")
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_format_is_well_formed_and_keeps_names_as_text(command):
@@ -61,6 +62,7 @@ def test_each_format_is_well_formed_and_keeps_names_as_text(command):
     assert ("<img src=x>\\x1b[2J[/red]" in reports["text"].stdout) == (command not in ("inspect", "verify"))
 
 
+@pytest.mark.toolchain
 def test_sarif_points_to_the_source_line_where_there_is_dwarf(monkeypatch):
     monkeypatch.chdir(ROOT)
     image = build("unsupported-own_mpu", "m3", "gcc", "-O1 -g").with_name("full.elf")

@@ -14,6 +14,7 @@ def image(tmp_path_factory):
     return link("armv7m", source, tmp_path_factory.mktemp("filters") / "code.elf", "--section-start=.far=0x2000")
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("words", "offsets"),
     [
@@ -40,12 +41,14 @@ def test_each_filter(image, words, offsets):
     assert (report["selected"] or report["summary"])["found"] == len(offsets)
 
 
+@pytest.mark.toolchain
 def test_folding_keeps_the_addresses_and_the_counts(image):
     report = as_json("gadgets", image, "--fold")
     assert (len(report["gadgets"]), report["summary"]["found"]) == (6, 7)
     assert report["gadgets"][0]["duplicates"] == [BASE + 2]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -16,6 +16,7 @@ from corpus.build import build
 PART_OF_RISCV = Range(0x8003_0000, 0x8004_8000)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("isa", [*U_BOOTS, "thumb"])
 def test_only_what_is_no_gadget_is_left_to_ropgadget(isa):
     image = build("coremark") if isa == "thumb" else U_BOOTS[isa]

@@ -8,6 +8,8 @@ from casehard.image.files import load
 from corpus.boards import run
 from tests.support import VIOLATION, manifest_of, patched
 
+pytestmark = pytest.mark.toolchain
+
 WAYS_IN = ("call", "jump", "return", "longjmp", "resume")
 
 

@@ -35,12 +35,14 @@ ENDINGS = [
 ]  # fmt: skip
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("arch", "instruction", "ending"), ENDINGS)
 def test_each_ending_ends_a_gadget(found, arch, instruction, ending):
     first, second, *_ = found(arch, f"nop; {instruction}").values()
     assert (first.address, first.ending, first.text) == (BASE, ending, f"nop; {second.text}")
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("arch", "other"),
     [("armv7m", "pop.w {r4, r8}"), ("armv7m", "ldm.w r0, {r1, r2}"), ("armv7m", "b ."), ("armv7m", "bl ."),
@@ -50,6 +52,7 @@ def test_other_instructions_do_not(found, arch, other):
     assert 0 not in found(arch, other)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("arch", "source", "passes"),
     [("armv7m", "udf 0; bx lr", False), ("armv7m", "b .; bx lr", False), ("armv7m", "beq .; bx lr", True),
@@ -62,36 +65,44 @@ def test_a_gadget_passes_no_trap_and_no_unconditional_transfer(found, arch, sour
     assert (0 in found(arch, source)) == passes
 
 
+@pytest.mark.toolchain
 def test_a_trap_leaves_one_gadget(found):
     assert {offset: gadget.text for offset, gadget in found("aarch64", "brk #0; ret").items()} == {4: "ret"}
 
 
+@pytest.mark.toolchain
 def test_a_conditional_return_keeps_its_condition(found):
     assert found("armv7m", "it eq; popeq {r4, pc}")[0].text == "it eq; popeq {r4, pc}"
 
 
+@pytest.mark.toolchain
 def test_one_encoding_is_a_call_on_rv32_and_an_addition_on_rv64(found):
     assert found("rv32", ".half 0x2505; ret").keys() == {2}
     assert found("rv64", ".half 0x2505; ret")[0].text == "addiw a0, a0, 1; ret"
 
 
+@pytest.mark.toolchain
 def test_a_branch_is_printed_with_its_target(found):
     assert found("armv7m", ".space 0x248; bne.w 1f; bx lr; .org 0x5f0; 1: nop")[0x248].text.endswith(" 0x15f0; bx lr")
 
 
+@pytest.mark.toolchain
 def test_depth_limits_the_length(found):
     assert found("armv7m", "nop;" * 8 + "bx lr", depth=3).keys() == {12, 14, 16}
 
 
+@pytest.mark.toolchain
 def test_a_gadget_may_start_inside_an_instruction(found):
     assert found("armv7m", "ldr r4, [r0, #0x770]").keys() == {2}
     assert found("rv32", "lui a0, 0x80820").keys() == {2}
 
 
+@pytest.mark.toolchain
 def test_a_core_without_compressed_instructions_has_no_such_gadget(found):
     assert not found("rv32im", "lui a0, 0x80820")
 
 
+@pytest.mark.toolchain
 def test_thumb_functions_in_an_a32_image_are_scanned_as_thumb(found):
     gadgets = found("arm", f"{functions(wide='bx lr')}.thumb\n{functions(narrow='movs r0, #1; bx lr')}")
     assert [(offset, gadget.function) for offset, gadget in gadgets.items()] == [
@@ -101,6 +112,7 @@ def test_thumb_functions_in_an_a32_image_are_scanned_as_thumb(found):
     ]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("arch", "source", "abilities", "stitchable"),
     [
@@ -155,6 +167,7 @@ def _listing(*words):
     return [(gadget["address"], gadget["text"]) for gadget in as_json("gadgets", *words)["gadgets"]]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("arch", "source"),
     [("armv7m", "pop {r4, pc}"), ("arm", "pop {r4, pc}"), ("aarch64", "br x3"), ("rv32", "jr a0"), ("rv64", "ret")],
@@ -169,6 +182,7 @@ def test_every_format_gives_the_same_gadgets(tmp_path, arch, source, kind):
     assert (refused.exit_code, "--arch" in refused.stderr) == (2, True)
 
 
+@pytest.mark.toolchain
 def test_a_vector_table_tells_that_a_hex_file_is_thumb(tmp_path):
     image = cortex_m(tmp_path / "whole.elf", main="push {r4, lr}; pop {r4, pc}")
     clean = convert(image, "ihex", tmp_path / "clean.hex")
@@ -182,6 +196,7 @@ def test_an_option_cannot_turn_a_file_into_another_machines(sample):
     assert (done.exit_code, "not for rv32" in done.stderr) == (2, True)
 
 
+@pytest.mark.toolchain
 def test_functions_come_from_symbols_or_a_lift_or_are_not_analysed(tmp_path):
     def names(image):
         result = casehard.gadgets(image, select=casehard.GadgetFilter(endings=["return"]))

@@ -17,6 +17,8 @@ from casehard.image.object_writer import write_object
 from casehard.image.objects import SHT_RELA, ObjectSection
 from tests.support.objects import POLICY, SMALL_PROGRAM, built
 
+pytestmark = pytest.mark.toolchain
+
 COMMANDS = {
     "harden": lambda path: casehard.harden(path, path.with_name("out.o"), policy=POLICY),
     "repack": lambda path: casehard.harden(path, path.with_name("out.o"), casehard.Options(passes=())),

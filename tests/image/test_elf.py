@@ -16,6 +16,7 @@ from corpus.build import build
 from tests.support import assert_runs_the_same, manifest_of, tool
 
 
+@pytest.mark.toolchain
 def test_an_image_survives_writing_and_reading():
     image = load(build("idioms", "stm32").with_name("full.elf"))
     again = read_elf(write_elf(image), image.name)
@@ -25,6 +26,7 @@ def test_an_image_survives_writing_and_reading():
     ]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "stm32"])
 def test_binutils_read_the_output(hardened, board):
     _, output = hardened("idioms", board, symbols=True)
@@ -35,6 +37,7 @@ def test_binutils_read_the_output(hardened, board):
     assert "<__casehard_boot>:" in listing
 
 
+@pytest.mark.toolchain
 def test_the_output_loads_only_flash_and_is_no_larger_than_its_contents(hardened):
     _, output = hardened("idioms", "stm32")
     loaded = load(output).loaded
@@ -43,6 +46,7 @@ def test_the_output_loads_only_flash_and_is_no_larger_than_its_contents(hardened
     assert output.stat().st_size - for_debugging < 1.5 * sum(span.size for span in loaded)
 
 
+@pytest.mark.toolchain
 def test_given_symbols_are_kept_and_follow_their_functions(hardened):
     original, output = hardened("idioms", "stm32", symbols=True)
     before = {symbol.name: symbol.value for symbol in load(original.with_name("full.elf")).symbols}
@@ -53,6 +57,7 @@ def test_given_symbols_are_kept_and_follow_their_functions(hardened):
     assert_runs_the_same(original, output, "stm32")
 
 
+@pytest.mark.toolchain
 def test_gdb_stops_in_a_moved_function(hardened):
     _, output = hardened("idioms", "stm32", symbols=True)
     qemu = "timeout 20 qemu-system-arm -M netduinoplus2 -nic none -display none -serial none -monitor none"
@@ -64,12 +69,14 @@ def test_gdb_stops_in_a_moved_function(hardened):
     assert "main + " in printed
 
 
+@pytest.mark.toolchain
 def test_debug_information_is_dropped_with_a_note(tmp_path):
     result = casehard.harden(build("drivers", "stm32", "gcc", "-Og -g").with_name("full.elf"), tmp_path / "out.elf")
     assert "debug information" in result.notes[0]
     assert ".debug_info" not in tool("readelf", "-S", tmp_path / "out.elf")
 
 
+@pytest.mark.toolchain
 def test_an_image_without_section_headers_hardens(tmp_path):
     original = build("drivers", "stm32")
     data = bytearray(original.read_bytes())

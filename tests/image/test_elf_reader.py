@@ -49,6 +49,7 @@ def assert_agrees_with_readelf(path):
     return image
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("path", PREBUILT, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_prebuilt_firmware_reads_as_in_readelf(path):
     image = assert_agrees_with_readelf(path)
@@ -56,6 +57,7 @@ def test_prebuilt_firmware_reads_as_in_readelf(path):
     assert any(image.entry in span for span in image.executable)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("arch", TARGETS)
 def test_each_architecture_reads_as_in_readelf(tmp_path, arch):
     image = assert_agrees_with_readelf(link(tmp_path, arch))
@@ -64,15 +66,18 @@ def test_each_architecture_reads_as_in_readelf(tmp_path, arch):
     assert (image.isa is not None) == arch.startswith("rv")
 
 
+@pytest.mark.toolchain
 def test_a_program_with_a_c_library_reads_as_in_readelf():
     assert len(assert_agrees_with_readelf(build("idioms", "stm32").with_name("full.elf")).symbols) > 200
 
 
+@pytest.mark.toolchain
 def test_elf64_may_lie_above_4_gb(tmp_path):
     image = assert_agrees_with_readelf(link(tmp_path, "aarch64", base=0xFFFF_0000_0000_0000))
     assert image.function_names[0xFFFF_0000_0000_0000] == "step"
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("arch", ["aarch64", "armv8m"])
 @pytest.mark.parametrize(("option", "names"), [("bti", {"bti"}), ("pac-ret", {"pac"}), ("standard", {"bti", "pac"})])
 def test_branch_protection_is_what_the_file_declares(tmp_path, arch, option, names):
@@ -90,6 +95,7 @@ def elf64(tmp_path_factory):
     return link(tmp_path_factory.mktemp("elf64"), "aarch64", "-mbranch-protection=standard").read_bytes()
 
 
+@pytest.mark.toolchain
 def test_branch_protection_is_found_without_section_headers(elf64):
     assert read_elf(changed(elf64, 60, "<HH", 0, 0), "").branch_protection == {"bti", "pac"}
 
@@ -111,6 +117,7 @@ def test_any_attributes_or_properties_can_be_read(data):
         assert aarch64_properties.branch_protection(notes, 64) <= {"bti", "pac"}
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -133,11 +140,13 @@ def test_a_bad_elf64_header_names_its_cause(elf64, change, cause):
         read_elf(changed(elf64, *change), "")
 
 
+@pytest.mark.toolchain
 def test_a_short_elf64_header_names_its_size(elf64):
     with pytest.raises(InputError, match="an ELF header has 64 bytes, and it has 60"):
         read_elf(elf64[:60], "")
 
 
+@pytest.mark.toolchain
 def test_dynamic_symbols_without_their_strings_are_left_out():
     file = checked((OPENSBI / "fw_jump.elf").read_bytes())
     number = [section.type for section in file.sections].index(SHT_DYNSYM)
@@ -160,6 +169,7 @@ def test_a_crafted_string_table_is_refused(offset_of, cause):
         read_elf(bytes(data), "")
 
 
+@pytest.mark.toolchain
 @given(changes=st.lists(st.tuples(st.integers(-1100, 400), st.integers(0, 255)), min_size=1, max_size=6))
 def test_damaged_elf64_headers_give_a_whole_image_or_an_input_error(elf64, changes):
     data = bytearray(elf64)

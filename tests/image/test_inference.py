@@ -41,6 +41,7 @@ def first_run(path):
     return image.read(image.loaded[0].start, image.loaded[0].size)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("base", [0, 0x100, 0x2_7000, 0x0800_4080, 0x6000_2000])
 def test_the_base_is_inferred(tmp_path, base):
     data = assembled(tmp_path, base)
@@ -50,6 +51,7 @@ def test_the_base_is_inferred(tmp_path, base):
     assert parse(data, "a.bin", raw_base=base).assumptions == ()
 
 
+@pytest.mark.toolchain
 def test_real_images_give_their_base_and_their_core():
     for path, base, arch in (MICROPYTHON, 0, "armv6m"), (build("idioms", "stm32"), 0x0800_0000, "armv7m"):
         image = parse(first_run(path), "a.bin")
@@ -65,12 +67,14 @@ def test_an_rp2040_image_is_known_by_its_second_stage():
     assert parse(second_stage(NOISE[:252]) + bytes(99), "a.bin").loaded[0].start == 0x1000_0000
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("given", "cause"), [(0, "reset vector, .* outside the code"), (0x4080, "would miss")])
 def test_a_wrong_base_is_named(tmp_path, given, cause):
     with pytest.raises(InputError, match=f"probably wrong: .*{cause}.*linked for 0x00004000"):
         parse(assembled(tmp_path, 0x4000), "a.bin", raw_base=given)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     "path", [OPENSBI / "fw_jump.elf", U_BOOT / "qemu_arm/uboot.elf", U_BOOT / "qemu_arm64/uboot.elf"]
 )
@@ -106,6 +110,7 @@ def test_a_masked_image_may_look_random():
     assert parse(NOISE, "a.bin", raw_base=0, is_masked=True).segments[0].data == NOISE
 
 
+@pytest.mark.toolchain
 def test_records_that_hold_no_usable_table_name_the_cause(tmp_path):
     for data, cause in (NOISE, "encrypted"), (assembled(tmp_path, 0x0800_0000), "wrong base address"):
         image = bare_image("", "hex", {0: data})
@@ -113,6 +118,7 @@ def test_records_that_hold_no_usable_table_name_the_cause(tmp_path):
             architecture(parse(write_image(image, "hex", image), "a.hex"), None)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("instructions", "arch", "said"),
     [
@@ -134,6 +140,7 @@ def signed(payload, flags=0):
     return header.ljust(0x200, b"\0") + payload + b"\x07\x69\x04\x00"
 
 
+@pytest.mark.toolchain
 def test_a_signed_image_loads_and_says_how_to_sign_again(tmp_path):
     payload = assembled(tmp_path, 0xC200)
     container = signed_container(parse(signed(payload), "a.bin"))

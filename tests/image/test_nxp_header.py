@@ -9,6 +9,8 @@ from tests.support import patched
 from tests.support.parts import firmware, hardened
 from tests.support.programs import convert
 
+pytestmark = pytest.mark.toolchain
+
 LPC540, LPC54 = 0xEDDC_94BD, 0xEDDC_9494
 
 

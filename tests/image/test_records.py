@@ -27,6 +27,7 @@ PIECES = [(0x0800_0000, b"\xab\xcd\xef" * 5), (0x0800_000F, b"more"), (0x2000_00
 EITHER_FORMAT = pytest.mark.parametrize("write", [as_hex, as_srec])
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("base", [0, 0xE_F000, 0xF_F000, 0x0800_F000])
 @pytest.mark.parametrize(("target", "name"), [("ihex", "hex"), ("srec", "srec")])
 def test_objcopys_output_reads_like_its_input(tmp_path, target, name, base):
@@ -44,6 +45,7 @@ def test_objcopys_output_reads_like_its_input(tmp_path, target, name, base):
             assert image.read(section.load_address + distance, section.size) == wanted
 
 
+@pytest.mark.toolchain
 def test_micropython_reads_as_objcopy_reads_it(tmp_path):
     tool("objcopy", "-I", "ihex", "-O", "elf32-littlearm", MICROPYTHON, tmp_path / "out.o")
     tool("objcopy", "-I", "ihex", "-O", "srec", MICROPYTHON, tmp_path / "out.srec")

@@ -18,6 +18,7 @@ def copied(request, tmp_path):
     return request.param, original, copy
 
 
+@pytest.mark.toolchain
 def test_an_image_survives_writing_and_reading(copied):
     arch, original, copy = copied
     image, again = load(original), load(copy)
@@ -26,6 +27,7 @@ def test_an_image_survives_writing_and_reading(copied):
     assert replace(again, name=image.name, symbols=image.symbols) == image
 
 
+@pytest.mark.toolchain
 def test_binutils_read_the_copy_as_they_do_the_original(copied, tmp_path):
     arch, original, copy = copied
     assert f"ELF{arch[2:]}" in tool("readelf", "--all", copy)
@@ -36,6 +38,7 @@ def test_binutils_read_the_copy_as_they_do_the_original(copied, tmp_path):
     assert (tmp_path / "flash.bin").read_bytes() == original.with_name("stripped.bin").read_bytes()
 
 
+@pytest.mark.toolchain
 def test_the_copy_runs(copied):
     board, original, copy = copied
     after = run(copy, board)

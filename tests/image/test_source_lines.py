@@ -39,6 +39,7 @@ def small(tmp_path_factory):
     return load(link(tmp_path_factory.mktemp("small"), "armv7m", "-gdwarf-5"))
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_lines_agree_with_addr2line(compiler):
     path = build("drivers", "stm32", compiler, "-O1 -g").with_name("full.elf")
@@ -53,6 +54,7 @@ def test_lines_agree_with_addr2line(compiler):
     assert lines == expected
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("arch", "flags", "prefix"),
     [
@@ -70,11 +72,13 @@ def test_every_version_gives_whole_paths(tmp_path, arch, flags, prefix):
     assert lines == addr2line(path, addresses, prefix)
 
 
+@pytest.mark.toolchain
 def test_a_windows_directory_is_joined(tmp_path):
     image = load(link(tmp_path, "armv7m", "-gdwarf-4", "-fdebug-compilation-dir=C:\\firmware\\"))
     assert source_lines(image, [0x8000])[0x8000].file == "C:\\firmware/src/small.c"
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("style", ["zlib-gabi", "zlib-gnu"])
 @pytest.mark.parametrize(("arch", "prefix"), [("armv7m", "arm-none-eabi"), ("aarch64", "aarch64-linux-gnu")])
 def test_compressed_sections_give_the_same_lines(tmp_path, arch, prefix, style):
@@ -85,6 +89,7 @@ def test_compressed_sections_give_the_same_lines(tmp_path, arch, prefix, style):
     assert source_lines(packed, code_addresses(image)) == source_lines(image, code_addresses(image)) != {}
 
 
+@pytest.mark.toolchain
 def test_discarded_functions_give_no_lines_to_flash_at_zero(tmp_path):
     path = build("drivers", "m3", "gcc", "-O1 -g").with_name("full.elf")
     assert re.search(r"set Address to 0\n", tool("readelf", "--debug-dump=rawline", path))
@@ -94,6 +99,7 @@ def test_discarded_functions_give_no_lines_to_flash_at_zero(tmp_path):
     assert first in source_lines(image, [first])
 
 
+@pytest.mark.toolchain
 def test_a_real_function_at_zero_is_told_from_discarded_ones(tmp_path):
     source = "void shorter(void) {}\n" + PROGRAM
     moved, image = (load(link(tmp_path, "armv7m", "-g", base=base, source=source)) for base in (0x8000, 0))
@@ -102,6 +108,7 @@ def test_a_real_function_at_zero_is_told_from_discarded_ones(tmp_path):
     assert source_lines(image, code_addresses(image)) == expected
 
 
+@pytest.mark.toolchain
 def test_code_that_is_copied_has_lines_at_both_addresses(small):
     copied = replace(
         small, segments=tuple(replace(part, load_address=part.run_address + 0x1000) for part in small.segments)
@@ -118,6 +125,7 @@ def test_no_library_is_imported_without_debug_sections(sample):
     assert output_of(sys.executable, "-c", script, sample) == "{} False\n"
 
 
+@pytest.mark.toolchain
 def test_crafted_sections_are_given_up(small):
     start = small.section(".debug_line").data[:30]  # up to the format of the directories
     unit = small.section(".debug_info").data
@@ -135,6 +143,7 @@ def test_crafted_sections_are_given_up(small):
         assert source_lines(image, [0x8000]) == {}
 
 
+@pytest.mark.toolchain
 @settings(max_examples=300)
 @given(
     name=st.sampled_from(["info", "abbrev", "line", "line", "line_str", "str_offsets"]),

@@ -32,6 +32,7 @@ def test_ranges_and_holes_survive(file_format, contents):
     assert runs(parse(write_image(image, file_format, image), "out")) == contents
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("file_format", "name"), [("hex", "ihex"), ("srec", "srec"), ("elf", "elf32-littlearm")])
 def test_objcopy_reads_what_we_write(tmp_path, file_format, name):
     image = image_of(SCATTERED, "srec")
@@ -41,6 +42,7 @@ def test_objcopy_reads_what_we_write(tmp_path, file_format, name):
     assert (runs(theirs), theirs.entry) == (SCATTERED, image.entry)
 
 
+@pytest.mark.toolchain
 def test_raw_output_is_padded_as_objcopy_pads_it(tmp_path):
     image = image_of({0x1000: CODE, 0x3001: b"far"})
     (tmp_path / "a.hex").write_bytes(write_image(image, "hex", image))
@@ -57,6 +59,7 @@ def test_what_a_format_cannot_hold():
         write_image(image_of({1 << 32: b"high"}), "hex", image_of({1 << 32: b"high"}))
 
 
+@pytest.mark.toolchain
 def test_micropython_comes_out_as_it_went_in():
     image = load(MICROPYTHON)
     assert parse(write_image(image, "hex", image), image.name) == image

@@ -261,6 +261,7 @@ def words_for(summary):
     return {*flow, *traits, *["conditional"] * summary.conditional}
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("isa", TABLES, ids=lambda isa: isa.name)
 def test_names_flows_and_traits(isa, tmp_path):
     rows = [[cell.strip() for cell in row.split("|")] for row in TABLES[isa].splitlines() if row]
@@ -284,6 +285,7 @@ ARMV8_1_M = [
 ]  # fmt: skip
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("isa", "lines"),
     [
@@ -306,6 +308,7 @@ def test_an_it_block_does_not_outlive_its_listing(isa):
     assert isa.listing(pop, 0) == ["pop {r4, pc}"]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("isa", "source", "expected"),
     [

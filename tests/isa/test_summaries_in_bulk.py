@@ -94,6 +94,7 @@ def test_the_vocabulary_has_the_registers(isa, registers):
     assert registers <= isa.vocabulary().operands
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("isa", "tools", "board", "ending", "direct"),
     [

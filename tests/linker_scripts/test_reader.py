@@ -50,6 +50,7 @@ def spans(path):
     return {region.name: region.span for region in read_script(path).regions}
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("text", [SCRIPT, VENDOR.read_text()], ids=["idioms", "vendor"])
 def test_the_regions_are_those_that_ld_finds(script, tmp_path, text):
     path = script(text)

@@ -16,6 +16,7 @@ def fitted(image, **options):
     return open_subject(image, Options(**options)).options
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("layout", "words", "shown"),
     [
@@ -35,6 +36,7 @@ def test_what_contradicts_the_part_is_bad_input(layout, words, shown, tmp_path):
     assert (done.exit_code, shown in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.toolchain
 def test_flash_ram_and_a_linker_script_narrow_the_part(tmp_path):
     image, script = firmware(tmp_path, "nop", **STM32), tmp_path / "board.ld"
     ram = [Range(0x2000_0000, 0x2000_8000)]
@@ -45,6 +47,7 @@ def test_flash_ram_and_a_linker_script_narrow_the_part(tmp_path):
     assert (memory.flash, memory.ram) == ((Range(0x0800_0000, 0x0800_4000),), (Range(0x2000_0000, 0x2000_4000),))
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("size", "name"), [(0x8000, "nRF52832_xxAB"), (0x1_0000, "nRF52832_xxAA")])
 def test_a_short_name_stands_for_the_smallest_variant_that_fits(size, name, tmp_path):
     subject = open_subject(firmware(tmp_path, "nop", size=size), Options(part="nrf52832"))
@@ -52,6 +55,7 @@ def test_a_short_name_stands_for_the_smallest_variant_that_fits(size, name, tmp_
     assert any("the smallest nrf52832" in text for text in subject.assumptions)
 
 
+@pytest.mark.toolchain
 def test_configuration_words_are_no_contradiction(tmp_path):
     more, place = '.section .uicr, "a"\n.word 5', ["--section-start=.uicr=0x10001014"]
     assert (
@@ -60,6 +64,7 @@ def test_configuration_words_are_no_contradiction(tmp_path):
     )
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("kind", ["elf", "binary"])
 def test_firmware_may_live_in_a_mirror(kind, tmp_path):
     image = firmware(tmp_path, "nop", flash=0x8_0000, ram=0x2007_0000, size=0x1_8000)
@@ -69,24 +74,28 @@ def test_firmware_may_live_in_a_mirror(kind, tmp_path):
     assert casehard.verify(output, Options(part="ATSAM3X8E")).passed
 
 
+@pytest.mark.toolchain
 def test_the_bank_that_holds_an_lpc43xx_image_is_no_ram(tmp_path):
     options = fitted(firmware(tmp_path, "nop", ram=0x1008_0000), part="LPC4330")
     assert options.flash == (Range(0, 0x2_0000),)
     assert [span.start for span in options.ram] == [0x1008_0000, 0x2000_0000]
 
 
+@pytest.mark.toolchain
 def test_external_flash_is_taken_to_be_small(tmp_path):
     subject = open_subject(firmware(tmp_path, "nop", flash=0x6000_2000), Options(part="MIMXRT1062"))
     assert subject.options.flash == (Range(0x6000_0000, 0x6004_0000),)
     assert any("at least 256 KB of flash" in text for text in subject.assumptions)
 
 
+@pytest.mark.toolchain
 def test_a_part_of_an_unknown_family_gets_only_the_bank_in_use(tmp_path):
     result = hardened(firmware(tmp_path, "nop"), part="MCXN947")[1]
     assert [span.start for span in result.verification.memory.ram] == [0x2000_0000]
     assert any("no MPU that casehard knows of" in note for note in result.notes)
 
 
+@pytest.mark.toolchain
 def test_a_policy_describes_a_part_or_changes_one(tmp_path):
     image = firmware(tmp_path, "nop", **STM32)
     whole = policy_file(tmp_path, '[part]\narch = "armv7m"\nflash = ["0x08000000:32K"]\nram = ["0x20000000:24K"]')

@@ -10,6 +10,8 @@ from tests.support import VIOLATION, manifest_of
 from tests.support.parts import firmware, hardened, policy_file, status, through_pointer
 from tests.support.programs import convert, functions, link
 
+pytestmark = pytest.mark.toolchain
+
 STM32 = {"flash": 0x0800_0000}
 NO_MPU = "stm32vldiscovery", "-global", "cortex-m3-arm-cpu.has-mpu=false"
 OWNS_MPU = "ldr r0, =0xe000ed94; movs r1, #0; str r1, [r0]"

@@ -12,6 +12,8 @@ from casehard.planning.thumb.openings import beside
 from tests.support import manifest_of, patched
 from tests.support.parts import firmware, hardened, through_pointer
 
+pytestmark = pytest.mark.toolchain
+
 FLASH = 0x0800_0000
 SRAM, SDRAM = Range(0x2000_0000, 0x2000_4000), Range(0xC000_0000, 0xC080_0000)
 

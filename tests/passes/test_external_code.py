@@ -34,6 +34,7 @@ def with_rom(board, folder, compiler="gcc", flags="-O2"):
     return build("external", board, compiler, f"{flags} -DROM={ROMS[board]:#x}"), options, rom
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("board", "more"),
     [("m3", {}), ("m3", {"reclaim": False}), ("m0", {}), ("rv32", {}), ("rv32", {"isolation": "checks"})],
@@ -49,6 +50,7 @@ def test_the_rom_is_called_and_calls_back_and_other_targets_stay_closed(board, m
         assert [run(image, board, attack, extra=rom).status for image in (original, output)] == [66, VIOLATION]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_only_the_policy_can_trust_a_range(board, tmp_path):
     (original, options, _), output = with_rom(board, tmp_path), tmp_path / "out.elf"
@@ -79,6 +81,7 @@ def test_a_wrong_policy_is_bad_input(sample, lines, message):
     assert (done.exit_code, message in done.stderr) == (2, True)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "m0"])
 def test_a_radio_stack_keeps_the_vectors(board, tmp_path):
     original, output = build_for("radio_app", replace(BOARDS[board], flash=APP), tmp_path), tmp_path / "out.elf"

@@ -15,6 +15,8 @@ from corpus.options import options_for
 from tests.support import VIOLATION, assert_runs_the_same, manifest_of, patched
 from tests.support.programs import cortex_m
 
+pytestmark = pytest.mark.toolchain
+
 BODIES = {
     "main": "push {r4, lr}; bl quiet; bl storing; bl framed; bl calling; pop {r4, pc}",
     "quiet": "adds r0, #1; bx lr",

@@ -13,6 +13,8 @@ from corpus.options import options_for
 from tests.support import VIOLATION, assert_runs_the_same, tool
 from tests.support.programs import convert, cortex_m
 
+pytestmark = pytest.mark.toolchain
+
 
 def bare(program, board, folder, name="in.hex"):
     tool("objcopy", "-O", "ihex" if name.endswith(".hex") else "binary", build(program, board), folder / name)

@@ -27,6 +27,7 @@ def map_of(path):
     return AddressMap.from_bytes(load(path).section(SECTION).data)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("pair", ["m3"], indirect=True)
 def test_a_function_leads_to_its_old_address_and_line(pair):
     board, original, output = pair
@@ -38,6 +39,7 @@ def test_a_function_leads_to_its_old_address_and_line(pair):
     assert casehard.locate(output, found["address"]).source is None
 
 
+@pytest.mark.toolchain
 def test_unpatched_instructions_are_the_ones_that_the_map_names(pair):
     """Branches and literal loads are encoded anew, so not all bytes agree."""
     _, original, output = pair
@@ -47,6 +49,7 @@ def test_unpatched_instructions_are_the_ones_that_the_map_names(pair):
     assert sum(after.read(new, 2) == before.read(old, 2) for new, old in rows) > 0.7 * len(rows) > 1000
 
 
+@pytest.mark.toolchain
 def test_what_is_not_moved_code_says_what_it_is(pair):
     _, original, output = pair
     areas = {area.place: area for area in map_of(output).areas}
@@ -70,12 +73,14 @@ def test_a_hex_file_is_located_through_its_twin(sample, tmp_path):
         casehard.locate(tmp_path / "out.hex", addresses.new[0])
 
 
+@pytest.mark.toolchain
 def test_a_masked_image_gives_nothing_away(tmp_path):
     options = options_for("rv32", passes=("instruction-masking",), key=tmp_path / "device.key")
     casehard.harden(build("pointers", "rv32"), tmp_path / "masked.elf", options)
     assert not {SECTION, ".debug_frame"} & {section.name for section in load(tmp_path / "masked.elf").sections}
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("pair", ["m3"], indirect=True)
 def test_bad_input_is_named(pair, sample):
     _, original, output = pair

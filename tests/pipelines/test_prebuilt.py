@@ -12,6 +12,8 @@ import casehard
 from casehard import Options, Range, RefusalError
 from corpus.recipes import FIRMWARE
 
+pytestmark = pytest.mark.toolchain
+
 POLICIES = FIRMWARE.with_name("policies")
 MICROPYTHON = "/usr/share/firmware-microbit-micropython/firmware.hex"
 OPENSBI = "/usr/lib/riscv64-linux-gnu/opensbi/generic/fw_jump.elf"

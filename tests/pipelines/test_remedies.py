@@ -5,6 +5,8 @@ import re
 import tomllib
 from pathlib import Path
 
+import pytest
+
 import casehard
 from casehard import Options, Range
 from casehard.model.errors import RefusalError
@@ -37,6 +39,7 @@ def _policy(folder, lines):
     return folder / "policy.toml"
 
 
+@pytest.mark.toolchain
 def test_the_lines_of_all_stages_come_at_once_and_work(tmp_path):
     image = cortex_m(tmp_path / "in.elf", **BODIES)
     report = as_json("inspect", image)
@@ -50,6 +53,7 @@ def test_the_lines_of_all_stages_come_at_once_and_work(tmp_path):
     assert casehard.harden(image, tmp_path / "out.elf", policy=policy).verification.passed
 
 
+@pytest.mark.toolchain
 def test_one_that_no_line_settles_says_so_and_hides_no_other(tmp_path):
     checksum = "ldr r0, =0x08000000; 1: ldr r1, [r0], #4; cmp r1, #0; bne 1b; bx lr"
     image = cortex_m(tmp_path / "in.elf", **BODIES | {"odd": checksum})
@@ -59,6 +63,7 @@ def test_one_that_no_line_settles_says_so_and_hides_no_other(tmp_path):
     assert "no policy settles this" in casehard_command("inspect", image).stdout
 
 
+@pytest.mark.toolchain
 def test_lines_with_which_the_output_does_not_boot_are_not_printed(tmp_path, monkeypatch):
     def refuse(*_):
         raise RefusalError(0, "in the boot test, it differs", "none")
@@ -70,6 +75,7 @@ def test_lines_with_which_the_output_does_not_boot_are_not_printed(tmp_path, mon
     assert tomllib.loads(casehard.init(image)).keys() == {"version", "extends", "target"}
 
 
+@pytest.mark.toolchain
 def test_a_flash_driver_keeps_all_five_properties(tmp_path):
     image, output = firmware(tmp_path, FLASH_DRIVER), tmp_path / "out.elf"
     options = Options(part=PART, ram=[Range(RAM, RAM + 0x2_0000)])
@@ -80,6 +86,7 @@ def test_a_flash_driver_keeps_all_five_properties(tmp_path):
     assert_same(tmp_path, output)
 
 
+@pytest.mark.toolchain
 def test_a_policy_that_drops_a_pass_says_so_first(tmp_path):
     image, ram = firmware(tmp_path, TIGHT, ram="4K"), f"{RAM:#x}:4K"
     report = as_json("inspect", image, "--ram", ram)
@@ -93,6 +100,7 @@ def test_a_policy_that_drops_a_pass_says_so_first(tmp_path):
     assert as_json("inspect", image)["policy"] == []  # the part may have more RAM
 
 
+@pytest.mark.toolchain
 def test_init_writes_the_part_and_leaves_its_memories_to_it(tmp_path):
     image, policy = firmware(tmp_path, TIGHT), tmp_path / "policy.toml"
     policy.write_text(casehard.init(image, Options(part=PART)))

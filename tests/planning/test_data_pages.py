@@ -12,6 +12,8 @@ from corpus.build import build
 from corpus.options import options_for
 from tests.support import VIOLATION, assert_runs_the_same
 
+pytestmark = pytest.mark.toolchain
+
 SPARE = [Range(0x1_0000, 0x10_0000)]
 
 

@@ -9,6 +9,8 @@ from corpus.languages import build
 from corpus.options import options_for
 from tests.support import VIOLATION, assert_runs_the_same, tool
 
+pytestmark = pytest.mark.toolchain
+
 SPARE = [Range(0x2002_0000, 0x2003_0000)]
 UP_TO_SP, FIXED_END, END_IN_A_VARIABLE = "-O2", "-O0 -DMARGIN=0x400", "-Os -DMARGIN=0x800 -DVARIABLE"
 

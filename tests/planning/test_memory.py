@@ -33,6 +33,7 @@ def test_the_regions_open_exactly_the_planned_memory(arch, size, start, private_
     assert mpu.effective(regions, mpu.Permission.READ_ONLY) == [guard]
 
 
+@pytest.mark.toolchain
 def test_with_no_options_the_report_says_what_was_assumed(tmp_path):
     original = build("drivers", "stm32")
     result = casehard.harden(original, tmp_path / "out.elf")
@@ -68,6 +69,7 @@ def test_ram_is_not_guessed_where_the_heap_lies_above_the_stack(sample):
         casehard.harden(image, sample.with_name("out.elf"), Options(stack=2048))
 
 
+@pytest.mark.toolchain
 def test_the_shadow_goes_to_the_spare_ram_that_is_named(hardened):
     spare = Range(0x2018_0000, 0x2019_0000)
     original, output = hardened("drivers", "m3", spare_ram=[spare])

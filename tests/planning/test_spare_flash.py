@@ -21,6 +21,7 @@ def _harden(image, **options):
     return output
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("flash", "use"),
     [(0, "first_word(0x2000)"), (0, "WORD(0x2004)"), (FLASH, "first_word(0x08002124)")],
@@ -35,11 +36,13 @@ def test_a_neighbour_that_the_code_reads_is_not_overwritten(flash, use, tmp_path
         _harden(image, **QUICK)
 
 
+@pytest.mark.toolchain
 def test_a_number_that_is_no_address_is_no_neighbour(tmp_path):
     image = firmware(tmp_path, ENDS_BEFORE_8K % "(WORD(0x40000000) & 0x2000) + (WORD(0x40000004) = 0x2000)", flash=0)
     assert load(_harden(image, **QUICK)).loaded[-1].end > 0x2000
 
 
+@pytest.mark.toolchain
 def test_added_code_stays_in_the_images_region_of_a_linker_script(tmp_path):
     image, script = firmware(tmp_path, ENDS_BEFORE_8K % "0"), tmp_path / "map.ld"
     regions = (
@@ -50,6 +53,7 @@ def test_added_code_stays_in_the_images_region_of_a_linker_script(tmp_path):
         _harden(image, linker_script=script, **QUICK)
 
 
+@pytest.mark.toolchain
 def test_with_no_part_flash_ends_where_the_smallest_would(tmp_path):
     image = firmware(
         tmp_path, "__attribute__((used)) static const char table[16000] = {1}; int main(void) { return 0; }", ram="4K"
@@ -66,6 +70,7 @@ def test_hardly_a_part_has_less_flash_than_is_assumed():
     assert sum(flash < least_flash(KIB, ram) for flash, ram in sizes) < len(sizes) // 100
 
 
+@pytest.mark.toolchain
 def test_erased_flash_inside_a_dump_is_spare_and_what_follows_it_is_kept(tmp_path):
     dump = firmware(tmp_path, PLAIN, ".bin")
     dump.write_bytes(dump.read_bytes().ljust(63 * KIB, b"\xff") + b"settings".ljust(KIB, b"\xff"))
@@ -75,12 +80,14 @@ def test_erased_flash_inside_a_dump_is_spare_and_what_follows_it_is_kept(tmp_pat
     assert_same(tmp_path, output)
 
 
+@pytest.mark.toolchain
 def test_an_array_of_those_bytes_is_not(tmp_path):
     white = "__attribute__((used)) static const uint8_t picture[5001] = {[0 ... 4999] = 0xff, 1};"
     image = firmware(tmp_path, white + "int main(void) { return picture[4000]; }", ".bin")
     assert b"\xff" * 5000 in load(_harden(image, base=FLASH, **QUICK)).read(FLASH, 8 * KIB)
 
 
+@pytest.mark.toolchain
 def test_flash_may_lie_above_ram(tmp_path):
     """As on a PSoC 6."""
     code = functions(reset="bl main; b .", fault="b .", main="push {r4, lr}; pop {r4, pc}")
@@ -94,6 +101,7 @@ def test_flash_may_lie_above_ram(tmp_path):
     assert casehard.inspect(raw, Options(base=0x1000_0000)).obstacles
 
 
+@pytest.mark.toolchain
 def test_code_that_reads_on_past_its_table_finds_erased_flash_there(tmp_path):
     source = """
     static const uint32_t table[4] = {1};

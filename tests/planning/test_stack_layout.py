@@ -9,6 +9,8 @@ from casehard import Options, Range
 from tests.support import manifest_of
 from tests.support.habits import FLASH, RAM, assert_same, firmware
 
+pytestmark = pytest.mark.toolchain
+
 PART, ONE_BANK = "STM32F405RG", [Range(RAM, RAM + 0x2_0000)]
 SECOND_BANK = Range(0x1000_0000, 0x1001_0000)
 WORK = """

@@ -32,6 +32,7 @@ def harden(image):
     return image.with_name("hardened.elf")
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "m33", "stm32"])
 def test_hardened_fails_an_original_and_passes_its_twin(hardened, board):
     original, output = hardened("idioms", board)
@@ -67,6 +68,7 @@ def test_a_wrong_map_in_the_manifest_changes_nothing(sample):
     assert "from the image's bytes" in result.images[0].assumptions[1]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
@@ -84,6 +86,7 @@ def test_kage(tmp_path, policy, body, expected):
     assert findings(image, policy(f'extends = "kage"\n{TRUSTED}')) == expected
 
 
+@pytest.mark.toolchain
 def test_kage_alone_trusts_nothing(tmp_path, hardened):
     image = cortex_m(tmp_path / "image.elf", main=CALLS % "bl kernel_call", **KERNEL)
     assert findings(harden(image), "kage") == [("privileged-write", "kernel_lock")]
@@ -91,6 +94,7 @@ def test_kage_alone_trusts_nothing(tmp_path, hardened):
     assert findings(hardened("coremark", "m3")[1], "kage") == []
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("stripped", [False, True])
 @pytest.mark.parametrize(
     ("body", "expected"),
@@ -117,12 +121,14 @@ def test_safer_sloth(tmp_path, policy, body, expected, stripped):
     assert all(function == name for _, function in found) or "mcr" in body
 
 
+@pytest.mark.toolchain
 def test_safer_sloth_passes_hardened_stores(hardened):
     original, output = hardened("coremark", "m3")
     assert {rule for rule, _ in findings(original, "safer-sloth")} == {"unproven-store"}
     assert findings(output, "safer-sloth") == []
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("arch", "body", "expected"),
     [
@@ -139,6 +145,7 @@ def test_safer_sloth_on_other_cores(tmp_path, policy, arch, body, expected):
     assert [rule for rule, _ in found] == expected
 
 
+@pytest.mark.toolchain
 def test_a_far_call_into_trusted_code_is_seen(tmp_path, policy):
     image = link(
         "rv32",
@@ -149,6 +156,7 @@ def test_a_far_call_into_trusted_code_is_seen(tmp_path, policy):
     assert found == [("trusted-entry", "task")]
 
 
+@pytest.mark.toolchain
 def test_what_cannot_be_scanned_is_no_pass(tmp_path, policy):
     image = convert(
         cortex_m(tmp_path / "a.elf", main=CALLS % ".inst.w 0xffffffff; svc 0"), "stripped", tmp_path / "b.elf"
@@ -163,6 +171,7 @@ def test_an_altered_routine_is_not_trusted(sample):
     assert "not-analysed" in {rule for rule, _ in findings(altered, "safer-sloth")}
 
 
+@pytest.mark.toolchain
 def test_a_mistyped_trusted_name_fails(tmp_path, policy):
     image = harden(cortex_m(tmp_path / "image.elf", main="bx lr", kernel_idle="bx lr"))
     (finding,) = (
@@ -172,6 +181,7 @@ def test_a_mistyped_trusted_name_fails(tmp_path, policy):
     assert "did you mean 'kernel_idle'" in finding.message
 
 
+@pytest.mark.toolchain
 def test_audit_reports_what_an_image_offers(tmp_path):
     image = cortex_m(tmp_path / "image.elf", main=f"{MPU_OFF}; cpsie i; str r0, [r2]; bx lr")
     result = casehard.check(image, "audit")
@@ -180,6 +190,7 @@ def test_audit_reports_what_an_image_offers(tmp_path):
     assert result.images[0].summary == casehard.gadgets(image).summary
 
 
+@pytest.mark.toolchain
 def test_audit_fails_writable_code(tmp_path):
     assert findings(build("unsupported-ram_function", "stm32"), "audit")[0] == ("writable-code", "")
     assert casehard_command("check", "/usr/lib/u-boot/qemu_arm64/uboot.elf", "--policy", "audit").exit_code == 1
@@ -187,11 +198,13 @@ def test_audit_fails_writable_code(tmp_path):
     assert casehard.check([link("rv32", "ret", tmp_path / "closed.elf"), build("drivers", "stm32")], "audit").passed
 
 
+@pytest.mark.toolchain
 def test_audit_warns_of_a_loop_over_the_mpu(tmp_path):
     loop = "ldr r1, =0xE000ED9C; 1: str r0, [r1], #4; subs r2, #1; bne 1b; bx lr"
     assert ("protection-write", "main") in findings(cortex_m(tmp_path / "image.elf", main=loop), "audit")
 
 
+@pytest.mark.toolchain
 def test_a_canary_routine_that_nothing_calls_is_no_canary(tmp_path):
     assert _presence(cortex_m(tmp_path / "a.elf", main="bx lr", __stack_chk_fail="b ."))["stack-canary"] == "absent"
 
@@ -200,6 +213,7 @@ def _presence(image):
     return {found.name: found.presence for found in casehard.check(image, "audit").images[0].mitigations}
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("compiler", "level"), [("gcc", "-O0"), ("gcc", "-O2"), ("clang", "-Oz")])
 @pytest.mark.parametrize(("flag", "expected"), [("", "absent"), (" -fstack-protector-strong", "present")])
 def test_audit_finds_canaries_without_symbols_or_messages(tmp_path, compiler, level, flag, expected):
@@ -208,6 +222,7 @@ def test_audit_finds_canaries_without_symbols_or_messages(tmp_path, compiler, le
     assert _presence(image)["stack-canary"] == expected
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("arch", "source", "bti", "pac"),
     [

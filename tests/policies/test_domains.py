@@ -9,6 +9,8 @@ from corpus.domains.policy import policy_text
 from tests.support import as_json, casehard_command
 from tests.support.domains import UNSCANNED
 
+pytestmark = pytest.mark.toolchain
+
 
 def rules_found(image, policy):
     return [(finding.rule, finding.function) for finding in casehard.check([image], policy=policy).images[0].findings]

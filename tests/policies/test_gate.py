@@ -35,6 +35,7 @@ def small(tmp_path):
     return cortex_m(tmp_path / "small.elf", **BODIES)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("name", ["stripped.elf", "full.elf"])
 def test_a_relinked_image_passes_against_its_baseline(tmp_path, name):
     first, moved = build("idioms", "m3").with_name(name), build("idioms", "m3", "gcc", RELINKED).with_name(name)
@@ -46,12 +47,14 @@ def test_a_relinked_image_passes_against_its_baseline(tmp_path, name):
     assert status("check", moved, "--policy", "safer-sloth", "--baseline", baseline) == 0
 
 
+@pytest.mark.toolchain
 def test_the_verifiers_findings_survive_relinking(hardened, tmp_path):
     first, moved = (hardened("idioms", "m3", "gcc", flags, passes=("cfi",))[1] for flags in ("-O2", RELINKED))
     assert len(casehard.check(moved, "hardened").images[0].findings) > 100
     assert new_findings(moved, "hardened", baseline_of(first, "hardened", tmp_path)) == []
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("kind", ["elf32-littlearm", "stripped", "ihex"])
 @pytest.mark.parametrize(
     ("changed", "expected"),
@@ -69,6 +72,7 @@ def test_only_a_new_fault_fails(tmp_path, small, policy, kind, changed, expected
     assert new_findings(convert(reordered, kind, tmp_path / "new"), gate, baseline) == expected
 
 
+@pytest.mark.toolchain
 def test_one_more_of_a_known_fault_is_new(tmp_path, small):
     twice = cortex_m(tmp_path / "twice.elf", **BODIES | {"trap": "svc 1; svc 1; bx lr"})
     assert new_findings(twice, "safer-sloth", small) == ["system-call"]
@@ -76,6 +80,7 @@ def test_one_more_of_a_known_fault_is_new(tmp_path, small):
     assert (new_findings(two, "safer-sloth", one), new_findings(one, "safer-sloth", two)) == (["unproven-store"], [])
 
 
+@pytest.mark.toolchain
 def test_a_new_fault_in_a_hardened_image_fails_against_its_baseline(hardened, tmp_path):
     _, output = hardened("coremark", "m3")
     faulty = patched(
@@ -84,6 +89,7 @@ def test_a_new_fault_in_a_hardened_image_fails_against_its_baseline(hardened, tm
     assert "unconfined-store" in new_findings(faulty, "hardened", baseline_of(output, "hardened", tmp_path))
 
 
+@pytest.mark.toolchain
 def test_each_image_has_its_own_baseline(tmp_path, small):
     other = cortex_m(tmp_path / "other.elf", main="bx lr")
     casehard_command("check", small, other, "--policy", "safer-sloth", "--report", tmp_path / "both.json")
@@ -92,6 +98,7 @@ def test_each_image_has_its_own_baseline(tmp_path, small):
     assert [image.passed for image in result.images] == [True, False]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_baseline_as_windows_saves_it(tmp_path, small, encoding):
     baseline = baseline_of(small, "safer-sloth", tmp_path)
@@ -99,6 +106,7 @@ def test_a_baseline_as_windows_saves_it(tmp_path, small, encoding):
     assert new_findings(small, "safer-sloth", baseline) == []
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("{}", "no JSON report"), ('{"schema": 2, "command": "check"}', "schema 2"), ('{"schema": 1', "damaged"),
@@ -115,6 +123,7 @@ def _waiver(**keys):
     return 'extends = "safer-sloth"\n[[waivers]]\n' + "\n".join(f"{key} = {value}" for key, value in lines.items())
 
 
+@pytest.mark.toolchain
 def test_waivers_apply_until_they_expire_and_unused_ones_are_reported(small, policy, tmp_path):
     def outcome(**keys):
         result = casehard.check(small, policy(_waiver(**keys)))
@@ -132,6 +141,7 @@ def test_waivers_apply_until_they_expire_and_unused_ones_are_reported(small, pol
     assert new_findings(small, policy(_waiver(expires=today - timedelta(1))), baseline) == ["system-call"]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("arch", "pattern", "source", "hits"),
     [
@@ -154,23 +164,27 @@ def test_forbidden_instructions(tmp_path, policy, arch, pattern, source, hits):
     assert [(finding.rule, finding.fails) for finding in found] == [("forbidden-instruction", True)] * hits
 
 
+@pytest.mark.toolchain
 def test_data_is_no_instruction(tmp_path, policy):
     image = cortex_m(tmp_path / "image.elf", main="ldr r0, =0xdf00df00; bx lr")
     gate = policy('[forbid]\ninstructions = ["svc"]')
     assert casehard.check([image, convert(image, "stripped", tmp_path / "bare.elf")], gate).passed
 
 
+@pytest.mark.toolchain
 def test_code_that_looks_like_text_is_still_scanned(tmp_path):
     image = link("rv32", "ret; li a0, 8; li a2, 16; li a4, 24; li a6, 8; ecall; ret", tmp_path / "image.elf")
     assert not casehard.check(convert(image, "stripped", tmp_path / "bare.elf", "rv32"), "safer-sloth").passed
 
 
+@pytest.mark.toolchain
 def test_a_ram_function_in_a_hex_file_is_no_pass(tmp_path, policy):
     image = convert(build("unsupported-ram_function", "stm32"), "ihex", tmp_path / "image.hex")
     found = casehard.check(image, policy('extends = "audit"\n[forbid]\ninstructions = ["svc"]')).images[0].findings
     assert {finding.rule for finding in found if finding.fails} == {"writable-code", "not-analysed"}
 
 
+@pytest.mark.toolchain
 def test_a_waiver_can_cap_a_count_and_covers_a_compilers_copies(tmp_path, policy):
     bodies = {"main": "b put.constprop.0", "put.constprop.0": "str r0, [r1]; str r0, [r2]; bx lr"}
     image = cortex_m(tmp_path / "image.elf", **bodies)
@@ -178,6 +192,7 @@ def test_a_waiver_can_cap_a_count_and_covers_a_compilers_copies(tmp_path, policy
     assert [casehard.check(image, gate).passed for gate in gates] == [True, False]
 
 
+@pytest.mark.toolchain
 def test_a_fingerprint_knows_the_special_register_and_not_the_general_one(tmp_path):
     old, *new = (
         link("rv32", f"csrw {to}", tmp_path / f"{n}.elf")
@@ -186,11 +201,13 @@ def test_a_fingerprint_knows_the_special_register_and_not_the_general_one(tmp_pa
     assert [new_findings(image, "audit", old) for image in new] == [[], ["privileged-instruction"]]
 
 
+@pytest.mark.toolchain
 def test_growth_that_cannot_be_measured_is_no_pass(sample, policy):
     image = convert(sample, "ihex", sample.with_suffix(".hex"))
     assert not casehard.check(image, policy('[growth]\nflash = "50%"')).passed
 
 
+@pytest.mark.toolchain
 def test_gadget_budgets(hardened, policy):
     original, output = hardened("coremark", "m3")
     reachable = casehard.gadgets(output).summary.reachable
@@ -232,6 +249,7 @@ def test_harden_trusts_no_address_that_it_is_about_to_reuse(sample, policy):
         casehard.harden(sample, sample.with_name("out.elf"), policy=policy('[trusted]\nranges = ["0x08000000:1K"]'))
 
 
+@pytest.mark.toolchain
 def test_no_option_of_check_weakens_the_policy(tmp_path, small, policy):
     assert status("check", small, "--policy", "safer-sloth", "--arch", "arm") == 1
     raw = convert(small, "binary", tmp_path / "small.bin")
@@ -240,6 +258,7 @@ def test_no_option_of_check_weakens_the_policy(tmp_path, small, policy):
     assert status("check", raw, "--policy", "safer-sloth", "--arch", "armv7m", "--base", "0x08000000") == 1
 
 
+@pytest.mark.toolchain
 def test_one_unreadable_image_is_its_own_result(tmp_path, small):
     (tmp_path / "text.elf").write_text("hello")
     done = casehard_command("check", tmp_path / "text.elf", small, tmp_path, "--policy", "audit", "--format", "json")
@@ -250,6 +269,7 @@ def test_one_unreadable_image_is_its_own_result(tmp_path, small):
     )
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("board", "options"), [("m3", []), ("stm32", []), ("m33", ["--pass", "cfi"]), ("stm32", ["--pass", "none"])]
 )
@@ -268,6 +288,7 @@ def test_the_starters_comments_are_valid_keys(sample):
     assert len(casehard.load_policy(sample.with_name("all.toml")).waivers) == 1
 
 
+@pytest.mark.toolchain
 def test_an_image_that_cannot_be_hardened_gets_an_audit_starter(tmp_path):
     raw = convert(link("rv32", "ret", tmp_path / "a.elf"), "binary", tmp_path / 'a "\n.bin', "rv32")
     Path(tmp_path, "starter.toml").write_text(casehard_command("init", raw, "--arch", "rv32").stdout)

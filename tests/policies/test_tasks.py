@@ -23,6 +23,7 @@ CREATED = {
 }  # fmt: skip
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("program", "board"),
     [("rtos", "m3"), ("rtos", "rv32"), (STATIC, "m0")],
@@ -33,6 +34,7 @@ def test_inspect_finds_the_tasks_of_a_stripped_image(program, board):
     assert not found.obstacles
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_with_symbols_inspect_names_the_tasks_and_their_stacks(board):
     twin = twin_of(STATIC, board)
@@ -42,12 +44,14 @@ def test_with_symbols_inspect_names_the_tasks_and_their_stacks(board):
         assert stacks[f"{name}_task"] == load(twin).variable(f"{name}_stack")
 
 
+@pytest.mark.toolchain
 def test_inspect_finds_the_tasks_of_another_kernel():
     """At -O2 the function that creates them is inlined, and no call shows them."""
     twin = build("microkernel", "m3", "gcc", "-Os").with_name("full.elf")
     assert {task.name for task in casehard.inspect(twin, options_for("m3")).tasks} == CREATED["microkernel"]
 
 
+@pytest.mark.toolchain
 def test_whatever_init_finds_of_a_kernel_its_policy_can_be_met(tmp_path):
     board = "rv32"
     original, output, policy = build("microkernel", board), tmp_path / "out.elf", tmp_path / "policy.toml"
@@ -57,6 +61,7 @@ def test_whatever_init_finds_of_a_kernel_its_policy_can_be_met(tmp_path):
     assert_runs_the_same(original, output, board)
 
 
+@pytest.mark.toolchain
 def test_the_reports_of_inspect_have_the_tasks():
     twin = twin_of(STATIC, "m3")
     assert {task["name"] for task in as_json("inspect", twin)["tasks"]} == CREATED[STATIC]
@@ -64,6 +69,7 @@ def test_the_reports_of_inspect_have_the_tasks():
     assert all(name in printed for name in CREATED[STATIC])
 
 
+@pytest.mark.toolchain
 def test_inspect_lists_the_tasks_that_a_hardened_image_allows(kernel):
     found = casehard.inspect(kernel(WITH_JUMPS, "m3", "listed")[1]).tasks
     assert {(task.entry, task.stack) for task in found} == {
@@ -76,6 +82,7 @@ def test_firmware_without_a_kernel_has_no_tasks(sample):
     assert "[tasks]" not in casehard.init(sample)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("program", "board"), [("rtos", "m3"), ("rtos", "rv32"), ("rtos", "m0")])
 def test_from_init_to_the_policy_of_kage(program, board, tmp_path):
     original, output, policy = build(program, board), tmp_path / "out.elf", tmp_path / "policy.toml"
@@ -94,6 +101,7 @@ def test_from_init_to_the_policy_of_kage(program, board, tmp_path):
     assert_runs_the_same(original, output, board)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "m0", "rv32"])
 def test_without_rules_only_the_integrity_of_contexts_has_a_condition(kernel, board):
     result = casehard.verify(kernel("microkernel", board)[1])
@@ -103,18 +111,21 @@ def test_without_rules_only_the_integrity_of_contexts_has_a_condition(kernel, bo
     assert all(key in " ".join(verdict.conditions) for key in ("tasks.list", "tasks.at-boot"))
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 @pytest.mark.parametrize(("program", "rules"), [(STATIC, "at-boot"), (WITH_JUMPS, "listed"), (WITH_JUMPS, "isolated")])
 def test_with_rules_every_property_holds(kernel, board, program, rules):
     assert set(statuses_of(casehard.verify(kernel(program, board, rules)[1])).values()) == {"holds"}
 
 
+@pytest.mark.toolchain
 def test_setjmp_on_stacks_that_are_not_listed_is_a_condition_of_every_property(kernel):
     result = casehard.verify(kernel(WITH_JUMPS, "m3")[1])
     assert set(statuses_of(result).values()) == {"conditional"}
     assert all("longjmp" in " ".join(verdict.conditions) for verdict in result.properties)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("command", ["verify", "check"])
 def test_a_policy_that_wants_no_condition_is_told_the_key(kernel, tmp_path, command):
     policy = policy_file(tmp_path, '[require]\ncontext-integrity = "holds"')
@@ -144,6 +155,7 @@ STRICTER = {
 }
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 @pytest.mark.parametrize("wish", STRICTER)
 def test_stricter_rules_than_the_image_enforces_fail(kernel, board, wish):
@@ -154,6 +166,7 @@ def test_stricter_rules_than_the_image_enforces_fail(kernel, board, wish):
     assert [(finding.rule, message in finding.message) for finding in result.findings] == [("task-rules", True)]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_looser_rules_than_the_image_enforces_pass(kernel, board):
     tasks, output = tasks_of(WITH_JUMPS, board), kernel(WITH_JUMPS, board, "isolated")[1]
@@ -161,6 +174,7 @@ def test_looser_rules_than_the_image_enforces_pass(kernel, board):
         assert casehard.verify(output, Options(tasks=TaskRules(listed=listed))).passed
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("count", "status"), [(3, 1), (4, 0), (5, 0)])
 def test_the_gate_counts_the_tasks_at_boot(kernel, tmp_path, count, status):
     policy = policy_file(tmp_path, f'extends = "hardened"\n[tasks]\nat-boot = {count}')
@@ -168,6 +182,7 @@ def test_the_gate_counts_the_tasks_at_boot(kernel, tmp_path, count, status):
     assert (done.exit_code, "task-rules" in done.stdout) == (status, bool(status))
 
 
+@pytest.mark.toolchain
 def test_a_policy_may_name_tasks_and_stacks_by_their_symbols(tmp_path):
     board = "m3"
     rows = [f'{{ entry = "{name}_task", stack = "{name}_stack" }}' for name in ("director", "worker", "neighbour")]

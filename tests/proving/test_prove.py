@@ -45,12 +45,14 @@ def refutations(images):
     return [one for one in prove(images).unproved if one.standing is ProofStatus.REFUTED]
 
 
+@pytest.mark.toolchain
 def test_a_small_image_is_proved_whole(pair):
     document = as_json("prove", *pair, "--no-second-opinion")
     assert (document["command"], document["passed"], document["unproved"]) == ("prove", True, [])
     assert document["proved"] == document["blocks"] > 12
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("program", "board"), [("handwritten", "m3"), ("idioms", "rv32")])
 def test_the_corpus_is_proved(hardened, program, board):
     proof = prove(hardened(program, board))
@@ -58,6 +60,7 @@ def test_the_corpus_is_proved(hardened, program, board):
     assert proof.proved >= 0.99 * proof.blocks > 800
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("before", "after", "reason"),
     [
@@ -76,10 +79,12 @@ def test_a_change_is_refuted(pair, tmp_path, before, after, reason):
     assert any(reason in one.reason for one in refutations(changed(pair, tmp_path, before, after)))
 
 
+@pytest.mark.toolchain
 def test_a_change_that_nothing_can_see_is_proved(pair, tmp_path):
     assert prove(changed(pair, tmp_path, "0922", "0a22")).unproved == ()  # r2 is dead
 
 
+@pytest.mark.toolchain
 def test_a_refutation_has_a_counter_example_and_exit_status_1(pair, tmp_path):
     images = changed(pair, tmp_path, "4840", "0843")
     example = refutations(images)[0].counter_example
@@ -89,6 +94,7 @@ def test_a_refutation_has_a_counter_example_and_exit_status_1(pair, tmp_path):
     assert "r0 differs\n    with " in done.stdout
 
 
+@pytest.mark.toolchain
 def test_a_lost_label_and_an_altered_routine_are_refuted(pair, tmp_path):
     places = {"pin": manifest_of(pair[1]).pins[0] - 4, "routine": routine_address(pair[1], "enter")}
     for subject, address in places.items():
@@ -96,6 +102,7 @@ def test_a_lost_label_and_an_altered_routine_are_refuted(pair, tmp_path):
         assert subject in {one.subject for one in refutations((pair[0], output))}
 
 
+@pytest.mark.toolchain
 def test_a_check_that_always_fails_is_refuted(pair, tmp_path):
     (address,) = load(pair[1]).occurrences(bytes.fromhex("1620"))
     distance = routine_address(pair[1], "violation_call") - address - 4
@@ -106,6 +113,7 @@ def test_a_check_that_always_fails_is_refuted(pair, tmp_path):
     assert "a check fails" in refutations((pair[0], output))[0].reason
 
 
+@pytest.mark.toolchain
 def test_each_kind_of_seeded_change_has_mutants(hardened):
     output = hardened("idioms", "rv32")[1]
     for kind in KINDS:
@@ -113,6 +121,7 @@ def test_each_kind_of_seeded_change_has_mutants(hardened):
         assert load(output).read(mutant.address, len(mutant.code)) != mutant.code
 
 
+@pytest.mark.toolchain
 def test_a_time_out_is_unknown_and_can_miss_a_policy(pair, tmp_path, monkeypatch):
     images = changed(pair, tmp_path, "4840", "0843")
     monkeypatch.setattr(solver, "_answer", lambda question, seconds: solver.NoModel.TIMED_OUT)
@@ -137,6 +146,7 @@ def test_the_solver_gives_up_in_time():
     assert solver.Solver(0.001).model(tests) is solver.NoModel.TIMED_OUT
 
 
+@pytest.mark.toolchain
 def test_angr_reports_code_that_nobody_else_found(pair):
     from casehard.proving.second_opinion import code_only_angr_finds
 
@@ -146,10 +156,12 @@ def test_angr_reports_code_that_nobody_else_found(pair):
     assert code_only_angr_finds(image, True, [starts["main"]], known)[0].start == starts["leaf"]
 
 
+@pytest.mark.toolchain
 def test_a_raw_original_is_accepted(pair, tmp_path):
     assert prove((convert(pair[0], "binary", tmp_path / "original.bin"), pair[1])).unproved == ()
 
 
+@pytest.mark.toolchain
 def test_bad_input_is_named(pair, sample, tmp_path):
     (policy := tmp_path / "policy.toml").write_text('version = 1\n[prove]\nshare = "101%"\n')
     cases = {
@@ -164,6 +176,7 @@ def test_bad_input_is_named(pair, sample, tmp_path):
         assert (done.exit_code, message in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.toolchain
 def test_without_the_extra_it_says_how_to_install_it(pair, monkeypatch):
     monkeypatch.setitem(sys.modules, "angr", None)
     done = casehard_command("prove", *pair)

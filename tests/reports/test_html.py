@@ -75,6 +75,7 @@ def test_the_same_overview_gives_the_same_ascii(render):
     assert render(hostile_overview()).encode("ascii") == render(hostile_overview()).encode("ascii")
 
 
+@pytest.mark.toolchain
 def test_the_verdict_comes_first_and_every_section_follows(show):
     page = show(overview(full_image(), waivers=WAIVERS, changes=("flash grew",)))
     assert texts(page, "h1, h2") == [
@@ -91,6 +92,7 @@ def test_the_verdict_comes_first_and_every_section_follows(show):
     assert page.execute_script("return performance.getEntriesByType('resource')") == []
 
 
+@pytest.mark.toolchain
 def test_the_verdict_needs_no_script(show, emulate):
     emulate("setScriptExecutionDisabled", value=True)
     page = show(overview(image("good.elf"), full_image(), unreadable()))
@@ -98,6 +100,7 @@ def test_the_verdict_needs_no_script(show, emulate):
     assert texts(page, "main li") == ["build/app.elf: fails", "build/broken.elf: the ELF header is cut short"]
 
 
+@pytest.mark.toolchain
 def test_a_bare_report_claims_no_verdict_and_has_no_empty_sections(show):
     page = show(overview(image(rules=(), summary=full_image().summary), passed=None, policy=None))
     assert texts(page, "h1, h2") == ["Report", "build/app.elf", "Gadget counts", "Gadgets"]
@@ -105,6 +108,7 @@ def test_a_bare_report_claims_no_verdict_and_has_no_empty_sections(show):
     assert "only counts gadgets" in one(page, "#gadgets").text
 
 
+@pytest.mark.toolchain
 def test_the_chart_is_to_scale(show):
     page = show(overview(full_image()))
     counts = [int(text.replace(",", "")) for text in texts(page, "#counts .series b")]
@@ -113,6 +117,7 @@ def test_the_chart_is_to_scale(show):
     assert widths == pytest.approx([widths[0] * count / 2276 for count in counts], abs=2)
 
 
+@pytest.mark.toolchain
 def test_tiny_and_distant_regions_stay_readable(show):
     regions = (*REGIONS, Region("all", Use.RAM, 2**63, 2**63), Region("byte", Use.GUARD, 2**64 - 1, 1))
     page = show(overview(image(regions=regions)))
@@ -123,6 +128,7 @@ def test_tiny_and_distant_regions_stay_readable(show):
     assert min(each(page, ".strip span", "node.offsetWidth")) >= 3
 
 
+@pytest.mark.toolchain
 def test_findings_are_searched_opened_and_paged_by_keyboard(show):
     page = show(overview(full_image()))
     assert texts(page, "#findings summary > :nth-child(2)") == ["new, fails", "known", "open", "waived"]
@@ -136,6 +142,7 @@ def test_findings_are_searched_opened_and_paged_by_keyboard(show):
     assert page.switch_to.active_element.text == "Next"
 
 
+@pytest.mark.toolchain
 def test_100000_gadgets_and_25000_findings_are_searched_in_a_small_document(show):
     gadgets = tuple(map(gadget, range(100_000)))
     findings = [*[finding(level=Level.NOTE)] * 24_999, finding(address=0xFFFF_8000_0000_0001)]
@@ -169,6 +176,7 @@ def test_100000_gadgets_and_25000_findings_are_searched_in_a_small_document(show
     assert texts(page, "#findings .place code") == ["0xffff800000000001"]
 
 
+@pytest.mark.toolchain
 def test_a_fleet_lists_failures_first_and_shows_one_image(show):
     fleet = [image(f"node-{number}.elf") for number in range(2000)]
     page = show(overview(*fleet, full_image(), unreadable()))
@@ -182,6 +190,7 @@ def test_a_fleet_lists_failures_first_and_shows_one_image(show):
     assert texts(page, "#findings .body") == ["No findings from 2 rules."]
 
 
+@pytest.mark.toolchain
 def test_hostile_names_stay_text_and_run_nothing(show):
     page = show(hostile_overview())
     assert texts(page, "#image .problem") == [HOSTILE_AS_SHOWN]
@@ -194,6 +203,7 @@ def test_hostile_names_stay_text_and_run_nothing(show):
     assert page.execute_script("return window.ran") is None
 
 
+@pytest.mark.toolchain
 def test_the_pages_policy_blocks_a_script_that_is_not_its_own(browser, tmp_path):
     altered = tmp_path / "altered.html"
     altered.write_text(render_html(overview(image())).replace("</body>", "<script>window.ran = 1</script></body>"))
@@ -203,6 +213,7 @@ def test_the_pages_policy_blocks_a_script_that_is_not_its_own(browser, tmp_path)
     assert browser.execute_script("return window.ran") is None
 
 
+@pytest.mark.toolchain
 def test_the_page_fits_a_phone_and_follows_a_dark_theme(show, emulate):
     emulate("setDeviceMetricsOverride", width=340, height=700, deviceScaleFactor=1, mobile=False)
     long = "x" * 300

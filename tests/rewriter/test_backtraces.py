@@ -5,6 +5,8 @@ import pytest
 from corpus.boards import BOARDS
 from tests.support.debugging import backtraces
 
+pytestmark = pytest.mark.toolchain
+
 STOPS = """
 for function, skipped in (("memset", 3), ("sys_semihost_putc", 0), ("descending", 5), ("early_return", 6)):
     if function == "memset":

@@ -8,6 +8,8 @@ from corpus.languages import build
 from corpus.options import options_for
 from tests.support import VIOLATION, assert_runs_the_same
 
+pytestmark = pytest.mark.toolchain
+
 HIJACKED = 66
 
 

@@ -13,6 +13,8 @@ from corpus.build import build
 from corpus.options import options_for
 from tests.support import assert_runs_the_same
 
+pytestmark = pytest.mark.toolchain
+
 CORPUS = [
     ("idioms", "m3", "gcc", "-O2"),
     ("idioms", "m33", "gcc", "-O0"),

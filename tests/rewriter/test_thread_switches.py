@@ -5,6 +5,8 @@ import pytest
 import casehard
 from tests.support.programs import cortex_m
 
+pytestmark = pytest.mark.toolchain
+
 SAVE = "push {r0-r7, lr}; ldr r2, =0x20000000; mov r3, sp; str r3, [r2]; ldr r3, [r2, #4]; mov sp, r3"
 
 

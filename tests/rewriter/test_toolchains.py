@@ -6,6 +6,8 @@ import casehard
 from casehard.model.proofs import ProofStatus
 from tests.support.rewriter import EVERY_CORE, STACK_TOP, WIDE, address_of, assert_prints, firmware, lifted
 
+pytestmark = pytest.mark.toolchain
+
 # Steps of start-up, each given (source, target, size). `main` also calls them, so no gap leads to them by chance.
 STEPS = {
     "copy": "1: ldm r0!, {r3}; stm r1!, {r3}; subs r2, #4; bne 1b; bx lr",

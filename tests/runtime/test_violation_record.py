@@ -5,6 +5,8 @@ import pytest
 import casehard
 from corpus.boards import run
 
+pytestmark = pytest.mark.toolchain
+
 CAUSES = {"store": (1, "poke"), "call": (2, "bad_call"), "stack": (4, "too_deep")}
 
 

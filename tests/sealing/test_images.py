@@ -49,6 +49,7 @@ def firmware():
     return plain, seal_image(plain, plain.executable, SEALER)
 
 
+@pytest.mark.toolchain
 def test_firmware_comes_back_from_its_file(firmware):
     plain, sealed = firmware
     opened = unseal_image(through_elf(sealed), SEALER)
@@ -58,6 +59,7 @@ def test_firmware_comes_back_from_its_file(firmware):
     assert [is_sealed(image) for image in (plain, through_elf(sealed), opened.image)] == [False, True, False]
 
 
+@pytest.mark.toolchain
 def test_nothing_plain_stays_in_the_file(firmware):
     plain, sealed = firmware
     file = write_elf(sealed)
@@ -68,16 +70,19 @@ def test_nothing_plain_stays_in_the_file(firmware):
     assert [piece for piece in pieces if len(set(piece)) > 5 and piece in file] == []
 
 
+@pytest.mark.toolchain
 def test_builds_repeat(firmware):
     plain, sealed = firmware
     assert write_elf(seal_image(plain, plain.executable, SEALER)) == write_elf(sealed)
 
 
+@pytest.mark.toolchain
 def test_the_wrong_key_opens_nothing(firmware):
     opened = unseal_image(firmware[1], OTHER_SEALER)
     assert (opened.image.loaded, opened.executable, opened.broken) == ([], [], list(cells(firmware[1])))
 
 
+@pytest.mark.toolchain
 def test_binutils_keep_the_cells(firmware, tmp_path):
     scattered = seal_image(image_of({0x1004: b"a" * 20, 0x1040: b"b", 0x1100: b"c", 0x8000_0013: b"d"}), [], SEALER)
     for sealed in firmware[1], scattered:

@@ -17,6 +17,8 @@ from corpus.boards import BOARDS
 from tests.support import manifest_of, patched
 from tests.support.rtos import STATIC, WITH_JUMPS, tasks_of
 
+pytestmark = pytest.mark.toolchain
+
 # The routines that only a kernel has, and those that gain a part for it.
 _SHARED = ("enter", "leave", "boot", "switch", "task_start")
 _RISC_V = ("start", "trap_stack", "drop_stack", "leave_main")

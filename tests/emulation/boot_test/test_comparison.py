@@ -33,6 +33,7 @@ def harden(image, options=OPTIONS, **changes):
     return casehard.harden(image, image.with_name("out.elf"), replace(options, **changes))
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("isolation", ["checks", "mpu"])
 def test_an_output_that_would_stop_at_boot_is_refused_and_not_written(isolation, tmp_path):
     image = firmware(tmp_path / "in.elf", main=STRAY_STORE, store=STORE)
@@ -43,6 +44,7 @@ def test_an_output_that_would_stop_at_boot_is_refused_and_not_written(isolation,
     assert harden(image, isolation=isolation, boot_test=False).boot_test is None
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("isolation", ["checks", "pmp"])
 def test_the_same_holds_on_risc_v(isolation, tmp_path):
     main = "addi sp, sp, -16; sw ra, 12(sp); la a0, variable; li a1, 0x80100000; sw a1, 0(a0); call store; j ."
@@ -51,6 +53,7 @@ def test_the_same_holds_on_risc_v(isolation, tmp_path):
         harden(image, RISCV_OPTIONS, isolation=isolation)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("change", "words"),
     [(b"\x43\x24", "writes 0x00000043 to 0x40000000, where the original writes 0x00000042"), (b"\xfe\xe7", "hangs")],
@@ -66,6 +69,7 @@ def test_boot_test_names_the_first_difference(change, words, tmp_path):
     assert words in done.stdout
 
 
+@pytest.mark.toolchain
 def test_boot_test_takes_raw_files_and_wants_the_original_first(tmp_path):
     raw = convert(firmware(tmp_path / "in.elf", main=f"{write(1)}; {STOP}"), "binary", tmp_path / "in.bin")
     casehard.harden(raw, tmp_path / "out.bin", OPTIONS)
@@ -74,6 +78,7 @@ def test_boot_test_takes_raw_files_and_wants_the_original_first(tmp_path):
         casehard.boot_test(tmp_path / "out.bin", raw)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("main", "ending", "is_early"),
     [
@@ -90,6 +95,7 @@ def test_firmware_that_loops_faults_or_resets_is_reported_as_that(main, ending, 
     assert summary.ended_early == is_early
 
 
+@pytest.mark.toolchain
 def test_what_a_function_left_on_the_stack_may_differ(tmp_path):
     """The word is an old return address, which hardening changes."""
     main = f"bl framed; sub sp, #8; ldr r4, [sp, #4]; {write('r4')}; {STOP}"
@@ -99,6 +105,7 @@ def test_what_a_function_left_on_the_stack_may_differ(tmp_path):
     assert "what lay on the stack" in summary.ending
 
 
+@pytest.mark.toolchain
 def test_where_an_idle_loop_is_woken_may_differ(tmp_path):
     """The handler sets all flags, and the loop reports whichever it tests next."""
     tests = "; ".join(f"ldrb r0, [r4, #{n}]; cmp r0, #0; it ne; blne seen_{n}; bl framed" for n in range(4))
@@ -114,6 +121,7 @@ def test_where_an_idle_loop_is_woken_may_differ(tmp_path):
     assert harden(image).boot_test.interrupts > 10
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("isolation", ["checks", "mpu"])
 @pytest.mark.parametrize("store", [STORE, "ldr r0, [r0]; cmp r0, #0; it eq; streq r0, [r0]; bx lr"])
 def test_a_store_that_one_seed_sends_astray_is_no_difference(store, isolation, tmp_path):
@@ -130,6 +138,7 @@ def test_the_same_input_gives_the_same_summary(sample, tmp_path):
     assert first.boot_test.accesses
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("board", "isolation"), [("m4f", "mpu"), ("m0", "checks"), ("rv32", "pmp")])
 def test_a_kernel_s_tasks_and_ticks_run_alike(board, isolation, hardened):
     original, output = hardened("rtos", board, isolation=isolation)
@@ -138,6 +147,7 @@ def test_a_kernel_s_tasks_and_ticks_run_alike(board, isolation, hardened):
     assert result.summary.tasks >= 2
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("seed", range(24))
 def test_random_code_ends_in_a_result(seed, tmp_path):
     noise = ".byte " + ", ".join(map(str, random.Random(seed).randbytes(2000)))

@@ -18,6 +18,8 @@ from tests.support.boot_test import (
     written,
 )
 
+pytestmark = pytest.mark.toolchain
+
 PEND_SV = "ldr r0, =0xe000ed04; ldr r1, =0x10000000; str r1, [r0]"
 ENABLE_BOTH = "ldr r0, =0xe000e100; movs r1, #3; str r1, [r0]"
 

@@ -1,6 +1,10 @@
+import pytest
+
 from casehard.model.evidence import Copy
 from casehard.model.ranges import Range
 from tests.support.boot_test import DEVICE, FLASH, RAM, STOP, address_of, booted, firmware
+
+pytestmark = pytest.mark.toolchain
 
 
 def test_calls_by_pointer_are_seen_and_returns_are_not(tmp_path):

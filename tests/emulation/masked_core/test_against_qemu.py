@@ -9,6 +9,8 @@ from casehard.image.files import load
 from corpus.boards import run
 from corpus.build import build
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.mark.parametrize(
     ("program", "board", "argument"),

@@ -72,6 +72,7 @@ def fit(listing):
     return rows
 
 
+@pytest.mark.toolchain
 def test_what_objdump_does_not_know_is_unfit_or_a_trap(listing):
     unknown = [operation for operation, mnemonic, _ in listing if mnemonic == ".inst"]
     assert unknown
@@ -80,23 +81,27 @@ def test_what_objdump_does_not_know_is_unfit_or_a_trap(listing):
     ] == []
 
 
+@pytest.mark.toolchain
 def test_tag_and_system_instructions_are_unfit(listing):
     forbidden = [row for row in listing if FORBIDDEN.fullmatch(row[1])]
     assert {"irg", "addg", "stg", "stgp", "ldg", "msr", "sys", "svc", "ldtr", "ldraa"} <= {row[1] for row in forbidden}
     assert [text for operation, *text in forbidden if not operation.unfit] == []
 
 
+@pytest.mark.toolchain
 def test_the_registers_written_are_those_in_the_text(fit):
     for operation, *text in fit:
         assert operation.writes == sum({bit(number_of(name)) for name in written(*text)}), text
 
 
+@pytest.mark.toolchain
 def test_every_register_in_the_text_is_read_or_written(fit):
     for operation, *text in fit:
         named = sum({bit(number_of(name)) for name in re.findall(r"\w+", text[1])})
         assert not named & ~operation.writes & ~operation.reads, text
 
 
+@pytest.mark.toolchain
 def test_every_access_has_the_address_in_the_text(fit):
     for operation, *text in fit:
         address, access = ADDRESS.search(text[1]), operation.access
@@ -111,6 +116,7 @@ def test_every_access_has_the_address_in_the_text(fit):
             assert (access.extension, access.shift) == (EXTENSIONS[extension], int(shift or 0)), text
 
 
+@pytest.mark.toolchain
 def test_only_branches_and_traps_change_the_flow(fit):
     flows = {"b": Flow.JUMP, "bl": Flow.CALL, "blr": Flow.INDIRECT_CALL, "brk": Flow.TRAP, "udf": Flow.TRAP}
     flows |= dict.fromkeys(("br", "ret"), Flow.INDIRECT_JUMP)
@@ -121,6 +127,7 @@ def test_only_branches_and_traps_change_the_flow(fit):
             assert operation.first == (number_of(operands) if operands else LINK)
 
 
+@pytest.mark.toolchain
 def test_a_result_is_small_only_if_it_cannot_fill_its_register(fit):
     narrowing = re.compile(r"ld.*s[bhw]|ldpsw|mov[nz]?|ands?|[su]bf(x|iz)|[su]xt[bhw]|[la]sr")
     for operation, *text in fit:

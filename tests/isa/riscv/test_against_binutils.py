@@ -9,6 +9,8 @@ from casehard.isa.riscv.summary import instruction_set
 from casehard.isa.riscv.text import render
 from tests.isa.riscv.binutils import ISA, NEWER, assembled_bytes, core_with_d, disassemble, listing, samples
 
+pytestmark = pytest.mark.toolchain
+
 both_widths = pytest.mark.parametrize("xlen", [32, 64])
 
 # Binutils 2.40 drops the i of an immediate form, and keeps the compressed name of a hint.

@@ -45,6 +45,7 @@ def _is_hint(instruction):
     return d == 0 or (imm == 0 and n == d)
 
 
+@pytest.mark.toolchain
 @both_widths
 def test_every_halfword_is_encoded_as_gnu_as_does_and_no_hint_ever(xlen, tmp_path):
     core, real, hints = core_with_d(xlen), {}, []
@@ -65,6 +66,7 @@ def test_every_halfword_is_encoded_as_gnu_as_does_and_no_hint_ever(xlen, tmp_pat
     assert [line for line, code in zip(real, theirs, strict=True) if encode(line, core).code != code] == []
 
 
+@pytest.mark.toolchain
 @both_widths
 def test_a_sample_of_every_form_is_encoded_as_gnu_as_does(xlen, tmp_path):
     core = core_with_d(xlen)
@@ -91,6 +93,7 @@ def test_every_form_comes_back_from_its_text(isa):
         assert decode(again.code, core).operands == again.operands
 
 
+@pytest.mark.toolchain
 @both_widths
 def test_zcb_and_zcmp_agree_with_llvm(xlen):
     core = Core(xlen, BASE | SIZE_REDUCTION | {"m", "zba", "zbb", "zca"})

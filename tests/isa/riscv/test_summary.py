@@ -192,6 +192,7 @@ csrw satp, a0 | NEXT PRIVILEGED CHANGES_MODE SETS_PROTECTION
 """
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("option", ["rvc", "norvc"])
 def test_flow_and_traits(option, tmp_path):
     cases = [line.split(" | ") for line in _TRAITS.strip().splitlines()]

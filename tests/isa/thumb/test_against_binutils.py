@@ -9,6 +9,8 @@ from casehard.isa.thumb.registers import CONDITIONS
 from corpus.build import build
 from tests.isa.thumb.binutils import assemble, listing, samples
 
+pytestmark = pytest.mark.toolchain
+
 _ALIASES = {"sl": "r10", "fp": "r11", "sb": "r9"}
 
 

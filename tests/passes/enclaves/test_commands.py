@@ -12,6 +12,8 @@ from corpus.enclaves.system import join, link, policy_for
 from tests.support import as_json, casehard_command
 from tests.support.enclaves import KEEPERS
 
+pytestmark = pytest.mark.toolchain
+
 
 def attempt(folder, policy, kernel=None, output="out.elf"):
     (folder / "p.toml").write_text(policy)

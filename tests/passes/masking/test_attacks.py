@@ -8,6 +8,8 @@ from bench.masking import KINDS, PARTS, Tampering, run_on_model, wrong_jumps
 from tests.support import VIOLATION
 from tests.support.masking import VICTIM
 
+pytestmark = pytest.mark.toolchain
+
 HIJACKED, STEPS = 66, 10_000_000
 SCENARIOS = [
     "return", "return-everywhere", "by-bytes", "call-middle", "jump-middle", "inject", "pivot", "longjmp",

@@ -11,6 +11,8 @@ from corpus.build import build
 from tests.support import VIOLATION, as_json, casehard_command, manifest_of
 from tests.support.masking import program
 
+pytestmark = pytest.mark.toolchain
+
 MASKED_FLOW, SEALED_MEMORY = '[require]\nmasked-flow = "conditional"\n', '[require]\nsealed-memory = "holds"\n'
 NO_GADGETS = "[gadgets]\nreachable = 0\n"
 

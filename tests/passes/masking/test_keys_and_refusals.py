@@ -10,6 +10,8 @@ from corpus.build import build
 from tests.support import casehard_command
 from tests.support.masking import MASKING, MEMORY, program
 
+pytestmark = pytest.mark.toolchain
+
 
 def harden(image, folder, *words):
     return casehard_command("harden", image, "-o", folder / "out.elf", *words)

@@ -16,6 +16,8 @@ from casehard.sealing.keys import read_key
 from tests.support import casehard_command, patched
 from tests.support.masking import LOOP, MASKING, MEMORY, program
 
+pytestmark = pytest.mark.toolchain
+
 RUN = 16
 
 

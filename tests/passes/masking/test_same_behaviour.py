@@ -35,16 +35,19 @@ def assert_runs_the_same(subject, board):
     assert (after.status, after.output) == (0, before.output)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("how", CORPUS, ids=" ".join)
 def test_masked_firmware_runs_the_same(masked, how):
     assert_runs_the_same(masked(*how[:4], masking=how[4]), how[1])
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("how", SEALED, ids=" ".join)
 def test_sealed_firmware_runs_the_same(masked, how):
     assert_runs_the_same(masked(*how[:4], masking=how[4], seal=True), how[1])
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("seal", [False, True], ids=["masked", "sealed"])
 def test_spare_flash_may_lie_beyond_the_reach_of_a_jal(masked, seal):
     far = Range(BOARDS["rv32"].flash + 3 * MIB // 2, BOARDS["rv32"].flash + 2 * MIB)
@@ -58,12 +61,14 @@ def assert_both_exit_with_7(subject):
     assert run_on_model(subject.path, subject.key, steps=10_000).status == 7
 
 
+@pytest.mark.toolchain
 def test_a_handler_reads_the_interrupted_stack(masked_program):
     main = WITH_FRAME.format("la t0, handler; csrw mtvec, t0; li a0, 6; sw a0, 0(sp); ecall")
     handler = "csrr a0, mepc; addi a0, a0, 4; csrw mepc, a0; lw a0, 0(sp); addi a0, a0, 1; mret"
     assert_both_exit_with_7(masked_program(main=main, handler=handler))
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("nested", ["li a7, 0; ecall; addi a0, a0, 1", "call outer"], ids=["trap", "calls"])
 def test_a_handler_with_a_small_frame_nests(masked_program, nested):
     handler = f"""
@@ -82,14 +87,17 @@ def test_a_handler_with_a_small_frame_nests(masked_program, nested):
     assert_both_exit_with_7(subject)
 
 
+@pytest.mark.toolchain
 def test_a_function_that_an_mret_starts_may_return(masked_program):
     assert_both_exit_with_7(masked_program(**MRET_TO_A_FUNCTION))
 
 
+@pytest.mark.toolchain
 def test_setjmp_may_be_called_through_a_pointer(two_setjmps):
     assert_both_exit_with_7(two_setjmps)
 
 
+@pytest.mark.toolchain
 def test_a_csmith_program_runs_the_same():
     assert sweep.try_seed(sweep.Plan(("rv32im", "rv32"), variants=VARIANTS), 2) == "same"
 
@@ -100,6 +108,7 @@ def test_the_sweep_meets_every_board_build_and_variant(boards):
     assert len({plan.choice(seed) for seed in range(total)}) == total
 
 
+@pytest.mark.toolchain
 def test_a_masked_image_does_not_run_under_qemu(small):
     assert "SAFE" in run(small.original, "rv32im").output
     after = run(small.path, "rv32im", seconds=1)

@@ -61,6 +61,7 @@ def harden(tmp_path, board, **options):
     return casehard.harden(image, tmp_path / "out.elf", chosen)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("board", "options"),
     [
@@ -80,6 +81,7 @@ def test_the_manuals_counter_counts_calls(install, tmp_path, board, options):
     assert [run(tmp_path / name, board, seconds=10).status for name in ("in.elf", "out.elf")] == [0, 3]
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("board", "text"),
     [("m3", "movs {0},#2; again: subs {0}, #1; bne again @ sets the flags"), ("rv32", "li {0},0; beqz {0}, on; on:")],
@@ -92,6 +94,7 @@ def test_registers_and_flags_survive_text_all_over_a_program(install, tmp_path, 
     assert_runs_the_same(original, output, board)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("board", "options", "text"),
     [
@@ -108,12 +111,14 @@ def test_the_verifier_refuses_what_breaks_a_property(install, tmp_path, board, o
     assert not (tmp_path / "out.elf").exists()
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("board", "text"), [("m3", "mrs {0}, ipsr; strt r0, [r1]"), ("rv32", "sw a0, 0(a1)")])
 def test_a_store_that_the_hardware_confines_passes(install, tmp_path, board, text):
     install(at_each_entry(text))
     assert harden(tmp_path, board).verification.passed
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("board", "text", "message"),
     [

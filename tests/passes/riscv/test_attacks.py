@@ -6,6 +6,8 @@ from corpus.boards import run
 from tests.support import VIOLATION
 from tests.support.attacks import NEUTRALISED, attack
 
+pytestmark = pytest.mark.toolchain
+
 CAUGHT = {
     "return-everywhere": "store", "by-bytes": "store", "by-halves": "store", "by-atomic": "store",
     "by-float": "store", "patch-code": "store", "call-middle": "call", "jump-middle": "call", "inject": "call",

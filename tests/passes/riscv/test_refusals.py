@@ -10,6 +10,8 @@ from corpus.options import options_for
 from tests.isa.riscv.binutils import listing
 from tests.support import casehard_command, patched
 
+pytestmark = pytest.mark.toolchain
+
 
 def addresses_of(image, wanted):
     """By objdump, whose text is None for what it does not know."""

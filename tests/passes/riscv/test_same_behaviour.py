@@ -12,6 +12,8 @@ from tests.support import assert_runs_the_same
 from tests.support.masking import MRET_TO_A_FUNCTION, program
 from tests.support.riscv import Subject
 
+pytestmark = pytest.mark.toolchain
+
 CORPUS = [
     ("riscv_idioms", "rv32", "gcc", "-O2"),
     ("riscv_idioms", "rv32", "gcc", "-Os -msave-restore"),

@@ -7,6 +7,8 @@ from corpus.boards import run
 from corpus.options import options_for
 from tests.support.programs import functions, link
 
+pytestmark = pytest.mark.toolchain
+
 FINISH = "slli a0, a0, 16; li a1, 0x3333; or a0, a0, a1; li a1, 0x100000; sw a0, 0(a1); j ."  # exits with a0
 START = "li sp, 0x80208000; call main; " + FINISH
 

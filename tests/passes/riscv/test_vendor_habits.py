@@ -18,6 +18,8 @@ from corpus.recipes import FIRMWARE
 from tests.image.support import OPENSBI, U_BOOT
 from tests.support import assert_runs_the_same, casehard_command
 
+pytestmark = pytest.mark.toolchain
+
 SWITCH = """
     switch (value % 6) {
     case 0: return in_flash(value) + 1;

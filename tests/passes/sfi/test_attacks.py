@@ -54,6 +54,7 @@ def play(hosted, attack, **options):
     return run(hosted("attacks", "buggy", "vault", **options), attack)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("attack", "compiler"), [*((attack, "gcc") for attack in ATTACKS), *((attack, "clang") for attack in MAIN)]
 )
@@ -66,6 +67,7 @@ def test_attack_succeeds_plain_and_is_stopped_confined(hosted, attack, compiler)
     assert confined.status == VIOLATION
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("confined", [False, True])
 def test_the_same_entries_work_when_used_as_meant(hosted, confined):
     done = play(hosted, "harmless", confined=confined)
@@ -76,6 +78,7 @@ def test_every_attack_of_the_host_is_played():
     assert set(re.findall(r"ATTACK\((\w+)\),", (FOLDER / "hosts/attacks.c").read_text())) == {"harmless", *ATTACKS}
 
 
+@pytest.mark.toolchain
 def test_direct_call_of_an_unlisted_function_is_refused(tmp_path):
     policy = tmp_path / "policy.toml"
     policy.write_text(re.sub(r"(?m)^packet_free .*", "", (POLICIES / "buggy.toml").read_text()))

@@ -9,6 +9,8 @@ from corpus.extensions.build import POLICIES, RUNTIME_FLAGS, compile_extension
 from tests.support import as_json, casehard_command
 from tests.support.sfi import Mutable, assemble, confine, edit_section
 
+pytestmark = pytest.mark.toolchain
+
 
 def refusal(source, *options, status=3):
     output = source.with_name("out.o")

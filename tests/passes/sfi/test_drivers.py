@@ -5,6 +5,8 @@ import pytest
 from bench.sfi.crossing import crossing_costs
 from corpus.extensions.build import run
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.mark.parametrize(
     ("compiler", "flags", "linker"),

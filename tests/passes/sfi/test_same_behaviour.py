@@ -4,6 +4,8 @@ import pytest
 
 from bench.sfi.compare import run_confined, run_plain
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.mark.parametrize(
     ("program", "compiler", "flags", "linker"),

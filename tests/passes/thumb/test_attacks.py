@@ -8,6 +8,8 @@ from corpus.build import build
 from tests.support import VIOLATION
 from tests.support.attacks import CAUGHT, NEUTRALISED, SIEGE, attack
 
+pytestmark = pytest.mark.toolchain
+
 BUILDS = [("m3", "gcc", "-O0"), ("m4f", "gcc", "-O2"), ("m33", "clang", "-Oz")]
 
 

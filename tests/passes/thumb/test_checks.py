@@ -13,6 +13,8 @@ from tests.support import VIOLATION, assert_runs_the_same, casehard_command, man
 from tests.support.attacks import CAUGHT, NEUTRALISED, SIEGE, attack
 from tests.support.programs import cortex_m
 
+pytestmark = pytest.mark.toolchain
+
 CORPUS = [
     ("idioms", "m0", "gcc", "-O0"),
     ("storm", "m0", "clang", "-Oz"),

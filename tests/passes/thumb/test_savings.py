@@ -11,6 +11,8 @@ from corpus.boards import run
 from tests.support import as_json, casehard_command, manifest_of, patched, tool
 from tests.support.programs import cortex_m
 
+pytestmark = pytest.mark.toolchain
+
 UNDER_MPU = casehard.Options(isolation="mpu", boot_test=False)  # these functions are not made to run
 BODIES = {
     "main": "push {r4, lr}; bl leaf; bl early; bl fill; bl local; ldr r0, =leaf; bl visit\n"

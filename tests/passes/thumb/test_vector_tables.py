@@ -53,6 +53,7 @@ def hardened(image, **options):
 ISOLATIONS = pytest.mark.parametrize("isolation", ["mpu", "checks"])
 
 
+@pytest.mark.toolchain
 @ISOLATIONS
 @pytest.mark.parametrize("sp", [0x2000_8000, 0x2000_7FFF])
 def test_an_interrupt_behind_a_gap_is_served(sp, isolation, tmp_path):
@@ -66,6 +67,7 @@ SET_VTOR = "ldr r0, =0xe000ed08; ldr r1, ={}; str r1, [r0]"
 IF_IN_RAM = "sub r1, #0x20000000; cmp r1, #0x8000; bhs 1f; ldr r1, [r0]; orr r1, #0x20000000; str r1, [r0]; 1:"
 
 
+@pytest.mark.toolchain
 @ISOLATIONS
 @pytest.mark.parametrize("main", [f"{SET_VTOR.format('table')}; {IF_IN_RAM} bx lr", f"{SET_VTOR.format(0)}; bx lr"])
 def test_a_write_that_keeps_the_table_is_no_obstacle(main, isolation, tmp_path):
@@ -73,6 +75,7 @@ def test_a_write_that_keeps_the_table_is_no_obstacle(main, isolation, tmp_path):
     assert run(original, "stm32").status == run(hardened(original, isolation=isolation), "stm32").status == 1
 
 
+@pytest.mark.toolchain
 def test_a_table_in_ram_at_address_0_is_followed_and_not_taken_for_an_alias(tmp_path):
     copy = "ldr r0, =table; movs r1, #0; 1: ldr r2, [r0, r1]; str r2, [r1]; adds r1, #4; cmp r1, #92; bne 1b"
     original = firmware(tmp_path / "in.elf", f"{copy}; {SET_VTOR.format(0)}; bx lr")
@@ -87,6 +90,7 @@ def behind_a_bootloader(image):
     return run(image, "stm32", seconds=5)
 
 
+@pytest.mark.toolchain
 @ISOLATIONS
 def test_stock_start_up_code_may_write_the_base_of_flash_first(isolation, tmp_path):
     main = f"push {{r4, lr}}; bl system_init; {SET_VTOR.format('table')}; pop {{r4, pc}}"
@@ -95,6 +99,7 @@ def test_stock_start_up_code_may_write_the_base_of_flash_first(isolation, tmp_pa
     assert behind_a_bootloader(original).status == behind_a_bootloader(output).status == 1
 
 
+@pytest.mark.toolchain
 def test_leaving_the_vectors_to_the_bootloader_is_not_taken_for_that(tmp_path):
     original = firmware(tmp_path / "in.elf", f"{SET_VTOR.format(FLASH)}; bx lr", at=FLASH + 0x4000)
     with pytest.raises(casehard.RefusalError, match="another image"):
@@ -108,6 +113,7 @@ def imx_image(folder, entry, signature=0):
     return convert(elf, "binary", folder / "in.bin")
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("reclaim", [True, False])
 @pytest.mark.parametrize("entry", ["table", "reset"])
 def test_a_raw_imx_rt_image_is_entered_through_its_boot_header(entry, reclaim, tmp_path):
@@ -118,11 +124,13 @@ def test_a_raw_imx_rt_image_is_entered_through_its_boot_header(entry, reclaim, t
     assert after.read(0x6000_0000, 0x1004) == before.read(0x6000_0000, 0x1004)
 
 
+@pytest.mark.toolchain
 def test_a_signed_imx_rt_image_is_refused(tmp_path):
     with pytest.raises(casehard.RefusalError, match="signed"):
         hardened(imx_image(tmp_path, "table", signature=0x6000_3000))
 
 
+@pytest.mark.toolchain
 def test_a_bootloader_and_its_application_in_one_file_are_refused_as_that(tmp_path):
     parts = [firmware(tmp_path / f"{at}.elf", "bx lr", at=at) for at in (FLASH, FLASH + 0x4000)]
     joined = tmp_path / "joined.hex"

@@ -7,6 +7,8 @@ from corpus.boards import run
 from tests.support import VIOLATION, assert_runs_the_same
 from tests.support.programs import cortex_m
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.mark.parametrize(
     ("board", "compiler", "flags"),

@@ -11,6 +11,8 @@ import casehard
 from casehard.pipelines.fleet import cluster as cluster_module
 from tests.pipelines.fleet.processes import LIMIT, Cluster, finish, has_ended, wait_for
 
+pytestmark = pytest.mark.toolchain
+
 
 def _refusal(line):
     return 2, b"", f"casehard: {line}\n"

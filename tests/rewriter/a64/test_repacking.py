@@ -10,6 +10,8 @@ from casehard.isa.a64.encode import NOP
 from corpus.extensions.build import compile_extension, link, run
 from tests.support.objects import POLICY, SMALL_PROGRAM, built, gnu, padded
 
+pytestmark = pytest.mark.toolchain
+
 MODULE = """
     .text
     .balign 8

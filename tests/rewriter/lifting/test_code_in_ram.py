@@ -13,6 +13,8 @@ from corpus.build import build
 from tests.support import assert_runs_the_same
 from tests.support.programs import convert, cortex_m
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.mark.parametrize(("compiler", "flags"), [("gcc", "-O2"), ("gcc", "-O0"), ("clang", "-Os")])
 def test_they_harden_with_no_options(compiler, flags, tmp_path):

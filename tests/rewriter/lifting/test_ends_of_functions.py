@@ -10,6 +10,8 @@ from tests.support import casehard_command
 from tests.support.programs import functions, link
 from tests.support.rewriter import EVERY_CORE, address_of, assert_prints, firmware, lifted
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.mark.parametrize(("arch", "isolation"), EVERY_CORE)
 def test_a_longjmp_may_leave_a_frame_of_its_own(arch, isolation, tmp_path):

@@ -11,6 +11,7 @@ from corpus.build import build
 from tests.support import casehard_command
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     "how",
     [
@@ -30,6 +31,7 @@ def test_functions_are_found_without_symbols(how):
     assert precision >= 0.90
 
 
+@pytest.mark.toolchain
 def test_sizes_agree_with_the_symbol_table():
     image = build("codec", "m4f")
     truth = true_functions(image)
@@ -39,6 +41,7 @@ def test_sizes_agree_with_the_symbol_table():
     assert sum(error <= 2 for error in errors) > 0.85 * len(errors)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("case", "reason"),
     [
@@ -69,6 +72,7 @@ def test_what_cannot_be_hardened_is_refused_by_name(case, reason, tmp_path):
         assert f"{casehard.inspect(image).obstacles[0].address:#010x}" in done.stderr
 
 
+@pytest.mark.toolchain
 def test_unwinding_is_refused(tmp_path):
     with pytest.raises(casehard.RefusalError, match="unwind"):
         casehard.harden(build("drivers", "stm32", "gcc", "-O2 -funwind-tables"), tmp_path / "out.elf")
@@ -91,12 +95,14 @@ def test_what_else_the_file_loads_can_stand_in_the_way(sample, address, data, re
         casehard.harden(sample, sample.with_name("out.elf"))
 
 
+@pytest.mark.toolchain
 def test_an_unused_function_that_cannot_be_hardened_is_reported(tmp_path):
     notes = casehard.harden(build("pointers"), tmp_path / "out.elf", casehard.Options(isolation="mpu")).notes
     assert len(notes) == 2
     assert all(reason in " ".join(notes) for reason in ("process stack", "sets up the MPU"))
 
 
+@pytest.mark.toolchain
 def test_the_remedy_for_unknown_memory_works(tmp_path):
     ram = [casehard.Range(0x2000_0000, 0x2002_0000), casehard.Range(0x3000_0000, 0x3001_0000)]
     result = casehard.harden(

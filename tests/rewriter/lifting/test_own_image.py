@@ -13,6 +13,8 @@ from casehard.model.ranges import Range
 from casehard.rewriter.thumb.lift import lift
 from tests.support.programs import cortex_m
 
+pytestmark = pytest.mark.toolchain
+
 PRELUDE = """
 #define OPAQUE __attribute__((noipa))
 typedef unsigned word;

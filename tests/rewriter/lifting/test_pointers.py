@@ -9,6 +9,8 @@ from casehard.rewriter.lifters import lift
 from tests.support.programs import functions, link
 from tests.support.rewriter import address_of, assert_prints, firmware, lifted
 
+pytestmark = pytest.mark.toolchain
+
 ADD_ONE = "adds r0, #1; nop; nop; nop; bx lr"
 # Runs of bytes, each a count and a byte to repeat, until a count of 0. They spell a pointer to `add_one`.
 PACKED = {

@@ -3,6 +3,8 @@ import pytest
 from bench.ground_truth import recall_and_precision
 from corpus.build import build
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.mark.parametrize(
     "how",

@@ -13,6 +13,8 @@ from corpus.enclaves.system import join, link, policy_for
 from scripts.build_monitor import build_monitor
 from tests.support.enclaves import besieged_system, broken_rules, with_table, without_pmp
 
+pytestmark = pytest.mark.toolchain
+
 BOARDS = ("rv32", "rv64")
 CHECKS = {
     "memory.c": ("            return true;\n    return false;", "            return true;\n    return true;"),

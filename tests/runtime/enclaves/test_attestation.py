@@ -16,6 +16,8 @@ from scripts.build_monitor import build_monitor
 from tests.support import as_json, casehard_command, patched
 from tests.support.enclaves import boot_of
 
+pytestmark = pytest.mark.toolchain
+
 NONCE = bytes(range(32))
 SIGNER = """
 void sign(const uint32_t *seed, const void *text, size_t size, void *output) {

@@ -4,6 +4,8 @@ import pytest
 
 from corpus.extensions.build import REFUSED, VIOLATION, run
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.fixture
 def host(hosted):

@@ -16,6 +16,8 @@ from corpus.enclaves.system import join, link, policy_for
 from tests.support import patched
 from tests.support.enclaves import boot_of, broken_rules, with_plan, with_table
 
+pytestmark = pytest.mark.toolchain
+
 VICTIM = Range(0x8031_0000, 0x8031_0100)
 
 

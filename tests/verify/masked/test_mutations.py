@@ -13,6 +13,8 @@ from casehard.sealing.keys import read_key
 from tests.support import manifest_of, patched
 from tests.support.masking import NOP, Masked, failed_rules, program
 
+pytestmark = pytest.mark.toolchain
+
 IN_IMMEDIATE = 1 << 24
 BRANCH = r"b(eq|ne|lt|ge)"
 TABLE_JUMP = (r"addi \w+, zero", "remu", "slli", "auipc", "add ", "ecr.lw emb, 24", "lw ", "jalr zero")

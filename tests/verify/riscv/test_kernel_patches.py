@@ -8,6 +8,8 @@ from casehard.isa.riscv.registers import SP, ZERO
 from tests.support.riscv import Subject
 from tests.support.rtos import WITH_JUMPS
 
+pytestmark = pytest.mark.toolchain
+
 _read = cache(Subject)
 
 

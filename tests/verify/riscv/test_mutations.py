@@ -14,6 +14,8 @@ from casehard.runtime.riscv import STORE_CHECK, pmp_entries
 from tests.support import casehard_command, patched
 from tests.support.riscv import Subject
 
+pytestmark = pytest.mark.toolchain
+
 PMP = [("rv32", "gcc", "-O2", "pmp"), ("rv64", "clang", "-Oz", "pmp")]
 CHECKS = [("rv32", "gcc", "-O2", "checks")]
 under_pmp = pytest.mark.parametrize("how", PMP, ids=" ".join)

@@ -12,6 +12,8 @@ from casehard.runtime.riscv import handler_preamble
 from tests.support import assert_runs_the_same
 from tests.support.riscv import Subject
 
+pytestmark = pytest.mark.toolchain
+
 SHADOW_STORE = "li t1, DISTANCE; add t1, t1, sp; csrrw t0, mstatus, zero; bad:; sw ra, 0(t1); csrw mstatus, t0; .trap"
 GUARD_CHECK = "li t0, STACK; bltu sp, t0, violation_stack"
 TO_USER_MODE = "la t0, task; csrw mepc, t0; bad:; mret; {}; task:; .trap"

@@ -11,6 +11,8 @@ from corpus.extensions.build import POLICIES, compile_extension
 from tests.support import as_json
 from tests.support.sfi import Mutable, assemble, broken_rules, confine, edit_section
 
+pytestmark = pytest.mark.toolchain
+
 # Each needs every word that the pass adds to it.
 SNIPPETS = {
     "load": "ldr x0, [x0]; ret",

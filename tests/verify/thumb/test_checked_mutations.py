@@ -20,6 +20,8 @@ from casehard.runtime import thumb as routines
 from tests.support import manifest_of, patched, routine_address
 from tests.verify.thumb.support import SHORT_NOP, Subject, calls_to, nearest, rules_of
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.fixture(params=["m0", "m3"], scope="module")
 def subject(request, hardened, tmp_path_factory):

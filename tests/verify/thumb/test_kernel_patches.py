@@ -7,6 +7,8 @@ from casehard.isa.thumb.registers import CONTROL, NAMES, PC, PSP
 from tests.support.rtos import WITH_JUMPS
 from tests.verify.thumb.support import SHORT_NOP, Subject, calls_to, nearest, rules_of
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.fixture(scope="module")
 def subjects(kernel, tmp_path_factory):

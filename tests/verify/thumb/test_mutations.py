@@ -15,6 +15,8 @@ from casehard.runtime.thumb import CHECKS
 from tests.support import patched, routine_address
 from tests.verify.thumb.support import Subject
 
+pytestmark = pytest.mark.toolchain
+
 NOP = encode("nop.w").code
 
 

@@ -7,6 +7,8 @@ from casehard.isa.thumb.assembler import Block
 from casehard.isa.thumb.items import parse
 from tests.support import manifest_of, patched
 
+pytestmark = pytest.mark.toolchain
+
 SAVE = "push {r4, lr}; add r4, sp, #DISTANCE; str.w lr, [r4, #4]"
 RETURN = "pop {r4, lr}; add lr, sp, #DISTANCE; ldr pc, [lr, #-4]"
 ABOVE_LIMIT = "ldr r1, =STACK; cmp r0, r1; blo violation_stack"

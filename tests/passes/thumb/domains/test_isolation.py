@@ -9,6 +9,8 @@ from casehard.model.ranges import Range
 from tests.support import assert_runs_the_same, patched
 from tests.support.domains import UNSCANNED, WRITTEN, first, outcome, stopped
 
+pytestmark = pytest.mark.toolchain
+
 FAULTS = {"domain": "store", "stack": "store", "kernel": "store", "mpu": "store", "push-stack": "stack"}
 
 

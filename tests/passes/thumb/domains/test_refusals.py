@@ -10,6 +10,8 @@ from corpus.domains.build import build
 from corpus.domains.policy import policy_text
 from tests.support.domains import refusal
 
+pytestmark = pytest.mark.toolchain
+
 MANY = ", ".join(f'"{0x2000_4000 + 0x100 * number:#x}:64"' for number in range(4))
 
 

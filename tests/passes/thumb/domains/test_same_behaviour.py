@@ -8,6 +8,8 @@ from corpus.domains.policy import MANUAL
 from tests.support import assert_runs_the_same
 from tests.support.domains import WRITTEN, instructions_of, outcome, stopped
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.mark.parametrize(
     ("program", "mode", "board", "compiler", "flags"),

@@ -13,6 +13,8 @@ from casehard.runtime.domains.layout import RowHeader
 from tests.support import manifest_of, patched, routine_address
 from tests.support.domains import first, flip, instructions_of, rejections
 
+pytestmark = pytest.mark.toolchain
+
 HEADER = 4 * len(RowHeader._fields)
 NOP = encode("nop.w").code
 

@@ -8,6 +8,8 @@ from corpus.boards import run
 from tests.support import assert_runs_the_same
 from tests.support.rtos import STATIC, WITH_JUMPS, violation_of
 
+pytestmark = pytest.mark.toolchain
+
 SUCCEEDED = 66
 FOREIGN = ("foreign-write", "overflow", "recurse")
 

@@ -7,6 +7,8 @@ from corpus.boards import run
 from tests.support import assert_runs_the_same
 from tests.support.rtos import violation_of
 
+pytestmark = pytest.mark.toolchain
+
 
 @pytest.mark.parametrize("board", ["m3", "m33", "m0"])
 @pytest.mark.parametrize("scenario", ["returns", "svc", "recreates"])

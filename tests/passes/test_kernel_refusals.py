@@ -61,11 +61,13 @@ def assert_refused_at_the_mark(image, reason):
     assert any(reason in obstacle.reason for obstacle in casehard.inspect(image).obstacles)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("reason", CORTEX_M)
 def test_a_switch_that_cannot_be_protected_on_cortex_m(reason, tmp_path):
     assert_refused_at_the_mark(cortex_m(tmp_path / "kernel.elf", **CORTEX_M[reason]), reason)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("reason", RISC_V)
 def test_a_switch_that_cannot_be_protected_on_risc_v(reason, tmp_path):
     usual = {"main": _WITH_TRAP.format("ecall"), "serve": "ret", "trap": f"{_CONTEXT}; mret"}
@@ -82,6 +84,7 @@ def span_of(twin, name):
     return Range(symbol.value & ~1, (symbol.value & ~1) + symbol.size)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_a_missing_task_is_refused_where_it_is_created_and_the_remedy_works(board, tmp_path):
     twin, (director, *others) = load(twin_of(STATIC, board)), tasks_of(STATIC, board)
@@ -95,6 +98,7 @@ def test_a_missing_task_is_refused_where_it_is_created_and_the_remedy_works(boar
     assert_runs_the_same(build(STATIC, board), output, board)
 
 
+@pytest.mark.toolchain
 def test_a_task_that_is_listed_with_another_stack_than_it_is_given(tmp_path):
     twin, (director, *others) = load(twin_of(STATIC, "m3")), tasks_of(STATIC, "m3")
     refusal = refusal_of_list("m3", tmp_path, [replace(director, stack="forged_stack"), *others], symbols=True)
@@ -102,6 +106,7 @@ def test_a_task_that_is_listed_with_another_stack_than_it_is_given(tmp_path):
     assert refusal.remedy == f'add {{ entry = "director_task", stack = "{director.stack}" }} to tasks.list'
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("task", "reason", "at"),
     [
@@ -123,6 +128,7 @@ def test_a_task_that_the_image_does_not_have(task, reason, at, tmp_path):
     assert f'entry = "{task.entry if isinstance(task.entry, str) else hex(task.entry)}" in tasks.list' in refusal.remedy
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 @pytest.mark.parametrize("reason", ["overlap", "overlaps the main stack", "other RAM"])
 def test_a_stack_in_a_place_where_none_can_be(board, reason, tmp_path):
@@ -143,6 +149,7 @@ def test_rules_for_firmware_that_has_no_kernel(sample):
     assert "remove [tasks]" in refusal.remedy
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_a_kernel_needs_the_shadow_stack(board, tmp_path):
     twin = load(twin_of("microkernel", board))
@@ -152,11 +159,13 @@ def test_a_kernel_needs_the_shadow_stack(board, tmp_path):
     assert 'add "shadow-stack" to passes' in refusal.remedy
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("program", ["rtos", "microkernel"])
 def test_on_risc_v_cfi_alone_leaves_the_switch_as_it_is(hardened, program):
     assert_runs_the_same(*hardened(program, "rv32", passes=("cfi",)), "rv32", "soak@300")
 
 
+@pytest.mark.toolchain
 def test_isolated_tasks_need_checked_stores(tmp_path):
     image, rules = build(STATIC, "m3"), TaskRules(listed=tasks_of(STATIC, "m3"), isolated=True)
     refusal = refusal_of(image, tmp_path, options_for("m3", tasks=rules, passes=("shadow-stack", "cfi")))
@@ -165,6 +174,7 @@ def test_isolated_tasks_need_checked_stores(tmp_path):
         casehard.harden(image, tmp_path / "out.elf", options_for("m3", tasks=rules, isolation="mpu"))
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_too_little_ram_is_refused_with_the_bytes_that_would_do(board, tmp_path):
     image, output, free = build("microkernel", board), tmp_path / "out.elf", BOARDS[board].ram + BOARDS[board].ram_size
@@ -177,6 +187,7 @@ def test_too_little_ram_is_refused_with_the_bytes_that_would_do(board, tmp_path)
     assert_runs_the_same(image, output, board)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_with_no_ram_above_it_the_main_stack_moves_and_the_report_says_so(board, tmp_path):
     image, output = build("microkernel", board), tmp_path / "out.elf"
@@ -188,6 +199,7 @@ def test_with_no_ram_above_it_the_main_stack_moves_and_the_report_says_so(board,
     assert_runs_the_same(image, output, board)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_stacks_that_fill_most_of_ram_leave_no_room_for_their_shadow(board, tmp_path):
     linked = Range(BOARDS[board].ram, BOARDS[board].ram + BOARDS[board].ram_size)
@@ -198,6 +210,7 @@ def test_stacks_that_fill_most_of_ram_leave_no_room_for_their_shadow(board, tmp_
     assert refusal.setting is None  # there is no more RAM to suggest
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("board", "passes", "reason"),
     [("m3", ("store-hardening", "shadow-stack", "cfi"), "with its vector"), ("rv32", ("cfi",), "old code")],

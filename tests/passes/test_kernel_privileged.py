@@ -46,6 +46,7 @@ def hardened(tmp_path_factory):
     return harden
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("board", "isolation"), TARGETS)
 def test_the_driver_works_and_cannot_be_misused(hardened, board, isolation):
     output, _, _ = hardened(board, isolation)
@@ -60,6 +61,7 @@ def test_the_driver_works_and_cannot_be_misused(hardened, board, isolation):
     assert [run(output, board, f"by-pointer@{address:x}").status for address in (old, new)] == [VIOLATION] * 2
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_it_needs_both_the_trust_and_the_checks(board, tmp_path):
     casehard.harden(original(board), tmp_path / "plain.elf", options_for(board))
@@ -71,6 +73,7 @@ def test_it_needs_both_the_trust_and_the_checks(board, tmp_path):
     assert {finding.rule for finding in stricter.findings} == {"secure-api"}
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_trust_comes_from_the_policy_and_is_reported(hardened, board):
     output, options, result = hardened(board, "pmp" if board == "rv32" else "mpu")
@@ -82,6 +85,7 @@ def test_trust_comes_from_the_policy_and_is_reported(hardened, board):
     assert {finding.rule for finding in casehard.verify(output, fewer).findings} == {"secure-api"}
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(("board", "isolation"), [("m3", "mpu"), ("m0", "checks"), ("rv32", "pmp")])
 def test_a_changed_check_fails_verification(hardened, board, isolation, tmp_path):
     output, options, _ = hardened(board, isolation)
@@ -93,6 +97,7 @@ def test_a_changed_check_fails_verification(hardened, board, isolation, tmp_path
         assert not casehard.verify(patched(output, tmp_path / "changed.elf", {address: changed}), options).passed
 
 
+@pytest.mark.toolchain
 def test_renaming_an_entry_does_not_drop_its_checks(tmp_path):
     output = tmp_path / "unchecked.elf"
     casehard.harden(original("m3"), output, options_for("m3", privileged=replace(driver("m3"), arguments=())))
@@ -101,6 +106,7 @@ def test_renaming_an_entry_does_not_drop_its_checks(tmp_path):
     assert {finding.rule for finding in result.findings} == {"secure-api"}
 
 
+@pytest.mark.toolchain
 def test_a_window_over_code_or_the_shadow_is_refused(hardened, tmp_path):
     output, options, _ = hardened("m3", "mpu")
 
@@ -114,6 +120,7 @@ def test_a_window_over_code_or_the_shadow_is_refused(hardened, tmp_path):
     assert any("must stay unwritten" in finding.message for finding in casehard.verify(output, within(ram)).findings)
 
 
+@pytest.mark.toolchain
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [

@@ -9,6 +9,8 @@ from corpus.options import options_for
 from tests.support import assert_runs_the_same
 from tests.support.rtos import BOARDS, STATIC, WITH_JUMPS, violation_of
 
+pytestmark = pytest.mark.toolchain
+
 SWITCHES = 1500
 
 
