@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from casehard.model.settings import STACK, Setting
+from casehard.model.settings import ONLY_CFI, STACK, Setting
 
 Key = tuple[str | int, ...]  # of a policy: the names of its tables, and positions from 0 in lists
 
@@ -64,3 +64,8 @@ class RefusalError(CasehardError):
 
     def __str__(self) -> str:
         return f"cannot harden at {self.address:#010x}: {self.reason}\nremedy: {self.advice}"
+
+
+def only_cfi_possible(address: int, reason: str) -> RefusalError:
+    """Returns the refusal for firmware that can have its calls checked, but no other protection."""
+    return RefusalError(address, reason, ONLY_CHECK_CALLS, ONLY_CFI)

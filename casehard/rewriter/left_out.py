@@ -1,4 +1,4 @@
-"""Marks the code that a policy leaves out. It keeps its bytes and its place."""
+"""Finds the code that a policy leaves unhardened. It keeps its bytes and its place."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from casehard.rewriter.program import Function, Node, Program, Role
 
 
 def _extent(program: Program, entry: int) -> Range:
-    """Of a function that could not be lifted to its end: its symbol's size, or up to the next one that is in use."""
+    """Returns the range of a function that could not be lifted to its end.
+
+    That is its symbol's size, or else all up to the next function that is in use.
+    """
     for symbol in program.image.symbols:
         if symbol.type == STT_FUNC and symbol.value & ~1 == entry and symbol.size:
             return Range(entry, entry + symbol.size)
@@ -30,14 +33,14 @@ def _is_broken(program: Program, function: Function) -> bool:
 
 
 def _stand_in(program: Program, address: int) -> Function:
-    """For code that a pointer leads to, and that was not lifted at all."""
+    """Returns an empty function for code that a pointer leads to, and that was not lifted at all."""
     state = next(iter(program.functions.values())).nodes[0].before
     node = Node(address, None, state, state, Role.STOP, reads=program.convention.passed)
     return Function(address, [node], [], [], address_taken=True)
 
 
 def _chosen(program: Program, wanted: ExemptCode) -> Iterator[tuple[str, Range]]:
-    """Each name for the report, with the range in which every function is left out."""
+    """Yields each name for the report, with the range in which every function is left out."""
     by_entry = program.handlers | program.functions
     lifted = {node.address for function in program.all_functions() for node in function.nodes}
     entries = sorted({*by_entry, *program.loose_ends - lifted})
@@ -61,6 +64,7 @@ def _chosen(program: Program, wanted: ExemptCode) -> Iterator[tuple[str, Range]]
 
 
 def _examines_link(program: Program, handler: Function) -> bool:
+    """Returns whether the handler looks at EXC_RETURN, or ends its exception in another context."""
     link = program.convention.link
     return any(
         node.role is Role.RESUME
@@ -70,7 +74,7 @@ def _examines_link(program: Program, handler: Function) -> bool:
 
 
 def _call_from_handler(program: Program, handler: Function) -> None:
-    """The dispatcher stays in front of a handler that is left out, and calls it as a function."""
+    """Turns a handler that is left out into a function, which the dispatcher's handler calls."""
     if not program.code_bit or _examines_link(program, handler):
         reason = f"the handler {program.name_of(handler.address)} cannot be left out: it ends its exception itself"
         raise RefusalError(handler.address, reason, "leave out the functions that it calls instead")
@@ -82,6 +86,7 @@ def _call_from_handler(program: Program, handler: Function) -> None:
 
 
 def leave_out(program: Program, wanted: ExemptCode) -> None:
+    """Makes the wanted functions stay as they are, and drops the obstacles that lie in them."""
     chosen = list(_chosen(program, wanted))
     lifted = {node.address for function in program.all_functions() for node in function.nodes}
     for name, span in chosen:
@@ -92,9 +97,8 @@ def leave_out(program: Program, wanted: ExemptCode) -> None:
         for function in members:
             function.stays = True
         spans = [span, *(part for function in members for part in (*function.code, *function.literals))]
-        if any(not program.image.read(function.address, 2) for function in members) or without(
-            spans[1:], program.image.loaded
-        ):
+        starts_in_ram = any(not program.image.read(function.address, 2) for function in members)
+        if starts_in_ram or without(spans[1:], program.image.loaded):
             reason = f"{name} cannot be left out: it runs from RAM, which is never executable"
             raise RefusalError(span.start, reason, "remove it from trusted.unhardened")
         program.left_out[name] = merged([*program.left_out.get(name, ()), *spans])
@@ -103,7 +107,7 @@ def leave_out(program: Program, wanted: ExemptCode) -> None:
     program.reclaimable = without(program.reclaimable, (Range(span.start & ~1, span.end + 1 & ~1) for span in kept))
     if any(_is_broken(program, function) for function in program.functions.values() if function.stays):
         _expect_any_call(program)
-    compute_liveness(program, program.convention)
+    compute_liveness(program)
     moved = {node.address for function in program.moved_functions() for node in function.nodes}
     program.obstacles = [
         refusal
@@ -115,7 +119,7 @@ def leave_out(program: Program, wanted: ExemptCode) -> None:
 
 
 def _expect_any_call(program: Program) -> None:
-    """Code that was not lifted may call any function or millicode, or take its address."""
+    """Allows for code that was not lifted: it may call any function or millicode, or take its address."""
     for function in program.functions.values():
         function.address_taken |= bool(function.code)
         for node in (node for node in function.nodes if node.address in program.loose_ends):

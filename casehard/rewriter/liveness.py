@@ -73,9 +73,9 @@ def _live_at_exits(program: Program, convention: Convention) -> dict[Function, i
     return exits
 
 
-def compute_liveness(program: Program, convention: Convention | None = None) -> None:
+def compute_liveness(program: Program) -> None:
     """Fills in `live_in` and `live_out` of every node."""
-    convention, summaries = convention or program.convention, dict[int, int]()
+    convention, summaries = program.convention, dict[int, int]()
     for function in program.all_functions():
         for node in function.nodes:
             node.live_in = 0

@@ -20,7 +20,7 @@ _ONE_ADDITION = (*range(2047, 0, -1), *range(0xF801, 0x1_0000))
 
 
 def unused_labels(image: Image, window: Range) -> Iterator[int]:
-    """Halfwords that the window does not hold. Their two bytes differ, so that no filling of a gap makes it."""
+    """Yields the halfwords that the window lacks. Their two bytes differ, so that no filler makes one."""
     data = image.read(window.start - 2, window.size + 2)
     used = {data[offset : offset + 2] for offset in range(0, len(data), 2)}
     labels = (label for label in _ONE_ADDITION if label >> 8 != label & 0xFF)
@@ -28,19 +28,19 @@ def unused_labels(image: Image, window: Range) -> Iterator[int]:
 
 
 def stop_null_calls(function: Function) -> None:
-    """The linker leaves a call to address 0 where a weak function is missing."""
+    """Makes a violation of each call to address 0, which the linker leaves where a weak function is missing."""
     for node in function.with_role(*POINTER_CALLS):
         if node.register == ZERO:
             node.replace(Patch("j violation_call"))
 
 
 def shortcut_listing(targets: Sequence[int]) -> str:
-    """Goes straight to the one of these functions that t1 points to, or else on to the check."""
+    """Returns a routine that goes straight to the function that t1 points to, or else on to the check."""
     return "".join(f"li t2, {at}\nbne t1, t2, not_{at}\nj function_{at:x}\nnot_{at}:\n" for at in targets) + "j check"
 
 
 def check_calls(function: Function, frames: Frames, routine_for: Callable[[Node], str]) -> int:
-    """Returns the number of calls."""
+    """Leads each call through a pointer through the check, and returns their number."""
     calls = list(function.with_role(*POINTER_CALLS))
     for node in calls:
         offset = node.instruction.imm or 0 if node.instruction and node.register != ZERO else 0

@@ -37,14 +37,14 @@ _SCRATCH = 4  # the registers that a check needs
 
 
 def _needs_copy(node: Node, access: Access) -> bool:
-    """The verifier knows the base as something else, and would learn nothing from a check of it."""
+    """Returns whether the base must be copied to be checked, since the verifier knows it as something else."""
     held = node.before.registers[access.base]
     return access.base == SP or (held is not None and held.proven and held.kind is not Kind.ENTRY)
 
 
 @cache
 def _aligned_block(bases: Range, wanted: Range, xlen: int) -> tuple[str, int, int] | None:
-    """A shift and an addend that give zero for a block of those bases which holds all that are wanted."""
+    """Returns a shift and an addend that give zero for a block of those bases which holds all that are wanted."""
     for shift in range(12, 32):
         start = align_down(wanted.start, 1 << shift)
         block = Range(start, start + (1 << shift))
@@ -62,10 +62,11 @@ class StoreChecks:
     used: Range  # the part of it that the firmware was linked for
 
     def _bases(self, offsets: Range) -> Range:
+        """Returns the bases from which all these offsets stay in the fast window."""
         return Range(self.fast.start - min(0, offsets.start), self.fast.end - max(0, offsets.end - 1))
 
     def _bounds(self, offsets: Range) -> Range:
-        """Giving up the last few bases of a large window saves an instruction."""
+        """Returns those bases, less the last few of a large window, which saves an instruction."""
         bases = self._bases(offsets)
         return Range(bases.start, align_down(bases.end, LUI_STEP if bases.size > 16 * LUI_STEP else 1))
 
@@ -74,11 +75,8 @@ class StoreChecks:
             return [f"bltu {base}, {NAMES[hoisted[0]]}, exact", f"bltu {base}, {NAMES[hoisted[1]]}, allowed", "exact:"]
         if block := _aligned_block(self._bases(offsets), self.used, self.frames.mask.bit_length()):
             name, shift, addend = block
-            return [
-                f"{name} {scratch}, {base}, {shift}",
-                f"addi {scratch}, {scratch}, {addend}",
-                f"beqz {scratch}, allowed",
-            ]
+            shifted = f"{name} {scratch}, {base}, {shift}"
+            return [shifted, f"addi {scratch}, {scratch}, {addend}", f"beqz {scratch}, allowed"]
         bounds = self._bounds(offsets)
         lowest = [f"li {scratch}, {bounds.start}", f"bltu {base}, {scratch}, exact"]
         return [*lowest, f"li {scratch}, {bounds.end}", f"bltu {base}, {scratch}, allowed", "exact:"]
@@ -86,7 +84,8 @@ class StoreChecks:
     def _check(self, base: str, offsets: Range, names: tuple[str, ...], hoisted: tuple[int, ...] = ()) -> list[str]:
         first, last, link, _ = names
         exact = [f"addi {first}, {base}, {offsets.start}", f"addi {last}, {base}, {min(offsets.end - 1, 2047)}"]
-        exact += [f"addi {last}, {last}, {offsets.end - 2048}"] * (offsets.end > 2048)
+        if offsets.end > 2048:
+            exact.append(f"addi {last}, {last}, {offsets.end - 2048}")
         return [
             *self._fast_path(base, offsets, first, hoisted),
             *exact,
@@ -98,10 +97,11 @@ class StoreChecks:
         return "\n".join(self._check(NAMES[base], offsets, scratch.names, hoisted))
 
     def _through_copy(self, instruction: Instruction, access: Access, scratch: Scratch) -> str:
+        """Checks a copy of the address, and then stores through that."""
         copy, value = scratch.names[4], (FLOAT_NAMES if access.floating else NAMES)[access.registers[0]]
         if access.registers[0] == SP and not access.floating and scratch.sp_shift:
             raise RefusalError(0, "no register is free to check a store of sp", LEAVE_IT_OUT)
-        lines = add_constant(copy, NAMES[access.base], access.offset + scratch.sp_shift * (access.base == SP))
+        lines = add_constant(copy, NAMES[access.base], access.offset + (scratch.sp_shift if access.base == SP else 0))
         lines += self._check(copy, Range(0, access.size), scratch.names[:4])
         if instruction.imm is not None:
             return "\n".join([*lines, f"{instruction.name} {value}, 0({copy})"])
@@ -117,12 +117,15 @@ class StoreChecks:
         return where.kind is Kind.STACK and depth is not None and -depth <= where.number <= -access.size
 
     def _needs_check(self, node: Node) -> Access | None:
-        """A reservation is checked when it is taken, since little may run between `lr` and `sc`."""
+        """Returns the node's access, if it is to be checked.
+
+        A reservation is checked when it is taken, since little may run between `lr` and `sc`.
+        """
         access = node.access
         return access if access and (access.store or access.exclusive) and not self._is_harmless(node, access) else None
 
     def _span_from(self, node: Node, access: Access, predecessors: dict[Node, list[Node]]) -> Range:
-        """With the stores through the same base that are sure to follow."""
+        """Returns the offsets of this store, and of those through the same base that are sure to follow."""
         span, later = Range(access.offset, access.offset + access.size), node
         for _ in range(_LOOK_AHEAD):
             if later.role is not Role.PLAIN or later.writes >> access.base & 1 or not later.next:
@@ -149,18 +152,18 @@ class StoreChecks:
         return hoisted
 
     def harden(self, function: Function) -> int:
-        """Returns the number of checks. What one has shown holds until its base changes, a call, or paths meet."""
+        """Puts a check before each store that needs one, and returns their number.
+
+        What a check has shown holds until its base changes, a call is made, or paths meet.
+        """
         predecessors, shown, count = function.predecessors(), dict[Node, dict[int, Range]](), 0
         hoisted = self._hoist_bounds(function, predecessors)
         for node in function.nodes:
             sources = predecessors[node] if node is not function.nodes[0] else []
             known = dict(shown.get(sources[0], {})) if len(sources) == 1 else {}
             access, instruction = self._needs_check(node), node.instruction
-            if (
-                access
-                and instruction
-                and not known.get(access.base, Range(0, 0)).covers(Range(access.offset, access.offset + access.size))
-            ):
+            span = access and Range(access.offset, access.offset + access.size)
+            if access and span and instruction and not known.get(access.base, Range(0, 0)).covers(span):
                 bounds = hoisted.get(node, ())
                 keep = sum(1 << register for register in {*known, *bounds}) | node.reads
                 if _needs_copy(node, access):
@@ -168,15 +171,11 @@ class StoreChecks:
                         node.replace(Patch(partial(self._through_copy, instruction, access), scratch=5, keep=keep))
                 else:
                     known[access.base] = self._span_from(node, access, predecessors)
-                    node.insert_before(
-                        Patch(partial(self._in_place, access.base, known[access.base], bounds), _SCRATCH, keep=keep)
-                    )
+                    check = partial(self._in_place, access.base, known[access.base], bounds)
+                    node.insert_before(Patch(check, _SCRATCH, keep=keep))
                 count += 1
             # Another pass's patch may spill a register, and the verifier then forgets what was shown of it.
-            survives = (
-                node.role in (Role.PLAIN, Role.BRANCH, Role.JUMP) and not node.suffix and (access or not node.edited)
-            )
-            shown[node] = (
-                {base: span for base, span in known.items() if not node.writes >> base & 1} if survives else {}
-            )
+            is_local = node.role in (Role.PLAIN, Role.BRANCH, Role.JUMP)
+            if is_local and not node.suffix and (access or not node.edited):
+                shown[node] = {base: span for base, span in known.items() if not node.writes >> base & 1}
         return count

@@ -127,10 +127,10 @@ class Confinement:
         for name, old in self._symbols.items():
             place, shown = relinker.places[wrappers.wrapper_label(name)], name + ".wrapper" * (old.binding == STB_LOCAL)
             file.add_symbol(ObjectSymbol(shown, *place, 12, STT_FUNC, old.binding, old.other))
-        relinker.mark("$x", THROUGH_POINTER)
-        relinker.mark("__casehard_call_through_pointer", THROUGH_POINTER, kind=STT_FUNC)
+        relinker.add_symbol("$x", THROUGH_POINTER)
+        relinker.add_symbol("__casehard_call_through_pointer", THROUGH_POINTER, kind=STT_FUNC)
         for name in self._imports:
-            relinker.mark(f"{name}.import", import_label(name), kind=STT_FUNC)
+            relinker.add_symbol(f"{name}.import", import_label(name), kind=STT_FUNC)
         name = f"{conventions.SYMBOL_PREFIX}{self._interface.name}"
         file.add_symbol(ObjectSymbol(name, tables, 0, file.sections[tables].size, STT_OBJECT, STB_GLOBAL))
 

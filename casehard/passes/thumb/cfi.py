@@ -27,12 +27,14 @@ _ARMV6M_TAIL_CALL = "push {r0, r1}\nldr r0, =check_ip+3\nbx r0"  # enters behind
 
 
 def unused_labels(image: Image) -> Iterator[int]:
+    """Yields the labels that occur nowhere in the image, the cheapest to compare first."""
     for number in (*_ONE_COMPARISON, *range(1, 0xDE)):
         if next(image.occurrences(word(label_word(number))), None) is None:
             yield label_word(number)
 
 
 def _target_in_register(node: Node) -> tuple[list[str], int]:
+    """Returns the lines that put the call's target in a register, and that register."""
     instruction = node.instruction
     if node.literal is not None:
         return [load_constant("ip", int.from_bytes(node.literal, "little"))], IP
@@ -44,6 +46,7 @@ def _target_in_register(node: Node) -> tuple[list[str], int]:
 
 
 def _target_in_ip(node: Node) -> tuple[list[str], int]:
+    """Does the same on ARMv6-M, where the register is always ip."""
     if node.instruction is None or node.instruction.name != "mov":
         return [load_into(node.instruction, IP, is_armv6m=True)] if node.instruction else [], IP
     with_thumb_bit = [f"mov r0, {NAMES[node.register]}", "movs r1, #1", "orrs r0, r0, r1", "mov ip, r0"]
@@ -51,20 +54,27 @@ def _target_in_ip(node: Node) -> tuple[list[str], int]:
 
 
 def shortcut_listing(register: int, targets: Sequence[int]) -> list[Item]:
-    """Goes straight to one of these functions, or else on to the check."""
+    """Returns a routine that goes straight to one of these functions, or else on to the check.
+
+    ldr  ip, =FUNCTION
+    subs ip, r3, ip
+    beq  FUNCTION
+    b    check_r3
+    """
     pointer, first = NAMES[register], targets[0]
     items = [*parse(f"{load_constant('ip', first + 1)}\nsubs ip, {pointer}, ip"), Jump(("function", first), EQ)]
     for target in targets[1:]:
         far = f"{load_constant('ip', target + 1)}\ncmp {pointer}, ip"
-        items += [
-            *parse(f"cmp ip, #{target - first}" if is_immediate(target - first) else far),
-            Jump(("function", target), EQ),
-        ]
+        items += parse(f"cmp ip, #{target - first}" if is_immediate(target - first) else far)
+        items.append(Jump(("function", target), EQ))
     return [*items, Jump(f"check_{pointer}")]
 
 
 def check_calls(function: Function, leave: str | None, core: Core, shortcut: Callable[[Node, int], str | None]) -> int:
-    """Returns the number of calls. A dispatched handler must not return except by the listing `leave`."""
+    """Leads each call through a pointer through the check, and returns their number.
+
+    A dispatched handler must not return except by the listing `leave`.
+    """
     calls = list(function.with_role(*POINTER_CALLS))
     for node in calls:
         lines, register = _target_in_ip(node) if core.is_armv6m else _target_in_register(node)

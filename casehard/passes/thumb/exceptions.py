@@ -1,4 +1,10 @@
-"""Leads each handler through the fault filter and the dispatcher. Both leave lr and sp as the core set them."""
+"""Leads each handler through the fault filter and the dispatcher. Both leave lr and sp as the core set them.
+
+handler:      →    handler:  mov ip, pc
+    ...                      b   enter
+    bx lr                    ...
+                             b   leave
+"""
 
 from __future__ import annotations
 
@@ -12,22 +18,24 @@ from casehard.rewriter.thumb.lower import load_into
 
 
 def _through(routine: str) -> list[str]:
-    """The routine comes back to the instruction after these two."""
+    """Returns a call that leaves lr alone: the routine comes back to the instruction after these two."""
     return ["mov ip, pc", f"b {routine}"]
 
 
 def filter_faults(program: Program) -> None:
+    """Starts each fault handler with the filter, which deals with the faults of unprivileged stores."""
     for address in {program.vectors.get(number) for number in (HARD_FAULT, MEM_MANAGE, BUS_FAULT)}:
         if address is not None:
             program.handlers[address].preamble += _through("filter")
 
 
 def leaving(has_tasks: bool) -> str:
-    """With tasks, r0 says that EXC_RETURN is as it came."""
-    return "movs r0, #0\n" * has_tasks + "b leave"
+    """Returns the listing that ends a dispatched handler. With tasks, r0 says that EXC_RETURN is as it came."""
+    return "movs r0, #0\nb leave" if has_tasks else "b leave"
 
 
 def dispatch(handler: Function, aliases: dict[str, Hashable], core: Core, leave: str) -> None:
+    """Starts the handler with the dispatcher, and replaces each of its exits with `leave`."""
     handler.preamble += ["mov ip, lr", "bl enter"] if core.is_armv6m else _through("enter")
     for node in handler.with_role(Role.RETURN, Role.TAIL_CALL):
         if node.instruction is None:

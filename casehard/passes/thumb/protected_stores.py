@@ -15,17 +15,20 @@ from casehard.model.settings import OPEN_STORES
 from casehard.planning.thumb.stores import refuse_unlocking_flash
 from casehard.rewriter.program import Function, Node, Patch, Program, Scratch
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, stand_ins, tables_set
-from casehard.rewriter.values import Kind, number_of
 
 _NAMED_ONLY = (system.CCR, system.SHCSR, system.FPCCR)
 _CLOSED = (system.VTOR, *range(system.MPU_CTRL, system.MPU_RASR + 4, 4))
 
 
-def _constants(node: Node, count: int) -> list[int | None]:
-    return [number_of(value, Kind.CONSTANT) for value in node.before.registers[:count]]
-
-
 def set_vector_table(program: Program, function: Function, node: Node, access: Access, core: Core) -> None:
+    """Replaces a store to VTOR with one that can only write the image's own table.
+
+    str r0, [r1]      →    ldr r3, =TABLE
+                           cmp r0, r3
+                           bne violation_store
+                           ldr r2, =VTOR
+                           str r3, [r2]
+    """
     table, source = program.vector_table.start, access.registers[0]
     others = tables_set(program, function, node, access) - {table}
     if others - stand_ins(program, function):
@@ -44,27 +47,24 @@ def set_vector_table(program: Program, function: Function, node: Node, access: A
 
 
 def keep_vector_table(program: Program, function: Function, core: Core) -> None:
-    """Handlers in another table would pass the dispatcher by."""
+    """Does so for each store to VTOR, since handlers in another table would bypass the dispatcher."""
     for node, access in accesses_of_vtor(function):
         if access.store:
             set_vector_table(program, function, node, access, core)
 
 
-def _stores_through_pointer(function: Function) -> bool:
-    accesses = (node.instruction.access for node in function.nodes if node.instruction)
-    return any(access and access.store and access.base != SP for access in accesses)
-
-
 def _passed_register(program: Program, node: Node) -> int | None:
+    """Returns a protected system register whose address the call passes to a function that stores through pointers."""
     callee = None if node.callee is None else program.functions[node.callee]
-    for position, number in enumerate(_constants(node, 2) if callee else ()):
-        if callee and number in (*_NAMED_ONLY, *_CLOSED) and callee.nodes[0].live_in >> position & 1:
-            return number if _stores_through_pointer(callee) else None
+    for argument in (0, 1) if callee else ():
+        address = node.before.constant(argument)
+        if callee and address in (*_NAMED_ONLY, *_CLOSED) and callee.nodes[0].live_in >> argument & 1:
+            return address if any(access.base != SP for _, _, access in callee.stores()) else None
     return None
 
 
 def check_indirect(program: Program, function: Function, memory: MemoryMap, writable: Sequence[Range]) -> None:
-    """Signs of a protected store whose address the storing function does not know."""
+    """Refuses or notes the signs of a protected store whose address the storing function does not know."""
     refuse_unlocking_flash(program, function, memory, writable)
     for node in function.nodes:
         register = _passed_register(program, node)

@@ -23,9 +23,8 @@ from casehard.isa.instruction import NO_REGISTER, Access
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.registers import FLAGS, LOW, LR, NAMES, SP, register_list
-from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range
-from casehard.rewriter.program import Node
+from casehard.rewriter.program import Node, no_free_register
 from casehard.rewriter.thumb.patches import dead_registers, spillable
 from casehard.rewriter.thumb.transfer import is_return_address
 from casehard.runtime.thumb import WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
@@ -59,15 +58,13 @@ def _mask(registers: Sequence[int]) -> int:
     return sum({1 << register for register in registers})
 
 
-def _saving(registers: Sequence[int], lines: list[str]) -> list[str]:
-    return (
-        [f"push {register_list(list(registers))}", *lines, f"pop {register_list(list(registers))}"]
-        if registers
-        else lines
-    )
+def _saving(registers: list[int], lines: list[str]) -> list[str]:
+    """Returns the lines between a push and a pop of these registers."""
+    return [f"push {register_list(registers)}", *lines, f"pop {register_list(registers)}"] if registers else lines
 
 
 def _address(core: Core, register: int, pointer: Pointer, amount: int) -> list[str]:
+    """Returns the lines that put the pointer plus `amount` in the register."""
     name, base = NAMES[register], NAMES[pointer.base]
     lines = core.add_constant(name, base, amount)
     if 0 < amount < 8 and register in LOW and pointer.base in LOW:
@@ -75,12 +72,13 @@ def _address(core: Core, register: int, pointer: Pointer, amount: int) -> list[s
     elif len(lines) > 2:
         lines = [f"ldr {name}, ={amount & WORD}", f"add {name}, {name}, {base}"]
     if pointer.indexer != NO_REGISTER:
-        lines.append(f"add {name}, {name}, {NAMES[pointer.indexer]}" + f", lsl #{pointer.shift}" * bool(pointer.shift))
+        scale = f", lsl #{pointer.shift}" if pointer.shift else ""
+        lines.append(f"add {name}, {name}, {NAMES[pointer.indexer]}{scale}")
     return lines
 
 
 def _round_down(room: int) -> tuple[int, int]:
-    """To eight bits, and how far they are shifted."""
+    """Returns the top eight bits of the number, and how far they are shifted."""
     shift = max(0, room.bit_length() - 8)
     return room >> shift, shift
 
@@ -95,9 +93,9 @@ class Site:
     core: Core
 
     def _test(self, register: int, lowest: int, room: int, sp_shift: int, needed: int = 1 << 32) -> list[str]:
-        """Passes pointers from `lowest` up: nearly `room` of them, or fewer where `needed` are enough."""
+        """Returns a test that passes pointers from `lowest` up: nearly `room` of them, or just the `needed`."""
         name, (count, shift) = NAMES[register], _round_down(room)
-        lines = _address(self.core, register, self.pointer, sp_shift * (self.pointer.base == SP) - lowest)
+        lines = _address(self.core, register, self.pointer, (sp_shift if self.pointer.base == SP else 0) - lowest)
         if not self.core.is_armv6m or not shift:
             return [*lines, f"cmp {name}, #{count << shift}", "blo checked"]
         if needed <= 1 << room.bit_length() - 1:
@@ -111,25 +109,23 @@ class Site:
         return self._test(register, lowest, room, sp_shift, likely_end - lowest) if room > 0 else []
 
     def _essential(self) -> int:
+        """Returns the mask of the registers that must not be spilled: the pointer and the return address."""
         links = [number for number, value in enumerate(self.node.before.registers) if is_return_address(value)]
         return self.pointer.registers | _mask(links) & self.node.live_in
 
     def _borrow(self, live: int, barred: int, low: bool, spilled: list[int]) -> int:
-        """A dead register, or else one that joins `spilled`."""
+        """Returns a dead register, or else one that it adds to `spilled`."""
         free = [number for number in dead_registers(live | barred) if number in LOW or not low]
         if free:
             return free[0]
         victims = [number for number in spillable(self.node.before, barred | self._essential()) if number in LOW]
         if not victims:
-            raise self._no_register()
+            raise no_free_register(self.node.address)
         spilled.append(victims[0])
         return victims[0]
 
-    def _no_register(self) -> RefusalError:
-        reason = "no register is free for the check that belongs here"
-        return RefusalError(self.node.address, reason, LEAVE_IT_OUT)
-
     def _exact(self, live: int, sp_shift: int) -> tuple[list[str], list[int]]:
+        """Returns the lines that call the routine `writable` for each span, and the registers that they spill."""
         in_the_way = [number for number in _CHANGED_BY_ROUTINE if live >> number & 1]
         parked = [number for number in in_the_way if number == LR or self._essential() >> number & 1]
         spilled, homes = [number for number in in_the_way if number not in parked], dict[int, int]()
@@ -139,7 +135,7 @@ class Site:
         pointer = Pointer(homes.get(base, base), homes.get(index, index), shift)
         lines = [f"mov {NAMES[home]}, {NAMES[number]}" for number, home in homes.items()]
         for span in self.spans:
-            offset, size = span.start + (sp_shift + 4 * len(spilled)) * (base == SP), NAMES[WRITABLE_SIZE]
+            offset, size = span.start + (sp_shift + 4 * len(spilled) if base == SP else 0), NAMES[WRITABLE_SIZE]
             lines += _address(self.core, WRITABLE_ADDRESS, pointer, offset)
             lines.append(f"movs {size}, #{span.size}" if span.size < 256 else self.core.load_constant(size, span.size))
             lines.append("bl writable")
@@ -147,7 +143,7 @@ class Site:
         return _saving(spilled, lines), spilled
 
     def _scratch(self) -> tuple[int, int | None, list[int]]:
-        """A register to work in, one for the flags if they are live, and those of the two that must be spilled."""
+        """Returns a register to work in, one for the flags if they are live, and which of them must be spilled."""
         live, spilled = self.node.live_in, list[int]()
         work = self._borrow(live, 0, self.core.is_armv6m, spilled)
         return work, self._borrow(live, 1 << work, False, spilled) if live & FLAGS else None, spilled
@@ -159,7 +155,7 @@ class Site:
         return [f"mrs {NAMES[register]}, apsr", *lines, f"msr apsr_nzcvq, {NAMES[register]}"]
 
     def check(self, window: Range, likely_end: int) -> Check:
-        """The quick test covers the window up to `likely_end`, if it can."""
+        """Returns the usual check. Its quick test covers the window up to `likely_end`, if it can."""
         work, flags, spilled = self._scratch()
         live = self.node.live_in & ~(1 << work) | (0 if flags is None else 1 << flags)
         exact, also_spilled = self._exact(live, 4 * len(spilled))
@@ -167,10 +163,10 @@ class Site:
         return Check("\n".join(_saving(spilled, self._keeping_flags(flags, lines))), _mask([*spilled, *also_spilled]))
 
     def check_without_stores(self, windows: Sequence[Range]) -> Check:
-        """For an exclusive store. Two quick tests, one from each end, cover a window exactly."""
+        """Returns the check for an exclusive store. A quick test from each end covers a window exactly."""
         work, flags, spilled = self._scratch()
         if spilled:
-            raise self._no_register()
+            raise no_free_register(self.node.address)
         lines = []
         for window in windows:
             lowest = window.start - self.spans[0].start
@@ -181,7 +177,7 @@ class Site:
         return Check("\n".join(self._keeping_flags(flags, [*lines, "b violation_store", "checked:"])), 0)
 
     def check_equal(self, values: dict[int, int]) -> Check:
-        """For a system register that only a store which names it may write."""
+        """Returns the check for a system register that only a store which names it may write."""
         work, flags, spilled = self._scratch()
         lines = []
         for register, value in values.items():

@@ -52,12 +52,13 @@ class _Known(NamedTuple):
         return _Known(self.doubted, tuple(checked.items()))
 
     def after(self, node: Node) -> _Known:
+        """Returns what is still known once the instruction has run."""
         moved, amount = _displaced(node)
         written, checked = node.writes & 0xFFFF & ~moved, []
         for pointer, spans in self.checked:
             if pointer.registers & written or (pointer.indexer >= 0 and moved >> pointer.indexer & 1):
                 continue
-            shifted = tuple(span.shifted(-amount * (moved >> pointer.base & 1)) for span in spans)
+            shifted = tuple(span.shifted(-amount if moved >> pointer.base & 1 else 0) for span in spans)
             if shifted and shifted[0].start > -_FARTHEST and shifted[-1].end < _FARTHEST:
                 checked.append((pointer, shifted))
         doubted = self.doubted | written if node.reads & self.doubted else self.doubted & ~written
@@ -68,7 +69,7 @@ _NOTHING = _Known(_EVERY_REGISTER)
 
 
 def _displaced(node: Node) -> tuple[int, int]:
-    """The register, as a mask, to which the instruction adds a constant, and that constant."""
+    """Returns the register, as a mask, to which the instruction adds a constant, and that constant."""
     instruction = node.instruction
     if instruction and instruction.access and instruction.access.writeback:
         return 1 << instruction.access.base, instruction.access.writeback
@@ -86,7 +87,7 @@ def _store_of(node: Node) -> Access | None:
 
 
 def _loses_proofs(node: Node) -> bool:
-    """Calls do, and whatever is rebuilt with a register that may have to be spilled."""
+    """Returns whether the verifier may forget checks here: at a call, or where a register may be spilled."""
     instruction = node.instruction
     if node.role not in _KEEP_PROOFS or node.replacement or node.suffix:
         return True
@@ -105,7 +106,7 @@ class StoreChecker:
         self._plain = [window for window in windows if not window.overlaps(system.PRIVATE_BUS)]
 
     def settle_fixed_stores(self, function: Function) -> None:
-        """Refuses those that could only end in a violation."""
+        """Refuses the stores to fixed addresses that could only end in a violation."""
         check_indirect(self._program, function, self._memory, self._windows)
         for node, _, access in function.stores():
             if node.replacement or (span := fixed_span(node, access)) is None or covered(span, self._open):
@@ -118,7 +119,10 @@ class StoreChecker:
                 refuse_fixed(node, span, self._program, self._memory)
 
     def check_stores(self, function: Function) -> int:
-        """Returns the number of checks. A store that once needs a check keeps it, so the search ends."""
+        """Puts a check before each store that needs one, and returns their number.
+
+        A store that once needs a check keeps it, so the search ends.
+        """
         nodes, checks = function.nodes, dict[Node, tuple[Site, Check]]()
         if not any(_store_of(node) for node in nodes):
             return 0
@@ -149,9 +153,8 @@ class StoreChecker:
         pointer, address = Pointer.of(access), address_of(access, node.before)
         if not pointer.registers & known.doubted:
             span = fixed_span(node, access)
-            if in_own_frame(node, access, address) or (
-                address and address.proven and span and covered(span, self._open)
-            ):
+            is_open = address and address.proven and span and covered(span, self._open)
+            if is_open or in_own_frame(node, access, address):
                 return True
         return covered(_span(access), dict(known.checked).get(pointer, ()))
 
@@ -168,22 +171,17 @@ class StoreChecker:
         return site, site.check(*self._likely_window(node, access))
 
     def _group(self, node: Node, access: Access) -> list[Range]:
-        """The offsets of the stores through this pointer that are sure to follow."""
+        """Returns the offsets of the stores through this pointer that are sure to follow."""
         pointer, spans, distance = Pointer.of(access), [_span(access)], 0
         for _ in range(_LONGEST_RUN):
             moved, amount = _displaced(node)
-            distance += amount * (moved >> pointer.base & 1)
+            distance += amount if moved >> pointer.base & 1 else 0
             changed = node.writes & ~(moved & 1 << pointer.base) | (moved if pointer.indexer == pointer.base else 0)
             if node.next is None or changed & pointer.registers or _loses_proofs(node):
                 break
             node = node.next
-            instruction = node.instruction
-            if (
-                node.edited
-                or not instruction
-                or instruction.flow is not Flow.NEXT
-                or instruction.name in _MAY_NOT_GO_ON
-            ):
+            found = node.instruction
+            if node.edited or not found or found.flow is not Flow.NEXT or found.name in _MAY_NOT_GO_ON:
                 break
             if (other := _store_of(node)) and Pointer.of(other) == pointer:
                 span, fixed = _span(other).shifted(distance), fixed_span(node, other)
@@ -193,10 +191,13 @@ class StoreChecker:
         return merged(spans)
 
     def _likely_window(self, node: Node, access: Access) -> tuple[Range, int]:
-        """Also where its likely part ends. A wrong guess costs only time."""
+        """Returns the window that the store probably hits, and where its likely part ends.
+
+        A wrong guess costs only time.
+        """
         address, stack = address_of(access, node.before), self._memory.stack
         hint = stack.start if on_stack(address) else None
         if address is not None and address.kind in (Kind.CONSTANT, Kind.NEAR):
-            hint = address.number + access.offset * (address.kind is Kind.NEAR)
+            hint = address.number + access.offset if address.kind is Kind.NEAR else address.number
         window = next((window for window in self._indexed if hint is not None and hint in window), self._windows[0])
         return window, stack.end if window.covers(stack) else window.end

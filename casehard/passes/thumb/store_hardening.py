@@ -32,6 +32,7 @@ _OPEN_REGISTERS = merged(system.OPEN_REGISTERS)
 
 
 def _add(destination: str, source: str, amount: int, scratch: Scratch) -> list[str]:
+    """Returns lines that add a constant, in the 16-bit form that sets the flags if they are free."""
     if scratch.flags_free and destination == source and destination in NAMES[:8] and 0 < abs(amount) < 256:
         return [f"{'adds' if amount > 0 else 'subs'} {destination}, {source}, #{abs(amount)}"]
     return add_constant(destination, source, amount)
@@ -48,12 +49,14 @@ class _Rewrite:
 
     @property
     def _moves_first(self) -> bool:
+        """Whether the write-back can come before the stores, which then need no offset."""
         access = self.access
         stores_base = not access.floating and access.base in access.registers
         return access.writeback == access.offset != 0 and not stores_base
 
     @property
     def _needs_address(self) -> bool:
+        """Whether the address must be worked out in a register, as `strt` cannot express it."""
         access = self.access
         in_reach = 0 <= access.offset <= _LARGEST_OFFSET - access.size - (8 if access.base == SP else 0) + access.width
         return self.window is not None or access.index != NO_REGISTER or not (in_reach or self._moves_first)
@@ -69,7 +72,7 @@ class _Rewrite:
         return [] if self.access.writeback else bits(self.node.reads & ~self.node.live_out & ~stored & 0x5FFF)
 
     def patch(self) -> Patch:
-        scratch = (self._needs_address and not self._dying) + (self._needs_value or self.window is not None)
+        scratch = sum([self._needs_address and not self._dying, self._needs_value or self.window is not None])
         moves_sp = self.access.base == SP and self.access.writeback != 0
         return Patch(self._listing, scratch, sets_flags=self.window is not None, moves_sp=moves_sp)
 
@@ -94,7 +97,10 @@ class _Rewrite:
             else:
                 index = NAMES[access.index] + (f", lsl #{access.shift}" if access.shift else "")
                 short = scratch.flags_free and not access.shift and {base, own_base, index} <= set(NAMES[:8])
-                lines += [f"add{'s' * short} {base}, {own_base}, {index}", *add_constant(base, base, offset)]
+                lines += [
+                    f"{'adds' if short else 'add'} {base}, {own_base}, {index}",
+                    *add_constant(base, base, offset),
+                ]
             offset = 0
         elif self._moves_first:
             lines += _add(base, base, writeback, scratch)
@@ -113,7 +119,11 @@ class _Rewrite:
 
 
 def _probe_exclusive(node: Node, instruction: Instruction, access: Access) -> None:
-    """There is no unprivileged `strex`, but an unprivileged load of the same address faults just as well."""
+    """Puts an unprivileged load before a `strex`, which has no unprivileged form. It faults just as well.
+
+    strex r2, r1, [r0]      →    ldrt  r2, [r0]
+                                 strex r2, r1, [r0]
+    """
     base, status = NAMES[access.base], NAMES[instruction.d]
     probe = f"ldr{_SUFFIX[access.size]}t {status}, [{base}, #{{}}]"
     if access.offset <= _LARGEST_OFFSET:
@@ -134,21 +144,21 @@ def drop_privilege(node: Node, instruction: Instruction, access: Access) -> None
 
 
 def in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
+    """Returns whether the store provably stays between sp and the entry sp."""
     lowest = depth(node.after) if access.base == SP and access.writeback < 0 else depth(node.before)
     if lowest is None:
         return access.base == SP and access.writeback < 0
-    return (
-        address is not None
-        and address.kind is Kind.STACK
-        and address.proven
-        and -lowest <= address.number <= -access.size
-    )
+    is_on_stack = address is not None and address.kind is Kind.STACK and address.proven
+    return address is not None and is_on_stack and -lowest <= address.number <= -access.size
 
 
 def harden_stores(
     program: Program, function: Function, memory: MemoryMap, writable: Sequence[Range], is_shared: bool
 ) -> int:
-    """Returns the number of stores that were rewritten. Where code `is_shared`, others may come with other values."""
+    """Rewrites the stores that are not provably harmless, and returns their number.
+
+    Where code `is_shared` with other functions, they may come with other values.
+    """
     count, sources = 0, function.predecessors()
     check_indirect(program, function, memory, writable)
     for node, instruction, access in function.stores():
@@ -168,7 +178,7 @@ def harden_stores(
             else:
                 refuse_fixed(node, span, program, memory)
         elif address is not None and address.kind is Kind.NEAR:
-            window = _window_near(address.number + access.offset * (access.index == NO_REGISTER))
+            window = _window_near(address.number + (access.offset if access.index == NO_REGISTER else 0))
         count += 1
         if access.exclusive:
             _probe_exclusive(node, instruction, access)
@@ -178,5 +188,8 @@ def harden_stores(
 
 
 def _window_near(hint: int) -> Range | None:
-    """A wrong guess costs only time: the fault filter makes the store instead."""
+    """Returns the system registers that an indexed store probably writes.
+
+    A wrong guess costs only time: the fault filter makes the store instead.
+    """
     return next((window for window in system.INDEXED_REGISTERS if window.start - 4 <= hint < window.end), None)

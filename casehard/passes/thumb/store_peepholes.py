@@ -31,7 +31,10 @@ def _plain_access(node: Node, base: int) -> tuple[Instruction, Access] | None:
 
 
 def _users(store: Node, base: int, sources: Mapping[Node, Sequence[Node]]) -> list[Node]:
-    """Back to the addition of a constant that the base comes from, which is last. Empty if others see a change."""
+    """Returns the store, the loads through its base, and last the addition of a constant that the base comes from.
+
+    Returns none if other code would see a change to that constant.
+    """
     found, node = [store], store
     for _ in range(_LOOK_BACK):
         if len(sources[node]) != 1 or (node := sources[node][0]).role is not Role.PLAIN or not node.instruction:
@@ -55,22 +58,15 @@ def _users(store: Node, base: int, sources: Mapping[Node, Sequence[Node]]) -> li
 
 
 def fold_offset(store: Node, sources: Mapping[Node, Sequence[Node]]) -> bool:
-    """Returns whether the store has been replaced."""
+    """Moves a store's negative offset into the addition that makes its base. Returns whether that was done."""
     base = store.instruction.n if store.instruction else NO_REGISTER
-    if (
-        base in (NO_REGISTER, SP)
-        or not (own := _plain_access(store, base))
-        or own[1].offset >= 0
-        or store.live_out >> base & 1
-    ):
+    own = None if base in (NO_REGISTER, SP) else _plain_access(store, base)
+    if not own or own[1].offset >= 0 or store.live_out >> base & 1:
         return False
     *users, origin = _users(store, base, sources) or [store]
     accesses, shift = list(filter(None, (_plain_access(node, base) for node in users))), own[1].offset
-    if (
-        not origin.instruction
-        or not users
-        or any(not 0 <= access.offset - shift <= _LARGEST_OFFSET for _, access in accesses)
-    ):
+    in_reach = all(0 <= access.offset - shift <= _LARGEST_OFFSET for _, access in accesses)
+    if not (origin.instruction and users and in_reach):
         return False
     first = origin.instruction
     lines = add_constant(NAMES[first.d], NAMES[first.n], (displacement(first) or 0) + shift)
@@ -79,12 +75,12 @@ def fold_offset(store: Node, sources: Mapping[Node, Sequence[Node]]) -> bool:
     origin.replace(Patch("\n".join(lines)))
     for node, (found, access) in zip(users, accesses, strict=True):
         operands = f"{NAMES[access.registers[0]]}, [{NAMES[base]}, #{access.offset - shift}]"
-        node.replace(Patch(f"{found.name}{'t' * access.store} {operands}"))
+        node.replace(Patch(f"{found.name}t {operands}" if access.store else f"{found.name} {operands}"))
     return True
 
 
 def _line(start: Node | None, most: int) -> list[Node]:
-    """Up to and with the first node that is not plain."""
+    """Returns the nodes from `start` up to and with the first that is not plain."""
     line: list[Node] = []
     while start and len(line) < most and start.role is Role.PLAIN and start.instruction and not start.predicated:
         line.append(start)
@@ -98,7 +94,7 @@ def _steps_pointer(node: Node) -> bool:
 
 
 def rotate_loops(function: Function) -> None:
-    """Code that was built for size jumps back to its test. A copy of the test saves that jump."""
+    """Replaces the jump back to a loop's test, as code built for size has it, with a copy of the test."""
     for jump in list(function.with_role(Role.JUMP)):
         test = _line(jump.targets[0], _LONGEST_TEST)
         branch = test[-1].instruction if test and test[-1].role is Role.BRANCH else None

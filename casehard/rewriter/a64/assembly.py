@@ -68,7 +68,7 @@ def _encoded(item: Word, distance: int) -> list[int]:
 
 
 def assemble(items: list[Item], rigid: set[Place]) -> tuple[list[int], dict[Hashable, int], list[tuple[int, Word]]]:
-    """The words, each label's offset, and where the words with relocations came to lie."""
+    """Returns the words, each label's offset, and where the words with relocations came to lie."""
     while True:
         (offsets, labels), words, grew = _offsets(items), [], False
         for item, at, end in zip(items, offsets, offsets[1:], strict=False):

@@ -22,12 +22,13 @@ SECTIONS = {
 
 
 def patch_sites(file: ObjectFile) -> set[Place]:
-    """Since Linux 6.3, ftrace writes a pointer over the two nops before a function, so they must stay aligned."""
+    """Returns where ftrace writes a pointer over two nops, as it does since Linux 6.3. They must stay aligned."""
     entries = (entry for section in file.sections if section.name == _PATCH_SITES for entry in section.relocations)
     return {target for entry in entries if (target := file.target_of(entry))}
 
 
 def rigid_places(file: ObjectFile) -> Iterator[Place]:
+    """Yields the words that the kernel knows by address, and before which nothing may be put."""
     for section in file.sections:
         for relocation in section.relocations if section.name in SECTIONS else ():
             length, within = SECTIONS[section.name], relocation.offset % _ALTERNATIVE_SIZE

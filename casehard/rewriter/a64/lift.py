@@ -1,4 +1,4 @@
-"""From a relocatable object to a program."""
+"""Lifts a relocatable object to a program."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def _check_relocations(program: Program) -> None:
 
 
 def _link(program: Program, node: Node, ends: set[Place]) -> None:
-    """`ends` are those of declared functions."""
+    """Fills in where control goes from the node. `ends` are those of declared functions."""
     operation, behind = node.operation, node.place.plus(4)
     if operation.flow in (Flow.CALL, Flow.JUMP, Flow.BRANCH):
         place = survey.branch_target(program.file, node)
@@ -57,14 +57,14 @@ def _link(program: Program, node: Node, ends: set[Place]) -> None:
             raise program.refusal(node.place, f"it goes to {program.file.describe(place)}, where no code is", _REBUILD)
     node.may_leave = operation.flow is Flow.INDIRECT_JUMP and not operation.is_return
     following = program.nodes.get(behind)
-    stops = (node.is_call and (behind in ends or node.imported in _NEVER_RETURN)) or (
-        operation.word == NOP and behind in ends
-    )
+    never_returns = node.is_call and (behind in ends or node.imported in _NEVER_RETURN)
+    stops = never_returns or (operation.word == NOP and behind in ends)
     if operation.flow in _GOES_ON and following and not following.is_data and not stops:
         node.next = following
 
 
 def _follow_pointers(program: Program, switches: dict[Place, Switch]) -> None:
+    """Sorts the pointers into code: those to functions, to the cases of computed jumps, and the rest."""
     labels: dict[Function, dict[Place, bool]] = {}
     for source, target, kind in survey.pointers(program):
         node = program.nodes.get(target)
@@ -114,7 +114,7 @@ def _through_jump_entry(source: Node, target: Node) -> Node:
 
 
 def lift(file: ObjectFile, entries: set[str] | None = None) -> Program:
-    """`entries` are static functions that something outside may call."""
+    """Returns the object's program. `entries` are static functions that something outside may call."""
     program = Program(file, rigid=set(kernel_tables.rigid_places(file)))
     survey.read_words(program)
     _check_relocations(program)

@@ -62,5 +62,5 @@ class Liveness:
         return self._after(node) & (1 << _WHOLE) - 1
 
     def whole_before(self, node: Node) -> int:
-        """The address of an access needs only its low 48 bits."""
+        """Returns the registers of which all bits matter. The address of an access needs only 48."""
         return self._before[node] >> _WHOLE

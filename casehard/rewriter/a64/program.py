@@ -44,7 +44,7 @@ class Node:
 
     @property
     def own_target(self) -> Place | None:
-        """Of a branch, an `adr` or a literal load that the assembler has resolved."""
+        """The target of a branch, an `adr` or a literal load that the assembler has resolved."""
         distance = self.operation.distance
         return None if distance is None or self.relocations or self.is_data else self.place.plus(distance)
 
@@ -126,7 +126,7 @@ def predecessors(nodes: list[Node]) -> dict[Node, list[Node]]:
 
 
 def components(nodes: list[Node], stop_at_jump_entries: bool = False) -> list[list[Node]]:
-    """The groups that jumps connect, either way."""
+    """Returns the groups of nodes that jumps connect, in either direction."""
     before, seen, groups = predecessors(nodes), set[Node](), []
     for root in nodes:
         group, pending = [], [root]

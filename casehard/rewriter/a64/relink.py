@@ -35,11 +35,11 @@ class Behind(NamedTuple):
 
 
 def alignment_for(program: Program, node: Node) -> list[Item]:
-    """Data among the code keeps its alignment."""
+    """Returns the padding with which data among the code keeps its alignment."""
     earlier = program.nodes.get(node.place.plus(-4))
     modulus = max(4, min(program.file.sections[node.place.section].alignment, _MOST_ALIGNMENT))
     starts_data = node.is_data and not (earlier and earlier.is_data) and node.place not in program.rigid
-    return [Align(modulus, node.place.offset % modulus)] * starts_data
+    return [Align(modulus, node.place.offset % modulus)] if starts_data else []
 
 
 def table_items(table: Table, count: int, entry: Callable[[Place], Word]) -> Iterator[Item]:
@@ -50,7 +50,10 @@ def table_items(table: Table, count: int, entry: Callable[[Place], Word]) -> Ite
 
 
 class Relinker:
-    """`stand_ins` has the label that pointers to an old place, or to an import, must now lead to."""
+    """Builds the new object.
+
+    `stand_ins` has the label that pointers to an old place, or to an import, must now lead to.
+    """
 
     def __init__(self, program: Program) -> None:
         self._program, old = program, program.file
@@ -65,7 +68,7 @@ class Relinker:
         self._outside = {symbol.name: index for index, symbol in enumerate(old.symbols) if not symbol.section}
 
     def copy_of(self, node: Node) -> Word:
-        """The same word, with what it refers to."""
+        """Returns the node's word unchanged, with what it refers to."""
         word = Word(node.operation.word, relocations=node.relocations, origin=node.place)
         if target := node.own_target:
             stand_in = self.stand_ins.get(target) if node.operation.is_adr else None
@@ -90,6 +93,7 @@ class Relinker:
         return section < len(sections) and sections[section].holds_code
 
     def moved(self, old: Place) -> Place:
+        """Returns where an old place now lies."""
         if not self._is_code(old.section):
             return old
         end = self._program.file.sections[old.section].size
@@ -97,6 +101,7 @@ class Relinker:
         return self.places[Before(Place(old.section, word))].plus(old.offset - word)
 
     def _followed(self, entry: Relocation, offset: int, is_pointer: bool) -> Relocation:
+        """Returns an old relocation at its new offset, and with its target's new place."""
         symbol, target = self.file.symbols[entry.symbol], self._program.file.target_of(entry)
         if symbol.name in self.stand_ins and target is None:
             return self.file.relocation_to(offset, entry.type, self.places[self.stand_ins[symbol.name]])
@@ -126,6 +131,7 @@ class Relinker:
         return self.places.get(Behind(old)) or self.moved(old.plus(4))
 
     def finish(self) -> None:
+        """Moves the symbols, relocations and unwind information, once all code is placed."""
         self._move_symbols()
         for index, section in enumerate(list(self.file.sections)):
             if index in self._relocated:
@@ -147,7 +153,7 @@ class Relinker:
                 relocations = [self._followed(entry, entry.offset, is_pointer) for entry in section.relocations]
             self.file.sections[index] = replace(section, relocations=tuple(relocations))
 
-    def mark(self, name: str, label: Hashable, size: int = 0, kind: int = 0, binding: int = STB_LOCAL) -> None:
+    def add_symbol(self, name: str, label: Hashable, size: int = 0, kind: int = 0, binding: int = STB_LOCAL) -> None:
         self.file.add_symbol(ObjectSymbol(name, *self.places[label], size, kind, binding))
 
 

@@ -15,7 +15,7 @@ Insertion = Callable[[Node], Sequence[int]]
 
 
 def _is_landing_pad(node: Node) -> bool:
-    """`bti`, `paciasp` or `pacibsp`, which an indirect branch must meet first."""
+    """Returns whether it is `bti`, `paciasp` or `pacibsp`, which an indirect branch must meet first."""
     return node.operation.word & 0xFFFF_FF3F == 0xD503_241F or node.operation.word in (0xD503_233F, 0xD503_237F)
 
 
@@ -47,9 +47,9 @@ def _items(
 
 def repack(program: Program, insertion: Insertion = lambda _: ()) -> ObjectFile:
     file, relinker, sections = program.file, Relinker(program), dict[int, list[Item]]()
-    marked = {symbol.section for symbol in file.symbols if symbol.name.startswith("$x")}
+    with_mapping_symbols = {symbol.section for symbol in file.symbols if symbol.name.startswith("$x")}
     for place in program.loose_pointers:
-        if place.section not in marked:
+        if place.section not in with_mapping_symbols:
             reason = "it may be data, as the object has no mapping symbols"
             raise program.refusal(place, reason, "ask for an object that has kept them")
     sites = kernel_tables.patch_sites(file)
@@ -63,5 +63,5 @@ def repack(program: Program, insertion: Insertion = lambda _: ()) -> ObjectFile:
 
 
 def with_nops(node: Node) -> Sequence[int]:
-    """For tests of the rewriter: no distance in the code stays as it was."""
+    """Returns nops to insert, so that no distance in the code stays as it was. It serves to test the rewriter."""
     return [encode.NOP] * (node.place.offset // 4 % 3)

@@ -20,13 +20,17 @@ _OF_THE_OLD_CODE = (".debug", ".zdebug", ".stab", ".llvm", ".BTF.ext", ".gnu.deb
 
 
 def is_debug_information(section: ObjectSection) -> bool:
-    """It describes the old code, or the old numbers of symbols. From `.gnu.lto_`, a linker would compile it anew."""
+    """Returns whether the section describes the old code, or the old numbers of symbols.
+
+    From `.gnu.lto_`, a linker would compile the old code anew.
+    """
     return section.name.startswith(_OF_THE_OLD_CODE)
 
 
-def _marked_as_data(file: ObjectFile) -> Iterator[Place]:
-    marks = sorted((s.section, s.value, s.name[1]) for s in file.symbols if s.name.partition(".")[0] in ("$d", "$x"))
-    for (section, start, kind), (next_section, end, _) in pairwise([*marks, (0, 0, "")]):
+def _mapped_as_data(file: ObjectFile) -> Iterator[Place]:
+    """Yields the words that mapping symbols declare to be data."""
+    mapping = sorted((s.section, s.value, s.name[1]) for s in file.symbols if s.name.partition(".")[0] in ("$d", "$x"))
+    for (section, start, kind), (next_section, end, _) in pairwise([*mapping, (0, 0, "")]):
         if kind == "d" and section < len(file.sections) and file.sections[section].holds_code:
             end = min(end, file.sections[section].size) if next_section == section else file.sections[section].size
             yield from (Place(section, offset) for offset in range(start & ~3, end, 4))
@@ -34,7 +38,7 @@ def _marked_as_data(file: ObjectFile) -> Iterator[Place]:
 
 def read_words(program: Program) -> None:
     file = program.file
-    data = set(_marked_as_data(file))
+    data = set(_mapped_as_data(file))
     for index, section in enumerate(file.sections):
         if not section.holds_code:
             continue
@@ -54,7 +58,7 @@ def read_words(program: Program) -> None:
 
 
 def pointers(program: Program) -> Iterator[tuple[Place, Place, int]]:
-    """Each place that takes the address of something in a code section, that address, and the relocation's type."""
+    """Yields each place that takes an address in a code section, that address, and the relocation's type."""
     file = program.file
     for index, section in enumerate(file.sections):
         if section.is_loaded and section.name not in (eh_frame.SECTION, *kernel_tables.SECTIONS):
@@ -73,7 +77,7 @@ def branch_target(file: ObjectFile, node: Node) -> Place | None:
 
 
 def declared_extents(program: Program) -> dict[Place, int]:
-    """Each function's size, where a symbol or the unwind information has one; or else 0."""
+    """Returns each function's size, where a symbol or the unwind information has one; or else 0."""
     file, sizes = program.file, dict[Place, int]()
     named = ((Place(s.section, s.value), s.size) for s in file.symbols if s.type == STT_FUNC or s.binding != STB_LOCAL)
     described = ((found.start, found.size) for section in program.unwinding.values() for found in section)
@@ -84,7 +88,10 @@ def declared_extents(program: Program) -> dict[Place, int]:
 
 
 def split_into_functions(program: Program, declared: dict[Place, int], bases: set[Place]) -> None:
-    """`bases` are those of switches. Any other address that is taken outside a declared function starts one."""
+    """Starts a function at each declared or called place, and at each address taken outside one.
+
+    The `bases` of switches start none.
+    """
     file, reached = program.file, Place(0, 0)
     calls = (node for node in program.nodes.values() if node.operation.flow is Flow.CALL and not node.is_data)
     starts = {*declared, *(branch_target(file, node) for node in calls)}

@@ -31,14 +31,13 @@ def _jump_behind(program: Program, addition: Node) -> Node | None:
     for count in range(1, _MOST_BEFORE_JUMP):
         node = program.nodes.get(addition.place.plus(4 * count))
         if node is None or node.operation.flow is not Flow.NEXT or node.operation.changes & bit(result):
-            return (
-                node if node and node.operation.flow is Flow.INDIRECT_JUMP and node.operation.first == result else None
-            )
+            is_jump = node and node.operation.flow is Flow.INDIRECT_JUMP and node.operation.first == result
+            return node if is_jump else None
     return None
 
 
 def switch_at(program: Program, taking: Node) -> Switch | None:
-    """GCC has the load before the `adr`, and clang behind it."""
+    """Returns the switch whose base this `adr` takes. GCC has the load before it, and clang behind it."""
     base = taking.own_target if taking.operation.is_adr else None
     for load_at, add_at in ((-4, 4), (4, 8)) if base else ():
         load, addition = (program.nodes.get(taking.place.plus(distance)) for distance in (load_at, add_at))
@@ -64,7 +63,10 @@ class CaseFinder:
         return self._file.target_of(node.relocations[0]) if is_taken else None
 
     def _tables_of(self, switch: Switch, before: dict[Node, list[Node]]) -> set[Place]:
-        """Where the load's base cannot be followed, it may be any address that the function takes."""
+        """Returns the tables that the switch may load from.
+
+        Where the load's base cannot be followed, that is any address that the function takes.
+        """
         assert switch.load.operation.access
         found, pending = set[Place](), [(switch.load, switch.load.operation.access.base)]
         seen = set(pending)
@@ -85,7 +87,7 @@ class CaseFinder:
         return found
 
     def _cases(self, switch: Switch, table: Place) -> Iterator[Node]:
-        """A table ends where the next thing that is mentioned starts, or where it leads out of the function."""
+        """Yields a table's cases, up to the next thing that is mentioned or an entry that leaves the function."""
         assert switch.load.operation.access
         data, size = self._file.sections[table.section].data, switch.load.operation.access.size
         following = self._mentioned[bisect_right(self._mentioned, table) :][:1]
@@ -97,7 +99,7 @@ class CaseFinder:
             yield case
 
     def _add_cases(self, function: Function, switches: list[Switch]) -> None:
-        """A case may hold another switch, whose table was chosen before the first."""
+        """Adds cases until there are no more: one may hold another switch, whose table was chosen earlier."""
         nodes, grows = [*function.nodes, *(table.hub for table in function.tables)], True
         while grows:
             before, grows = predecessors(nodes), False
@@ -108,7 +110,10 @@ class CaseFinder:
                 hub.targets = list(cases)
 
     def connect(self, function: Function, switches: list[Switch], labels: dict[Place, bool]) -> None:
-        """`labels` are the function's other addresses that are taken, each with whether code takes it."""
+        """Gives each of the function's computed jumps its table and cases.
+
+        `labels` are the function's other addresses that are taken, each with whether code takes it.
+        """
         jumps = [node for node in function.nodes if node.may_leave]
         groups: dict[tuple[Place, ...], list[Node]] = {}
         for switch in switches:
@@ -127,11 +132,11 @@ class CaseFinder:
             function.tables[0].hub.targets = [case for case in cases if case and not case.is_data]
         self._add_cases(function, switches)
         if switches:
-            _adopt_strays(function)
+            _add_unreached_code(function)
 
 
-def _adopt_strays(function: Function) -> None:
-    """What nothing leads to may be a case that was missed."""
+def _add_unreached_code(function: Function) -> None:
+    """Makes a case of all code that nothing leads to, as it may be one that was missed."""
     inside = {*function.nodes, *(table.hub for table in function.tables)}
     led_to = {function.nodes[0]} | {after for node in inside if node.operation.word != NOP for after in node.successors}
     led_to |= {after for table in function.tables for after in table.hub.targets}

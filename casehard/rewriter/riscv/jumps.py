@@ -19,7 +19,7 @@ Expand = Callable[[Node, Patch, int], str]  # with the registers that are live
 
 
 def _was_shifted(switch: Node, predecessors: dict[Node, list[Node]]) -> bool:
-    """Whether the verifier will see that the offset is a multiple of four."""
+    """Returns whether the verifier will see that the offset is a multiple of four."""
     node = switch
     while len(predecessors[node]) == 1 and (node := predecessors[node][0]).role is Role.PLAIN and not node.edited:
         if node.writes >> switch.register & 1:
@@ -30,6 +30,7 @@ def _was_shifted(switch: Node, predecessors: dict[Node, list[Node]]) -> bool:
 def switch(
     node: Node, predecessors: dict[Node, list[Node]], label_of: Callable[[Node], Hashable], core: Core
 ) -> list[Item]:
+    """Returns a check of the index, and a jump into a table of jumps."""
     shift, index = node.table.indexed_at[1] if node.table else 0, NAMES[node.register]
     base, offset = (NAMES[number] for number in dead_registers(node.live_out | 1 << node.register)[:2])
     lines = [f"li {base}, {len(node.targets) << shift}", f"bgeu {index}, {base}, {BAD_JUMP}"]
@@ -44,15 +45,12 @@ def switch(
 
 
 def _count_down(jump: Node, label_of: Callable[[Node], Hashable], core: Core, expand: Expand) -> list[Item]:
-    """With no register to compare with, the jump's own is counted down from each target to the next."""
+    """Returns a search for where no register is free. It counts the jump's own down from target to target."""
     if jump.live_out >> jump.register & 1:
         raise RefusalError(jump.address, "no register is free at a computed jump", LEAVE_IT_OUT)
     name, reached = NAMES[jump.register], min(jump.labels)
-    first = Patch(
-        lambda s: f"li {s.names[0]}, {min(jump.labels)}\nsub {name}, {name}, {s.names[0]}",
-        scratch=1,
-        keep=1 << jump.register,
-    )
+    listing = f"li {{0}}, {reached}\nsub {name}, {name}, {{0}}"
+    first = Patch(lambda scratch: listing.format(*scratch.names), scratch=1, keep=1 << jump.register)
     items = parse(expand(jump, first, jump.live_out), core)
     for address, target in _by_address(jump):
         while step := min(address - reached, _LARGEST_STEP):
@@ -67,7 +65,7 @@ def _by_address(jump: Node) -> list[tuple[int, Node]]:
 
 
 def search_tree(jump: Node, label_of: Callable[[Node], Hashable], core: Core, expand: Expand) -> list[Item]:
-    """A label's address keeps its old value, so a binary search finds the code that it now stands for."""
+    """Returns a binary search from a label's old address, which a pointer still holds, to its moved code."""
     free, items = dead_registers(jump.live_out | 1 << jump.register), list[Item]()
     if not free:
         return _count_down(jump, label_of, core, expand)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.layout import Label
 from casehard.isa.riscv.items import Align, Branch, Item, Jump, Relative, parse
-from casehard.isa.riscv.registers import FLOAT_NAMES, NAMES, RA, SP, T2
+from casehard.isa.riscv.registers import FLOAT_NAMES, NAMES, RA, SP, T2, ZERO
 from casehard.rewriter.program import POINTER_CALLS, Function, Node, Patch, Role
 from casehard.rewriter.riscv import jumps, patches
 from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
@@ -25,7 +25,7 @@ Switch = Callable[[Node, Callable[[Node], Hashable]], list[Item]]
 
 
 class Fragments:
-    """Millicode and shared tails were copied into each function, to be analysed there. Equal copies merge again."""
+    """Merges equal copies of millicode and shared tails, which were copied into each function for analysis."""
 
     def __init__(self, program: RiscVProgram, enabled: bool) -> None:
         users = Counter(
@@ -37,6 +37,7 @@ class Fragments:
         self._names: dict[tuple[object, ...], str] = {}
 
     def name_for(self, labelled: list[Piece]) -> str:
+        """Returns the name of the fragment with these pieces, which is new unless an equal one exists."""
         pieces = [piece for piece in labelled if not (isinstance(piece, Label) and isinstance(piece.name, Node))]
         key = tuple(piece.code if isinstance(piece, Instruction) else piece for piece in pieces)
         name = self._names.setdefault(key, f"fragment_{len(self._names)}")
@@ -58,7 +59,7 @@ class _Lowering:
         self._calls: dict[Node, tuple[str, Node]] = {}  # a fragment, and where it comes back to
 
     def _line_from(self, head: Node) -> list[Node]:
-        """The shared nodes that follow one another, up to a return from the function or the fragment."""
+        """Returns the shared nodes that follow one another, up to a return from the function or fragment."""
         line, node = list[Node](), head
         while node.address in self._fragments.shared and node is not self._function.nodes[0] and node not in line:
             if line and len(self._predecessors[node]) > 1:
@@ -73,14 +74,13 @@ class _Lowering:
         return []
 
     def _outline(self) -> None:
+        """Moves the function's shared runs of nodes out into fragments."""
         fallen_into = {node.next for node in self._function.nodes}
         for jump in self._function.with_role(Role.JUMP):
             head = jump.targets[0]
-            line = (
-                []
-                if head in fallen_into or head in self._elsewhere or jump in self._elsewhere
-                else self._line_from(head)
-            )
+            if head in fallen_into or head in self._elsewhere or jump in self._elsewhere:
+                continue
+            line = self._line_from(head)
             comes_back = bool(line) and line[-1].role is Role.JUMP
             if not line or comes_back != bool(jump.writes) or (comes_back and len(self._predecessors[head]) > 1):
                 continue
@@ -102,13 +102,9 @@ class _Lowering:
         pieces: list[Piece] = list(self._function.preamble)
         for node, following in zip(order, [*order[1:], None], strict=True):
             pieces += [Label(node), *(() if node in self._elsewhere else self._patched(node, following))]
-            target = (
-                self._calls[node][1]
-                if node in self._calls
-                else node.targets[0]
-                if node.role is Role.JUMP
-                else node.next
-            )
+            target = node.targets[0] if node.role is Role.JUMP else node.next
+            if node in self._calls:
+                target = self._calls[node][1]
             if target is not None and target is not following:
                 pieces.append(Jump(self._label(target), via=self._via(target)))
         for label, tree in self._trees.values():
@@ -116,35 +112,30 @@ class _Lowering:
         return pieces
 
     def _via(self, node: Node) -> int:
-        return (
-            next(iter(patches.dead_registers(node.live_in | 1 << RA, many=True)), T2)
-            if node.role is Role.TAIL_CALL
-            else T2
-        )
+        """Returns a register that a far jump to the node may use."""
+        free = patches.dead_registers(node.live_in | 1 << RA, many=True) if node.role is Role.TAIL_CALL else []
+        return free[0] if free else T2
 
-    def _for_good(self, node: Node) -> bool:
+    def _has_no_caller(self, node: Node) -> bool:
+        """Returns whether a tail call has nowhere to return to, as in a handler or in start-up code."""
         return self._function.is_handler or not self._program.frames.balanced(node.before)
 
     def _is_external(self, call: Node) -> bool:
         return self._program.exempt.is_external(call.callee or 0)
 
     def _label(self, node: Node) -> Hashable:
-        is_plain = node.role is Role.TAIL_CALL and not (node.instruction or node.edited or self._for_good(node))
+        """Returns the name to jump to for a node. For a plain tail call, that is the callee."""
+        is_plain = node.role is Role.TAIL_CALL and not (node.instruction or node.edited or self._has_no_caller(node))
         if is_plain and not self._is_external(node):
             return "function", node.callee
         return self._tails.get(node, node)
 
     def _expand(self, node: Node, patch: Patch, live: int, keep: int = 0, after: bool = False) -> str:
-        return patches.expand(
-            patch,
-            live,
-            keep | self._function.reserved,
-            node.after if after else node.before,
-            node.address,
-            self._program.frames,
-        )
+        state = node.after if after else node.before
+        return patches.expand(patch, live, keep | self._function.reserved, state, node.address, self._program.frames)
 
     def _patched(self, node: Node, following: Node | None = None) -> list[Piece]:
+        """Returns the node's pieces, with its patches."""
         pieces: list[Piece] = [self._expand(node, patch, node.live_in) for patch in node.prefix]
         if node.replacement:
             pieces.append(self._expand(node, node.replacement, node.live_in | node.live_out, node.reads | node.writes))
@@ -157,17 +148,19 @@ class _Lowering:
         return pieces + [self._expand(node, patch, node.live_out, after=True) for patch in node.suffix if node.next]
 
     def _own(self, node: Node, following: Node | None) -> list[Piece]:
+        """Returns the pieces for an instruction that no patch replaces."""
         role, instruction, core = node.role, node.instruction, self._program.core
         if instruction and instruction.name == "mret" and node.callee is not None:
-            via = NAMES[patches.dead_registers(node.live_in | 1 << RA, many=True)[0]]
-            link = f"jal ra, start\n{HALT}\nstart:\n" * self._for_good(node)
-            return [f"{link}la {via}, function_{node.callee:x}\ncsrw mepc, {via}\nmret\n.trap"]
+            entry = NAMES[patches.dead_registers(node.live_in | 1 << RA, many=True)[0]]
+            link = f"jal ra, start\n{HALT}\nstart:\n" if self._has_no_caller(node) else ""
+            return [f"{link}la {entry}, function_{node.callee:x}\ncsrw mepc, {entry}\nmret\n.trap"]
         if role is Role.TAIL_CALL:
-            for_good = self._for_good(node)
-            return [
-                Jump(("function", node.callee), RA * for_good, self._via(node), self._is_external(node)),
-                HALT * for_good,
-            ]
+            callee, via, is_far = ("function", node.callee), self._via(node), self._is_external(node)
+            return (
+                [Jump(callee, RA, via, is_far), HALT]
+                if self._has_no_caller(node)
+                else [Jump(callee, ZERO, via, is_far)]
+            )
         if role is Role.HALT:
             return [HALT]
         if instruction is None:
@@ -175,15 +168,8 @@ class _Lowering:
         if role is Role.CALL:
             return [Jump(("function", node.callee), RA, always_far=self._is_external(node))]
         if role is Role.BRANCH:
-            return [
-                Branch(
-                    instruction.name,
-                    instruction.n,
-                    instruction.m,
-                    self._label(node.targets[0]),
-                    self._via(node.targets[0]),
-                )
-            ]
+            target = node.targets[0]
+            return [Branch(instruction.name, instruction.n, instruction.m, self._label(target), self._via(target))]
         if role is Role.JUMP:
             return [Jump(self._calls[node][0], instruction.d)] if node in self._calls else []
         if role is Role.SWITCH and self._switch:
@@ -197,7 +183,7 @@ class _Lowering:
         return self._plain(node, instruction, following)
 
     def _slot_label(self, node: Node) -> Hashable:
-        """A slot holds a short jump, so a far target needs a place in this function."""
+        """Returns what a table's slot jumps to. That jump is short, so a far target gets a nearer place."""
         if self._label(node) is node:
             return node
         return self._trees.setdefault(node, (Serves(node), [Jump(self._label(node), via=self._via(node))]))[0]
@@ -212,16 +198,12 @@ class _Lowering:
         return [instruction]
 
     def _constant(self, node: Node, register: int, value: int, following: Node | None) -> list[Piece]:
+        """Returns pieces that load what an `auipc` used to compute."""
         if not node.live_out >> register & 1:
             return []
         if register == SP:  # never half set
-            return [
-                self._expand(
-                    node,
-                    Patch(lambda s: f"li {s.names[0]}, {value}\nmv sp, {s.names[0]}", 1, moves_sp=True),
-                    node.live_out,
-                )
-            ]
+            patch = Patch(lambda s: f"li {s.names[0]}, {value}\nmv sp, {s.names[0]}", 1, moves_sp=True)
+            return [self._expand(node, patch, node.live_out)]
         in_flash = self._program.image.initial_address(node.address)
         is_near, name = abs(value - in_flash) < _AUIPC_REACH, NAMES[register]
         if is_near and following and (fused := self._fused_access(node, register, value, following)):
@@ -231,17 +213,11 @@ class _Lowering:
         return [f"li {name}, {value}"]
 
     def _fused_access(self, node: Node, register: int, value: int, user: Node) -> Relative | None:
-        """An `auipc` and the one load or store that uses it still take two instructions."""
+        """Returns an `auipc` and the one load or store that uses it, so that they stay two instructions."""
         instruction = user.instruction
         access = instruction.access if instruction and instruction.imm is not None else None
-        if (
-            not instruction
-            or not access
-            or user is not node.next
-            or user.edited
-            or node.edited
-            or access.base != register
-        ):
+        is_user = access and access.base == register and user is node.next
+        if not (instruction and access and is_user) or user.edited or node.edited:
             return None
         is_stored = access.store and not access.floating and access.registers[0] == register
         if is_stored or (user.live_out & ~user.writes) >> register & 1 or len(self._predecessors[user]) > 1:
@@ -252,11 +228,12 @@ class _Lowering:
 
 
 def _could_go_on(node: Node) -> bool:
+    """Returns whether the core might run on behind a node that has no successor, so that a trap is needed."""
     instruction = node.instruction
     stops = node.role in (Role.STOP, Role.CALL, Role.INDIRECT_CALL) and not node.is_final
     return stops and instruction is not None and instruction.flow is not Flow.INDIRECT_JUMP
 
 
 def lower(program: RiscVProgram, function: Function, fragments: Fragments, switch: Switch | None = None) -> list[Item]:
-    """`switch` writes table jumps in another way."""
+    """Returns the function's items. `switch` writes table jumps in another way."""
     return assembled(_Lowering(program, function, fragments, switch).pieces(), program)

@@ -22,7 +22,7 @@ def _no_register(node: Node) -> RefusalError:
 
 
 def pop_into(instruction: Instruction, register: int) -> str:
-    """`pop {..., pc}`, with a high register in place of pc."""
+    """Returns the listing of `pop {..., pc}`, with a high register in place of pc."""
     others = [other for other in (instruction.access.registers if instruction.access else ()) if other != PC]
     first = NAMES[others[0] if others else 0]
     lines = [] if others else [f"push {{{first}}}"]
@@ -31,7 +31,7 @@ def pop_into(instruction: Instruction, register: int) -> str:
 
 
 def through_register(target: Hashable, register: int) -> list[Item]:
-    """Changes nothing but that register."""
+    """Returns a jump to any address, which changes nothing but that register."""
     name, address = NAMES[register], Address(target, 1)
     if register in LOW:
         return [LoadLiteral(f"ldr {name}", address), *parse(f"bx {name}")]
@@ -46,7 +46,7 @@ def tail_call(node: Node) -> list[Item]:
 
 
 def branch_table(switch: Node, label_of: LabelOf) -> list[Item]:
-    """Bounds the index itself. What it replaces changed the flags too."""
+    """Returns a check of the index, and a jump into a table. It changes the flags, as the old code did."""
     live, index = switch.live_out, switch.register
     free = dead_registers(live)
     if not free:
@@ -57,7 +57,8 @@ def branch_table(switch: Node, label_of: LabelOf) -> list[Item]:
     items = [] if work == carrier else parse(f"push {{{name}}}")
     if work != carrier:
         restore = f"mov {NAMES[carrier]}, {name}\npop {{{name}}}"
-    items += parse(f"mov {name}, {NAMES[index]}" * (work != index))
+    if work != index:
+        items += parse(f"mov {name}, {NAMES[index]}")
     for first in range(0, len(switch.targets), _ROWS):
         targets = switch.targets[first : first + _ROWS]
         beyond = object() if first + _ROWS < len(switch.targets) else BAD_JUMP
@@ -71,7 +72,7 @@ def branch_table(switch: Node, label_of: LabelOf) -> list[Item]:
 
 
 def search_tree(jump: Node, label_of: LabelOf) -> list[Item]:
-    """As `jumps.search_tree`, with each old address as a literal."""
+    """Returns a search like that of `jumps.search_tree`, with each old address as a literal."""
     live, pointer = jump.live_out | 1 << jump.register, NAMES[jump.register]
     free = [number for number in dead_registers(live) if number in LOW]
     work = NAMES[(free or [number for number in spillable(jump.before, 1 << jump.register) if number in LOW])[0]]

@@ -15,22 +15,19 @@ BAD_JUMP = "violation_jump"
 
 
 def is_bounded(switch: Node, predecessors: dict[Node, list[Node]]) -> bool:
-    """Whether every way here passes a comparison of the very register that indexes the table."""
+    """Returns whether every way here passes a comparison of the very register that indexes the table."""
     node, extra = switch, None
     while len(predecessors[node]) == 1 and not node.edited:
         follower, node = node, predecessors[node][0]
         instruction = node.instruction
-        if (
-            node.writes >> switch.register & 1
-            or node.role not in (Role.PLAIN, Role.BRANCH, Role.JUMP)
-            or node is switch
-        ):
+        changes_index = node.writes >> switch.register & 1
+        if changes_index or node.role not in (Role.PLAIN, Role.BRANCH, Role.JUMP) or node is switch:
             return False
         if instruction is None:
             continue
         condition = instruction.operands.get("c") if node.role is Role.BRANCH else None
         if extra is None and condition in (HI, HS, LO, LS):
-            extra = {LS: 1, LO: 0}.get(condition ^ (follower is node.next))
+            extra = {LS: 1, LO: 0}.get(condition ^ 1 if follower is node.next else condition)
         elif extra is not None and node.writes & FLAGS:
             compared = instruction.name == "cmp" and instruction.n == switch.register and not node.edited
             return compared and instruction.imm is not None and instruction.imm + extra <= len(switch.targets)
@@ -38,18 +35,16 @@ def is_bounded(switch: Node, predecessors: dict[Node, list[Node]]) -> bool:
 
 
 def bound_check(switch: Node) -> Patch:
+    """Returns the check of a switch's index against the size of its table."""
     index, count = NAMES[switch.register], len(switch.targets)
     if is_immediate(count):
         return Patch(f"cmp {index}, #{count}\nbhs {BAD_JUMP}", sets_flags=True)
-    return Patch(
-        lambda scratch: f"mov {scratch.names[0]}, #{count}\ncmp {index}, {scratch.names[0]}\nbhs {BAD_JUMP}",
-        scratch=1,
-        sets_flags=True,
-    )
+    listing = f"mov {{0}}, #{count}\ncmp {index}, {{0}}\nbhs {BAD_JUMP}"
+    return Patch(lambda scratch: listing.format(*scratch.names), scratch=1, sets_flags=True)
 
 
 def search_tree(jump: Node, label_of: Callable[[Node], Hashable]) -> list[Item]:
-    """A label's address keeps its old value, so a binary search finds the code that it now stands for."""
+    """Returns a binary search from a label's old address, which a pointer still holds, to its moved code."""
     live = jump.live_out | 1 << jump.register
     wanted = 2 if live & FLAGS else 1
     free = dead_registers(live)[:wanted]

@@ -17,7 +17,7 @@ _MOST_TRIES = 4
 
 
 def _cuts(items: Sequence[Item]) -> list[tuple[int, Node]]:
-    """The nodes that follow a plain jump, and so need none to lead there."""
+    """Returns where the items can be cut: before each node that follows a plain jump, as nothing falls into it."""
     found, last, predicated = [], None, in_it_block(items)
     for position, item in enumerate(items):
         if isinstance(item, Label) and isinstance(item.name, Node) and last:
@@ -29,7 +29,10 @@ def _cuts(items: Sequence[Item]) -> list[tuple[int, Node]]:
 
 
 def split(items: Sequence[Item], whole: Block, room: int, far: bool) -> tuple[Block, Block] | None:
-    """The start, and an end of at most `room` bytes. Branches between the two grow, so the first guess may not fit."""
+    """Returns the function as two blocks, the second of at most `room` bytes.
+
+    Branches between the two grow, so the first guess may not fit.
+    """
     cuts, most = _cuts(items), room
     for _ in range(_MOST_TRIES):
         position = next((position for position, node in cuts if whole.size - whole.labels[node] <= most), None)

@@ -12,21 +12,13 @@ from itertools import count
 
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import FLAGS, PC
+from casehard.rewriter.graphs import reachable
 from casehard.rewriter.program import CALLS, Function, Node, Patch, Program, Role
 from casehard.rewriter.thumb.transfer import depth, is_return_address, return_slots
 from casehard.rewriter.values import Kind
 
 _NEVER_SHARED = (Role.SWITCH, Role.COMPUTED, Role.LONG_JUMP, Role.RESUME)
 _LONG_PATH, _USUAL_CALL = 20, 12  # instructions
-
-
-def _reachable(roots: Iterable[Node]) -> set[Node]:
-    found, pending = set(), list(roots)
-    while pending:
-        if (node := pending.pop()) not in found:
-            found.add(node)
-            pending += node.successors
-    return found
 
 
 def _redirect(nodes: Iterable[Node], replacements: Mapping[Node, Node]) -> None:
@@ -36,6 +28,7 @@ def _redirect(nodes: Iterable[Node], replacements: Mapping[Node, Node]) -> None:
 
 
 def _spares_live_registers(original: Node, copy: Node) -> bool:
+    """Returns whether the original's patches borrow no register that is live only in the copy."""
     only_in_copy = copy.live_in & ~original.live_in | copy.live_out & ~original.live_out
     if not only_in_copy:
         return True
@@ -47,7 +40,7 @@ def _spares_live_registers(original: Node, copy: Node) -> bool:
 
 
 def _stands_in(original: Node, copy: Node) -> bool:
-    """Whether all that the original's patches rely on is as true of the copy."""
+    """Returns whether all that the original's patches rely on is as true of the copy."""
     if original.role is not copy.role or original.role in _NEVER_SHARED or original.instruction is not copy.instruction:
         return False
     if original.return_label or copy.return_label or not _spares_live_registers(original, copy):
@@ -64,6 +57,7 @@ def _stands_in(original: Node, copy: Node) -> bool:
 
 
 def _borrowable(function: Function, originals: Mapping[tuple[int, Role], Node]) -> dict[Node, Node]:
+    """Returns the nodes of the function for which another function's original can run instead."""
     own, sources = set(function.nodes), function.predecessors()
     pairs = {node: originals.get((node.address, node.role), node) for node in function.nodes}
     pairs = {copy: original for copy, original in pairs.items() if original not in own and _stands_in(original, copy)}
@@ -83,7 +77,7 @@ def _borrowable(function: Function, originals: Mapping[tuple[int, Role], Node]) 
 
 
 def _shortest_paths(function: Function) -> dict[Node, int]:
-    """The fewest instructions that run before each node, with a guess for each call."""
+    """Returns the fewest instructions that run before each node, with a guess for each call."""
     found: dict[Node, int] = {}
     order, pending = count(), [(0, -1, function.nodes[0])]
     while pending:
@@ -97,7 +91,10 @@ def _shortest_paths(function: Function) -> dict[Node, int]:
 
 
 def _share_returns(function: Function, elsewhere: dict[Patch | None, Node]) -> None:
-    """A return that is branched to anyway may lie anywhere. One at the end of a long path can afford a branch."""
+    """Lets equal returns share one copy, here or `elsewhere`.
+
+    A return that is branched to anyway may lie anywhere. One at the end of a long path can afford a branch.
+    """
     returns = [node for node in function.with_role(Role.RETURN) if node.replacement and not node.prefix]
     if not returns:
         return
@@ -108,9 +105,9 @@ def _share_returns(function: Function, elsewhere: dict[Patch | None, Node]) -> N
         node for node in returns if node in fallen_into and (node in predicated or lengths.get(node, 0) < _LONG_PATH)
     }
     for node in sorted(returns, key=lambda node: (node not in stays, node in predicated)):
-        twin = here.get(node.replacement) or elsewhere.get(node.replacement)
-        if twin and node not in stays:
-            moved[node] = twin
+        same_return = here.get(node.replacement) or elsewhere.get(node.replacement)
+        if same_return and node not in stays:
+            moved[node] = same_return
         elif node not in predicated:
             here[node.replacement] = node
     _redirect(function.nodes, moved)
@@ -118,7 +115,7 @@ def _share_returns(function: Function, elsewhere: dict[Patch | None, Node]) -> N
 
 
 def sharing_functions(program: Program) -> set[Function]:
-    """Those with a tail in common. Their patches must come out alike for it to be shared again."""
+    """Returns the functions with a tail in common. Their patches must come out alike, to share it again."""
     owners: dict[int, Function] = {}
     found = set()
     for function in program.functions.values():
@@ -129,7 +126,11 @@ def sharing_functions(program: Program) -> set[Function]:
 
 
 def share_endings(program: Program, core: Core) -> None:
-    """A copy's stores may lack the checks that the original's rest on. ARMv6-M cannot branch to another function."""
+    """Merges the tails and returns that came out alike.
+
+    Under inline checks, tails stay apart: a copy's stores may lack the checks that the original's rest on. ARMv6-M
+    cannot branch to another function.
+    """
     functions = [function for function in program.functions.values() if not function.trusted_as and not function.stays]
     originals: dict[tuple[int, Role], Node] = {}
     for function in functions:  # in address order, so that the function which holds the bytes comes last
@@ -141,7 +142,7 @@ def share_endings(program: Program, core: Core) -> None:
     for function, replacements in zip(functions, borrowed, strict=True):
         _redirect(function.nodes if replacements else (), replacements)
         _share_returns(function, {} if core.is_armv6m else returns)
-    needed = _reachable(function.nodes[0] for function in functions)
+    needed = reachable((function.nodes[0] for function in functions), lambda node: node.successors)
     for function in functions:
         members = {member for node in function.nodes if node in needed for member in node.predicated}
         function.nodes = [node for node in function.nodes if node in needed or node in members]
