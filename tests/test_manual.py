@@ -50,6 +50,7 @@ def checkout(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.toolchain
 def test_the_tutorial_prints_what_it_shows(checkout):
     for words, shown, status in tutorial_steps():
         if words[0] != "qemu-system-arm":
@@ -66,6 +67,7 @@ def test_the_tutorial_attack_succeeds_only_on_the_original(checkout):
         run_step(*step)
 
 
+@pytest.mark.toolchain
 def test_the_commands_on_the_first_screen_of_the_readme_succeed(checkout):
     run_step(*next(tutorial_steps()))  # makes vendor.hex
     lines = blocks("sh", (ROOT / "README.md").read_text())[0].splitlines()
