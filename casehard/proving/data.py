@@ -9,17 +9,8 @@ from casehard.model.ranges import Range, common, covered, merged, without
 from casehard.proving.hints import Hints
 
 _CHUNK = 64
-_PADDING = (
-    b"\x00\x00",
-    b"\x00\xbf",
-    b"\xc0\x46",
-    b"\x01\x00",
-    b"\xd4\xd4",
-    b"\xff\xff",
-    b"\xaf\xf3",
-    b"\x00\x80",
-    b"\x13\x00",
-)
+# Halfwords of fill bytes, and of the nops of Thumb and RISC-V.
+_PADDING = list(map(bytes.fromhex, ("0000", "d4d4", "ffff", "00bf", "c046", "aff3", "0080", "0100", "1300")))
 _MOST_PADDING = 16
 
 
@@ -37,7 +28,10 @@ def _is_padding(hints: Hints, span: Range) -> bool:
 
 
 def check_data(hints: Hints, code: Iterable[Range], constants: Iterable[Range]) -> Iterator[Unproved]:
-    """`code` includes the vectors. A constant that blocks read may change only where it made room for code."""
+    """Yields each change to the original's data.
+
+    `code` includes the vectors. A constant that blocks read may change only where it made room for code.
+    """
     claimed = merged(Range(area.start, area.start + area.size) for area in hints.map.areas)
     for span in without(hints.original.loaded, merged([*code, *common(constants, claimed)])):
         changes = merged(_changes(hints, span), bridge=16)

@@ -7,23 +7,25 @@ from casehard.proving.hints import Hints
 from casehard.proving.path import Event, Path, Slot, is_below
 from casehard.proving.terms import ENTRY_SP, REGISTERS, Term, Value, add, extend, signed, split
 
-_SLACK = 64  # how far below sp a twin may lie
+_SLACK = 64  # how far below sp a slot with a shadow may lie
 
 
-def twin_of(slot: Slot, sp: Value, memory: MemoryMap) -> Slot | None:
+def shadowed_slot(slot: Slot, sp: Value, memory: MemoryMap) -> Slot | None:
     """The slot of the function's own frame whose shadow this is."""
     if not memory.shadow:
         return None
     base, offset = slot
     if base is None:
         return (None, offset - memory.shadow_distance) if offset in memory.shadow else None
-    twin, (sp_base, sp_offset) = signed(offset - memory.shadow_distance), split(sp)
+    in_frame, (sp_base, sp_offset) = signed(offset - memory.shadow_distance), split(sp)
     reach = memory.main_stack.size // 2
     lowest = sp_offset - _SLACK if sp_base is base else -reach
-    return (base, twin) if lowest <= twin < (0 if base is ENTRY_SP else reach) else None
+    return (base, in_frame) if lowest <= in_frame < (0 if base is ENTRY_SP else reach) else None
 
 
 class Follower(Path):
+    """A path through the hardened code. Its `leader` is the path through the original that it must match."""
+
     def __init__(self, hints: Hints, sp: int, pc: int, registers: list[Value], slots: dict[Slot, Value]) -> None:
         placed = {split(add(registers[sp], at[1])) if at[0] is REGISTERS[sp] else at: slots[at] for at in slots}
         super().__init__(hints, sp, pc, registers, placed)
@@ -38,11 +40,13 @@ class Follower(Path):
         self.is_case = False  # whether `known` holds the index of a switch
 
     def behind(self, leader: Path, is_case: bool) -> Follower:
-        twin = self.fork()
-        twin.leader, twin.known, twin.forks, twin.is_case = leader, dict(leader.known), [], is_case
-        return twin
+        """A fork of this path that follows `leader`, and takes the outcomes of its tests as given."""
+        fork = self.fork()
+        fork.leader, fork.known, fork.forks, fork.is_case = leader, dict(leader.known), [], is_case
+        return fork
 
     def spoil(self, *registers: int) -> None:
+        """Gives these registers values that equal nothing on the other side."""
         for register in registers:
             self.set(register, self.junk(register))
 
@@ -54,6 +58,7 @@ class Follower(Path):
                     self.slots[slot] = self.slots[slot][0], self.junk(slot)
 
     def _next_event(self, kind: str, operands: tuple[Value, ...]) -> int:
+        """The position of the leader's next event, past those that may be left out and are not this one."""
         events, position = self.leader.events, self.cursor
         while position < len(events) and events[position].is_optional and events[position][:2] != (kind, operands):
             position += 1
@@ -65,6 +70,10 @@ class Follower(Path):
         return found[0] if found and found[0][:2] == (kind, operands) else None
 
     def emit(self, event: Event) -> Value:
+        """Matches an event with the leader's next.
+
+        Returns the leader's result, so that both sides go on with one term.
+        """
         position = self._next_event(event.kind, event.operands)
         expected = self.leader.events[position] if position < len(self.leader.events) else None
         if expected is None or expected.kind != event.kind:
@@ -80,6 +89,7 @@ class Follower(Path):
         return expected.result
 
     def finish(self) -> None:
+        """Notes a fault if the leader had more events, or mstatus was not put back."""
         missing = next((event for event in self.leader.events[self.cursor :] if not event.is_optional), None)
         if missing:
             self.fault = self.fault or f"it leaves out a {missing.kind}"
@@ -88,10 +98,13 @@ class Follower(Path):
 
     def _shadow_slot(self, address: Value) -> Slot | None:
         slot = (None, address) if isinstance(address, int) else self.stack_slot(address)
-        return slot if slot and twin_of(slot, self.registers[self.sp], self.memory) else None
+        return slot if slot and shadowed_slot(slot, self.registers[self.sp], self.memory) else None
 
     def _is_record(self, address: Value) -> bool:
-        """The protections keep their own state there, such as how deep a task's stack has been."""
+        """Whether an address lies in the records.
+
+        The protections keep their own state there, such as how deep a task's stack has been.
+        """
         return isinstance(address, int) and self.memory.records is not None and address in self.memory.records
 
     def load(self, address: Value, size: int, is_literal: bool = False) -> Value:
@@ -121,11 +134,11 @@ class Follower(Path):
         super().store(address, size, value)
 
     def _is_free(self, slot: Slot, size: int) -> bool:
-        """Whether it lies below the original's sp at some time between the last event and the next."""
+        """Whether a slot lies below the original's sp at some time between the last event and the next."""
         earlier = [sp for events, sp in self.leader.sps if events < self.cursor][-1:]
         now = [sp for events, sp in self.leader.sps if events == self.cursor]
         return any(is_below(slot, size, sp) for sp in earlier + now)
 
     def is_private(self, slot: Slot) -> bool:
-        is_shadow = twin_of(slot, 0, self.memory) is not None
+        is_shadow = shadowed_slot(slot, 0, self.memory) is not None
         return is_shadow or slot in self.spills or super().is_private(slot)

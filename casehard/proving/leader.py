@@ -28,6 +28,8 @@ class Way(Enum):
 
 
 class End(NamedTuple):
+    """How one path through a block of the original ends."""
+
     path: Path
     way: Way
     target: Value  # as a function pointer
@@ -35,7 +37,10 @@ class End(NamedTuple):
 
 
 def destination(machine: Machine, path: Path, target: Value) -> int | None:
-    """A return address that is jumped to is spent, so that it does not tell later states apart."""
+    """The address that a jump to `target` reaches, if it is known.
+
+    A return address that is jumped to is spent, so that it does not tell later states apart.
+    """
     if isinstance(target, Term):
         if target.op == "site":
             path.registers[:] = [_SPENT if value is target else value for value in path.registers]
@@ -49,6 +54,7 @@ class Leader:
         self._before_switch: dict[int, bool] = {}
 
     def ends(self, start: Path) -> list[End]:
+        """The end of every path through the block that `start` is at."""
         pending, found = [start], list[End]()
         start.forks = pending
         while pending:
@@ -71,13 +77,19 @@ class Leader:
         raise UnsupportedError("it is too long")
 
     def _has_many_checks(self, path: Path) -> bool:
-        """Each inline check forks the hardened code, so a block ends after a few stores through pointers."""
+        """Whether to end the block early.
+
+        Each inline check forks the hardened code, so a block ends after a few stores through pointers.
+        """
         if self._hints.manifest.isolation != "checks" or path.predicates:
             return False
         return path.epoch >= _MOST_CHECKS
 
     def end_at(self, path: Path, target: Value, is_call: bool = False) -> End | None:
-        """None where the block goes on: in millicode and the like, and from the bound of a switch to its jump."""
+        """How the block ends with a transfer to `target`.
+
+        None where the block goes on: in millicode and the like, and from the bound of a switch to its jump.
+        """
         if target in (LINK, TRAP_RETURN) and not is_call:
             return End(path, Way.RETURN, target)
         address, hints = destination(self._machine, path, target), self._hints
@@ -89,6 +101,7 @@ class Leader:
         return None
 
     def _is_switch(self, start: int) -> bool:
+        """Whether the straight code from here ends in a switch's jump."""
         if start not in self._before_switch:
             address, found = start, False
             for _ in range(_LOOKAHEAD):

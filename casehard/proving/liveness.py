@@ -17,12 +17,14 @@ _Flow = tuple[int, list[tuple[int, int]]]  # the registers that stay, and what e
 
 
 def _after_call(edge: Edge, machine: Machine) -> int:
+    """The registers that are live where a call returns."""
     live = _LOW << _HALF if edge.way is Way.INDIRECT else edge.target.live if edge.target else 0
     usable = machine.results | machine.callee_saved if edge.by_pointer else _LOW
     return live & (usable | usable << _HALF)
 
 
 def _after(edge: Edge, machine: Machine) -> int:
+    """The registers that are live at the end of an edge."""
     if edge.way in (Way.CALL, Way.INDIRECT):
         summary = edge.callee.entry.live if edge.callee else machine.arguments | machine.callee_saved << _HALF
         summary &= machine.arguments | machine.callee_saved | _LOW << _HALF if edge.by_pointer else ~0
@@ -32,6 +34,7 @@ def _after(edge: Edge, machine: Machine) -> int:
 
 
 def _flow(edge: Edge) -> _Flow:
+    """Which registers an edge leaves as they are, and what it makes each other one from."""
     kept, sources = 0, []
     for number, value in enumerate(edge.old):
         both = 1 << number | 1 << number + _HALF
@@ -43,6 +46,7 @@ def _flow(edge: Edge) -> _Flow:
 
 
 def _before(edge: Edge, flow: _Flow, machine: Machine) -> int:
+    """The registers that are live at the start of an edge."""
     after = _after(edge, machine)
     live = edge.uses | after & flow[0]
     for result, sources in flow[1]:
@@ -52,11 +56,15 @@ def _before(edge: Edge, flow: _Flow, machine: Machine) -> int:
 
 
 def _in(function: Function, mask: int) -> int:
+    """Resolves a mask within a function: a register that only reaches its exit counts if it is live there."""
     return mask & _LOW | mask >> _HALF & function.live_at_exit
 
 
 def compute_liveness(pairs: Sequence[Pair], machine: Machine) -> None:
-    """Each function's `live_at_exit` starts with what callers that are not in the graph may use."""
+    """Sets `live` on every pair.
+
+    Each function's `live_at_exit` starts with what callers that are not in the graph may use.
+    """
     dependents, calls = defaultdict[Pair, list[Pair]](list), defaultdict[Function, list[Edge]](list)
     for pair in pairs:
         for edge in pair.edges:

@@ -14,7 +14,7 @@ from casehard.proving.terms import Term, Value, make, negation, subterms
 
 
 class Obligation(NamedTuple):
-    """It is met if the tests cannot all hold."""
+    """Something left to show. It is met if the tests cannot all hold."""
 
     reason: str
     tests: list[Value]
@@ -27,13 +27,17 @@ def _leaves(value: Value, *kinds: str) -> set[Term]:
 
 
 def _equality(what: str, old: Value, new: Value, tests: list[Value]) -> Obligation:
-    """Two different functions that the prover does not understand may yet be equal."""
+    """The obligation that two values are equal.
+
+    An example refutes it only if it does not rest on two different opaque functions, which may yet be equal.
+    """
     olds, news = (_leaves(value, "opaque", "apsr") for value in (old, new))
     is_clear = (olds == news or not olds or not news) and not _leaves(old, "site")
     return Obligation(f"{what} differs", [*tests, negation(make("eq", old, new))], is_clear, (old, new))
 
 
 def obligations_of(pair: Pair, machine: Machine) -> list[Obligation]:
+    """What must be shown for a pair: that no problem can arise, and that effects and live registers agree."""
     found = [Obligation(*problem) for problem in pair.problems]
     for edge in pair.edges:
         found += [_equality(*doubt, edge.tests) for doubt in edge.doubts]
@@ -46,6 +50,7 @@ def obligations_of(pair: Pair, machine: Machine) -> list[Obligation]:
 
 
 def _counter_example(obligation: Obligation, model: Model, machine: Machine) -> dict[str, int]:
+    """The values of a solver's model, under names that a user knows."""
     shown = {}
     for term, value in model.items():
         if term.op == "register":
@@ -63,7 +68,10 @@ def _counter_example(obligation: Obligation, model: Model, machine: Machine) -> 
 
 
 def any_unmet(obligations: list[Obligation]) -> list[Value]:
-    """One question for them all, as the solver takes longer to start than to answer."""
+    """The test that some obligation is not met.
+
+    It asks for all at once, as the solver is slower to start than to answer.
+    """
     unmet: Value = 0
     for obligation in obligations:
         fails: Value = 1
@@ -74,6 +82,7 @@ def any_unmet(obligations: list[Obligation]) -> list[Value]:
 
 
 def judge(pair: Pair, obligations: list[Obligation], solver: Solver, machine: Machine) -> Unproved | None:
+    """The verdict on a pair, or None if it is proved."""
     if solver.is_impossible(any_unmet(obligations)):
         return None
     subject, unknown = "pin" if pair.start is Start.GATE else "block", None

@@ -39,6 +39,8 @@ class Event(NamedTuple):
 
 
 class Path:
+    """The symbolic state along one path. Loads and stores become events, except those that it can answer itself."""
+
     def __init__(self, hints: Hints, sp: int, pc: int, registers: list[Value], slots: dict[Slot, Value]) -> None:
         self.hints, self.image, self.sp, self.pc, self.registers = hints, hints.original, sp, pc, registers
         self.predicates: tuple[int, ...] = ()  # what is left of an IT block
@@ -52,30 +54,36 @@ class Path:
         self.constants: list[tuple[int, int]] = []  # where it read the image, and how much
 
     def fork(self) -> Self:
-        twin = copy(self)
+        """A copy that can go its own way. Only the list of forks stays shared."""
+        forked = copy(self)
         for name, value in vars(self).items():
             if isinstance(value, list | dict) and name != "forks":
-                setattr(twin, name, value.copy())
-        return twin
+                setattr(forked, name, value.copy())
+        return forked
 
     @property
     def tests(self) -> list[Value]:
         return [make("eq", term, value) for term, value in self.known.items()]
 
     def resolve(self, value: Value) -> Value:
+        """The value, with all that is known on this path filled in."""
         return substitute(value, self.known, fixing=True)
 
     def decide(self, test: Value) -> bool:
-        """Where both outcomes are open, a fork repeats the instruction with the other. So this comes before effects."""
+        """The outcome of a test on this path.
+
+        Where both are open, a fork is queued that repeats the instruction with the other outcome. So an instruction
+        must decide before it has any effect.
+        """
         if isinstance(test, Term) and test.op == "xor" and test.args[1] == 1:
             return not self.decide(negation(test))
         outcome = substitute(test, self.known) if self.known else test
         if isinstance(outcome, int):
             return bool(outcome)
         assert isinstance(test, Term)
-        twin = self.fork()
-        twin.known[test], self.known[test] = 0, 1
-        self.forks.append(twin)
+        forked = self.fork()
+        forked.known[test], self.known[test] = 0, 1
+        self.forks.append(forked)
         return True
 
     def junk(self, what: object) -> Term:
@@ -88,15 +96,17 @@ class Path:
             self.sps.append((len(self.events), value))
 
     def emit(self, event: Event) -> Value:
-        """Returns its result."""
+        """Records an event, and returns its result."""
         self.events.append(event)
         return event.result
 
     def system(self, kind: str, *operands: Value) -> Value:
+        """Records a system instruction, which may have changed the stack."""
         self._forget_stack()
         return self.emit(Event(kind, operands, leaf("result", len(self.events))))
 
     def stack_slot(self, address: Value) -> Slot | None:
+        """The slot that an address names, if it is known to lie in the stack."""
         base, offset = split(address)
         sp_base, sp_offset = split(self.registers[self.sp])
         if base is None:
@@ -104,6 +114,7 @@ class Path:
         return (base, offset) if base in (ENTRY_SP, sp_base, REGISTERS[self.sp]) else None
 
     def literal(self, address: int, size: int) -> int:
+        """Reads a constant from the image, and notes that it was read."""
         if (number := self.image.number(address, size)) is None:
             raise UnsupportedError(f"it reads a constant at {address:#010x}, outside the image")
         self.constants.append((address, size))
@@ -157,10 +168,12 @@ class Path:
         return value is LINK or (isinstance(value, int) and self.hints.is_jump_table(value))
 
     def _forget_stack(self) -> None:
+        """Forgets the slots that a store through a pointer may have changed."""
         self.epoch += 1
         self.slots = {slot: content for slot, content in self.slots.items() if self.is_private(slot)}
 
 
 def is_below(slot: Slot, size: int, sp: Value) -> bool:
+    """Whether `size` bytes at a slot lie wholly below this sp."""
     base, offset = split(sp)
     return slot[0] is base and slot[1] + size <= offset <= WORD

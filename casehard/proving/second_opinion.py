@@ -27,11 +27,14 @@ def _project(original: Image, is_thumb: bool, entry: int) -> Any:
 def code_only_angr_finds(
     original: Image, is_thumb: bool, entries: Sequence[int], known: Sequence[Range]
 ) -> list[Range] | None:
-    """It starts from the same functions, and guesses further ones by their prologues. None if it fails."""
+    """The code that angr's CFG finds outside the `known` ranges, or None if angr fails.
+
+    It starts from the same functions, and guesses further ones by their prologues.
+    """
     disabled = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
-        starts = [entry | is_thumb for entry in entries]
+        starts = [entry | 1 if is_thumb else entry for entry in entries]
         cfg = _project(original, is_thumb, starts[0]).analyses.CFGFast(
             function_starts=starts, force_complete_scan=False, force_smart_scan=False, data_references=False
         )

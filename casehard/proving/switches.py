@@ -16,18 +16,24 @@ _MOST_CASES = 4096
 
 
 class Cases(NamedTuple):
+    """The paths of a switch: one for each case, and one for all other indexes."""
+
     paths: list[Path]
     rest: Path | None  # None where the original's own bound leaves nothing
 
 
 def _table_load(end: End) -> int | None:
+    """The position of the event that loaded the jump's target."""
     parts = subterms([end.target])
     loads = [n for n, event in enumerate(end.path.events) if event.kind.startswith("load") and event.result in parts]
     return loads[-1] if loads else None
 
 
 def cases_of(end: End, hints: Hints, solver: Solver, is_scaled: bool) -> Cases | None:
-    """`is_scaled` says that the hardened code works from the index after its shift."""
+    """Splits a jump through a table into its cases, or gives None if it is no such jump.
+
+    `is_scaled` says that the hardened code works from the index after its shift.
+    """
     if (position := _table_load(end)) is None:
         return None
     path = end.path.fork()
@@ -43,6 +49,7 @@ def cases_of(end: End, hints: Hints, solver: Solver, is_scaled: bool) -> Cases |
     excuse_helper(path, position)
 
     def case(number: int) -> Path | None:
+        """The path on which the index has this value, or None if the table has no such case."""
         given: dict[Term, Value] = {index: number & WORD}
         at = substitute(address, given)
         if any(substitute(test, given) == 0 for test in tests) or not isinstance(at, int):
@@ -52,14 +59,13 @@ def cases_of(end: End, hints: Hints, solver: Solver, is_scaled: bool) -> Cases |
         target = substitute(end.target, {**given, entry: value}, fixing=True)
         if not isinstance(target, int) or not any(target & ~1 in span for span in hints.map.old_code):
             return None
-        if not is_compared and (
-            target & ~1 not in hints.moved or solver.is_impossible([*tests, make("eq", index, number & WORD)])
-        ):
+        has_index = [*tests, make("eq", index, number & WORD)]
+        if not is_compared and (target & ~1 not in hints.moved or solver.is_impossible(has_index)):
             return None
-        twin = path.fork()
-        twin.known |= {variable: number << scale & WORD, entry: path.literal(at, size)}
-        twin.constants.append((at, size))
-        return twin
+        forked = path.fork()
+        forked.known |= {variable: number << scale & WORD, entry: path.literal(at, size)}
+        forked.constants.append((at, size))
+        return forked
 
     first = _first_case(case, index, tests, solver)
     paths: list[Path] = []
@@ -77,7 +83,7 @@ def cases_of(end: End, hints: Hints, solver: Solver, is_scaled: bool) -> Cases |
 
 
 def _first_case(case: Callable[[int], Path | None], index: Term, tests: list[Value], solver: Solver) -> int:
-    """Not 0 where the subtraction of the lowest label has merged with the table's address."""
+    """The lowest index. It is not 0 where the subtraction of the lowest label has merged with the table's address."""
     if case(0) or isinstance(model := solver.model(tests), NoModel) or index not in model:
         return 0
     first = model[index]
@@ -87,7 +93,10 @@ def _first_case(case: Callable[[int], Path | None], index: Term, tests: list[Val
 
 
 def excuse_helper(path: Path, load: int | None = None) -> None:
-    """The hardened code has a table of its own, and needs neither the old one nor what a helper pushed and popped."""
+    """Makes optional the `load` from the old table, and what a switch's helper pushed and popped.
+
+    The hardened code has a table of its own, and needs neither.
+    """
     for position, event in enumerate(path.events):
         is_store = event.kind.startswith("store")
         slot = path.stack_slot(event.operands[0]) if is_store else None

@@ -64,6 +64,7 @@ FIXED = frozenset({"site", "rom"})  # leaves whose first argument is their value
 
 
 def leaf(op: str, *args: Hashable) -> Term:
+    """The one term with this operation and these arguments."""
     key = (op, *args)
     if (term := _interned.get(key)) is None:
         term = _interned[key] = Term(op, args)
@@ -71,7 +72,7 @@ def leaf(op: str, *args: Hashable) -> Term:
 
 
 def split(value: Value) -> tuple[Term | None, int]:
-    """As a base and a signed offset. A constant has no base."""
+    """A value as a base and a signed offset. A constant has no base."""
     if isinstance(value, int):
         return None, value
     if value.op == "add" and isinstance(value.args[1], int):
@@ -80,7 +81,7 @@ def split(value: Value) -> tuple[Term | None, int]:
 
 
 def _sum(op: str, left: Value, right: Value) -> Value:
-    """The constant part goes outermost."""
+    """A sum or difference in normal form, where the constant part is outermost."""
     (first, offset), (second, other) = split(left), split(right)
     offset = (offset + other if op == "add" else offset - other) & WORD
     if second is None:
@@ -110,6 +111,7 @@ def _binary(op: str, left: Value, right: Value) -> Value:
 
 
 def make(op: str, *args: Value) -> Value:
+    """The value of an operation: a constant where its arguments are, and otherwise a term in normal form."""
     if Term not in map(type, args):
         return OPERATIONS[op](*args) & WORD
     if len(args) == 2:
@@ -128,12 +130,13 @@ def negation(test: Value) -> Value:
 
 
 def extend(value: Value, size: int, is_signed: bool = False) -> Value:
-    """The low `size` bytes."""
+    """The low `size` bytes of a value, extended to a word."""
     spare = 32 - 8 * size
     return make("sar", make("shl", value, spare), spare) if is_signed else make("and", value, WORD >> spare)
 
 
 def substitute(value: Value, values: Mapping[Term, Value], fixing: bool = False) -> Value:
+    """The value with some terms replaced. With `fixing`, each FIXED leaf becomes its number too."""
     done: dict[Term, Value] = {}
 
     def visit(term: Value) -> Value:
@@ -152,7 +155,7 @@ def substitute(value: Value, values: Mapping[Term, Value], fixing: bool = False)
 
 
 def subterms(values: Iterable[Value]) -> list[Term]:
-    """Each after its arguments. It does not look into leaves."""
+    """Every term in the values, each after its arguments. It does not look into leaves."""
     order: dict[Term, None] = {}
     pending = [(value, False) for value in values]
     while pending:
@@ -167,6 +170,7 @@ def subterms(values: Iterable[Value]) -> list[Term]:
 
 
 def reads(values: Iterable[Value]) -> int:
+    """The mask of the registers that the values depend on."""
     mask = 0
     for value in values:
         if isinstance(value, Term):

@@ -20,7 +20,7 @@ _COPY, _ADD, _SUB, _ADC, _SBB, _LOGIC, _MUL = range(7)  # how VEX says that the 
 
 
 def _operation(name: str, args: list[Any]) -> Any:
-    """A 64-bit value is a pair, with the low word first."""
+    """The term for one of VEX's operations. A 64-bit value is a pair, with the low word first."""
     if name in _PLAIN:
         return make(_PLAIN[name], *args)
     if name in ("CmpNE32", "CmpLE32U", "CmpLE32S"):
@@ -33,7 +33,7 @@ def _operation(name: str, args: list[Any]) -> Any:
         low = make("add", args[0][0], args[1][0])
         return low, make("add", make("add", args[0][1], args[1][1]), make("ltu", low, args[0][0]))
     if name in ("32HLto64", "64to32", "64HIto32"):
-        return (args[1], args[0]) if name == "32HLto64" else args[0][name == "64HIto32"]
+        return (args[1], args[0]) if name == "32HLto64" else args[0][1 if name == "64HIto32" else 0]
     if name in ("1Uto32", "8Uto32", "16Uto32", "32to1"):
         return make("and", args[0], 1) if name == "32to1" else args[0]
     if found := re.fullmatch(r"(8|16)Sto32|32to(8|16)", name):
@@ -42,6 +42,7 @@ def _operation(name: str, args: list[Any]) -> Any:
 
 
 def _flags(how: Value, first: Value, second: Value, third: Value) -> list[Value]:
+    """N, Z, C and V, from the four values in which VEX keeps them."""
     if how in (_ADD, _ADC):
         result = make("add", make("add", first, second), third if how == _ADC else 0)
         carry = make("ltu", result, first)
@@ -61,6 +62,8 @@ def _flags(how: Value, first: Value, second: Value, third: Value) -> list[Value]
 
 
 class _Reader:
+    """Turns the statements of a VEX block into terms."""
+
     def __init__(self, names: dict[int, str]) -> None:
         self._names = names
         self.temporaries: dict[int, Any] = {}
@@ -108,7 +111,7 @@ def _architecture() -> tuple[Any, dict[int, str]]:
 
 @cache
 def results(code: bytes) -> dict[int, Value] | None:
-    """Each register and flag that it writes outside an IT block. None if it does more than terms can say."""
+    """The registers and flags that an instruction writes outside an IT block. None if terms cannot say what it does."""
     import pyvex
 
     arch, names = _architecture()

@@ -53,7 +53,7 @@ _OPERATIONS: dict[str, Callable[[int, int, int], int]] = {
 
 
 def result(name: str, left: int, right: int, xlen: int) -> int | None:
-    """`right` is the second register or the immediate. None for any other instruction."""
+    """What the named instruction computes, or None if it is none of these. `right` is a register or the immediate."""
     if name.endswith(".uw"):
         name, left = name.removesuffix(".uw"), left & _WORD
     elif name.endswith("w"):

@@ -17,7 +17,7 @@ _NEAR = 4 << 20  # of a larger memory, only what lies this close to something of
 
 @dataclass(frozen=True)
 class Board:
-    """Every address outside these memories is a made-up device."""
+    """The memories of a boot test. Every address outside these memories is a made-up device."""
 
     arch: str
     start: int  # the vector table of a Cortex-M, or the first instruction
@@ -47,6 +47,7 @@ def _variables(image: Image) -> list[Range]:
 
 
 def _guessed_ram(image: Image, arch: str, stack_top: int) -> list[Range]:
+    """Generous RAM around the stack and the variables, for when the options name none."""
     stack = [Range(stack_top - 4, stack_top)] if stack_top else []
     if arch not in CORTEX_M:
         return _widened([*stack, *_variables(image)], BANK)
@@ -56,6 +57,7 @@ def _guessed_ram(image: Image, arch: str, stack_top: int) -> list[Range]:
 
 
 def _modelled(memories: list[Range], of_interest: list[Range]) -> list[Range]:
+    """The parts of the memories that lie near their edges or near something of interest."""
     edges = [Range(edge - 1, edge + 1) for span in memories for edge in (span.start, span.end)]
     return common(memories, _widened([*of_interest, *edges], _NEAR))
 
@@ -84,4 +86,5 @@ def board_for(image: Image, arch: str, options: Options, start: int, stack_top: 
 
 
 def with_room_for(board: Board, image: Image) -> Board:
+    """The board, with flash wherever the hardened image loads."""
     return replace(board, flash=without(_pages([*board.flash, *image.loaded], board.page), board.ram))

@@ -59,9 +59,7 @@ class CortexM(Machine):
         self._system = SystemControl(board.arch, board.start, board.regions, priority_bits)
         self._writable = self._system.writable
         self._hooked_ram: list[Range] = []
-        self._allowed: set[tuple[int, int]] = (
-            set()
-        )  # instructions and their addresses, until the MPU or the mode changes
+        self._allowed: set[tuple[int, int]] = set()  # stores and their targets, until the MPU or the mode changes
         self.cpu.set(_SP, self.cpu.number(board.start) & ~3)
         self.cpu.set(_LR, 0xFFFF_FFFF)
         self.cpu.set(_PC, self.cpu.number(board.start + 4))
@@ -70,7 +68,7 @@ class CortexM(Machine):
         return decode(self.cpu.read(address, 4))
 
     def after_memory_hook(self) -> None:
-        """Unicorn stores an IT block's state for such a hook, and would apply it again behind the block."""
+        """Clears the IT state that Unicorn stores for such a hook, and would apply again behind the block."""
         self.cpu.set(arm.UC_ARM_REG_EPSR, _THUMB)
 
     def trap(self, number: int) -> None:
@@ -106,7 +104,7 @@ class CortexM(Machine):
             self.end(Outcome.CRASHED, "locks up on a system call")
 
     def _escalated(self, number: int, is_enabled: bool) -> int | None:
-        """A synchronous exception that cannot be taken becomes a HardFault. None if not even that can."""
+        """The exception that is taken for a synchronous one: itself, or else HardFault. None if the core locks up."""
         ceiling = self._mask_ceiling()
         if is_enabled and self._system.preempts(number, ceiling):
             return number
@@ -156,7 +154,7 @@ class CortexM(Machine):
             self._enter(number)
 
     def _handler(self, number: int) -> int:
-        """Where the image has no table, a bootloader is taken to pass exceptions on."""
+        """The vector of an exception. Where the image has no table, a bootloader is taken to pass exceptions on."""
         table = self._system.word(system.VTOR)
         is_there = self.image.read(table, 4) or _inside(table, self.board.ram)
         return self.cpu.number((table if is_there else self.board.start) + 4 * number)
@@ -166,6 +164,7 @@ class CortexM(Machine):
         self.cpu.set(arm.UC_ARM_REG_CPSR, self.cpu.get(arm.UC_ARM_REG_CPSR))  # only this makes Unicorn see the mode
 
     def _enter(self, number: int) -> None:
+        """Takes an exception: pushes its frame, and goes to its handler."""
         cpu, handler, suspended_at = self.cpu, self._handler(number), self.pc
         control, status, sp = cpu.get(_CONTROL), cpu.get(_XPSR) & ~_PADDED, cpu.get(_SP)
         words = [*map(cpu.get, _STACKED), suspended_at, status | (_PADDED if sp & 4 else 0)]
@@ -193,6 +192,7 @@ class CortexM(Machine):
             self.on_exception(suspended_at, handler & ~1)
 
     def _leave(self) -> None:
+        """Returns from an exception: pops the frame that EXC_RETURN points to."""
         cpu, exc_return = self.cpu, self.pc
         stack = arm.UC_ARM_REG_PSP if exc_return & _TO_PROCESS_STACK else arm.UC_ARM_REG_MSP
         frame, size = cpu.get(stack), _BASIC_FRAME if exc_return & _NO_FLOATS else _EXTENDED_FRAME
@@ -258,7 +258,7 @@ class CortexM(Machine):
             self.serve_after_access(address, value)
 
     def _follow_mpu(self) -> None:
-        """Hooks are slow, so only RAM that is closed to someone gets one."""
+        """Takes over the MPU's new settings. Hooks are slow, so only RAM that is closed to someone gets one."""
         self._writable = self._system.writable
         self._allowed.clear()
         ram = without(self.cpu.mapped, self.board.flash)
@@ -277,6 +277,7 @@ class CortexM(Machine):
         return bool(self.cpu.get(_CONTROL) & _UNPRIVILEGED) and not self.cpu.get(arm.UC_ARM_REG_IPSR)
 
     def _is_unprivileged(self) -> bool:
+        """Whether the store at pc has no privilege."""
         is_strt = self.cpu.number(self.pc) & 0x0F00_FF90 == 0x0E00_F800  # or strht, or strbt
         return is_strt or self._is_unprivileged_thread()
 
@@ -296,6 +297,7 @@ class CortexM(Machine):
         return False
 
     def _fault(self, number: int, store: int, address: int, old_bytes: bytes) -> None:
+        """Undoes a store that was refused, and raises its fault."""
         self.cpu.write(address, old_bytes)
         registers, is_bus = self._system, number == system.BUS_FAULT
         registers.words[system.CFSR] = registers.word(system.CFSR) | (_PRECISE_BUS_FAULT if is_bus else _DENIED_STORE)

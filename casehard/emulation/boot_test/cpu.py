@@ -41,6 +41,7 @@ class Cpu:
         uclib.uc_reg_write(self._handle, register, self._pointer)
 
     def load(self, board: Board, image: Image) -> None:
+        """Maps the board's memories, and programs the image into them."""
         for span in board.flash:
             self._add_bank(span, _ERASED, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC, board)
         for span in board.ram:
@@ -66,11 +67,15 @@ class Cpu:
             self.mapped.append(view)
 
     def map_devices(self, read: Callable[..., int], write: Callable[..., None]) -> None:
-        """All other addresses go to these hooks, which get an offset and, last, the address that it counts from."""
+        """Sends every address that is no memory to these hooks.
+
+        They get an offset and, last, the address of its base.
+        """
         for gap in without([Range(0, ADDRESS_SPACE)], self.mapped):
             self.unicorn.mmio_map(gap.start, gap.size, read, gap.start, write, gap.start)
 
     def hook(self, kind: int, callback: Callable[..., Any], span: Range | None = None) -> int:
+        """Adds one of Unicorn's hooks, on a range or everywhere. Returns its handle."""
         first, last = (span.start, span.end - 1) if span else (1, 0)
         return self.unicorn.hook_add(kind, callback, begin=first, end=last)
 
@@ -78,10 +83,11 @@ class Cpu:
         return any(span.start <= address < span.end for span in self.mapped)
 
     def _room(self, address: int) -> int:
+        """The bytes from `address` to the end of its memory."""
         return next((span.end - address for span in self.mapped if span.start <= address < span.end), 0)
 
     def read(self, address: int, size: int) -> bytes:
-        """Fewer bytes where the memory ends. No device is touched."""
+        """Reads memory. It gives fewer bytes where the memory ends. No device is touched."""
         for span, bank in self.banks.items():
             if span.start <= address <= span.end - size:
                 return bank[address - span.start : address - span.start + size]

@@ -38,7 +38,7 @@ def _body(machine: Machine, pc: int) -> list[Instruction]:
 
 
 def _loop_at(machine: Machine) -> _Loop | None:
-    """Beside one addition of a constant, it may hold only comparisons and instructions that do nothing."""
+    """The delay loop at pc: one addition of a constant, and otherwise only comparisons and no-ops."""
     body = _body(machine, machine.pc)
     working = [found for found in body if found.name != "nop" and not (found.name == "addi" and found.d == 0)]
     compared = [found for found in working if found.name == "cmp" or found.flow is Flow.BRANCH]

@@ -8,7 +8,9 @@ _ONES = 0xFFFF_FFFF
 
 
 class Devices:
-    """A register keeps its value, until it is read twice with no write in between.
+    """Answers reads of devices that nothing is known about.
+
+    A register keeps its value, until it is read twice with no write in between.
 
     That is taken for polling. Its bits then change with each read, until the ones come by that end the loop.
     """

@@ -32,6 +32,8 @@ _NO_END = 0xFFFF_FFFE
 
 
 class Machine(ABC):
+    """What the boot test needs of a core. A subclass models the exceptions of one architecture."""
+
     pc_register: int
     sp_register: int
     link_register: int
@@ -72,7 +74,7 @@ class Machine(ABC):
 
     @abstractmethod
     def invalid_instruction(self) -> None:
-        """Handles what Unicorn reports as one, which may be a breakpoint or a hint."""
+        """Handles what Unicorn reports as an invalid instruction, which may be a breakpoint or a hint."""
 
     @abstractmethod
     def sources(self) -> Sequence[int]:
@@ -91,7 +93,7 @@ class Machine(ABC):
 
     @abstractmethod
     def has_pending(self) -> bool:
-        """Whether one waits for nothing but the masks."""
+        """Whether an interrupt waits for nothing but the masks."""
 
     @abstractmethod
     def can_take_pending(self) -> bool: ...
@@ -113,6 +115,7 @@ class Machine(ABC):
         self.cpu.set(self.numbered_registers[number], value)
 
     def hook_each(self, code: bytes, callback: Callable[..., None]) -> list[int]:
+        """Hooks the places where the image holds these bytes, up to a limit. Returns their addresses."""
         found = list(islice((at for at in self.image.occurrences(code) if at % 2 == 0), _MOST_HOOKS))
         for address in found:
             self.cpu.hook(unicorn.UC_HOOK_CODE, callback, Range(address, address + 1))
@@ -203,7 +206,7 @@ class Machine(ABC):
             self.end(Outcome.CRASHED, "stores through a null pointer")
 
     def may_store(self, address: int) -> bool:
-        """Raises the protection unit's fault if not."""
+        """Whether the protection unit allows a store. If not, it also raises the fault."""
         return True
 
     def _on_read(self, _unicorn: object, offset: int, size: int, base: int) -> int:
@@ -250,6 +253,7 @@ class Machine(ABC):
             self.cpu.unicorn.ctl_flush_tb()
 
     def _on_block(self, _unicorn: object, _address: int, _size: int, _data: object) -> None:
+        """Takes an interrupt that was waiting, as soon as it is unmasked."""
         self.trace.effort += 3 if self._is_masked_out else 1
         if self._is_masked_out and self.can_take_pending():
             self.stop_for(self.serve)
@@ -262,12 +266,14 @@ class Machine(ABC):
         self._last_sleep = address
 
     def _is_asleep(self) -> bool:
-        """A run may also end just behind such an instruction by chance, having jumped there. Its hook tells."""
+        """Whether the core has just run `wfi`.
+
+        A run may also end just behind such an instruction by chance, having jumped there. Its hook tells.
+        """
         pc = self.pc
         if pc not in self._sleep_before:
-            found = (
-                pc - len(code) for code in self.sleep_instructions if self.cpu.read(pc - len(code), len(code)) == code
-            )
+            sleeps = (code for code in self.sleep_instructions if self.cpu.read(pc - len(code), len(code)) == code)
+            found = (pc - len(code) for code in sleeps)
             self._sleep_before[pc] = next(found, None)
         address = self._sleep_before[pc]
         return address is not None and (address == self._last_sleep or address not in self._watched_sleeps)

@@ -34,6 +34,8 @@ _FEW_READS = 4  # firmware that reads devices less often does the same with any 
 
 @dataclass(frozen=True)
 class Run:
+    """What the original did with one seed. `withheld` are the interrupts that never came."""
+
     seed: int
     withheld: frozenset[int]
     stuck_in: int | None  # the interrupt in whose handler it crashed, or stayed
@@ -48,13 +50,17 @@ class Run:
 
 @dataclass(frozen=True)
 class OriginalBoot:
+    """The original's runs, against which any number of hardened images can be compared."""
+
     image: Image
     board: Board
     runs: Sequence[Run]
 
     @cached_property
     def evidence(self) -> Evidence:
-        """A run that crashed was probably led astray by a device, so what it did to memory rules nothing out.
+        """The evidence of all runs together.
+
+        A run that crashed was probably led astray by a device, so what it did to memory rules nothing out.
 
         If all crashed, the one that wrote least counts.
         """
@@ -64,6 +70,7 @@ class OriginalBoot:
 
 
 def _joined(all_seen: Sequence[Evidence], sound: Sequence[Evidence]) -> Evidence:
+    """Joins the evidence of several runs. What they did to memory is taken only from the `sound` ones."""
     targets, reads = defaultdict[int, frozenset[int]](frozenset), defaultdict[int, tuple[Range, ...]](tuple)
     for seen in all_seen:
         for site, found in seen.targets.items():
@@ -93,7 +100,7 @@ def machine_for(board: Board, image: Image, seed: int, withheld: frozenset[int] 
 
 
 def is_time_to_look(quiet_slices: int) -> bool:
-    """Looking for an idle loop is slow, so it is done ever less often while nothing happens."""
+    """Whether to look for an idle loop. That is slow, so it is done ever less often while nothing happens."""
     return quiet_slices.bit_count() == 1 or quiet_slices % 64 == 63
 
 
@@ -108,6 +115,7 @@ def pass_time(machine: Machine, longest_idle_loop: int) -> bool:
 
 
 def _run(board: Board, image: Image, seed: int, length: float, withheld: frozenset[int] = frozenset()) -> Run:
+    """Runs the original with one seed, until it ends, its time is up, or nothing new has happened for a while."""
     machine = machine_for(board, image, seed, withheld)
     observer, trace, quiet, slices = Observer(machine), machine.trace, 0, 0
     alarm, watched_patience = Alarm(machine), _WATCHED_PATIENCE
@@ -116,7 +124,7 @@ def _run(board: Board, image: Image, seed: int, length: float, withheld: frozens
         machine.execute(SLICE if observer.is_watching or quiet < 16 else LONG_SLICE)
         observer.between_slices()
         if slices.bit_count() == 1 and slices <= 256:
-            observer.note_pointers()
+            observer.memory.note_pointers()
         quiet = quiet + 1 if len(trace.events) == events else 0
         if is_time_to_look(quiet):
             if pass_time(machine, _LONGEST_IDLE_LOOP):
@@ -134,14 +142,14 @@ def _run(board: Board, image: Image, seed: int, length: float, withheld: frozens
 
 
 def _first_sp(image: Image, arch: str, options: Options) -> int:
-    """A RISC-V image does not state it, but start-up sets it before anything else."""
+    """The stack pointer of a RISC-V image. The file does not state it, but start-up sets it before anything else."""
     machine = machine_for(board_for(image, arch, options, image.entry, 0), image, 0)
     machine.execute(_STEPS_TO_FIRST_SP)
     return machine.cpu.get(machine.sp_register)
 
 
 def find_board(image: Image, arch: str, options: Options) -> Board | None:
-    """None for an image that shows no place to start, or that loads into too many places."""
+    """The board to boot an image on. None if it shows no place to start, or loads into too many places."""
     if len(merged(image.loaded, bridge=_SMALLEST_PAGE)) > _MOST_PIECES:
         return None
     if arch not in CORTEX_M:
@@ -151,7 +159,7 @@ def find_board(image: Image, arch: str, options: Options) -> Board | None:
 
 
 def boot_original(image: Image, board: Board, seeds: int = SEEDS, length: float = 1) -> OriginalBoot:
-    """`length` scales the time for each seed."""
+    """Runs the original once for each seed, or only once if it hardly reads a device. `length` scales the time."""
     runs = [_run(board, image, 0, length)]
     if sum(event.kind is Kind.READ for event in runs[0].trace.events) >= _FEW_READS:
         for seed in range(1, seeds):

@@ -110,6 +110,7 @@ class RiscV(Machine):
         return True
 
     def _made_up_csr(self, instruction: Instruction, operand: int) -> int:
+        """Runs a CSR instruction on a register that Unicorn lacks. Returns the old value."""
         address = _CSR_DEVICES + instruction.operands["c"]
         old = self.devices.read(address, 4)
         new = {"w": operand, "s": old | operand, "c": old & ~operand}[instruction.name[4]]
@@ -140,6 +141,7 @@ class RiscV(Machine):
             self._enter(number | 1 << self._xlen - 1, self.pc)
 
     def _enter(self, cause: int, address: int) -> None:
+        """Takes a trap at `address`, and goes to its handler."""
         cpu, mode = self.cpu, self.cpu.get(riscv.UC_RISCV_REG_PRIV)
         cpu.set(riscv.UC_RISCV_REG_PRIV, _MACHINE_MODE)
         vector, status = cpu.get(riscv.UC_RISCV_REG_MTVEC), cpu.get(_MSTATUS)

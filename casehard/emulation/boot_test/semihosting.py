@@ -33,6 +33,7 @@ class Host:
         return self._cpu.read(argument, 2 * self._word) if call in EXITS else b""
 
     def answer(self, call: int, argument: int) -> int:
+        """Carries out a call, and returns its result."""
         if call == _OPEN:
             return 1 if self.message(call, argument) == b":tt" else -1
         if call == _READ:

@@ -16,11 +16,13 @@ MMFAR, BFAR, ID_MMFR0, STIR = 0xE000_ED34, 0xE000_ED38, 0xE000_ED50, 0xE000_EF00
 REGISTERS = Range(0xE000_E000, 0xE000_F000)
 _REGION_REGISTERS = Range(system.MPU_RBAR, system.MPU_RBAR + 32)  # with their three aliases
 _CPUIDS = {"armv6m": 0x410C_C601, "armv7m": 0x412F_C231, "armv7em": 0x410F_C241, "armv8m": 0x410F_D214}
-_RESET_KEY, _SYSRESETREQ = 0x05FA, 4
+_RESET_KEY, _SYSRESETREQ, _RETTOBASE = 0x05FA, 4, 1 << 11
 LOWEST_PRIORITY = 256
 
 
 class Writable(NamedTuple):
+    """Where the MPU lets code with and without privilege store."""
+
     privileged: tuple[Range, ...]
     unprivileged: tuple[Range, ...]
 
@@ -29,7 +31,7 @@ _EVERYTHING = (Range(0, ADDRESS_SPACE),)
 
 
 def _region(base: int, settings: int, is_v8: bool) -> tuple[list[Range], bool, bool]:
-    """What it covers, and whether privileged and unprivileged code may write there."""
+    """What an MPU region covers, and whether privileged and unprivileged code may write there."""
     if is_v8:
         return [Range(base & -32, (settings | 31) + 1)], not base & 4, base & 6 == 2
     size, access = 2 << (settings >> 1 & 31), settings >> 24 & 7
@@ -52,6 +54,7 @@ def _writable(control: int, regions: tuple[tuple[int, int], ...], is_v8: bool) -
 
 
 def _bits(numbers: set[int], address: int) -> int:
+    """The word of an NVIC register that has a bit for each of these exceptions."""
     first = FIRST_INTERRUPT + 8 * (address & 0x7C)
     return sum(1 << number - first for number in numbers if first <= number < first + 32)
 
@@ -92,10 +95,11 @@ class SystemControl:
         return self.word(address & ~3) >> 8 * (address & 3) & 0xFF
 
     def group(self, priority: int) -> int:
-        """Only this part of a priority decides about preemption."""
+        """The group priority, which alone decides about preemption."""
         return priority if priority < 0 else priority & -2 << (self.word(AIRCR) >> 8 & 7)
 
     def preempts(self, number: int, ceiling: int = LOWEST_PRIORITY) -> bool:
+        """Whether an exception is more urgent than all that are active, and than `ceiling`."""
         running = min((self.group(self.priority(active)) for active in self.active), default=LOWEST_PRIORITY)
         return self.group(self.priority(number)) < min(running, ceiling)
 
@@ -108,7 +112,7 @@ class SystemControl:
         return self._regions[((number & ~3) + alias if self._is_v8 and alias else number) % len(self._regions)]
 
     def read(self, address: int) -> int:
-        """`address` is aligned."""
+        """Reads the register at an aligned address."""
         if ISER <= address < ISPR:
             return _bits(self.enabled, address)
         if ISPR <= address < IPR:
@@ -116,8 +120,8 @@ class SystemControl:
         if address in _REGION_REGISTERS and self._regions:
             return self._selected_region(address)[(address - system.MPU_RBAR) // 4 % 2]
         if address == ICSR:
-            flags = (PENDSV in self.pending) << 28 | (SYSTICK in self.pending) << 26 | (len(self.active) <= 1) << 11
-            return flags | (self.active[-1] if self.active else 0)
+            pending = sum(1 << bit for number, bit in ((PENDSV, 28), (SYSTICK, 26)) if number in self.pending)
+            return pending | (_RETTOBASE if len(self.active) <= 1 else 0) | (self.active[-1] if self.active else 0)
         return self.word(address) | (0xFA05_0000 if address == AIRCR else 0)
 
     def write(self, address: int, size: int, value: int) -> None:

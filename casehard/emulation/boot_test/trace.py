@@ -22,6 +22,8 @@ WAKES = (Kind.WAKE_FROM_SLEEP, Kind.WAKE_FROM_LOOP, Kind.WAKE_FROM_COUNTING)
 
 
 class Event(NamedTuple):
+    """Something that a run did, and that the hardened image must do too."""
+
     kind: Kind
     place: int = 0  # an address, or the number of a host call
     value: int | bytes = 0
@@ -57,6 +59,8 @@ class Ending(NamedTuple):
 
 @dataclass
 class Trace:
+    """The events of one run. `effort` is its cost, in rough microseconds that are the same on every machine."""
+
     events: list[Event] = field(default_factory=list)
     times: list[int] = field(default_factory=list)  # for each event, an upper bound on the instructions before it
     instructions: int = 0  # the same bound, for the whole run

@@ -35,7 +35,7 @@ class Outcome:
 
 @dataclass(frozen=True, repr=False)
 class Snapshot:
-    """Of use only to the machine that made it."""
+    """A machine's whole state, to which only the machine that made it can be restored."""
 
     state: State
     registers: bytes
@@ -44,7 +44,10 @@ class Snapshot:
 
 
 class Machine:
-    """With no `reset_mask` the core is a plain RV32IMAC. With one it is `ecr.CORE`, and unmasks each fetch."""
+    """An RV32 core with its memory and devices.
+
+    With no `reset_mask` the core is a plain RV32IMAC. With one it is `ecr.CORE`, and unmasks each fetch.
+    """
 
     def __init__(
         self,
@@ -74,7 +77,7 @@ class Machine:
 
     @property
     def pc(self) -> int:
-        """Setting it keeps the mask, as a glitch or a wrong jump would."""
+        """The address of the next instruction. Setting it keeps the mask, as a glitch or a wrong jump would."""
         return self._state.pc
 
     @pc.setter
@@ -83,7 +86,7 @@ class Machine:
 
     @property
     def mask(self) -> int:
-        """Always 0 on the plain core."""
+        """The mask of the next instruction. It is always 0 on the plain core."""
         return self._state.mask
 
     @mask.setter
@@ -145,7 +148,10 @@ class Machine:
             self._interpreter.step()
 
     def _take(self, trap: TrapError) -> bool:
-        """Halts where the core would go from trap to trap for ever, and never reach the limit."""
+        """Enters a trap's handler, and returns True.
+
+        It halts instead where the core would go from trap to trap for ever.
+        """
         first = self._trap_being_entered()
         if first and trap.cause == Cause.FETCH_ACCESS_FAULT:
             self._halt("nothing can be fetched")
@@ -160,6 +166,7 @@ class Machine:
         self._privileged.enter_trap(cause, value, is_interrupt)
 
     def _trap_being_entered(self) -> TakenTrap | None:
+        """The last trap, if no instruction of its handler has retired yet."""
         trap = self._state.last_trap
         return trap if trap and trap.retired == self._state.retired else None
 

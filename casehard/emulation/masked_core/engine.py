@@ -61,6 +61,7 @@ class Engine:
         return bool(left_from) and retired < budget
 
     def _find(self, pc: int, mask: int, most: int) -> _Placed:
+        """The translation that starts at this pc with this mask. It is made at first use."""
         key = pc, mask, most
         placed = self._placed.get(key)
         if placed is None:
@@ -74,7 +75,10 @@ class Engine:
         return placed
 
     def _place(self, translation: Translation) -> _Placed:
-        """No address is used twice, so what Unicorn has compiled is never stale."""
+        """Puts a translation into Unicorn's memory.
+
+        No address is used twice, so what Unicorn has compiled is never stale.
+        """
         code = _packed(translation.code)
         if self._code.tell() + len(code) > host.CODE_SIZE:
             self._start_afresh()
@@ -84,6 +88,7 @@ class Engine:
         return _Placed(translation.length, address)
 
     def _drop_line(self, line: int) -> None:
+        """Forgets the translations that depend on a line of memory which has changed."""
         for key in self._by_line.pop(line, ()):
             if self._placed.pop(key, None):
                 _ENTRY.pack_into(self._table, host.table_offset(key[0]), 0, 0, 0, host.MISS)

@@ -21,7 +21,10 @@ _BEFORE_SEMIHOSTING, _AFTER_SEMIHOSTING = 0x01F0_1013, 0x4070_5013  # slli zero,
 
 
 class Operation(NamedTuple):
-    """`ecr.lui`, `ecr.addi`, `ecr.lw` and `ecr.sw` appear as the ordinary instructions, on registers from 32 up."""
+    """A decoded instruction.
+
+    `ecr.lui`, `ecr.addi`, `ecr.lw` and `ecr.sw` appear as the ordinary instructions, on registers from 32 up.
+    """
 
     name: str
     size: int
@@ -53,7 +56,7 @@ class Fetcher:
         self.alignment = 4 if masked else 2
 
     def misaligned(self, target: int) -> Exception:
-        """No masked code lies there, so it is no matter for the firmware's handler."""
+        """The error for a misaligned jump. No masked code lies there, so a masked core halts and takes no trap."""
         return ViolationError("a misaligned jump") if self.masked else TrapError(Cause.MISALIGNED_JUMP, target)
 
     def fetch(self, pc: int, mask: int) -> Operation:

@@ -31,6 +31,7 @@ RESIDENT = frozenset(range(32)) - {A, B, C, D, BUDGET, BASE}
 
 
 def table_offset(pc: int) -> int:
+    """Where the dispatcher's table has the entry for this pc."""
     return pc % (1 << TABLE_PC_BITS) * 8
 
 
@@ -63,9 +64,11 @@ class Code(list[int]):
             self.immediate("addi", d, d, low)
 
     def get(self, d: int, shared: int) -> None:
+        """Loads register `d` from a shared word."""
         self.immediate("lw", d, BASE, 4 * shared - SHARED_SIZE)
 
     def put(self, m: int, shared: int) -> None:
+        """Stores register `m` to a shared word."""
         self.store("sw", m, BASE, 4 * shared - SHARED_SIZE)
 
     def go(self, routine: int, link: int = ZERO) -> None:
@@ -73,6 +76,7 @@ class Code(list[int]):
 
 
 def routines() -> dict[int, Code]:
+    """The code that enters, leaves and dispatches between translations, by its address."""
     miss, leave, dispatch, enter = Code(), Code(), Code(), Code()
 
     # There is no translation of pc A with mask B, or it is longer than the budget.

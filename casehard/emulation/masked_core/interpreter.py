@@ -62,7 +62,7 @@ class Interpreter:
         state.retired += 1
 
     def _illegal(self, operation: Operation) -> TrapError:
-        """With the stored word, the unmasked one would give the mask away."""
+        """The trap for an illegal instruction. On a masked core mtval stays 0, as the word would give the mask away."""
         return TrapError(Cause.ILLEGAL_INSTRUCTION, 0 if self._fetcher.masked else operation.word)
 
     def _set(self, register: int, value: int) -> None:
@@ -81,7 +81,7 @@ class Interpreter:
         self._board.store(self._address(operation), STORES[operation.name], self._registers[operation.m])
 
     def _misaligned_jump(self, operation: Operation) -> None:
-        """No other jump is handed over."""
+        """Raises the error for a misaligned target. Translated code hands over no other jump."""
         target = self._address(operation) & -2 if operation.name == "jalr" else self._state.pc + operation.imm & WORD
         raise self._fetcher.misaligned(target)
 
@@ -108,10 +108,8 @@ class Interpreter:
         writing = kind == "w" or bool(operation.imm or operation.n)
         if not self._privileged.allows(operation.csr, writing):
             raise self._illegal(operation)
-        old, given = (
-            self._privileged.read(operation.csr),
-            operation.imm if is_immediate else self._registers[operation.n],
-        )
+        old = self._privileged.read(operation.csr)
+        given = operation.imm if is_immediate else self._registers[operation.n]
         if writing:
             self._privileged.write(operation.csr, {"w": given, "s": old | given, "c": old & ~given}[kind])
         self._set(operation.d, old)

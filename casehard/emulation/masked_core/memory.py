@@ -36,7 +36,7 @@ def covering(address: int, size: int, unit: int) -> range:
 
 
 def zeroed(size: int) -> mmap.mmap:
-    """Takes room only where it is written."""
+    """A buffer of zeros, which takes room only where it is written."""
     return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
 
 
@@ -73,7 +73,7 @@ class Memory:
         self._put(address, data)
 
     def fetch(self, address: int, size: int) -> bytes:
-        """The bytes are aligned, and so lie in one line."""
+        """Reads code, and makes its line read-only. The bytes are aligned, and so lie in one line."""
         line = address & -LINE
         if line not in self._fetched:
             self._use(address, size)
@@ -104,6 +104,7 @@ class Memory:
         return True
 
     def _use(self, address: int, size: int) -> None:
+        """Gives the pages that these bytes touch their rights, if this is their first use."""
         for page in covering(address, size, PAGE):
             if page not in self._used_pages:
                 self._used_pages.add(page)

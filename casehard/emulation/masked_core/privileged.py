@@ -15,6 +15,7 @@ _COUNTERS = frozenset(base + number for base in (0xB00, 0xB80, 0xC00, 0xC80) for
 _CYCLE, _TIME, _INSTRET, _HIGH_HALF = 0, 1, 2, 0x80
 _ENABLED, _WAS_ENABLED, _TIMEOUT_WAIT = 1 << 3, 1 << 7, 1 << 21  # in mstatus
 SOFTWARE, TIMER, _EXTERNAL = 3, 7, 11
+_INTERRUPT = 1 << 31  # in mcause
 _NEVER = 1 << 62  # nanoseconds; firmware turns the timer off by setting it further away than this
 
 # The bits that can be written. The core has no supervisor mode, but start-up code may clear what belongs to it.
@@ -34,6 +35,7 @@ class Privileged:
         state.csrs[_MISA] = 1 << 30 | sum(1 << ord(letter) - ord("a") for letter in ("imaux" if masked else "imauc"))
 
     def allows(self, csr: int, writing: bool) -> bool:
+        """Whether the current mode may read, or write, this CSR."""
         state = self._state
         if state.privilege < csr >> 8 & 3 or (writing and csr >> 10 == 3):
             return False
@@ -73,6 +75,7 @@ class Privileged:
         return TIMER, _NEVER
 
     def wait(self) -> None:
+        """Carries out `wfi`: lets time pass until the timer's interrupt."""
         state = self._state
         if self._pending() & state.csrs[_MIE]:
             return
@@ -85,7 +88,7 @@ class Privileged:
         status = csrs[MSTATUS]
         csrs[MSTATUS] = status & ~(_ENABLED | _WAS_ENABLED | MPP) | (status & _ENABLED) << 4 | state.privilege << 11
         self.write(MEPC, state.pc)
-        csrs[_MCAUSE], csrs[_MTVAL] = is_interrupt << 31 | cause, value
+        csrs[_MCAUSE], csrs[_MTVAL] = _INTERRUPT | cause if is_interrupt else cause, value
         slot = 4 * cause if is_interrupt and csrs[MTVEC] & 1 else 0
         state.pc, state.privilege, state.reservation = (csrs[MTVEC] & -4) + slot & WORD, MACHINE, None
         if self._masked:
@@ -100,7 +103,7 @@ class Privileged:
         state.pc, state.mask = state.csrs[MEPC], self._registers[EME]
 
     def _pending(self) -> int:
-        return self._state.msip << SOFTWARE | (not self._state.until_timer) << TIMER
+        return self._state.msip << SOFTWARE | (0 if self._state.until_timer else 1 << TIMER)
 
     def _counter(self, number: int) -> int:
         state = self._state

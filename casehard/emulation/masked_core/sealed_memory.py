@@ -2,32 +2,22 @@
 
 from __future__ import annotations
 
+from casehard.emulation.masked_core import memory
 from casehard.emulation.masked_core.events import ViolationError
-from casehard.emulation.masked_core.memory import (
-    LINE_BITS,
-    NO_RIGHTS,
-    PAGE,
-    READABLE,
-    Contents,
-    Memory,
-    covering,
-    in_ram,
-    require_ram,
-)
+from casehard.emulation.masked_core.memory import LINE_BITS, NO_RIGHTS, PAGE, READABLE, Contents, covering, in_ram
 from casehard.image.image import Image
 from casehard.model.errors import InputError
-from casehard.sealing.blocks import BLOCK, CELL, Opened, Sealer
+from casehard.sealing.blocks import ALL_VALID, BLOCK, CELL, Opened, Sealer
 from casehard.sealing.images import cells
 
 _BLANK = Opened(bytes(BLOCK), 0, False)
-_ALL_VALID = (1 << BLOCK) - 1
 
 
 def _validity(offset: int, size: int) -> int:
     return (1 << size) - 1 << offset
 
 
-class SealedMemory(Memory):
+class SealedMemory(memory.Memory):
     """The cells are the memory. `data` only remembers what they opened to, for as long as they stay the same.
 
     No line is ever writable, so each store comes here to be sealed.
@@ -43,7 +33,7 @@ class SealedMemory(Memory):
     def load(self, image: Image) -> None:
         self._loaded = cells(image)
         for block in self._loaded:
-            require_ram(image, block, BLOCK)
+            memory.require_ram(image, block, BLOCK)
             self.image_end = max(self.image_end, block + BLOCK)
 
     def read(self, address: int, size: int) -> bytes:
@@ -92,7 +82,7 @@ class SealedMemory(Memory):
         self._changed = dict(saved)
 
     def _stored(self, block: int) -> bytes | None:
-        """None for a block that is still as reset left it, whose cell nobody has needed yet."""
+        """A block's cell. None if the block is still as reset left it, and nobody has needed its cell yet."""
         return self._changed.get(block) or self._loaded.get(block)
 
     def _open(self, block: int) -> Opened:
@@ -109,7 +99,7 @@ class SealedMemory(Memory):
     def _remember(self, block: int, opened: Opened) -> None:
         self._opened[block] = opened
         data, valid = opened.data, opened.valid
-        self._put(block, data if valid == _ALL_VALID else bytes(b * (valid >> i & 1) for i, b in enumerate(data)))
+        self._put(block, data if valid == ALL_VALID else bytes(b if valid >> i & 1 else 0 for i, b in enumerate(data)))
         self.rights[block >> LINE_BITS] = READABLE
 
     def _forget(self, block: int) -> None:

@@ -116,7 +116,7 @@ class Semihosting:
         return 0
 
     def _write(self, block: int) -> int:
-        """Like `_read`, gives the number of bytes that are left over."""
+        """SYS_WRITE. Like SYS_READ, it returns the number of bytes that are left over."""
         handle, address, size = self._words(block, 3)
         try:
             if self._file(handle).content is not None:
@@ -161,7 +161,7 @@ class Semihosting:
         return 0
 
     def _heap_info(self, block: int) -> int:
-        """The heap and the stack share all RAM behind the image."""
+        """SYS_HEAPINFO. The heap and the stack share all RAM behind the image."""
         free = self._memory.image_end + 15 & -16
         self._put(self._words(block, 1)[0], struct.pack("<4I", free, RAM_END, RAM_END, free))
         return 0

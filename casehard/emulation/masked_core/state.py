@@ -56,4 +56,5 @@ class State:
         return max(0, (self.mtimecmp - self.mtime) * INSTRUCTIONS_PER_TICK - self.nanoseconds % INSTRUCTIONS_PER_TICK)
 
     def become(self, other: State) -> None:
+        """Takes over a copy of another state, in place, since the parts of the core all refer to this object."""
         vars(self).update({name: copy(value) for name, value in vars(other).items()})

@@ -37,6 +37,8 @@ class Handover(NamedTuple):
 
 
 class Translation:
+    """The host's code for up to `most` instructions, from one pc and one mask."""
+
     def __init__(self, fetcher: Fetcher, pc: int, mask: int, most: int) -> None:
         self.code = Code()
         self.handovers: dict[int, Handover] = {}  # by the offset in `code` that LEAVE is told
@@ -58,7 +60,7 @@ class Translation:
         self._dispatch(self.length)
 
     def _translate(self, operation: Operation) -> bool:
-        """Whether the run goes on behind this instruction."""
+        """Translates one instruction. Returns whether the run goes on behind it."""
         name, _, _, d, n, m, imm, _ = operation
         code, result = self.code, d if d in RESIDENT else A
         if name in _WITH_IMMEDIATE:
@@ -87,6 +89,7 @@ class Translation:
         return True
 
     def _source(self, register: int, spare: int) -> int:
+        """The host register that holds one of the firmware's. One that is not resident is loaded into `spare`."""
         if register in RESIDENT:
             return register
         self.code.get(spare, register)
@@ -146,5 +149,6 @@ class Translation:
         self.code.go(DISPATCH)
 
     def _hand_over(self, words_before: int = 0) -> None:
+        """Leaves for the interpreter, which takes the current instruction."""
         self.code.go(LEAVE, link=C)
         self.handovers[4 * (words_before + len(self.code))] = Handover(self._pc, self._mask, self.length)

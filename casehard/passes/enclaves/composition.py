@@ -6,17 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from casehard.image import attributes
-from casehard.image.image import (
-    PF_R,
-    PF_X,
-    SHF_ALLOC,
-    SHF_EXECINSTR,
-    SHT_PROGBITS,
-    Image,
-    Section,
-    Segment,
-    Symbol,
-)
+from casehard.image.image import PF_R, PF_X, SHT_PROGBITS, Image, Section, Segment, Symbol, section_for
 from casehard.isa.instruction import EncodingError
 from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.core import Core
@@ -24,7 +14,7 @@ from casehard.isa.riscv.items import Jump
 from casehard.model import enclaves
 from casehard.model.enclaves import KERNEL, System, key_of
 from casehard.model.errors import PolicyKeyError
-from casehard.model.ranges import Range, align_up
+from casehard.model.ranges import align_up
 from casehard.passes.enclaves.parts import TAIL, Part
 from casehard.passes.enclaves.plans import kernel_csrs, key_place, plan_of
 from casehard.runtime.enclaves.shipped import ALIGNMENT, Settings, jump_at, shipped
@@ -38,6 +28,7 @@ def _section_name(part: Part) -> str:
 
 
 def _filled(part: Part) -> bytearray:
+    """A part's run of flash, with erased bytes where it loads nothing."""
     data = bytearray(_ERASED * part.flash.size)
     for span in part.image.loaded:
         data[span.start - part.flash.start : span.end - part.flash.start] = part.image.read(span.start, span.size)
@@ -45,12 +36,18 @@ def _filled(part: Part) -> bytearray:
 
 
 def _divert_reset(kernel: Part, data: bytearray, first_stage: int, core: Core) -> int:
-    """The rewriter has left a jump at the entry. Returns where that went."""
+    """Points the jump that the rewriter left at the kernel's entry to the first stage. Returns its old target.
+
+    A short jump cannot reach, so it goes by way of a far one behind the kernel.
+    """
     entry, jump = kernel.image.entry, jump_at(kernel.image, kernel.image.entry)
     assert jump
     is_far = jump[0].size > 4
-    gate = entry if is_far else align_up(kernel.image.loaded[-1].end, 4)
-    for address, target, far in [(gate, first_stage, True), *[(entry, gate, False)] * (not is_far)]:
+    far_jump = entry if is_far else align_up(kernel.image.loaded[-1].end, 4)
+    jumps = [(far_jump, first_stage, True)]
+    if not is_far:
+        jumps.append((entry, far_jump, False))
+    for address, target, far in jumps:
         try:
             code = Block([Jump("target", always_far=far)], core, far).encode(address, {"target": target})
         except EncodingError as error:
@@ -61,6 +58,7 @@ def _divert_reset(kernel: Part, data: bytearray, first_stage: int, core: Core) -
 
 
 def require_room(system: System, arch: str) -> None:
+    """Raises PolicyKeyError unless the monitor fits the flash and RAM that the policy gives it."""
     monitor, count, grain = shipped(arch), len(system.parties), system.grain
     flash_end = key_place(system).start if system.key_address is None else system.monitor_flash.end
     for key, span, end, needed in (
@@ -74,6 +72,7 @@ def require_room(system: System, arch: str) -> None:
 
 
 def _monitor(system: System, parts: Sequence[Part], kernel_entry: int, arch: str) -> bytes:
+    """The monitor's code with its settings, and behind it the table of the parties."""
     plans = tuple(
         plan_of(
             system,
@@ -91,7 +90,7 @@ def _monitor(system: System, parts: Sequence[Part], kernel_entry: int, arch: str
 
 
 def _symbols(part: Part) -> Iterator[Symbol]:
-    """An enclave's names start with its own."""
+    """A part's symbols in the joined image. An enclave's names get its own as a prefix."""
     prefix = "" if part.party.name == KERNEL else f"{part.party.name}."
     for symbol in part.image.symbols:
         if symbol.section and symbol.name and symbol.value in part.flash:
@@ -109,7 +108,7 @@ def _hints(parts: Sequence[Part]) -> Section:
 
 
 def compose(system: System, parts: Sequence[Part], arch: str, seed: bytes | None) -> Image:
-    """`seed` is the device's key, where the image holds it."""
+    """Joins the parts and the monitor into one image. `seed` is the device's key, where the image holds it."""
     system.require_apart([(part.flash, part.party.key("image")) for part in parts])
     kernel, contents = parts[0], [_filled(part) for part in parts]
     start, core = system.monitor_flash.start, Core.least(int(arch[2:]), compressed=False)
@@ -119,9 +118,8 @@ def compose(system: System, parts: Sequence[Part], arch: str, seed: bytes | None
     runs += [(key_place(system).start, ".key", seed)] if seed else []
     segments, sections = [], []
     for address, name, data in sorted(runs):
-        is_code, span = name != ".key", Range(address, address + len(data))
-        segments.append(Segment(address, address, data, span.size, PF_R | PF_X * is_code))
-        sections.append(Section(name, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR * is_code, address, span.size, address))
+        segments.append(Segment(address, address, data, len(data), PF_R if name == ".key" else PF_R | PF_X))
+        sections.append(section_for(name, segments[-1]))
     sections += [section for section in kernel.image.sections if section.type == attributes.SECTION_TYPE]
     symbols = tuple(symbol for part in parts for symbol in _symbols(part))
     flags = kernel.image.flags if kernel.image.format == "elf" else 1  # compressed instructions

@@ -29,6 +29,8 @@ _START_UP = 64  # instructions
 
 @dataclass(frozen=True)
 class Part:
+    """The kernel or an enclave, ready to be joined."""
+
     party: Party
     image: Image
     flash: Range
@@ -39,11 +41,11 @@ class Part:
 
 
 def flash_of(system: System, party: Party, image: Image) -> Range:
+    """The one run of flash that a party's image takes. Raises PolicyKeyError if it does not suit the policy."""
     start, end = image.loaded[0].start, align_up(image.loaded[-1].end, 4) + TAIL
     if end - start > MOST_LOADED or Range(start, end).overlaps(party.ram):
-        problem = (
-            f"{image.name} loads from {start:#010x} to {image.loaded[-1].end:#010x}; link it into one run of flash"
-        )
+        extent = f"from {start:#010x} to {image.loaded[-1].end:#010x}"
+        problem = f"{image.name} loads {extent}; link it into one run of flash"
         raise PolicyKeyError(party.key("image"), problem)
     if image.entry not in Range(start, end):
         raise PolicyKeyError(party.key("image"), f"{image.name} starts at {image.entry:#010x}, outside its flash")
@@ -55,48 +57,45 @@ def flash_of(system: System, party: Party, image: Image) -> Range:
 
 
 def _first_sp(image: Image, arch: str) -> int | None:
-    """Where start-up begins with the usual `la sp`. An enclave that is not hardened need not lift."""
+    """The first sp, if start-up begins with the usual `la sp`. It only decodes: an unhardened enclave need not lift."""
     core, address, sp = Core.least(int(arch[2:]), compressed=True), image.entry, None
     for _ in range(_START_UP):
         if (found := decode(image.read(address, 4), core)) is None:
             break
         if sp is not None:
-            return (sp + (found.imm or 0) * ((found.name, found.d, found.n) == ("addi", SP, SP))) % ADDRESS_SPACE
+            adds_to_sp = (found.name, found.d, found.n) == ("addi", SP, SP)
+            return (sp + (found.imm or 0) if adds_to_sp else sp) % ADDRESS_SPACE
         if found.d == SP and found.name in ("lui", "auipc"):
-            sp = (found.imm or 0) + address * (found.name == "auipc")
+            sp = (found.imm or 0) + (address if found.name == "auipc" else 0)
         address += (found.imm or 0) if found.name == "jal" else found.size
     return None
 
 
 def _require_own_stack(party: Party, image: Image, sp: int | None) -> None:
-    """Elsewhere it would fault, or show its frames to whoever shares that buffer."""
+    """Requires the stack to lie in the party's RAM. Elsewhere it would fault, or show its frames to others."""
     if sp and sp - 1 not in party.ram:
         raise PolicyKeyError(party.key("ram"), f"the stack of {image.name} ends at {sp:#010x}, outside")
 
 
 def _about(party: Party, texts: list[str]) -> list[str]:
-    """They name options of `harden`, which `enclave` does not have."""
+    """The notes, with the party's name in front and without `harden`'s options, which `enclave` does not have."""
     return [f"{party.name}: {re.sub(r' .--[a-z-]+.$', '', text)}" for text in texts]
 
 
 def _lifted(system: System, party: Party, image: Image, arch: str) -> tuple[RiscVProgram, list[str]]:
+    """The lifted program, and a note for each store to a fixed address that will fault."""
     program = cast("RiscVProgram", lift(image, arch, ExemptCode()))
     for obstacle in program.obstacles:
         raise obstacle
     _require_own_stack(party, image, program.initial_sp)
-    opened = [
-        party.ram,
-        *party.devices,
-        *system.buffers_of(party),
-        Range(system.mtimecmp, system.mtimecmp + TIMER_SIZE),
-    ]
-    closed = closed_stores(program, opened)[:_MOST_NOTES]
-    return program, [
-        f"{party.name} has a store to {span}, which will fault unless its devices list it" for span in closed
-    ]
+    timer = Range(system.mtimecmp, system.mtimecmp + TIMER_SIZE)
+    closed = closed_stores(program, [party.ram, *party.devices, *system.buffers_of(party), timer])[:_MOST_NOTES]
+    notes = [f"{party.name} has a store to {span}, which will fault unless its devices list it" for span in closed]
+    return program, notes
 
 
 def kernel_part(system: System, image: Image, arch: str, target: Options) -> Part:
+    """Rewrites the kernel for user mode."""
     party = system.parties[0]
     program, notes = _lifted(system, party, image, arch)
     notes += _about(party, program.notes)  # those that follow are about hardening
@@ -108,7 +107,7 @@ def kernel_part(system: System, image: Image, arch: str, target: Options) -> Par
 
 
 def enclave_part(system: System, party: Party, image: Image, arch: str) -> Part:
-    """Unless it is to be hardened, no byte of it changes."""
+    """Hardens an enclave if the policy says so. Otherwise no byte of it changes."""
     if not party.harden:
         _require_own_stack(party, image, _first_sp(image, arch))
         return Part(party, image, flash_of(system, party, image))

@@ -13,19 +13,21 @@ from casehard.runtime.enclaves.table import MOST_WINDOWS, PMP_ENTRIES, Entry, Pl
 
 
 def kernel_csrs(system: System) -> Range:
-    """They end the monitor's RAM, whose start holds its stack."""
+    """Where the words that stand for the kernel's CSRs lie: at the end of the monitor's RAM, away from its stack."""
     size = max(KERNEL_CSRS_SIZE, system.grain)
     start = align_down(system.monitor_ram.end, size) - size
     return Range(start, start + size)
 
 
 def key_place(system: System) -> Range:
+    """Where the device's key lies: at the policy's address, or else at the end of the monitor's flash."""
     size, given = system.key_size, system.key_address
     start = align_down(system.monitor_flash.end, size) - size if given is None else given
     return Range(start, start + size)
 
 
 def _entries(regions: Sequence[tuple[Range, int]]) -> Iterator[Entry]:
+    """The PMP entries for these regions: one for an aligned power of two, and up to two for any other."""
     top = None
     for span, config in sorted(regions):
         if span.size.bit_count() == 1 and span.start % span.size == 0:
@@ -39,9 +41,10 @@ def _entries(regions: Sequence[tuple[Range, int]]) -> Iterator[Entry]:
 
 
 def plan_of(system: System, party: Party, flash: Range, entry: int, protected: Sequence[Range]) -> Plan:
-    """`protected` is RAM that its own hardening closes, and that the monitor must not open again."""
+    """A party's row. `protected` is RAM that its own hardening closes, and that the monitor must not open again."""
     memory = [party.ram, *system.buffers_of(party)]
-    writable = merged([*memory, *party.devices, *[kernel_csrs(system)] * (party.name == KERNEL)])
+    csrs = [kernel_csrs(system)] if party.name == KERNEL else []
+    writable = merged([*memory, *party.devices, *csrs])
     regions = [(flash, READ | EXECUTE), *((span, READ | WRITE) for span in writable)]
     pmp, most = (key_entry(key_place(system)), *_entries(regions)), min(system.pmp_entries, PMP_ENTRIES)
     if len(pmp) > most:

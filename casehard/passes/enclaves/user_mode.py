@@ -43,7 +43,8 @@ def _change(instruction: Instruction, old: str, new: str) -> tuple[list[str], st
     name = NAMES[instruction.n]
     if operation == "w":
         return [], name
-    return [f"or {new}, {old}, {name}", *[f"xor {new}, {new}, {name}"] * (operation == "c")], new
+    sets_bits = f"or {new}, {old}, {name}"
+    return [sets_bits, f"xor {new}, {new}, {name}"] if operation == "c" else [sets_bits], new
 
 
 def _scratch_needed(instruction: Instruction) -> int:
@@ -51,22 +52,27 @@ def _scratch_needed(instruction: Instruction) -> int:
 
 
 def _listing(instruction: Instruction, address: int, width: int, scratch: Scratch) -> str:
+    """The code that stands for a CSR instruction. `address` is where the shared words lie, and `width` their size."""
     csr, result, where = instruction.operands["c"], NAMES[instruction.d], scratch.names[0]
     word, lines = f"{width * KERNEL_CSRS.index(CSR_NAMES[csr])}({where})", [f"li {where}, {address}"]
     if machine.written_csr(instruction) is None:
         return "\n".join([*lines, f"lx {result}, {word}"])
     new, old = scratch.names[1], scratch.names[-1]
     change, value = _change(instruction, old, new)
-    lines += [f"lx {old}, {word}"] * (instruction.d != ZERO or instruction.name[4] != "w")
+    operation = instruction.name[4]  # w, s or c: it writes, sets or clears
+    if instruction.d != ZERO or operation != "w":
+        lines.append(f"lx {old}, {word}")
     lines += [*change, f"sx {value}, {word}"]
-    if csr == machine.MSTATUS and instruction.name[4] != "c":  # any trap delivers an interrupt that was held back
+    if csr == machine.MSTATUS and operation != "c":  # any trap delivers an interrupt that was held back
         lines += [f"lx {where}, {width * KERNEL_CSRS.index('attention')}({where})"]
-        lines += [f"and {where}, {where}, {value}"] * (instruction.name[4] == "w")  # a handler's write leaves MIE clear
+        if operation == "w":  # a handler's write leaves MIE clear
+            lines.append(f"and {where}, {where}, {value}")
         lines += [f"beqz {where}, none", "csrr zero, mhartid", "none:"]
-    return "\n".join(lines + [f"mv {result}, {old}"] * (instruction.d != ZERO))
+    return "\n".join(lines if instruction.d == ZERO else [*lines, f"mv {result}, {old}"])
 
 
 def _require_emulated(node: Node, instruction: Instruction) -> None:
+    """Refuses an access to a CSR that the monitor does not emulate."""
     csr = instruction.operands["c"]
     name = CSR_NAMES.get(csr, f"the vendor's CSR {csr:#x}")
     if csr not in _EMULATED and csr not in _FLOATING_POINT:
@@ -78,7 +84,7 @@ def _require_emulated(node: Node, instruction: Instruction) -> None:
 
 
 class UserMode:
-    """`csrs` is where the words lie."""
+    """The pass that rewrites a kernel's CSR instructions. `csrs` is the address of the words that it shares."""
 
     def __init__(self, program: RiscVProgram, csrs: int) -> None:
         self._program, self._csrs = program, csrs
@@ -103,6 +109,6 @@ class UserMode:
 
 
 def closed_stores(program: RiscVProgram, opened: list[Range]) -> list[Range]:
-    """Those to fixed addresses that will fault."""
+    """The fixed addresses that the program stores to outside the `opened` ranges. Those stores will fault."""
     stores = (span for function in program.all_functions() for _, span in fixed_spans(function, program.frames))
     return without(stores, opened)

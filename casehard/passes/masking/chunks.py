@@ -25,23 +25,30 @@ _BRANCH_REACH = 1024  # in words
 
 @dataclass(frozen=True)
 class Scheme:
+    """The settings of one variant of masking."""
+
     splits: bool  # each branch target starts a chunk
     bits: int  # of a chunk's first mask; the lower ones are zero
     far: bool = False  # a jump to another block takes two instructions
 
     @property
     def load_size(self) -> int:
+        """The instructions that it takes to load a mask."""
         return 1 if self.bits == 20 else 2
 
 
 def _spoils_emb(item: Source) -> bool:
+    """Whether emb may hold another mask once this item has run."""
     if isinstance(item, Instruction):
         return item.flow is Flow.INDIRECT_CALL or (item.name.startswith("ecr.") and item.operands.get("e") == ecr.EMB)
     return isinstance(item, Jump)
 
 
 def _one_name_for_each_place(items: Sequence[Source], symbol: Hashable) -> list[Source]:
-    """Text labels stay as they are: they name a return address, which no added jump may move."""
+    """The items, behind a label for `symbol`, with labels that follow one another merged into one.
+
+    Labels that are strings stay as they are: they name a return address, which no added jump may move.
+    """
 
     def names_return(label: Label) -> bool:
         return isinstance(label.name, str) and label.name != symbol
@@ -50,11 +57,7 @@ def _one_name_for_each_place(items: Sequence[Source], symbol: Hashable) -> list[
     kept: list[Source] = []
     for item in (Label(symbol), *items):
         previous = kept[-1] if kept else None
-        if (
-            isinstance(item, Label)
-            and isinstance(previous, Label)
-            and not (names_return(item) or names_return(previous))
-        ):
+        if isinstance(item, Label) and isinstance(previous, Label) and not any(map(names_return, (item, previous))):
             first[item.name] = previous.name
         else:
             kept.append(item)
@@ -70,6 +73,8 @@ def _renamed(item: Source, names: dict[Hashable, Hashable]) -> Source:
 
 
 class _Cutter:
+    """Copies items to `out`, and adds the mask loads and the jumps between chunks."""
+
     def __init__(self, items: Sequence[Source], scheme: Scheme) -> None:
         self._items, self._scheme = items, scheme
         self._local = {item.name for item in items if isinstance(item, Label)}
@@ -79,6 +84,7 @@ class _Cutter:
         self._length = 0  # of the chunk so far; 0 where control does not fall through
 
     def size(self, item: Masked) -> int:
+        """The instructions that an item takes."""
         if isinstance(item, Jump):
             return 1 + (item.always_far or (self._scheme.far and item.target not in self._local))
         return 0 if isinstance(item, Label) else 1 + isinstance(item, Relative)
@@ -105,11 +111,15 @@ class _Cutter:
                 return
 
     def _is_full(self, start: int) -> bool:
-        """Past its period the mask would repeat. There must be room for a hoisted load, and for the jump out."""
+        """Whether the chunk must end before the items from `start` on.
+
+        Past its period the mask would repeat. There must be room for a hoisted load, and for the jump out.
+        """
         needed = sum(map(self.size, self._stretch(start))) + 3 * self._scheme.load_size + 1
         return self._length > 0 and self._length + needed > ecr.PERIOD
 
     def _loops_at_once(self, position: int, name: Hashable) -> bool:
+        """Whether the next branch behind this label goes back to it, so that its mask can be loaded before the loop."""
         for following in range(position + 1, len(self._items)):
             item = self._items[following]
             if isinstance(item, Jump | Branch):
@@ -165,16 +175,14 @@ class _Cutter:
 
 
 def _over_a_jump(branch: Branch) -> list[Source]:
+    """A branch that cannot reach, as the opposite branch over a jump."""
     skip = object()
-    return [
-        Branch(OPPOSITE[branch.name], branch.first, branch.second, skip),
-        Jump(branch.target, via=branch.via),
-        Label(skip),
-    ]
+    opposite = Branch(OPPOSITE[branch.name], branch.first, branch.second, skip)
+    return [opposite, Jump(branch.target, via=branch.via), Label(skip)]
 
 
 def in_chunks(items: Sequence[Source], symbol: Hashable, scheme: Scheme) -> list[Masked]:
-    """The result starts with a label for `symbol`."""
+    """A function's items, cut into chunks and with their mask loads. The result starts with a label for `symbol`."""
     if scheme.splits:
         items = with_tails_copied(_one_name_for_each_place(items, symbol))[1:]
     while True:

@@ -32,6 +32,7 @@ Masked = Source | MaskLoad
 
 
 def ends_chunk(item: Masked) -> bool:
+    """Whether control never falls through this item."""
     if isinstance(item, Instruction):
         return item.flow in (Flow.JUMP, Flow.INDIRECT_JUMP) or item.code == TRAP * 2
     return isinstance(item, Jump) and item.link == ZERO
@@ -42,4 +43,5 @@ def targets_in(items: Iterable[Masked]) -> Iterator[Hashable]:
 
 
 def rows_with_masks(targets: Iterable[Hashable]) -> list[Source]:
+    """A table with two words for each target: its address and its mask."""
     return [item for target in targets for item in (Data(Address(target)), MaskWord(target))]

@@ -45,6 +45,7 @@ class Unmasked:
         self._ends = {self.block.labels[place] for place in ends}
 
     def chunks(self) -> Iterator[range]:
+        """The offsets of the instructions in each chunk."""
         data, start = {offset for offset, _ in self.block.data_spans()}, 0
         for offset in range(0, self.block.size, 4):
             if offset in data:
@@ -62,7 +63,7 @@ def _sequence(mask: int, length: int) -> list[int]:
 
 
 class _Masks:
-    """No two instructions get the same one."""
+    """Draws masks from the key, so that no two instructions get the same one."""
 
     def __init__(self, seed: bytes, bits: int) -> None:
         blocks = (hashlib.shake_256(seed + number.to_bytes(8, "little")).digest(4096) for number in count())
@@ -71,6 +72,7 @@ class _Masks:
         self.at: dict[int, int] = {}
 
     def assign(self, chunk: range, first: int) -> bool:
+        """Gives a chunk the masks that follow from `first`, unless one of them is in use. Returns whether it did."""
         masks = _sequence(first, len(chunk))
         if len(set(masks) - self._used) < len(masks):
             return False
@@ -86,6 +88,7 @@ class _Masks:
 
 
 def _filled(blank: int, item: MaskLoad | MaskWord, mask: int) -> int:
+    """The word for a blank, with the mask or its part of the mask filled in."""
     if isinstance(item, MaskWord):
         return mask
     upper, lower = split(mask)
@@ -95,7 +98,7 @@ def _filled(blank: int, item: MaskLoad | MaskWord, mask: int) -> int:
 def mask_blocks(
     placed: Mapping[int, Unmasked], symbols: Mapping[Hashable, int], entry: int, key: Key, scheme: Scheme
 ) -> dict[int, bytes]:
-    """The bytes of each block, by its address."""
+    """Masks the placed blocks. Returns the bytes of each, by its address."""
     plain = {start: unmasked.block.encode(start, symbols) for start, unmasked in sorted(placed.items())}
     image = b"".join(pack("<II", start, len(code)) + code for start, code in plain.items())
     masks = _Masks(key.derive(f"masks of {scheme.bits} bits", hashlib.sha256(image).digest()), scheme.bits)
@@ -110,7 +113,6 @@ def mask_blocks(
         for offset, item in placed[start].blanks:
             target = start + labels[item.target] if item.target in labels else symbols[item.target]
             words[offset // 4] = _filled(words[offset // 4], item, masks.at[target])
-        masked[start] = pack(
-            f"<{len(words)}I", *(value ^ masks.at.get(start + 4 * n, 0) for n, value in enumerate(words))
-        )
+        xored = (value ^ masks.at.get(start + 4 * n, 0) for n, value in enumerate(words))
+        masked[start] = pack(f"<{len(words)}I", *xored)
     return masked

@@ -23,6 +23,7 @@ from casehard.isa.riscv.arithmetic import split
 from casehard.isa.riscv.registers import SP
 from casehard.model.errors import RefusalError
 from casehard.rewriter.frames import Frames
+from casehard.rewriter.graphs import reachable
 from casehard.rewriter.program import EXITS, Function, Node, Patch, Role, Scratch
 from casehard.rewriter.riscv import patches
 from casehard.rewriter.riscv.lift import RiscVProgram
@@ -33,21 +34,12 @@ _SLOT = -4  # from the entry sp
 
 
 def _leaves(frames: Frames, node: Node) -> bool:
-    """Other exits never come back."""
+    """Whether this node returns to the caller, by itself or through a tail call. Other exits never come back."""
     return node.role is Role.RETURN or (node.role in EXITS and frames.balanced(node.before))
 
 
-def _leading_out(function: Function, frames: Frames, predecessors: dict[Node, list[Node]]) -> set[Node]:
-    pending = [node for node in function.nodes if _leaves(frames, node)]
-    found = set(pending)
-    while pending:
-        earlier = [node for node in predecessors[pending.pop()] if node not in found]
-        found.update(earlier)
-        pending += earlier
-    return found
-
-
 def _runs_straight_out(node: Node, frames: Frames, predecessors: dict[Node, list[Node]]) -> bool:
+    """Whether straight code, which nothing else joins, leads from this node to a return."""
     while node.role in (Role.PLAIN, Role.JUMP) and node.successors and len(predecessors[node.successors[0]]) == 1:
         node = node.successors[0]
     return _leaves(frames, node)
@@ -73,6 +65,8 @@ def _whereabouts(function: Function, first: int, saves: Collection[Node], reload
 
 @dataclass(frozen=True)
 class ReturnMasks:
+    """The pass that keeps each function's return mask."""
+
     program: RiscVProgram
     distance: int  # from the stack to its shadow
 
@@ -90,10 +84,11 @@ class ReturnMasks:
             access = node.instruction.access if node.instruction else None
             if access and access.store == store and access.base == SP and frames.depth(node.after) is not None:
                 state = node.before if store else node.after
-                yield from [node] * frames.is_return_address(state.registers[access.registers[0]])
+                if frames.is_return_address(state.registers[access.registers[0]]):
+                    yield node
 
     def _require_own_slot(self, call: Node) -> None:
-        """Without a frame of its own, a function shares its slot with its callee."""
+        """Refuses a call from a function with no frame, if the callee would use the same shadow slot."""
         pending, seen = [call.callee], set[int]()
         while pending:
             address = pending.pop()
@@ -105,9 +100,10 @@ class ReturnMasks:
             pending += [tail.callee for tail in tails if tail.callee not in seen]
 
     def keep(self, function: Function) -> bool:
-        """Returns whether the function needs the shadow."""
+        """Adds the code that keeps a function's return mask. Returns whether the function needs the shadow stack."""
         frames, predecessors = self.program.frames, function.predecessors()
-        live = _leading_out(function, frames, predecessors)
+        exits = [node for node in function.nodes if _leaves(frames, node)]
+        live = reachable(exits, predecessors.__getitem__)
         calls = [node for node in function.with_role(*_CALLS) if node in live]
         for call in calls:
             if frames.depth(call.before) == 0:
@@ -115,7 +111,6 @@ class ReturnMasks:
         saves = {node for node in self._moves(function, store=True) if calls and node in live}
         reloads = {node for node in self._moves(function, store=False) if calls and node in live}
         reloads = {node for node in reloads if not _runs_straight_out(node, frames, predecessors)}
-        exits = [node for node in function.nodes if _leaves(frames, node)]
         before = _whereabouts(function, _IN_EMR, saves, reloads)
         if not all(before.get(node, _IN_EMR) for node in exits):
             entry, saves, reloads = function.nodes[0], set(), set()

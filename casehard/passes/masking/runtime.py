@@ -32,11 +32,15 @@ _RESUME = "ecr.lw emb, 4(t2)\nlw ra, 0(t2)\njr ra"
 def _search(key: str, rows: int, found: str) -> str:
     """Tries the row at t2 and those behind it. With no loop, the code itself says which rows it can reach."""
     more = f"addi t2, t2, {_ROW}\nlw t3, 0(t2)\nbeq t3, {key}, found\n" * (rows - 1)
-    return f"lw t3, 0(t2)\nbne t3, {key}, more\n{found}\nmore:\n{more}.trap\n" + f"found:\n{found}" * (rows > 1)
+    listing = f"lw t3, 0(t2)\nbne t3, {key}, more\n{found}\nmore:\n{more}.trap\n"
+    return f"{listing}found:\n{found}" if rows > 1 else listing
 
 
 def _entry_lookup(entries: Collection[int]) -> tuple[str, list[Source]]:
-    """A hash table with linear probing, which runs on at its end instead of wrapping round."""
+    """The routine that finds a function by its old address, and its table.
+
+    That is a hash table with linear probing, which runs on at its end instead of wrapping round.
+    """
     buckets = 2 * len(entries) | 1
     rows, free, probes = dict[int, int](), 0, 1
     for bucket, address in sorted((address % buckets, address) for address in entries):
@@ -52,6 +56,10 @@ def _entry_lookup(entries: Collection[int]) -> tuple[str, list[Source]]:
 def routines(
     program: RiscVProgram, traps: Traps, entries: Collection[int], sites: Sequence[Hashable]
 ) -> dict[str, list[Source]]:
+    """The added routines and tables, by name.
+
+    `entries` may be called by pointer, and `longjmp` may resume at `sites`.
+    """
     lookup, entry_table = _entry_lookup(entries)
     listings = {
         START: "j boot",

@@ -18,17 +18,19 @@ from casehard.isa.layout import Data, Label
 from casehard.isa.riscv.items import Branch, Jump
 from casehard.isa.riscv.registers import ZERO
 from casehard.passes.masking.items import MaskWord, Source, ends_chunk, targets_in
+from casehard.rewriter.graphs import reachable
 
 _LONGEST_COPY = 4  # in instructions; each one more adds about 4% of flash, and saves under 1% of the run
 
 
 def _chunks(items: Sequence[Source]) -> dict[Hashable, list[Source]]:
-    """By their labels. Each ends in a jump, and nothing dead follows that."""
+    """The chunks, by their labels. Each ends in a jump, and nothing dead follows that."""
     targets = set(targets_in(items))
     chunks, body, has_ended = dict[Hashable, list[Source]](), list[Source](), True
     for position, item in enumerate(items):
         if isinstance(item, Label) and (item.name in targets or not position):
-            body += [Jump(item.name)] * (not has_ended)
+            if not has_ended:
+                body.append(Jump(item.name))
             chunks[item.name] = body = []
             has_ended = False
         elif not has_ended or isinstance(item, Data | MaskWord):
@@ -38,19 +40,19 @@ def _chunks(items: Sequence[Source]) -> dict[Hashable, list[Source]]:
 
 
 def _can_repeat(body: Sequence[Source], name: Hashable) -> bool:
-    """A copy of a call would add a return site, and one of a loop saves nothing."""
+    """Whether a chunk is worth copying. A copy of a call would add a return site, and one of a loop saves nothing."""
     code = [item for item in body if not isinstance(item, Label)]
     is_plain = all(isinstance(i, Instruction | Branch) or (isinstance(i, Jump) and i.link == ZERO) for i in code)
     return is_plain and len(code) <= _LONGEST_COPY and name not in targets_in(body)
 
 
 def _copy(body: Sequence[Source]) -> Iterator[Source]:
-    """A label is where a chunk that grows too long may be cut."""
+    """A chunk with fresh labels. They stay, as the places where a chunk that grows too long may be cut."""
     return (Label(object()) if isinstance(item, Label) else item for item in (Label(None), *body))
 
 
 def with_tails_copied(items: Sequence[Source]) -> list[Source]:
-    """`items` start with the label of the entry."""
+    """The items, with short chunks copied to the jumps into them. `items` start with the label of the entry."""
     chunks = _chunks(items)
     originals, entry = dict(chunks), next(iter(chunks))
     uses = Counter([entry, *(target for body in chunks.values() for target in targets_in(body))])
@@ -64,9 +66,5 @@ def with_tails_copied(items: Sequence[Source]) -> list[Source]:
         if body and isinstance(jump := body[-1], Jump) and jump.link == ZERO and jump.target != name:
             tail = merged.get(jump.target)
             chunks[name] = [*body[:-1], *_copy(tail)] if tail and _can_repeat(tail, jump.target) else body
-    reached, pending = set[Hashable](), [entry]
-    while pending:
-        if (name := pending.pop()) in chunks and name not in reached:
-            reached.add(name)
-            pending += targets_in(chunks[name])
+    reached = reachable([entry], lambda name: targets_in(chunks.get(name, ())))
     return [item for name, body in chunks.items() if name in reached for item in (Label(name), *body)]

@@ -28,6 +28,7 @@ from casehard.passes.long_jumps import no_long_jump
 from casehard.passes.masking.items import Source, rows_with_masks
 from casehard.passes.riscv import cfi
 from casehard.rewriter.frames import Frames
+from casehard.rewriter.graphs import reachable
 from casehard.rewriter.program import Function, Node, Patch, Role, StackChange
 from casehard.rewriter.riscv.patches import dead_registers
 from casehard.rewriter.riscv.transfer import new_sp
@@ -38,9 +39,10 @@ _ROWS = 20  # from the auipc of a table jump to its first row
 
 
 def table_jump(node: Node, label_of: Callable[[Node], Hashable]) -> list[Item]:
+    """The code and the table that stand for a switch's jump."""
     shift, index = node.table.indexed_at[1] if node.table else 0, NAMES[node.register]
     base, offset = (NAMES[number] for number in dead_registers(node.live_out | 1 << node.register)[:2])
-    lines = [f"srli {offset}, {index}, {shift}"] * bool(shift)
+    lines = [f"srli {offset}, {index}, {shift}"] if shift else []
     lines += [f"li {base}, {len(node.targets)}", f"remu {offset}, {offset if shift else index}, {base}"]
     lines += [f"slli {offset}, {offset}, 3", f"auipc {base}, 0", f"add {base}, {base}, {offset}"]
     lines += [f"ecr.lw emb, {_ROWS + 4}({base})", f"lw {base}, {_ROWS}({base})", f"jr {base}"]
@@ -48,22 +50,26 @@ def table_jump(node: Node, label_of: Callable[[Node], Hashable]) -> list[Item]:
 
 
 def with_rows(items: list[Item]) -> list[Source]:
-    """A slot has no room for a mask, so each becomes a row."""
+    """The items, with a row of address and mask in place of each slot of a table, which has no room for a mask."""
     return [part for item in items for part in (rows_with_masks(item.targets) if isinstance(item, Slots) else [item])]
 
 
 def _before_long_jumps(function: Function) -> set[Node]:
-    pending = list(function.with_role(Role.LONG_JUMP))
-    predecessors, found = function.predecessors() if pending else {}, set(pending)
-    while pending:
-        for node in (node for node in predecessors[pending.pop()] if node not in found):
-            found.add(node)
-            pending += [node] * (node.stack_change is not StackChange.SWITCH)
-    return found
+    """The nodes that lead to a `longjmp`'s jump, back to the one that restores sp."""
+
+    def earlier(node: Node) -> list[Node]:
+        is_limit = node.stack_change is StackChange.SWITCH and node.role is not Role.LONG_JUMP
+        return [] if is_limit else predecessors[node]
+
+    jumps = list(function.with_role(Role.LONG_JUMP))
+    predecessors = function.predecessors() if jumps else {}
+    return reachable(jumps, earlier)
 
 
 @dataclass
 class Transfers:
+    """The pass that redirects indirect calls and `longjmp`."""
+
     frames: Frames
     stack: Range
     setjmp: frozenset[int]
@@ -71,7 +77,7 @@ class Transfers:
     _sites: Iterator[int] = field(default_factory=count)
 
     def _require_one_stack(self, function: Function) -> None:
-        """Only that stack has a shadow."""
+        """Refuses a switch to another stack, as only the main one has a shadow."""
         excused = _before_long_jumps(function) if self.setjmp else set()
         for node in function.nodes:
             if node.stack_change is StackChange.SWITCH and node not in excused:
@@ -82,13 +88,14 @@ class Transfers:
                     raise RefusalError(node.address, reason, "choose the other passes")
 
     def redirect(self, function: Function) -> int:
-        """Returns the number of indirect calls."""
+        """Patches a function's indirect calls and its `longjmp`. Returns the number of indirect calls."""
         self._require_one_stack(function)
         for node in function.nodes:
             if node.role is Role.LONG_JUMP:
                 if node.register == ZERO or (node.instruction and node.instruction.imm):
                     raise no_long_jump(node)
-                node.replace(Patch(f"mv ra, {NAMES[node.register]}\n" * (node.register != RA) + f"j {RESUME}"))
+                move = "" if node.register == RA else f"mv ra, {NAMES[node.register]}\n"
+                node.replace(Patch(f"{move}j {RESUME}"))
             elif node.next and (node.callee in self.setjmp or (node.role is Role.INDIRECT_CALL and self.by_pointer)):
                 node.return_label = f"resume_site_{next(self._sites)}"
         return cfi.check_calls(function, self.frames, lambda _: CALL_ENTRY)

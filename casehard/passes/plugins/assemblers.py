@@ -31,6 +31,8 @@ _NEGATIVE_OFFSET = re.compile(r"\[\w+, #? ?-")
 
 
 class Assembler(ABC):
+    """What a plug-in's text is read with, for one instruction set."""
+
     comment: str
     names: Sequence[str]
     numbers: Mapping[str, int]
@@ -38,6 +40,7 @@ class Assembler(ABC):
     flags = 0
 
     def registers_in(self, text: str) -> int:
+        """The mask of the registers that the text names."""
         return sum({1 << self.numbers[word] for word in _OPERAND_WORDS.findall(text) if word in self.numbers})
 
     @abstractmethod
@@ -76,13 +79,16 @@ def _thumb_instruction(line: str) -> Instruction:
 
 
 class ThumbAssembler(Assembler):
-    """Keystone gets branches wrong, and would put literals in the code's way. The rewriter lays out both."""
+    """Assembles with Keystone.
+
+    Keystone gets branches wrong, and would put literals in the code's way. The rewriter lays out both.
+    """
 
     comment, names, lendable, flags = "@", thumb.NAMES, thumb.LOW, thumb.FLAGS
     numbers = thumb.NUMBERS | {"sb": 9, "sl": 10, "fp": 11, "r12": 12, "r13": 13, "r14": 14, "r15": 15}
 
-    def __init__(self, narrow: bool) -> None:
-        self._narrow = narrow
+    def __init__(self, is_armv6m: bool) -> None:
+        self._is_armv6m = is_armv6m
 
     def assemble(self, line: str, labels: Container[str]) -> tuple[str, int]:
         if (found := _BRANCH.fullmatch(line)) and found[2] in labels:
@@ -102,13 +108,9 @@ class ThumbAssembler(Assembler):
             raise EncodingError(_FLOATING)
         text = render(instruction)
         emitted = encode(text)
-        if (emitted.reads, emitted.writes, emitted.access) != (
-            instruction.reads,
-            instruction.writes,
-            instruction.access,
-        ):
+        if any(getattr(emitted, effect) != getattr(instruction, effect) for effect in ("reads", "writes", "access")):
             raise EncodingError(f"`{text}` has no encoding that does the same")
-        if self._narrow and not exists_in_armv6m(emitted):
+        if self._is_armv6m and not exists_in_armv6m(emitted):
             raise EncodingError("ARMv6-M has no such instruction")
         return text, instruction.writes
 
@@ -121,7 +123,7 @@ class ThumbAssembler(Assembler):
 
 
 class RiscVAssembler(Assembler):
-    """Keystone has no RISC-V."""
+    """Assembles with casehard's own tables, as Keystone has no RISC-V."""
 
     comment, names, numbers, lendable = "#", riscv.NAMES, riscv.NUMBERS, (*range(10, 18), *range(28, 32))
 

@@ -33,6 +33,8 @@ def _lines(text: str, comment: str) -> list[str]:
 
 
 class Inserter:
+    """Adds one plug-in's text to a program, and counts the places."""
+
     def __init__(self, program: Program, arch: str, plugin: str) -> None:
         self.program, self.arch, self.places, self._plugin = program, arch, 0, plugin
         self._assembler: Assembler = (
@@ -67,7 +69,7 @@ class Inserter:
         return InputError(f"the plug-in {self._plugin}: {problem}")
 
     def _patch(self, text: str) -> Patch:
-        """It is assembled with stand-ins first: which registers it is lent depends on what it turns out to need."""
+        """The patch for a text. It is assembled with stand-in registers first, to learn what it needs to be lent."""
         assembler = self._assembler
         lines = _lines(text, assembler.comment)
         count = max((int(number) + 1 for line in lines for number in _SCRATCH.findall(line)), default=0)
@@ -99,12 +101,11 @@ class Inserter:
                 text, writes = (line, 0) if is_label else assembler.assemble(filled, known)
             except EncodingError as error:
                 raise self._error(f"cannot use `{line:.80}`: {error}") from error
-            if changed := [
-                assembler.names[number] for number in bits(writes & ~allowed)[:1] if number < len(assembler.names)
-            ]:
-                raise self._error(f"`{line:.80}` changes {changed[0]}; write to {{0}}, {{1}} and so on")
-            if writes & ~allowed:
-                raise self._error(f"`{line:.80}` changes state that cannot be saved")
+            if forbidden := bits(writes & ~allowed):
+                if forbidden[0] >= len(assembler.names):
+                    raise self._error(f"`{line:.80}` changes state that cannot be saved")
+                name = assembler.names[forbidden[0]]
+                raise self._error(f"`{line:.80}` changes {name}; write to {{0}}, {{1}} and so on")
             listing.append(text)
             written |= writes
         return "\n".join(listing), bool(written & assembler.flags)

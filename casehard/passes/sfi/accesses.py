@@ -20,7 +20,7 @@ from casehard.runtime.sfi import conventions, facts
 
 @dataclass(frozen=True, slots=True)
 class Needs:
-    """Masks of registers, before an instruction."""
+    """What the code from one instruction on needs of the registers, as masks."""
 
     live: int
     whole: int  # their top bits matter
@@ -32,19 +32,26 @@ class NoRegisterError(Exception):
 
 
 def _both_drift(known: facts.Facts, access: Access) -> bool:
-    """An access bounds a long index by its base, or its base by a short index. Here it would bound neither."""
+    """Whether both base and index may be far from good.
+
+    An access bounds a long index by its base, or its base by a short index. Here it would bound neither.
+    """
     is_long = facts.index_fact(known, access) > facts.SHORT_INDEX
     return is_long and access.base != SP and known[access.base] > facts.ACCESSED
 
 
 class AccessGuard:
-    """Afterwards, `paid` has the base that needed a guard, and `was_short` says that no prepared register was free."""
+    """Emits one load or store with its guard.
+
+    Afterwards, `guarded_base` is the base that needed a guard, and `lacked_register` says that no prepared register was
+    free. Loops learn from both.
+    """
 
     def __init__(self, emitter: Emitter, word: Word, needs: Needs, stepping: set[int]) -> None:
         self._emitter, self._known, self._word, self._needs = emitter, emitter.known, word, needs
         self._operation, self._stepping = decode(word.word), stepping
         self._spilled: int | None = None
-        self.paid, self.was_short = NONE, False
+        self.guarded_base, self.lacked_register = NONE, False
 
     def emit(self, access: Access) -> None:
         known = self._known.facts
@@ -66,6 +73,7 @@ class AccessGuard:
         self._emitter.emit(replace(self._word, word=word))
 
     def _scratch(self) -> int:
+        """A free register. If there is none, one is spilled, and `emit` reloads it."""
         register = self._emitter.scratch(self._needs.live, self._needs.wanted)
         if register is None:
             if self._operation.access and self._operation.access.form is Form.EXCLUSIVE:
@@ -76,7 +84,7 @@ class AccessGuard:
         return register
 
     def _prepared(self) -> int | None:
-        """One that holds no twin which is still wanted."""
+        """A free register that has the tag in its top bits already, and holds no tagged copy that is still wanted."""
         known, needs = self._known, self._needs
         order = (conventions.TAGGED, *SPARE_ORDER)
         ready = (r for r in order if known.facts[r] == facts.TAGGED and not needs.live & bit(r))
@@ -85,42 +93,43 @@ class AccessGuard:
     def _tagged(self, base: int) -> int:
         """A register that holds the base's address with the tag."""
         emitter, known, needs = self._emitter, self._known, self._needs
-        twin, offset = known.twins.get(base, (NONE, 1))
-        if not offset and known.facts[twin] >= facts.NEAR and twin != base:
-            return twin
-        self.paid, ready = base, self._prepared()
+        holder, offset = known.tagged.get(base, (NONE, 1))
+        if not offset and known.facts[holder] >= facts.NEAR and holder != base:
+            return holder
+        self.guarded_base, ready = base, self._prepared()
         relatives = sum(bit(register) for register in known.relatives(base) if register != base)
         if not needs.whole & bit(base) and (ready is None or not relatives & needs.wanted):
             emitter.tag_in_place(base)
             known.adopt(base, base)
             return base
-        self.was_short = ready is None
-        twin = self._scratch() if ready is None else ready
-        emitter.make_twin(base, twin)
-        return twin
+        self.lacked_register = ready is None
+        holder = self._scratch() if ready is None else ready
+        emitter.make_tagged_copy(base, holder)
+        return holder
 
     def _with_offset(self, access: Access) -> None:
+        """Emits an access with a constant offset, through its base's tagged copy."""
         known, operation = self._known, self._operation
-        twin, offset = known.twins.get(access.base, (NONE, 0))
-        is_usable = twin != NONE and known.facts[twin] >= facts.NEAR and not self._word.relocations
-        if not is_usable or encode.at_offset(operation, access, twin, offset + access.offset) is None:
-            twin, offset = self._tagged(access.base), 0
-        steps_too = (
-            twin in self._stepping and not offset and access.step is not None and not operation.writes & bit(twin)
-        )
-        if twin == access.base or steps_too or not (offset or access.writes_back):
-            self._emit_as(encode.with_base(operation.word, twin))
+        holder, offset = known.tagged.get(access.base, (NONE, 0))
+        is_usable = holder != NONE and known.facts[holder] >= facts.NEAR and not self._word.relocations
+        if not is_usable or encode.at_offset(operation, access, holder, offset + access.offset) is None:
+            holder, offset = self._tagged(access.base), 0
+        is_step = access.step is not None and not offset
+        steps_too = is_step and holder in self._stepping and not operation.writes & bit(holder)
+        if holder == access.base or steps_too or not (offset or access.writes_back):
+            self._emit_as(encode.with_base(operation.word, holder))
         else:
-            self._emit_as(encode.at_offset(operation, access, twin, offset + access.offset))
-        if twin != access.base and access.step is not None:
+            self._emit_as(encode.at_offset(operation, access, holder, offset + access.offset))
+        if holder != access.base and access.step is not None:
             self._emitter.emit(encode.add(access.base, access.base, access.step))
-            self.paid = access.base
+            self.guarded_base = access.base
             if steps_too:
-                known.twins[access.base] = twin, 0
-        elif twin != access.base and access.writes_back:
+                known.tagged[access.base] = holder, 0
+        elif holder != access.base and access.writes_back:
             self._emitter.emit(encode.add_register(access.base, access.base, access.step_register))
 
     def _with_sum(self, access: Access) -> None:
+        """Emits an access with a long index: adds the address up, and tags the sum."""
         loaded = self._operation.writes.bit_length() - 1
         address = loaded if 0 <= loaded < SP else self._scratch()
         self._emitter.emit(encode.add_register(address, access.base, access.index, access.extension, access.shift))

@@ -13,14 +13,18 @@ _SLOTS = (-32, -48)  # a pair in each; a single spill lies above them
 
 
 class Borrowing:
+    """Which pairs of registers each loop borrows."""
+
     def __init__(self, region: Region, liveness: Liveness) -> None:
         self._region, self._liveness = region, liveness
         self._pairs: dict[Node, list[tuple[int, int]]] = {}  # one list for all nodes of a loop
 
     def live(self, node: Node) -> int:
+        """The registers that are live before a node, without the borrowed ones."""
         return self._liveness.before(node) & ~sum(bit(one) | bit(other) for one, other in self._pairs.get(node, ()))
 
     def _shortage(self, header: Node, loop: Loop) -> int:
+        """How many more registers a loop could use than are free."""
         whole, taken = self._liveness.whole_before(header), self._liveness.before(header) | loop.changed
         wanted = sum(bool(whole & bit(base)) for base in loop.bases) + bool(loop.prepared)
         return wanted - sum(not taken & bit(register) for register in SPARE_ORDER)
@@ -31,7 +35,7 @@ class Borrowing:
         return is_plain and not loop.changed & bit(SP) and not any(earlier.table for earlier in arrivals)
 
     def plan(self) -> None:
-        """Outer loops go first, as they are entered less often."""
+        """Chooses the registers. Outer loops go first, as they are entered less often."""
         loops = self._region.loops
         for header, loop in loops.items():
             shortage = max(self._shortage(node, loops[node]) for node in loop.body if node in loops)
@@ -44,11 +48,13 @@ class Borrowing:
                 self._pairs |= dict.fromkeys(loop.body if pairs else (), pairs)
 
     def give_back(self, emitter: Emitter, node: Node, following: Node) -> None:
+        """Reloads the borrowed registers on an edge that leaves their loop."""
         if self._pairs.get(node) is not self._pairs.get(following):
             for pair, slot in zip(self._pairs.get(node, ()), _SLOTS, strict=False):
                 emitter.emit(encode.pair_at_sp(*pair, slot, loads=True))
 
     def take(self, emitter: Emitter, node: Node, following: Node) -> None:
+        """Stores the borrowed registers on an edge that enters their loop."""
         if self._pairs.get(node) is not self._pairs.get(following):
             for pair, slot in zip(self._pairs.get(following, ()), _SLOTS, strict=False):
                 emitter.emit(encode.pair_at_sp(*pair, slot, loads=False))

@@ -18,7 +18,7 @@ def _zeros(file: ObjectFile, name: str, size: int, alignment: int) -> int:
 
 
 def with_own_variables(old: ObjectFile) -> ObjectFile:
-    """Common symbols get their room now, and the stack protector a guard of the extension's own."""
+    """A copy of the object in which common symbols have their room, and the stack protector its own canary."""
     file = ObjectFile(list(old.sections), list(old.symbols), old.flags, old.os_abi, old.is_signed)
     end, alignment, common = 0, GRANULE, len(file.sections)
     for index, symbol in enumerate(file.symbols):
@@ -36,7 +36,7 @@ def with_own_variables(old: ObjectFile) -> ObjectFile:
 
 
 def in_granules(section: ObjectSection) -> ObjectSection:
-    """The linker may no longer merge its constants with the host's."""
+    """The section, padded to whole granules. The linker may no longer merge its constants with the host's."""
     size = align_up(section.size, GRANULE)
     return replace(
         section,

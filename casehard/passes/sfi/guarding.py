@@ -20,12 +20,12 @@ from casehard.rewriter.a64.relink import Relinker
 from casehard.runtime.sfi import facts
 
 _LONG_COUNTER = facts.SMALL + 47
-_MOST_LESSONS = 2
+_MOST_REPLANS = 2
 
 
 @dataclass
 class Guarded:
-    """Direct branches are left to the layout."""
+    """The code for each node and each edge. Direct branches are left to the layout."""
 
     nodes: dict[Node, list[Item]] = field(default_factory=dict)
     edges: dict[Edge, list[Item]] = field(default_factory=dict)
@@ -41,6 +41,7 @@ class Context:
 
 
 def _widened(assumed: Known, found: Known) -> Known:
+    """What a loop's header may assume in the next round. A counter that grows is widened at once, to end the search."""
     both = assumed.meet(found)
     for register in range(SP):
         if assumed.facts[register] < both.facts[register] < _LONG_COUNTER and both.facts[register] > facts.SMALL + 32:
@@ -49,14 +50,16 @@ def _widened(assumed: Known, found: Known) -> Known:
 
 
 class _Round:
+    """One pass over a region. It `is_settled` if every back edge brought what its loop's header had assumed."""
+
     def __init__(self, context: Context, region: Region, borrowing: Borrowing, output: Guarded) -> None:
         self._context, self._region, self._output = context, region, output
         self._borrowing = borrowing
         self._arriving: dict[Node, list[tuple[Node, Known]]] = {}
         self._assumed: dict[Node, Known] = {}
-        self._stepping: set[int] = set()  # twins that follow their bases through a loop
-        self.paid: dict[Node, int] = {}
-        self.short: set[Node] = set()
+        self._stepping: set[int] = set()  # tagged copies that follow their bases through a loop
+        self.guarded_bases: dict[Node, int] = {}
+        self.lacking: set[Node] = set()
         self.is_settled = True
 
     def run(self) -> None:
@@ -66,10 +69,8 @@ class _Round:
                 self._guard(emitter, node)
                 self._leave(node, emitter.known)
             except NoRegisterError as error:
-                reason = "no register is free for its guard"
-                raise self._context.program.refusal(
-                    node.place, reason, "ask its maker for an object compiled with -ffixed-x15"
-                ) from error
+                remedy = "ask its maker for an object compiled with -ffixed-x15"
+                raise self._context.program.refusal(node.place, "no register is free for its guard", remedy) from error
             self._output.nodes[node] = emitter.items
 
     def _spilled_for(self, jump: Node) -> int | None:
@@ -78,15 +79,19 @@ class _Round:
         return instructions.spilled_for(self._region.before[jump.table.hub], self._borrowing.live)
 
     def _wanted(self, node: Node) -> int:
-        """A twin serves a later round only if the loop's header counts on it."""
+        """The bases whose tagged copies are worth keeping here.
+
+        One serves a later round only if the header counts on it.
+        """
         region = self._region
-        kept = {base for header in region.headers[node] for base in self._assumed[header].twins}
+        kept = {base for header in region.headers[node] for base in self._assumed[header].tagged}
         return region.wanted_soon[node] & region.next_bases(node) | region.wanted[node] & sum(map(bit, kept))
 
     def _needs(self, node: Node, wanted: int) -> Needs:
         return Needs(self._borrowing.live(node), self._context.liveness.whole_before(node), wanted)
 
     def _known_at(self, node: Node) -> Known:
+        """What is known before a node. At a loop's header, this also emits the guards that moved out of the loop."""
         arriving = self._arriving.pop(node, None)
         if not arriving:
             return Known(facts.at_return_site())
@@ -114,22 +119,22 @@ class _Round:
         if node.relocations and instructions.without_got(emitter, node, context.relinker):
             return
         if operation.access:
-            guard = AccessGuard(
-                emitter, word, self._needs(node, self._wanted(node) & ~operation.writes), self._stepping
-            )
+            needs = self._needs(node, self._wanted(node) & ~operation.writes)
+            guard = AccessGuard(emitter, word, needs, self._stepping)
             guard.emit(operation.access)
-            if guard.paid != NONE:
-                self.paid[node] = guard.paid
-                self.short.update([node] if guard.was_short else [])
+            if guard.guarded_base != NONE:
+                self.guarded_bases[node] = guard.guarded_base
+                self.lacking.update([node] if guard.lacked_register else [])
         elif node.is_call or node.is_exit or node.table:
             instructions.transfer(emitter, node, context.returns, live, self._spilled_for(node))
-            instructions.carry(emitter, context.liveness.after(node) * bool(node.callee), arrives=True)
+            instructions.carry(emitter, context.liveness.after(node) if node.callee else 0, arrives=True)
         elif operation.writes & bit(SP):
             instructions.move_sp(emitter, word, node, live)
         elif operation.flow in (Flow.NEXT, Flow.TRAP):
             emitter.emit(word)
 
     def _leave(self, node: Node, known: Known) -> None:
+        """Emits the code on each edge out of a node, and passes what is known on to the successors."""
         successors = dict.fromkeys(node.successors)
         for following in successors:
             emitter = Emitter(known.copy() if len(successors) > 1 else known, self._context.tag)
@@ -148,6 +153,7 @@ class _Round:
                 self._arriving.setdefault(following, []).append((node, emitter.known))
 
     def _come_back(self, loop: Loop, assumed: Known, found: Known) -> None:
+        """Weakens a loop's assumptions, and asks for another round, if its back edge does not bear them out."""
         if (both := _widened(assumed, found)) != assumed:
             loop.limit, self.is_settled = both.meet(loop.limit or both), False
 
@@ -161,12 +167,13 @@ def _settle(context: Context, region: Region, borrowing: Borrowing, output: Guar
 
 
 def guard_region(context: Context, nodes: list[Node], output: Guarded) -> None:
+    """Guards a region, and again once the loops have learnt which guards are worth moving out of them."""
     region = Region(nodes)
-    borrowing, paid, short = Borrowing(region, context.liveness), dict[Node, int](), set[Node]()
-    for _ in range(_MOST_LESSONS):  # a guard that moves may take the register that served another access
+    borrowing, guarded_bases, lacking = Borrowing(region, context.liveness), dict[Node, int](), set[Node]()
+    for _ in range(_MOST_REPLANS):  # a guard that moves may take the register that served another access
         last = _settle(context, region, borrowing, output)
-        paid, short = last.paid | paid, last.short | short
-        if not sum(loop.learn(paid, short, region.headers) for loop in region.loops.values()):
+        guarded_bases, lacking = last.guarded_bases | guarded_bases, last.lacking | lacking
+        if not sum(loop.learn(guarded_bases, lacking, region.headers) for loop in region.loops.values()):
             return
         for loop in region.loops.values():
             loop.limit = None

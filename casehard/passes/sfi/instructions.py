@@ -31,6 +31,7 @@ def import_label(name: str) -> Hashable:
 
 
 def table_bits(words: int) -> int:
+    """The bits of an index into a table of this many words."""
     return max((words - 1).bit_length(), 1)
 
 
@@ -47,7 +48,10 @@ def _address(emitter: Emitter, register: int, to: Relocation) -> None:
 
 
 def without_got(emitter: Emitter, node: Node, relinker: Relinker) -> bool:
-    """The host's global offset table is out of reach, and every symbol is now the object's own."""
+    """Emits an instruction that used the global offset table without it. Returns False for any other.
+
+    The host's table is out of reach, and every symbol is now the object's own.
+    """
     relocation, word = node.relocations[0], node.operation.word
     if relinker.file.symbols[relocation.symbol].name == GLOBAL_OFFSET_TABLE:
         return True
@@ -62,6 +66,7 @@ def without_got(emitter: Emitter, node: Node, relinker: Relinker) -> bool:
 
 
 def move_sp(emitter: Emitter, word: Word, node: Node, live: int) -> None:
+    """Emits a write to sp. A small constant step needs at most a probe, and any other value is checked."""
     operation = node.operation
     if facts.steps_sp(operation) and abs(operation.amount) <= _LARGEST_STEP and not word.relocations:
         if facts.drifted(emitter.known.facts[SP], operation.amount) > facts.MOST_DRIFT:
@@ -78,6 +83,7 @@ def move_sp(emitter: Emitter, word: Word, node: Node, live: int) -> None:
 
 
 def use_shadow(emitter: Emitter, live: int, checks: bool) -> None:
+    """Saves the return address to the shadow stack or, with `checks`, compares it with the saved one."""
     spills = bool(live & bit(TO_SHADOW))
     if spills:
         emitter.emit(encode.spill(TO_SHADOW))
@@ -91,25 +97,31 @@ def use_shadow(emitter: Emitter, live: int, checks: bool) -> None:
 
 
 def carry(emitter: Emitter, live: int, arrives: bool) -> None:
-    """clang's outlined fragments pass values in x16 and x17, which then cross the call below sp."""
+    """Stores x16 and x17 below sp before a call, or loads them once it `arrives`, if they are live.
+
+    The conventions need both registers, and clang's outlined fragments pass values in them.
+    """
     if live & (bit(TAGGED) | bit(TO_SHADOW)):
         emitter.emit(encode.pair_at_sp(TAGGED, TO_SHADOW, _CARRIED_AT, loads=arrives))
 
 
 def along_edge(emitter: Emitter, edge: tuple[Node, Node], plan: ReturnPlan, live: int) -> None:
+    """Emits the code on one edge: the shadow stack's save or check, and what a jump entry expects."""
     if edge in plan.saves or edge in plan.checks:
         use_shadow(emitter, live, checks=edge in plan.checks)
     if edge[1] is edge[1].function.jump_entry:
-        carry(emitter, live * (edge[0] is not edge[1].function.call_entry), arrives=False)
+        carry(emitter, 0 if edge[0] is edge[1].function.call_entry else live, arrives=False)
         emitter.keep_conventions()
 
 
 def jump_into(emitter: Emitter, table: Table | Hashable, words: int, target: int, scratch: int) -> None:
+    """Emits a jump to the address in `target`, if that lies in the table. Otherwise control falls through."""
     emitter.items.append(Word(encode.adr(scratch), table))
     emitter.guard(guards.jump(target, scratch, table_bits(words)), scratch)
 
 
 def _hand_over(emitter: Emitter, node: Node, plan: ReturnPlan, live: int) -> None:
+    """Emits a call, a tail call or a return."""
     operation = node.operation
     if operation.word in AUTHENTICATED_RETURNS:
         emitter.emit(AUTHENTICATED_RETURNS[operation.word])
@@ -118,28 +130,30 @@ def _hand_over(emitter: Emitter, node: Node, plan: ReturnPlan, live: int) -> Non
     elif operation.distance is None and not operation.is_return:
         emitter.emit(encode.add(CARRIER, operation.first, 4))  # a pointer leads to a trap, with the way in behind it
         live = (live | bit(CARRIER)) & ~bit(SPARE)
-    carry(emitter, live * bool(operation.is_return or node.callee), arrives=False)
+    carry(emitter, live if operation.is_return or node.callee else 0, arrives=False)
     if node in plan.checked_exits:
         use_shadow(emitter, live & ~bit(TO_SHADOW), checks=True)
     emitter.keep_conventions()
     if operation.is_return:
         emitter.items.append(Word(encode.RET))
         return
-    target = (
-        node.callee.call_entry if node.callee else import_label(node.imported) if node.imported else THROUGH_POINTER
-    )
+    outside = import_label(node.imported) if node.imported else THROUGH_POINTER
+    target = node.callee.call_entry if node.callee else outside
     emitter.items.append(Word(encode.BL if node.is_call else encode.B, target, origin=node.place))
 
 
 def spilled_for(jumps: list[Node], live: Callable[[Node], int]) -> int | None:
-    """Jumps through one table share its cases, which reload the register, so all spill it or none does."""
+    """The register to spill for a table's jumps, or None if each has a free one.
+
+    Jumps through one table share its cases, which reload the register, so all spill it or none does.
+    """
     if all(any(not live(jump) & bit(register) for register in SCRATCH_ORDER) for jump in jumps):
         return None
     return next(register for register in SPARE_ORDER if all(jump.operation.first != register for jump in jumps))
 
 
 def transfer(emitter: Emitter, node: Node, plan: ReturnPlan, live: int, spilled: int | None) -> None:
-    """A call, a return, a tail call or a computed jump."""
+    """Emits a call, a return, a tail call or a computed jump."""
     if node.table:
         if spilled is not None:
             emitter.emit(encode.spill(spilled))
@@ -154,4 +168,4 @@ def transfer(emitter: Emitter, node: Node, plan: ReturnPlan, live: int, spilled:
         return
     _hand_over(emitter, node, plan, live)
     if node.operation.flow is not Flow.JUMP:
-        emitter.known.facts, emitter.known.twins, emitter.known.copies = facts.at_return_site(), {}, {}
+        emitter.known.facts, emitter.known.tagged, emitter.known.copies = facts.at_return_site(), {}, {}

@@ -21,16 +21,19 @@ class Layout:
         self._program, self._relinker, self._guarded = program, relinker, guarded
 
     def _go(self, node: Node, target: Node | None) -> list[Item]:
+        """The code of an edge, and the branch to its target. With no target, a trap."""
         if target is None:
             return [Word(encode.trap(conventions.NO_RETURN))]
         return [*self._guarded.edges[node, target], branch(target)]
 
     def _branch(self, node: Node) -> list[Item]:
+        """A conditional branch. If its edge has code, the opposite branch jumps over that."""
         word, target = node.operation.word, node.targets[0] if node.targets else None
         if target and not self._guarded.edges[node, target]:
             return [Word(word, target, origin=node.place)]
         skip, opposite = (node, "not taken"), encode.inverted(word)
-        return [*[Word(opposite, skip)] * (opposite != encode.NOP), *self._go(node, target), Label(skip)]
+        test = [] if opposite == encode.NOP else [Word(opposite, skip)]
+        return [*test, *self._go(node, target), Label(skip)]
 
     def _node(self, node: Node, following: Node | None) -> Iterator[Item]:
         flow = node.operation.flow
@@ -61,6 +64,7 @@ class Layout:
         yield from table_items(table, count, lambda place: branch(ways[place]) if place in ways else Word(trap))
 
     def items_of(self, function: Function) -> Iterator[Item]:
+        """A function's code and tables, and behind them the traps that its guards branch to."""
         traps = set[Trap]()
         for item in self._body(function):
             if isinstance(item, Word) and isinstance(item.target, Trap):
@@ -71,7 +75,7 @@ class Layout:
             yield from (Label((function, trap)), Word(encode.trap(trap.number)))
 
     def _body(self, function: Function) -> Iterator[Item]:
-        """What cannot run is left out."""
+        """A function's nodes and tables. What cannot run is left out."""
         nodes = [node for node in (function.call_entry, function.jump_entry) if node in self._guarded.nodes and node]
         nodes += function.nodes
         for number, node in enumerate(nodes):

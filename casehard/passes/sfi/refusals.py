@@ -27,34 +27,29 @@ _TEMPORARIES = 0x1FF << 9
 
 
 def of_sections(program: Program) -> Iterator[RefusalError]:
+    """Refusals for sections with a special meaning, and for pointers into code that is no function."""
     for index, section in enumerate(program.file.sections):
         is_known = section.holds_code or holds_data(section) or section.name == eh_frame.SECTION
         if section.is_loaded and section.size and not (is_known or section.type == SHT_NOTE):
             reason = "the host gives this section a meaning that casehard cannot confine"
-            remedy = (
-                "for plain data, rename the section to .data.NAME with objcopy; otherwise ask for an object without it"
-            )
+            remedy = "for plain data, rename the section to .data.NAME with objcopy; "
+            remedy += "otherwise ask for an object without it"
             if section.name in kernel_tables.SECTIONS:
                 reason, remedy = "a kernel patches or redirects the code that this section lists", _NO_MODULES
             elif section.name.startswith(_READ_BY_LINUX):
                 reason, remedy = "Linux's loader reads this section", _NO_MODULES
             elif section.name.startswith((".init_array", ".fini_array", ".ctors", ".dtors")):
-                reason, remedy = (
-                    "the host would run these constructors unconfined",
-                    "remove the section with objcopy, and have the host call them as entries",
-                )
+                reason = "the host would run these constructors unconfined"
+                remedy = "remove the section with objcopy, and have the host call them as entries"
             yield program.refusal(Place(index, 0), reason, remedy)
     for place in dict.fromkeys(program.loose_pointers):
         reason = "its address is taken, but it is neither a function nor a case"
-        yield program.refusal(
-            place,
-            reason,
-            "ask for an object with its data in .rodata, as confined code cannot read the code's own memory",
-        )
+        remedy = "ask for an object with its data in .rodata, as confined code cannot read the code's own memory"
+        yield program.refusal(place, reason, remedy)
 
 
 def used_imports(program: Program, nodes: list[Node]) -> dict[str, tuple[Place, bool]]:
-    """Each one's first use, and whether its address is taken."""
+    """For each import, the place of its first use, and whether its address is taken."""
     file, found = program.file, dict[str, tuple[Place, bool]]()
     data = [node for node in program.nodes.values() if node.is_data]
     uses = [(node.place, entry) for node in (*nodes, *data) for entry in node.relocations]
@@ -71,35 +66,34 @@ def used_imports(program: Program, nodes: list[Node]) -> dict[str, tuple[Place, 
 def of_imports(
     program: Program, imports: dict[str, tuple[Place, bool]], interface: Interface
 ) -> Iterator[RefusalError]:
+    """Refusals for imports that cannot be wrapped, or that the policy does not list."""
     for name, (place, is_taken) in imports.items():
         if name.lstrip("_") in _RETURN_TWICE or name.lstrip("_").startswith("casehard_sfi") or not name:
-            yield program.refusal(
-                place, f"{name or 'an absolute address'} cannot be wrapped", "ask its maker for an object without it"
-            )
+            reason = f"{name or 'an absolute address'} cannot be wrapped"
+            yield program.refusal(place, reason, "ask its maker for an object without it")
         elif interface.import_named(name) is None:
             remedy = f"add `{name} = {{}}` under [sfi.imports], with its pointer arguments"
-            remedy += "; a variable of the host must be passed as an argument instead" * is_taken
+            if is_taken:
+                remedy += "; a variable of the host must be passed as an argument instead"
             yield program.refusal(place, f"the policy does not list the import {name}", remedy)
 
 
 def of_instructions(program: Program, nodes: list[Node]) -> Iterator[RefusalError]:
+    """Refusals for instructions that an extension may not run."""
     for node in sorted(nodes, key=lambda node: node.place):
         operation, access = node.operation, node.operation.access
         if operation.unfit and operation.word not in AUTHENTICATED_RETURNS:
             yield program.refusal(node.place, f"it is {operation.unfit}, which an extension may not run", _TO_HOST)
         elif access and access.base == SP and access.writes_back and not facts.steps_sp(operation):
-            yield program.refusal(
-                node.place, "it leaves sp unaligned", "ask its maker for an object that keeps sp a multiple of 16"
-            )
+            remedy = "ask its maker for an object that keeps sp a multiple of 16"
+            yield program.refusal(node.place, "it leaves sp unaligned", remedy)
         elif node.imported and (operation.flow is Flow.BRANCH or node.relocations[0].addend):
-            yield program.refusal(
-                node.place,
-                f"it is no plain call of {node.imported}",
-                "ask its maker for an object that calls it with b or bl",
-            )
+            remedy = "ask its maker for an object that calls it with b or bl"
+            yield program.refusal(node.place, f"it is no plain call of {node.imported}", remedy)
 
 
 def of_guessed_functions(program: Program, liveness: Liveness) -> Iterator[RefusalError]:
+    """Refusals for functions without a symbol that read temporaries, and so may be mere labels."""
     for function in program.functions:
         is_guessed = function.is_address_taken and not function.is_declared
         if is_guessed and function.call_entry and liveness.before(function.call_entry) & _TEMPORARIES:

@@ -27,22 +27,28 @@ class Trap(NamedTuple):
 
 @dataclass
 class Known:
-    """A twin is a register that the program does not need, and that holds another's address with the tag."""
+    """What is known of the registers at one point.
+
+    A tagged copy is a register that the program does not need, and that holds another's address with the extension's
+    tag. `tagged` has each register's tagged copy, and `copies` the register that it is a plain copy of.
+    """
 
     facts: Facts
-    twins: Offsets = field(default_factory=dict)
+    tagged: Offsets = field(default_factory=dict)
     copies: Offsets = field(default_factory=dict)
 
     def copy(self) -> Known:
-        return Known(list(self.facts), dict(self.twins), dict(self.copies))
+        return Known(list(self.facts), dict(self.tagged), dict(self.copies))
 
     def meet(self, other: Known) -> Known:
+        """What is known on both ways into a block."""
         both = facts.joined(self.facts, other.facts)
-        twins = {base: twin for base, twin in self.twins.items() if other.twins.get(base) == twin}
-        return Known(both, {base: twin for base, twin in twins.items() if both[twin[0]] >= facts.NEAR})
+        tagged = {base: held for base, held in self.tagged.items() if other.tagged.get(base) == held}
+        return Known(both, {base: held for base, held in tagged.items() if both[held[0]] >= facts.NEAR})
 
-    def served_by(self, twin: int) -> int:
-        return sum(bit(base) for base, (register, _) in self.twins.items() if register == twin)
+    def served_by(self, holder: int) -> int:
+        """The mask of the registers whose tagged copy is in `holder`."""
+        return sum(bit(base) for base, (register, _) in self.tagged.items() if register == holder)
 
     def relatives(self, base: int) -> dict[int, int]:
         """Each register that differs from `base` by a constant."""
@@ -50,13 +56,13 @@ class Known:
         found = {register: offset - own for register, (source, offset) in self.copies.items() if source == root}
         return found | {root: -own}
 
-    def adopt(self, base: int, twin: int) -> None:
-        self.twins |= {
-            register: (twin, offset) for register, offset in self.relatives(base).items() if register != twin
-        }
+    def adopt(self, base: int, holder: int) -> None:
+        """Notes that `holder` is now the tagged copy of `base`, and so of its relatives too."""
+        relatives = self.relatives(base).items()
+        self.tagged |= {register: (holder, offset) for register, offset in relatives if register != holder}
 
     def forget(self, changed: int) -> None:
-        for known in (self.twins, self.copies):
+        for known in (self.tagged, self.copies):
             for register in [key for key, (other, _) in known.items() if changed & (bit(key) | bit(other))]:
                 del known[register]
 
@@ -69,6 +75,8 @@ def _constant_step(operation: Operation) -> tuple[int, int, int] | None:
 
 
 class Emitter:
+    """Collects the code for one node or edge, and keeps `known` up to date with each instruction."""
+
     def __init__(self, known: Known, tag: int) -> None:
         self.known, self.tag, self.items = known, tag, list[Item]()
 
@@ -77,24 +85,25 @@ class Emitter:
         operation, known = decode(word.word), self.known
         step = None if word.relocations else _constant_step(operation)
         result, source, amount = step if step and max(step[:2]) < SP else (SP, SP, 0)
-        twin, (root, offset) = known.twins.get(source), known.copies.get(source, (source, 0))
+        holder, (root, offset) = known.tagged.get(source), known.copies.get(source, (source, 0))
         facts.advance(known.facts, operation, self.tag, bool(word.relocations))
         if changed := operation.changes:
             known.forget(changed)
-        if twin and not changed & bit(twin[0]):
-            known.twins[result] = twin[0], twin[1] + amount
+        if holder and not changed & bit(holder[0]):
+            known.tagged[result] = holder[0], holder[1] + amount
         if result != SP and not changed & bit(root):
             known.copies[result] = root, offset + amount
         self.items.append(word)
 
     def guard(self, words: Iterable[int], scratch: int | None = None, trap: int | None = None) -> None:
-        """One of the verifier's fixed sequences. With no trap, it fails to what follows it."""
+        """Emits one of the verifier's fixed sequences. With no trap, it fails to what follows it."""
         self.items += (Word(word, Trap(trap) if trap and guards.is_test(word) else None) for word in words)
         if scratch is not None:
             self.known.forget(bit(scratch))
             self.known.facts[scratch] = facts.UNKNOWN
 
     def probed(self) -> None:
+        """Notes that an access through sp has just shown it to be good."""
         self.known.facts[SP] = min(self.known.facts[SP], facts.PROBED)
 
     def tag_in_place(self, register: int) -> None:
@@ -102,25 +111,28 @@ class Emitter:
         self.known.facts[register] = facts.TAGGED
 
     def prepare(self, register: int) -> None:
-        """So that one instruction can make it a twin."""
+        """Puts the tag in a register's top bits, so that one instruction can make it a tagged copy."""
         if self.known.facts[register] != facts.TAGGED:
             self.emit(encode.move_zero(register, conventions.top_of(self.tag), 3))
 
-    def make_twin(self, base: int, twin: int) -> None:
-        self.prepare(twin)
-        self.emit(encode.copy_low(twin, base))
-        self.known.adopt(base, twin)
+    def make_tagged_copy(self, base: int, holder: int) -> None:
+        self.prepare(holder)
+        self.emit(encode.copy_low(holder, base))
+        self.known.adopt(base, holder)
 
     def settle_sp(self) -> None:
+        """Probes the stack if sp has moved too far since the last access through it."""
         if self.known.facts[SP] > facts.AT_REST:
             self.emit(encode.PROBE)
 
     def reach_shadow(self) -> None:
+        """Loads the distance to the shadow stack into its register, unless it is there."""
         if self.known.facts[conventions.TO_SHADOW] != facts.SHADOW_OFFSET:
             for word in facts.shadow_offset_code(self.tag):
                 self.emit(word)
 
     def keep_conventions(self) -> None:
+        """Brings sp, x16 and x17 into the state that every call and return must have."""
         self.settle_sp()
         self.prepare(conventions.TAGGED)
         self.reach_shadow()

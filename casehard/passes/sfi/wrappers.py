@@ -31,7 +31,10 @@ def slot_label(code: Hashable) -> Hashable:
 
 
 def slot_items(targets: Sequence[Hashable], tag: int) -> Iterator[Item]:
-    """A pointer leads to a trap, so that a host which calls it with no wrapper stops."""
+    """The slots that function pointers lead to.
+
+    Each starts with a trap, so a host that calls it with no wrapper stops.
+    """
     emitter, words = Emitter(Known(facts.at_entry()), tag), 2 * len(targets)
     jump_into(emitter, SLOTS, words, CARRIER, SPARE)
     yield from (Label(THROUGH_POINTER), *emitter.items, Word(encode.trap(conventions.BAD_JUMP)), Label(SLOTS))
@@ -41,7 +44,7 @@ def slot_items(targets: Sequence[Hashable], tag: int) -> Iterator[Item]:
 
 
 def _short_copy(name: str, tag: int) -> Iterator[Item]:
-    """For a few bytes, a crossing costs far more than the work."""
+    """The start of memcpy's wrapper, which copies a few bytes itself: a call of the host costs far more than that."""
     crosses, again, done = ((name, place) for place in ("crosses", "again", "done"))
     yield from (Word(0xF100_005F | _LONGEST_COPY << 10), Word(0x5400_0008, crosses))  # cmp x2, #N; b.hi
     yield from map(Word, (encode.move_keep(1, conventions.top_of(tag), 3), encode.copy_low(conventions.TAGGED, 0)))
@@ -51,6 +54,7 @@ def _short_copy(name: str, tag: int) -> Iterator[Item]:
 
 
 def import_items(names: Sequence[str], tag: int) -> Iterator[Item]:
+    """A wrapper for each import, which passes its number to the runtime."""
     for number, name in enumerate(names):
         yield Label(import_label(name))
         if name == "memcpy":
@@ -60,6 +64,7 @@ def import_items(names: Sequence[str], tag: int) -> Iterator[Item]:
 
 
 def entry_items(names: Sequence[str], section: int) -> Iterator[Item]:
+    """A wrapper for each entry, which passes its row of the table to the runtime."""
     for number, name in enumerate(names):
         row = Place(section, table.entry_offset(number))
         references = (kinds.ADR_PREL_PG_HI21, row), (kinds.ADD_ABS_LO12_NC, row), (kinds.JUMP26, conventions.ENTER)
@@ -69,6 +74,7 @@ def entry_items(names: Sequence[str], section: int) -> Iterator[Item]:
 
 
 def write_table(relinker: Relinker, manifest: ObjectManifest, text: int, section: int) -> None:
+    """Fills in the section that describes the extension to the host's runtime."""
     words = table_words(relinker.file, manifest, text, section)
     data = struct.pack(f"<{len(words)}Q", *(word if isinstance(word, int) else 0 for word in words))
     addresses = ((8 * at, Reference(kinds.ABS64, word)) for at, word in enumerate(words) if not isinstance(word, int))

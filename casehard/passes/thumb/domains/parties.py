@@ -13,6 +13,7 @@ from casehard.model.domains import Domains
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range, covered
 from casehard.planning.plan import DomainPlan
+from casehard.rewriter.graphs import reachable
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.transfer import address_of, is_return_address
 from casehard.rewriter.values import Kind, number_of
@@ -26,6 +27,8 @@ _CONTROL_SPACE = Range(0xE000_E000, 0xE000_F000)  # an address that is computed 
 
 @dataclass(frozen=True)
 class Parties:
+    """The firmware's functions, by who may run them."""
+
     tasks: list[Function]  # by row
     services: list[Function]
     called: list[set[Function]]  # by row: what the task calls directly, up to the services; nothing if it is trusted
@@ -36,19 +39,23 @@ class Parties:
 
 
 class _Reach:
+    """Finds the code that a task can run, and what in it a task cannot do."""
+
     def __init__(self, program: Program, domains: Domains, grants: Sequence[Grant], services: set[Function]) -> None:
         self._program, self._traps, self._services = program, domains.has_traps, services
         self._granted = [span for grant in grants for span in grant.domains]
         self._refusals: dict[Function, RefusalError | None] = {}
 
     def closure(self, roots: Iterable[Function], into_services: bool = False) -> set[Function]:
-        """What they call directly, up to the services."""
-        found, pending = set[Function](), list(roots)
-        while pending:
-            if (function := pending.pop()) not in found and (into_services or function not in self._services):
-                found.add(function)
-                pending += (self._program.functions[node.callee] for node in function.nodes if node.callee is not None)
-        return found
+        """These functions and all that they call directly. It stops at the services, unless `into_services`."""
+
+        def outside_services(functions: Iterable[Function]) -> Iterator[Function]:
+            return (function for function in functions if into_services or function not in self._services)
+
+        def callees(function: Function) -> Iterator[Function]:
+            return outside_services(self._program.functions[n.callee] for n in function.nodes if n.callee is not None)
+
+        return reachable(outside_services(roots), callees)
 
     def _unfit(self, function: Function, node: Node) -> tuple[str, str] | None:
         """What a task would do here that it cannot, and the remedy."""
@@ -74,6 +81,7 @@ class _Reach:
         return None
 
     def refusal(self, functions: Iterable[Function]) -> RefusalError | None:
+        """The refusal for the first thing in these functions that a task cannot do, if there is one."""
         for function in sorted(functions, key=lambda function: function.address):
             if function not in self._refusals:
                 name = self._program.name_of(function.address)
@@ -97,14 +105,17 @@ def uses(functions: Iterable[Function], *texts: str) -> Iterator[tuple[Function,
 
 
 def _misled_by_traps(served: set[Function], has_handlers: bool) -> set[Function]:
-    """A task that came back from a service under FAULTMASK would lock the core up with its next `svc`."""
+    """The services' functions that ask which exception is running. Refuses one that sets FAULTMASK.
+
+    A task that came back from a service under FAULTMASK would lock the core up with its next `svc`.
+    """
     for _, node in uses(served, *SETS_FAULTMASK):
         raise RefusalError(node.address, "a service sets FAULTMASK, which no trap can pass", 'choose mode = "mpu"')
     return {function for function, _ in uses(served, "ipsr", "xpsr", "iapsr") if has_handlers}
 
 
 def find_parties(program: Program, plan: DomainPlan) -> Parties:
-    """Sorts the functions by who can run them. Refuses what a task would do and cannot."""
+    """Sorts the functions into the tasks', the services' and the kernel's. Refuses code that a task cannot run."""
     domains, grants = plan.layout.domains, plan.grants
     tasks = {
         grant.task: program.handlers[entry] if grant.task.entry is None else program.functions[entry]

@@ -39,7 +39,7 @@ _KEEP_LINK, _LEAVE_WITH_LINK = "push {r0, lr}", f"pop {{r0, lr}}\nb {LEAVE}"
 
 
 def leave_protection_alone(program: Program, function: Function, has_traps: bool) -> None:
-    """The MPU, privilege, the vector table and one `svc` number belong to the routines."""
+    """Refuses code that takes what belongs to the routines: the MPU, privilege, VTOR and one `svc` number."""
     for node, _, access in function.stores():
         if writes_mpu(node, access):
             raise RefusalError(node.address, "the firmware sets up the MPU itself", "choose the other passes")
@@ -55,13 +55,17 @@ def leave_protection_alone(program: Program, function: Function, has_traps: bool
 
 
 def _bounded_sp(node: Node, instruction: Instruction, scratch: Scratch) -> str:
+    """The listing for a write to sp that keeps it below the system registers."""
     new = scratch.names[0] if scratch.names else NAMES[instruction.m]
     lines = new_sp_into(node, instruction, NUMBERS[new], Core())
     return "\n".join([*lines, f"bic {new}, {new}, #{STACKS_END}", f"mov sp, {new}"])
 
 
 def confine(function: Function) -> int:
-    """Returns the number of stores that were rewritten."""
+    """Keeps a function's stores and its sp from the system registers.
+
+    Returns the number of stores that were rewritten.
+    """
     loose = [store for store in function.stores() if not goes_through_sp(store[2]) and not store[0].replacement]
     for store in loose:
         drop_privilege(*store)
@@ -72,6 +76,7 @@ def confine(function: Function) -> int:
 
 
 def _leave(node: Node, instruction: Instruction) -> None:
+    """Replaces the end of an exception by a branch to the routine that restores the MPU."""
     if node.literal:
         link = load_constant("lr", int.from_bytes(node.literal, "little"))
     else:
@@ -80,6 +85,7 @@ def _leave(node: Node, instruction: Instruction) -> None:
 
 
 def check_calls(function: Function, is_kernel_handler: bool) -> int:
+    """Checks a function's indirect calls, and returns their number."""
     count = cfi.check_calls(function, _LEAVE_WITH_LINK if is_kernel_handler else None, Core(), lambda *_: None)
     for node in function.with_role(Role.INDIRECT_TAIL_CALL) if is_kernel_handler else ():
         if node.replacement and isinstance(listing := node.replacement.listing, str):
@@ -88,9 +94,13 @@ def check_calls(function: Function, is_kernel_handler: bool) -> int:
 
 
 def end_exceptions(function: Function, aliases: dict[str, Hashable]) -> None:
-    """For a function of the kernel. One that a handler calls may start a thread."""
+    """Leads the ways into and out of an exception through the routines, in a function of the kernel.
+
+    One that is no handler may still end an exception, to start a thread.
+    """
     roles = (Role.RESUME, Role.RETURN, Role.TAIL_CALL) if function.is_handler else (Role.RESUME,)
-    function.preamble += [through(ENTER)] * function.is_handler
+    if function.is_handler:
+        function.preamble.append(through(ENTER))
     for node in function.with_role(*roles):
         if node.instruction is None:
             aliases[name := f"function_{node.callee:x}"] = ("function", node.callee)
@@ -100,7 +110,10 @@ def end_exceptions(function: Function, aliases: dict[str, Hashable]) -> None:
 
 
 def _keeping_ip(program: Program, services: Sequence[Function]) -> list[Function]:
-    """An `svc` counts as reading ip, but is given none unless its own function sets it."""
+    """The services across which a caller really keeps a value in ip.
+
+    An `svc` counts as reading ip, but is given none unless its own function sets it.
+    """
     ignored_reads: dict[Node, int] = {}
     for function in program.all_functions():
         traps = [node for node in function.nodes if node.instruction and node.instruction.name == "svc"]
@@ -111,8 +124,8 @@ def _keeping_ip(program: Program, services: Sequence[Function]) -> list[Function
 
 
 def require_free_ip(program: Program, services: Sequence[Function]) -> None:
-    """A gate changes ip and the flags, as a linker's veneer may."""
+    """Refuses a service whose callers keep a value in ip: its entry stub changes that, as a linker's veneer may."""
     suspects = [service for service in services if service.nodes[0].live_in >> IP & 1]
     for service in suspects and _keeping_ip(program, suspects):
-        reason = f"a caller of {program.name_of(service.address)} keeps a value in ip, which its gate needs"
+        reason = f"a caller of {program.name_of(service.address)} keeps a value in ip, which its entry stub needs"
         raise RefusalError(service.address, reason, "remove it from domains.services")

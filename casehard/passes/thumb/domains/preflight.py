@@ -20,7 +20,7 @@ _MOST_NAMED = 5
 
 
 def _stores(functions: Iterable[Function]) -> Iterator[tuple[Node, Access, Range | None]]:
-    """Each with its bytes, if they are fixed."""
+    """Each store in these functions, with the bytes that it writes if they are fixed."""
     for function in sorted(functions, key=lambda function: function.address):
         for node, _, access in function.stores():
             start = number_of(address_of(access, node.before), Kind.CONSTANT)
@@ -28,7 +28,7 @@ def _stores(functions: Iterable[Function]) -> Iterator[tuple[Node, Access, Range
 
 
 def require_no_copies(program: Program, domains: Domains, parties: Parties) -> None:
-    """A compiler's copy of a service, such as NAME.constprop.0, has no gate."""
+    """Rejects a task's call to a compiler's copy of a service, such as NAME.constprop.0: it has no entry stub."""
     called = sorted(program.name_of(function.address) for function in set().union(*parties.called))
     for position, service in enumerate(domains.services):
         for name in (name for name in called if name.startswith(f"{service}.")):
@@ -39,7 +39,10 @@ def require_no_copies(program: Program, domains: Domains, parties: Parties) -> N
 def require_exact_check_can_run(
     grant: Grant, called: set[Function], served: set[Function], slow: Sequence[Range]
 ) -> None:
-    """`slow` are the bytes that no region opens. The check needs a fault, and makes no exclusive store."""
+    """Refuses a task whose stores the fault handler could not check.
+
+    `slow` are the bytes that no region opens. The check needs a fault, and makes no exclusive store.
+    """
     for _, node in uses(called | served if slow else (), *SETS_FAULTMASK):
         reason = f"under FAULTMASK, the exact check of the task {grant.task.name} would lock the core up"
         raise RefusalError(node.address, reason, _ALIGN)
@@ -55,10 +58,14 @@ def _variable_at(program: Program, span: Range) -> str:
 
 
 def likely_violations(program: Program, grant: Grant, called: set[Function], slow: Sequence[Range]) -> Iterator[str]:
-    """These are no refusals, as the path may never run or be the very fault that is to be contained."""
+    """Notes on stores that would be violations.
+
+    These are no refusals, as the path may never run, or be the very fault that is to be contained.
+    """
     found, own = list(_stores(called)), [*grant.domains, *filter(None, [grant.stack])]
     if names := sorted({_variable_at(program, span) for _, _, span in found if span and not covered(span, own)}):
-        shown = ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        shown = ", ".join(names[:_MOST_NAMED]) + more
         yield f"the task {grant.task.name} has code that writes {shown}, outside its domains; that will be a violation"
     if slow and any(access.exclusive and span is None for _, access, span in found):
         yield f"the task {grant.task.name} has exclusive stores; behind the exact check, one will be a violation"
