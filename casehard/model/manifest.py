@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from casehard.model import version
 from casehard.model.errors import InputError
 from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
@@ -13,9 +15,11 @@ from casehard.model.options import CORTEX_M, ISOLATIONS, RISC_V, VARIANTS
 from casehard.model.ranges import ADDRESS_SPACE, Range
 from casehard.model.tasks import MOST_TASKS, ListedTask, TaskPlan
 
-VERSION = 1
+VERSION = 2
+FIRST_RELEASE = "0.1"  # it wrote version 1, which has neither `release` nor `templates`
 SECTION = ".casehard.manifest"
 ADDED_SECTION = ".casehard.text"  # and, with a number, any further ones
+_RELEASE = re.compile(r"[0-9][0-9a-z.+]{0,30}")
 
 
 @dataclass(frozen=True)
@@ -49,14 +53,17 @@ class Manifest:
     privileged: dict[str, Range] = field(default_factory=dict)  # the functions that keep their stores, by name
     unhardened: dict[str, list[Range]] = field(default_factory=dict)  # the code that was left out, by name
     gates: tuple[int, ...] = ()  # the old entries that such code may call
-    never_return: tuple[int, ...] = ()  # promises, which the verifier checks
+    never_return: tuple[int, ...] = ()  # this and `keeps` are function summaries, which the verifier checks
     keeps: dict[int, int] = field(default_factory=dict)  # by function, the registers that it leaves alone
     part: str | None = None  # the name of the part that it was hardened for
+    templates: dict[str, str] = field(default_factory=dict)  # of its routines, by the listing that each came from
+    release: str = version.VERSION  # of the casehard that made it
 
     def to_bytes(self) -> bytes:
         memory = self.memory
         document = {
             "version": VERSION,
+            "release": self.release,
             "arch": self.arch,
             "isolation": self.isolation,
             "passes": self.passes,
@@ -74,6 +81,7 @@ class Manifest:
             "never_return": self.never_return,
             "keeps": list(self.keeps.items()),
             "routines": [vars(routine) for routine in self.routines],
+            "templates": self.templates,
             **({"tasks": memory.tasks} if memory.tasks else {}),
             **({"privileged": self.privileged} if self.privileged else {}),
             **({"unhardened": self.unhardened, "gates": self.gates} if self.unhardened or self.gates else {}),
@@ -84,10 +92,13 @@ class Manifest:
 
     @staticmethod
     def from_bytes(text: bytes) -> Manifest:
+        """Reads a manifest of this or an earlier version. Raises InputError for any other, or a damaged one."""
         try:
             document = json.loads(text)
-            if document["version"] != VERSION:
-                raise InputError(f"the manifest has version {document['version']!r:.20}; this casehard reads {VERSION}")
+            if document["version"] == 1:
+                document |= {"version": VERSION, "release": FIRST_RELEASE, "templates": {}}
+            if (found := document["version"]) != VERSION:
+                raise InputError(f"the manifest has version {found!r:.20}, and needs a later casehard than this one")
             return _read(document)
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise InputError(f"the manifest is damaged: {error!r:.120}") from error
@@ -140,6 +151,8 @@ def _masking(entry: Any, arch: str) -> Masking:
 def _read(document: Any) -> Manifest:
     if document["arch"] not in (*CORTEX_M, *RISC_V) or document["isolation"] not in ISOLATIONS:
         raise ValueError(f"unknown architecture {document['arch']!r} or isolation {document['isolation']!r}")
+    if not _RELEASE.fullmatch(document["release"]):
+        raise ValueError(f"unknown release {document['release']!r}")
     guard, shadow, records = (
         _range(document[key]) if document[key] else None for key in ("guard", "shadow", "records")
     )
@@ -170,4 +183,6 @@ def _read(document: Any) -> Manifest:
         keeps={_number(entry): _number(mask) for entry, mask in document.get("keeps", ())},
         part=str(document["part"]) if "part" in document else None,
         masking=_masking(document["masking"], document["arch"]) if "masking" in document else None,
+        templates={key: str(template) for key, template in document["templates"].items()},
+        release=document["release"],
     )

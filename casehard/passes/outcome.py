@@ -27,6 +27,7 @@ from casehard.planning.plan import Plan
 from casehard.rewriter.debugging import debugging_sections
 from casehard.rewriter.output import PART, Layout
 from casehard.rewriter.program import Program
+from casehard.runtime.listing import templates_for
 from casehard.runtime.tasks import conditions
 
 _GIVES = {
@@ -122,6 +123,7 @@ def _with_manifest(program: Program, plan: Plan, options: Options, linked: Linke
         tuple(layout.symbols[f.symbol] for f in program.functions.values() if f.never_returns),
         {layout.symbols[f.symbol]: f.keeps for f in program.functions.values() if f.keeps},
         None if options.part_keys else options.part,
+        templates_for(plan.arch, linked.routines, is_masked=linked.masking is not None),
     ).to_bytes()
     section = Section(manifest.SECTION, SHT_PROGBITS, 0, size=len(note), data=note)
     return replace(image, sections=(*image.sections, section, *debugging_sections(program, layout)))

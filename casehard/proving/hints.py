@@ -12,9 +12,9 @@ from casehard.model.address_map import AddressMap, Place
 from casehard.model.errors import InputError
 from casehard.model.manifest import Manifest
 from casehard.model.ranges import Range
+from casehard.runtime.listing import Role, role_of, with_role
 
-_TABLES = ("lookup_table", "resume_table", "boot_table", "trap_table")
-_ALIASES = ("firmware_reset", "violation_hook")
+_NO_CODE = (Role.TABLE, Role.ALIAS)
 _MOST_ROWS = 1 << 16
 _LR_FROM_IP_AND_BACK = bytes.fromhex("e646f446")
 
@@ -45,9 +45,10 @@ class Hints:
         self.labels = dict(labels)  # the old instructions whose new form starts at an address
         self.moved = {old & ~1 for old in self.map.old}
         self.symbols = {routine.name: routine.address for routine in self.manifest.routines}
-        self.routines = {at: (name, 0) for name, at in self.symbols.items() if name not in (*_TABLES, *_ALIASES)}
-        if self.manifest.arch == "armv6m" and "check_ip" in self.symbols:
-            self.routines[self.symbols["check_ip"] + 2] = "check_ip", 2
+        self.routines = {at: (name, 0) for name, at in self.symbols.items() if role_of(name) not in _NO_CODE}
+        if self.manifest.arch == "armv6m":  # a tail call enters the label check behind its push
+            checks = with_role(self.manifest.routines, Role.CALL_CHECK)
+            self.routines |= {check.address + 2: (check.name, 2) for check in checks}
         code = [area for area in self.map.areas if area.place is Place.CODE]
         self.extents = {self._entry(area.start): Range(area.start, area.start + area.size) for area in code}
         self.entries = {  # each function's new address, and its old one
@@ -56,7 +57,7 @@ class Hints:
             if isinstance(area.owner, int) and area.owner in self.labels.get(area.start, ())
         }
         self.old_entries = set(self.entries.values())
-        searches = (routine for routine in self.manifest.routines if routine.name in ("check", "lookup"))
+        searches = with_role(self.manifest.routines, Role.CALL_CHECK, Role.LOOKUP)
         count = max((routine.parameters.get("count", 0) for routine in searches), default=0)
         self.looked_up = {old & ~1: new & ~1 for old, new in self.rows("lookup_table", count)}
 

@@ -16,11 +16,12 @@ from casehard.proving.path import Path, UnsupportedError
 from casehard.proving.solver import Solver
 from casehard.proving.switches import cases_of, excuse_helper
 from casehard.proving.terms import LINK, WORD, Term, Value, make, split, substitute
+from casehard.runtime.listing import VIOLATIONS, Role, role_of
 
 _BLOCK, _FUNCTION, _RAW, _STOP, _LOST = "block", "function", "raw", "stop", "lost"
-NO_MODEL = {  # changes of stack, by the routine that makes them
-    "resume": "there is no model of longjmp",
-    **dict.fromkeys(("switch", "task_start", "trap_stack"), "there is no model of a task switch"),
+NO_MODEL: dict[str, str] = {  # changes of stack, by the role of the routine that makes them
+    Role.LONGJMP: "there is no model of longjmp",
+    **dict.fromkeys((Role.TASK_SWITCH, Role.TASK_START, Role.TRAP_STACK), "there is no model of a task switch"),
     "sp": "the original aligns sp or takes it from memory, where the hardened code counts on the size of the frame",
 }
 _MOST_EXTENSIONS = 4
@@ -247,11 +248,12 @@ class Lockstep:
 
     def _routine(self, path: Follower) -> tuple[str | Flow, Value] | None:
         name, offset = self._hints.routines[path.pc]
-        if name.startswith(VIOLATION):
+        role = role_of(name)
+        if role in VIOLATIONS:
             return VIOLATION, 0
-        if name in NO_MODEL:
-            raise UnsupportedError(NO_MODEL[name])
-        if name == "boot":
+        if role is not None and role in NO_MODEL:
+            raise UnsupportedError(NO_MODEL[role])
+        if role is Role.BOOT:
             return Flow.JUMP, self._hints.symbols.get("firmware_reset", 0) | self._machine.code_bit
         return self._machine.routine(path, name, offset)
 

@@ -19,6 +19,7 @@ from casehard.proving.obligations import any_unmet, judge, obligations_of
 from casehard.proving.riscv import RiscV
 from casehard.proving.solver import Solver
 from casehard.proving.thumb import Thumb
+from casehard.runtime.listing import Role
 
 _REPORT_EVERY = 256
 
@@ -58,7 +59,7 @@ class Prover:
         self._solver.prepare(map(any_unmet, obligations.values()), jobs)
         verdicts = {pair: judge(pair, found, self._solver, machine) for pair, found in obligations.items()}
         failed = _excusing_stack_changes({pair: verdict for pair, verdict in verdicts.items() if verdict})
-        blocked = [pair for pair, verdict in failed.items() if verdict.reason != NO_MODEL["resume"]]
+        blocked = [pair for pair, verdict in failed.items() if verdict.reason != NO_MODEL[Role.LONGJMP]]
         visited = {address for pair in pairs for address in pair.visited}
         unproved += [*failed.values(), *self._unreached(blocked, visited)]
         progress("checking data")

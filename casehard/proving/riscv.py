@@ -16,6 +16,8 @@ from casehard.proving.machine import BY_POINTER, RETURN, Machine, Step
 from casehard.proving.path import Path, UnsupportedError
 from casehard.proving.terms import ENTRY_SP, LINK, REGISTERS, WORD, Term, Value, add, extend, leaf, make, negation
 from casehard.runtime import riscv as routines
+from casehard.runtime.listing import Role, role_of, with_role
+from casehard.runtime.riscv.records import Header
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -67,7 +69,7 @@ class RiscV(Machine):
     def __init__(self, manifest: Manifest, isa: str | None) -> None:
         super().__init__(manifest)
         self._core, records = Core.from_isa_string(32, isa), manifest.memory.records
-        words = {routines.MTVEC_WORD: MTVEC, routines.MSCRATCH_WORD: MSCRATCH}
+        words = {Header.MTVEC: MTVEC, Header.MSCRATCH: MSCRATCH}
         self._kept: dict[Value, int] = {records.start + 4 * n: _KEPT_CSRS[csr] for n, csr in words.items() if records}
         self._is_confined = any(routine.parameters.get("confined") for routine in manifest.routines)
 
@@ -79,7 +81,7 @@ class RiscV(Machine):
         return instruction.name == "jalr" and instruction.n not in (RA, T0)
 
     def has_label(self, image: Image, pin: int) -> bool:
-        checks = [routine.parameters for routine in self.manifest.routines if routine.name == "check"]
+        checks = [routine.parameters for routine in with_role(self.manifest.routines, Role.CALL_CHECK)]
         return all(
             image.number(pin - 2, 2) == check.get("label") and 0 <= pin - check.get("base", 0) < check.get("size", 0)
             for check in checks
@@ -192,15 +194,16 @@ class RiscV(Machine):
         return Flow.JUMP, back
 
     def routine(self, path: Follower, name: str, offset: int) -> tuple[str, Value] | Step | None:
-        if name.startswith(routines.STORE_CHECK) and not offset:
+        role = role_of(name)
+        if role is Role.STORE_CHECK and not offset:
             return self._store_check(path, routines.store_check_registers(name))
         pointer, back = path.registers[T1], path.registers[T2]
-        if offset or name not in ("check", "restart", "leave"):
+        if offset or role not in (Role.CALL_CHECK, Role.STACK_RESET, Role.EXCEPTION_EXIT):
             return None
-        if name == "leave":
+        if role is Role.EXCEPTION_EXIT:
             return RETURN, LINK
         path.spoil(*_SCRATCH_OF_ROUTINES)
-        if name == "check":
+        if role is Role.CALL_CHECK:
             return BY_POINTER, pointer
         path.set(SP, pointer)
         return Flow.JUMP, back

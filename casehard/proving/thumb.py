@@ -10,12 +10,14 @@ from casehard.isa.thumb.arithmetic import literal_base
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.effects import stops
 from casehard.isa.thumb.operands import it_conditions
-from casehard.isa.thumb.registers import ALWAYS, ARGUMENTS, CALLEE_SAVED, IP, LR, NAMES, NUMBERS, PC, SP
+from casehard.isa.thumb.registers import ALWAYS, ARGUMENTS, CALLEE_SAVED, IP, LR, NAMES, PC, SP
 from casehard.proving import vex
 from casehard.proving.machine import BY_POINTER, RETURN, Machine, Step
 from casehard.proving.path import Path, UnsupportedError
 from casehard.proving.terms import LINK, REGISTERS, Value, add, extend, leaf, make, negation, substitute
 from casehard.proving.vex import C, N, V, Z
+from casehard.runtime.listing import Role, role_of, with_role
+from casehard.runtime.thumb import CHECKS, WRITABLE_REGISTERS
 
 if TYPE_CHECKING:
     from casehard.proving.follower import Follower
@@ -66,7 +68,7 @@ class Thumb(Machine):
         return instruction.flow is Flow.TABLE or not is_return
 
     def has_label(self, image: Image, pin: int) -> bool:
-        checks = [routine.parameters for routine in self.manifest.routines if routine.name.startswith("check_")]
+        checks = [routine.parameters for routine in with_role(self.manifest.routines, Role.CALL_CHECK)]
         return all(
             image.number(pin - 4) == check.get("label") and 0 <= pin + 1 - check.get("base", 0) < check.get("size", 0)
             for check in checks
@@ -209,29 +211,29 @@ class Thumb(Machine):
         return bool(store and store.name.startswith(("strex", "stlex")) and store.n == load.n != load.operands["t"])
 
     def routine(self, path: Follower, name: str, offset: int) -> tuple[str, Value] | Step | None:
-        registers, is_narrow = path.registers, self.manifest.arch == "armv6m"
-        if name.removeprefix("check_") in NUMBERS and (offset == 0 or (is_narrow and offset == 2)):
+        registers, is_armv6m, role = path.registers, self.manifest.arch == "armv6m", role_of(name)
+        if name in CHECKS and (offset == 0 or (is_armv6m and offset == 2)):
             if offset:  # the caller has made the routine's first push
                 path.set(0, path.load(registers[SP], 4))
                 path.set(1, path.load(add(registers[SP], 4), 4))
                 path.set(SP, add(registers[SP], 8))
-            target = registers[NUMBERS[name.removeprefix("check_")]]
+            target = registers[CHECKS[name]]
             path.spoil(IP, N, Z, C, V)
             return BY_POINTER, target
         if offset:
             return None
-        if name in ("enter", "filter"):
-            target = registers[LR] if is_narrow else add(registers[IP], 3)
-            if is_narrow:
+        if role in (Role.EXCEPTION_ENTRY, Role.FAULT_FILTER):
+            target = registers[LR] if is_armv6m else add(registers[IP], 3)
+            if is_armv6m:
                 path.set(LR, registers[IP])
             path.set(IP, REGISTERS[IP])  # the architecture leaves it UNKNOWN in a handler, so any value will do
             path.spoil(N, Z, C, V)
             return Flow.JUMP, target
-        if name == "writable":
-            path.spoil(4, 5, 6, N, Z, C, V)
+        if role is Role.STORE_CHECK:
+            path.spoil(*WRITABLE_REGISTERS, N, Z, C, V)
             return Flow.JUMP, registers[LR]
-        if name == "restart":
+        if role is Role.STACK_RESET:
             path.set(SP, registers[IP])
             path.spoil(N, Z, C, V)
             return Flow.JUMP, registers[LR]
-        return (RETURN, LINK) if name == "leave" else None
+        return (RETURN, LINK) if role is Role.EXCEPTION_EXIT else None

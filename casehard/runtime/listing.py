@@ -7,16 +7,17 @@ other file, so an image can carry it.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
 from fnmatch import fnmatchcase
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from casehard.model.manifest import Routine
 from casehard.model.ranges import Range
 from casehard.runtime.template import VALUE, Parameters, Values, evaluate, expand, substituted
 
@@ -30,6 +31,7 @@ _CONSTANTS_IN = {
     "riscv": (*_SHARED, "isa.riscv.registers", "isa.riscv.machine", "runtime.riscv.records"),
     "masking": ("runtime.masking",),
 }
+_FOLDERS_OF = {"armv6m": ("armv6m", "thumb"), "rv32": ("riscv",), "rv64": ("riscv",)}
 _ABOUT_THE_ROUTINE = (".role", ".names", ".clobbers")  # they add nothing to its code
 _WITH_EXPRESSIONS = (".if", ".rept", ".irp", ".set", ".requires")
 _NAME = re.compile(r"\b[A-Za-z_]\w*(?:\.[A-Z]\w*)?")
@@ -58,6 +60,7 @@ class Role(StrEnum):
     TASK_START = auto()
     TRAP_STACK = auto()
     STACK_DROP = auto()
+    MAIN_STACK_DROP = auto()
     DOMAIN_BOOT = auto()
     DOMAIN_ENTRY = auto()
     DOMAIN_EXIT = auto()
@@ -67,13 +70,14 @@ class Role(StrEnum):
     SERVICE_ARGUMENT = auto()
     KERNEL_GUARD = auto()
     MASKED_TRAP = auto()
+    SHORTCUT = auto()  # before the label check, for a call with few targets; it is walked, and not trusted
     TABLE = auto()  # data that a routine reads
     ALIAS = auto()  # a function of the firmware that a routine calls
 
 
 VIOLATIONS = (Role.VIOLATION, Role.VIOLATION_STUB)
 ALIASES = ("firmware_reset", "violation_hook")
-TABLES = ("boot_table", "lookup_table", "resume_table", "trap_table")
+_WITHOUT_LISTING = {"*_table": Role.TABLE, "shortcut_*": Role.SHORTCUT, **dict.fromkeys(ALIASES, Role.ALIAS)}
 
 
 class Words(IntEnum):
@@ -147,6 +151,10 @@ def _resolved(source: Iterable[str], names: dict[str, str], macros: dict[str, li
             yield VALUE.sub(value, line)
 
 
+def _series(first: str, last: str) -> list[str]:
+    return [f"{first[0]}{number}" for number in range(int(first[1:]), int(last[1:]) + 1)]
+
+
 class Listing:
     """The source of one routine. `key` is its folder and name, such as "thumb/enter"."""
 
@@ -159,6 +167,12 @@ class Listing:
         """Returns the entries of a line of the header."""
         lines = (line.partition(" ") for line in _lines(self._path))
         return [entry for first, _, operands in lines if first == directive for entry in operands.split(", ")]
+
+    @property
+    def clobbers(self) -> list[str]:
+        """The registers that it may change, with each range such as r4-r6 spelled out."""
+        spans = (entry.partition("-") for entry in self.declared(".clobbers"))
+        return [name for first, _, last in spans for name in (_series(first, last) if last else [first])]
 
     def serves(self, name: str) -> bool:
         """Returns whether a routine that has this name in a manifest is made from this listing."""
@@ -175,12 +189,24 @@ def listings() -> dict[str, Listing]:
     return {listing.key: listing for listing in map(Listing, sorted(FOLDER.glob("*/*.s")))}
 
 
-@lru_cache(maxsize=1024)
-def role_of(name: object) -> Role | None:
+def _serving(name: str, candidates: Iterable[Listing]) -> Listing | None:
+    return next((listing for listing in candidates if listing.serves(name)), None)
+
+
+@cache
+def _role_of(name: str) -> Role | None:
+    others = (role for pattern, role in _WITHOUT_LISTING.items() if fnmatchcase(name, pattern))
+    listing = _serving(name, listings().values())
+    return next(others, listing.role if listing else None)
+
+
+def role_of(symbol: Hashable) -> Role | None:
     """Returns the role of what a manifest or the linker has under this name, or None for any other symbol."""
-    if name in TABLES or name in ALIASES:
-        return Role.TABLE if name in TABLES else Role.ALIAS
-    return next((one.role for one in listings().values() if isinstance(name, str) and one.serves(name)), None)
+    return _role_of(symbol) if isinstance(symbol, str) else None
+
+
+def with_role(routines: Iterable[Routine], *roles: Role) -> list[Routine]:
+    return [routine for routine in routines if role_of(routine.name) in roles]
 
 
 @dataclass(frozen=True)
@@ -192,7 +218,7 @@ class Target(Generic[_Item]):
     parse: Callable[[str, Parameters], list[_Item]]
 
     def listing(self, name: str) -> Listing | None:
-        return next((listing for listing in self.listings if listing.serves(name)), None)
+        return _serving(name, self.listings)
 
     def assemble(self, name: str, parameters: Parameters, template: str | None = None) -> list[_Item]:
         """Returns the routine's items, from today's listing or a stored template. Raises what `expand` does."""
@@ -203,3 +229,19 @@ class Target(Generic[_Item]):
 
 def listings_in(*folders: str) -> list[Listing]:
     return [listing for folder in folders for key, listing in listings().items() if key.startswith(f"{folder}/")]
+
+
+def templates_for(arch: str, routines: Iterable[Routine], is_masked: bool) -> dict[str, str]:
+    """Returns the templates that an image with these routines must carry, by their keys."""
+    candidates = listings_in(*_FOLDERS_OF.get(arch, ("domains", "thumb")))
+    used = listings_in("masking") if is_masked else [_serving(routine.name, candidates) for routine in routines]
+    return {listing.key: listing.template for listing in used if listing}
+
+
+@cache
+def first_release_templates() -> dict[str, str]:
+    """Returns the templates of release 0.1, whose images carry none, by their keys. The archive is never renewed."""
+    from zipfile import ZipFile
+
+    with ZipFile(FOLDER / "release-0.1.zip") as archive:
+        return {name.removesuffix(".s"): archive.read(name).decode() for name in archive.namelist()}

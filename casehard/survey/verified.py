@@ -11,6 +11,8 @@ _HIDE_CODE = {
     for rule in (
         rules.UNKNOWN_CODE,
         rules.ALTERED_ROUTINE,
+        rules.WITHDRAWN_ROUTINE,
+        rules.UNKNOWN_ROUTINE,
         rules.MEMORY_MAP,
         rules.NO_KEY,
         rules.WRONG_MASK,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from casehard.isa.summary import InstructionSet
 from casehard.model.manifest import Routine
 from casehard.model.options import Options
 from casehard.model.part import Part
+from casehard.runtime.listing import Role, with_role
 from casehard.runtime.tasks import conditions as task_conditions
 from casehard.verify import exempt, part, privileged, tables, tasks
 from casehard.verify.context import Context
@@ -20,9 +21,7 @@ from casehard.verify.walker import Walker
 class Architecture(ABC):
     """What an instruction set supplies to `verify`, in the order in which it is asked."""
 
-    CALL_CHECKS: Collection[str]  # the routines that check a label
-    LOOKUP: str  # the routine that judges a pointer with no label
-    ALIASES: Collection[str]  # firmware that routines call
+    LOOKUP: Role  # the routine that judges a pointer with no label
     context: Context
     isa: InstructionSet
     reset: int  # where the walk starts if there is no boot stub
@@ -57,25 +56,24 @@ class Architecture(ABC):
     def assumptions(self, facts: Part | None) -> Iterator[str]: ...
 
 
-def hinted_entries(context: Context, aliases: Collection[str], handlers: set[int]) -> set[int]:
+def hinted_entries(context: Context, handlers: set[int]) -> set[int]:
     """Returns the functions that the manifest names. Where calls are not checked, they could go to any of them."""
     functions = {span.start for span in context.manifest.functions} - handlers
-    return functions | {routine.address for routine in context.manifest.routines if routine.name in aliases}
+    return functions | {routine.address for routine in with_role(context.manifest.routines, Role.ALIAS)}
 
 
 def verify(arch: Architecture, options: Options) -> Derivation:
     context, manifest, facts = arch.context, arch.context.manifest, arch.context.facts
     arch.check_routines()
     tables.read_setjmp_sites(context)
-    boot = facts.routines.get(arch.boot_address)
-    boot = boot if boot and boot.name == "boot" else None
+    boot = facts.routines[arch.boot_address] if facts.role_at(arch.boot_address) is Role.BOOT else None
     is_guard_closed = arch.check_isolation(boot, options.facts)
     part.check_mirrors(context, options.facts, is_guard_closed)
     exempt.check_external(context, facts.routine(arch.LOOKUP))
 
     handlers = arch.add_handlers(boot)
     entries = arch.labelled_entries() | tables.looked_up_entries(context, facts.routine(arch.LOOKUP))
-    starts = entries | hinted_entries(context, arch.ALIASES, handlers) | set(manifest.gates)
+    starts = entries | hinted_entries(context, handlers) | set(manifest.gates)
     for start in sorted(starts if boot else starts | {arch.reset}):
         arch.walker.add(start)
     arch.walker.run()
@@ -99,7 +97,7 @@ def verify(arch: Architecture, options: Options) -> Derivation:
         frozenset(facts.table_targets),
         frozenset(facts.setjmp_sites),
         frozenset(facts.return_sites),
-        frozenset(address for address, routine in facts.routines.items() if routine.name in arch.CALL_CHECKS),
+        frozenset(address for address in facts.routines if facts.role_at(address) is Role.CALL_CHECK),
     )
     return Derivation(
         judge(findings, manifest.claims, conditions),

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from casehard.model.manifest import Routine
 from casehard.model.ranges import Range
+from casehard.runtime.listing import Role, role_of, with_role
 from casehard.verify.state import FrameState
 
 
@@ -32,5 +33,9 @@ class Facts:
     calls_external: bool = False
     states: dict[int, list[tuple[int, FrameState]]] | None = None  # see Derivation.states; None keeps none
 
-    def routine(self, name: str) -> Routine | None:
-        return next((routine for routine in self.routines.values() if routine.name == name), None)
+    def routine(self, role: Role) -> Routine | None:
+        return next(iter(with_role(self.routines.values(), role)), None)
+
+    def role_at(self, address: int | None) -> Role | None:
+        """Returns the role of the trusted routine that starts there, if one does."""
+        return role_of(self.routines[address].name) if address in self.routines else None

@@ -7,8 +7,9 @@ from contextlib import suppress
 from itertools import pairwise, takewhile
 
 from casehard.model.manifest import Routine
-from casehard.model.privileged import ROUTINE, PointerArgument, PrivilegedCode, windows_in
+from casehard.model.privileged import PointerArgument, PrivilegedCode, windows_in
 from casehard.model.ranges import Range, covered, merged, without
+from casehard.runtime.listing import Role
 from casehard.verify import rules
 from casehard.verify.context import Context
 
@@ -50,8 +51,8 @@ def check_entries(context: Context, wanted: PrivilegedCode, pointed_to: Iterable
     ):
         context.report(rules.SECURE_API, spans[0].start, f"the image does not say where {argument.entry} lies")
     for name, span in context.given.privileged.items():
-        first = (context.facts.routines.get(address) for address in calls(span.start))
-        routines = list(filter(None, takewhile(lambda found: found and found.name.startswith(ROUTINE), first)))
+        first = takewhile(lambda address: context.facts.role_at(address) is Role.ARGUMENT_CHECK, calls(span.start))
+        routines = [context.facts.routines[address] for address in first]
         for argument in wanted.arguments_of(name):
             if not any(_checks_argument(context, routine, argument) for routine in routines):
                 context.report(rules.SECURE_API, span.start, f"{name} does not check its argument {argument.pointer}")

@@ -59,6 +59,20 @@ ALTERED_ROUTINE = Rule(
     _AGAIN,
     _ALL,
 )
+WITHDRAWN_ROUTINE = Rule(
+    "withdrawn-routine",
+    "The image carries a routine with a known flaw",
+    "The release that hardened this image put in a routine that has since been withdrawn, and it earns nothing.",
+    "harden the original image again with this casehard",
+    _ALL,
+)
+UNKNOWN_ROUTINE = Rule(
+    "unknown-routine",
+    "A later casehard made this image",
+    "The image has a routine that this casehard does not know, and says that a later release made it.",
+    "verify it with that release or a later one",
+    _ALL,
+)
 UNCONFINED_STORE = Rule(
     "unconfined-store",
     "A store may reach protected memory",

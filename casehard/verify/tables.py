@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from casehard.model.manifest import Routine
 from casehard.model.ranges import Range, covered, merged
+from casehard.runtime.contract import LookupRow, SetjmpRow
+from casehard.runtime.listing import Role
 from casehard.verify import rules
 from casehard.verify.context import Context
 
@@ -21,11 +23,12 @@ def looked_up_entries(context: Context, lookup: Routine | None) -> set[int]:
         return set()
     if not lookup.parameters.get("enforced"):
         context.report(rules.UNCHECKED_CALL, lookup.address, "a call goes ahead although its target has no label")
-    return {new & ~1 for _, (_, new) in context.table_rows("lookup_table", 2, lookup.parameters.get("count", 0))}
+    rows = context.table_rows("lookup_table", len(LookupRow._fields), lookup.parameters.get("count", 0))
+    return {new & ~1 for _, (_, new) in rows}
 
 
 def _setjmp_rows(context: Context) -> list[tuple[int, list[int]]]:
-    return context.table_rows("resume_table", 3) if context.facts.routine("resume") else []
+    return context.table_rows("resume_table", len(SetjmpRow._fields)) if context.facts.routine(Role.LONGJMP) else []
 
 
 def read_setjmp_sites(context: Context) -> None:

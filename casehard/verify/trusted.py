@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping
-from functools import partial
 from itertools import combinations
+from typing import TypeVar
 
 from casehard.isa.instruction import EncodingError
-from casehard.model.manifest import Routine
+from casehard.model.manifest import Manifest, Routine
 from casehard.model.ranges import covered
+from casehard.runtime.contract import Action
+from casehard.runtime.listing import Role, Target, role_of
 from casehard.verify import rules
 from casehard.verify.context import Context
+from casehard.verify.released import NotAcceptedError, accepted_template
 
 Symbols = Mapping[Hashable, int]
+_Item = TypeVar("_Item")
 
 
 def require(context: Context, condition: object, message: str) -> None:
@@ -41,46 +45,58 @@ def check_layout(context: Context, word_size: int, least_records: int) -> None:
         require(context, condition, message)
 
 
-def _compare(context: Context, routine: Routine, required: Mapping[str, int], encode: Callable[[], bytes]) -> None:
-    def report(offset: int, message: str) -> None:
-        context.report(rules.ALTERED_ROUTINE, routine.address + offset, message)
-
+def _compare(context: Context, routine: Routine, required: Mapping[str, int], expected: bytes) -> None:
     for name, value in routine.parameters.items():
         if required.get(name, value) != value:
-            report(0, f"{name} of routine {routine.name} disagrees with the memory map")
-    try:
-        expected = encode()
-    except (KeyError, EncodingError):
-        report(0, f"the manifest does not describe a valid routine {routine.name}")
-        return
+            message = f"{name} of routine {routine.name} disagrees with the memory map"
+            context.report(rules.ALTERED_ROUTINE, routine.address, message)
     actual = context.image.read(routine.address, len(expected))
     for offset in range(0, len(expected), 2):
         if actual[offset : offset + 2] != expected[offset : offset + 2]:
-            report(offset, f"routine {routine.name} differs from its listing")
+            message = f"routine {routine.name} differs from its listing"
+            context.report(rules.ALTERED_ROUTINE, routine.address + offset, message)
             return
+
+
+def _assembled(manifest: Manifest, target: Target[_Item], routine: Routine) -> list[_Item]:
+    """Returns the items of the routine, from the image's own template once its digest is accepted."""
+    listing, facts = target.listing(routine.name), target.facts(routine.name)
+    template = accepted_template(manifest, listing.key if listing else "", f"routine {routine.name}", facts)
+    return target.assemble(routine.name, routine.parameters, template)
 
 
 def compare_routines(
     context: Context,
+    target: Target[_Item],
     no_code: Collection[str],
     required: Callable[[Routine], Mapping[str, int]],
-    encode: Callable[[Routine, Symbols], bytes],
+    encode: Callable[[list[_Item], Routine, Symbols], bytes],
 ) -> None:
-    """`no_code` names the tables and aliases, and `required` gives the parameters that the memory map dictates."""
+    """Holds the bytes of each routine that the manifest names against its template.
+
+    `no_code` names the tables and aliases, and `required` gives the parameters that the memory map dictates.
+    """
     hints = context.manifest.routines
     symbols: dict[Hashable, int] = {routine.name: routine.address for routine in hints}
     if len(symbols) < len(hints):
         context.report(rules.ALTERED_ROUTINE, context.manifest.vectors.start, "the manifest names a routine twice")
-    for routine in hints:
-        if routine.name not in no_code:
-            context.facts.routines[routine.address] = routine
-            _compare(context, routine, required(routine), partial(encode, routine, symbols))
+    for routine in (routine for routine in hints if routine.name not in no_code):
+        context.facts.routines[routine.address] = routine
+        try:
+            expected = encode(_assembled(context.manifest, target, routine), routine, symbols)
+        except NotAcceptedError as error:
+            context.report(error.rule, routine.address, str(error))
+        except (KeyError, EncodingError):
+            message = f"the manifest does not describe a valid routine {routine.name}"
+            context.report(rules.ALTERED_ROUTINE, routine.address, message)
+        else:
+            _compare(context, routine, required(routine), expected)
 
 
-def require_wipes(context: Context, hook_action: int) -> None:
-    """Whatever runs the firmware afresh from the top of the stack must first end the old frames' cookies."""
+def require_wipes(context: Context) -> None:
+    """Reports a routine that runs the firmware afresh from the top of the stack, and leaves the old frames' cookies."""
+    restarts = (Role.BOOT,) if context.manifest.memory.tasks else (Role.BOOT, Role.STACK_RESET)
     for routine in context.facts.routines.values() if context.facts.setjmp_sites else ():
-        calls_hook = routine.name == "violation" and routine.parameters.get("action") == hook_action
-        restarts = ("boot",) if context.manifest.memory.tasks else ("boot", "restart")
-        if (calls_hook or routine.name in restarts) and not routine.parameters.get("shadow_end"):
+        calls_hook = role_of(routine.name) is Role.VIOLATION and routine.parameters.get("action") == Action.HOOK
+        if (calls_hook or role_of(routine.name) in restarts) and not routine.parameters.get("shadow_end"):
             context.report(rules.SETJMP_TOKEN, routine.address, "the stack is given up, but its cookies are not")

@@ -77,7 +77,7 @@ class Subject:
         """The write and the manifest for a routine that agrees with its listing, but has other parameters."""
         old, xlen = self.routines[name], self.core.xlen
         new = replace(old, parameters=old.parameters | changed)
-        items = routines.routine(name, new.parameters, xlen, self.manifest.memory)
+        items = routines.target(xlen, self.manifest.memory).assemble(name, new.parameters)
         listing = Block(items, Core.least(xlen, self.core.alignment == 2))
         code = listing.encode(new.address, {other: routine.address for other, routine in self.routines.items()})
         assert len(code) <= self.spans[name].size

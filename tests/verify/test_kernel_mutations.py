@@ -10,6 +10,7 @@ from casehard import Range
 from casehard.image.files import load
 from casehard.image.image import STT_FUNC
 from casehard.verify import rules
+from casehard.verify import trusted as shared_trusted
 from casehard.verify.context import Context
 from casehard.verify.riscv import trusted as riscv_trusted
 from casehard.verify.thumb import trusted as thumb_trusted
@@ -87,14 +88,22 @@ def test_every_halfword_of_the_routines_is_compared(subject, how, monkeypatch):
     """There are thousands, so only this step of the verifier runs, and it assembles each listing once."""
     mutated = subject(*how)
     trusted, listings, generator = riscv_trusted if mutated.is_riscv else thumb_trusted, {}, random.Random(5)
-    encode = trusted._encode
+    compare = trusted.compare_routines
 
-    def encode_once(core, memory, routine, symbols):
-        if routine.name not in listings:
-            listings[routine.name] = encode(core, memory, routine, symbols)
-        return listings[routine.name]
+    def once(name, step):
+        if name not in listings:
+            listings[name] = step()
+        return listings[name]
 
-    monkeypatch.setattr(trusted, "_encode", encode_once)
+    def compare_cached(context, target, no_code, required, encode):
+        def encode_once(items, routine, symbols):
+            return once(("code", routine.name), lambda: encode(items, routine, symbols))
+
+        compare(context, target, no_code, required, encode_once)
+
+    assembled = shared_trusted._assembled
+    monkeypatch.setattr(shared_trusted, "_assembled", lambda *given: once(given[-1].name, lambda: assembled(*given)))
+    monkeypatch.setattr(trusted, "compare_routines", compare_cached)
     spans = mutated.task_routines()
     for offset in range(0, max(span.size for span in spans), 2):
         addresses, image = [span.start + offset for span in spans if offset < span.size], mutated.image

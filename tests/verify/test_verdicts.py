@@ -58,8 +58,8 @@ def test_an_image_with_no_manifest_or_no_claim_fails(sample):
 
 
 def test_a_newer_manifest_is_named(sample):
-    newer = patched(harden(sample), sample.with_name("newer.elf"), new_manifest=b'{"version": 2}')
-    with pytest.raises(casehard.InputError, match="version 2"):
+    newer = patched(harden(sample), sample.with_name("newer.elf"), new_manifest=b'{"version": 3}')
+    with pytest.raises(casehard.InputError, match="version 3, and needs a later casehard"):
         casehard.verify(newer)
 
 

@@ -28,7 +28,8 @@ from casehard.model.boot import BootDifference, BootSummary
 from casehard.model.manifest import Manifest
 from casehard.model.options import PMP
 from casehard.model.ranges import Range, without
-from casehard.runtime.thumb import CAUSES
+from casehard.runtime.contract import THUMB_CAUSES
+from casehard.runtime.listing import Role, with_role
 
 # The hardened image hangs if it needs more instructions than this many for each of the original's, and the slack.
 _MOST_SLOWDOWN, _SLACK = 50, 1_000_000
@@ -115,13 +116,12 @@ def _stop_at_violations(machine: Machine, manifest: Manifest) -> None:
             place = machine.cpu.get(machine.link_register) - 2
         elif place & 1:  # a return address
             place -= 3
-        cause = CAUSES[number - 1] if 0 < number <= len(CAUSES) else str(number)
+        cause = THUMB_CAUSES[number - 1] if 0 < number <= len(THUMB_CAUSES) else str(number)
         at = f", on a store to {machine.refused_store:#010x}" if cause == "store" and machine.refused_store else ""
         machine.end(Outcome.VIOLATION, f"stops with the violation `{cause}`{at}", place, cause)
 
-    for routine in manifest.routines:
-        if routine.name == "violation":
-            machine.cpu.hook(unicorn.UC_HOOK_CODE, on_violation, Range(routine.address, routine.address + 1))
+    for routine in with_role(manifest.routines, Role.VIOLATION):
+        machine.cpu.hook(unicorn.UC_HOOK_CODE, on_violation, Range(routine.address, routine.address + 1))
     if isinstance(machine, RiscV) and manifest.isolation == PMP:
         memory = manifest.memory
         machine.confine_user_stores(without([*memory.ram, *memory.devices], [*memory.protected, *memory.flash]))

@@ -19,7 +19,7 @@ from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.riscv.lower import HALT
 from casehard.rewriter.riscv.patches import dead_registers
-from casehard.runtime import masking as listings
+from casehard.runtime import masking
 
 _ROOM = 48
 _CALLS = (Role.CALL, Role.INDIRECT_CALL, Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)
@@ -56,7 +56,7 @@ class Traps:
         """`vectors` has each handler by the value of mtvec, plus four times the interrupt where that is vectored."""
         if not vectors:
             return ".trap"
-        lines = [listings.enter(self.distance), f"li t0, {self.mtvec}", "lw t0, 0(t0)"]
+        lines = [masking.sequence(masking.ENTER, self.distance), f"li t0, {self.mtvec}", "lw t0, 0(t0)"]
         if any(key & 1 for key in vectors):
             lines += ["andi t1, t0, 1", "beqz t1, search", "csrr t1, mcause", "bge t1, zero, search"]
             lines += ["slli t1, t1, 2", "add t0, t0, t1", "search:"]
@@ -67,13 +67,15 @@ class Traps:
     def _dispatch(self, handler: Function) -> None:
         """A frame that is too small to cover the saved masks gets more room."""
         depths = (self.frames.depth(node.before) for node in handler.nodes if _may_nest(node))
-        room = _ROOM * any(depth is not None and depth < listings.FRAME for depth in depths)
-        handler.preamble += [listings.reload(self.distance), *add_constant("sp", "sp", -room)]
+        room = _ROOM * any(depth is not None and depth < masking.FRAME for depth in depths)
+        handler.preamble += [masking.sequence(masking.RELOAD, self.distance), *add_constant("sp", "sp", -room)]
         for node in handler.with_role(Role.RETURN):
             if node.instruction is None or node.instruction.name != "mret":
                 reason = "a trap handler goes on without an mret, as one that probes for a CSR does"
                 raise RefusalError(node.address, reason, "choose the other passes")
-            node.replace(Patch("\n".join([*add_constant("sp", "sp", room), listings.leave(self.distance)])))
+            node.replace(
+                Patch("\n".join([*add_constant("sp", "sp", room), masking.sequence(masking.LEAVE, self.distance)]))
+            )
 
     def settle(self, function: Function) -> None:
         if function.is_handler:

@@ -23,8 +23,9 @@ from casehard.planning.riscv.conflicts import refuse_special_stores, refuse_upse
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.values import Kind, number_of
 from casehard.runtime import riscv as routines
+from casehard.runtime.riscv.records import Header
 
-_VIRTUAL = {MTVEC: routines.MTVEC_WORD, MSCRATCH: routines.MSCRATCH_WORD}
+_VIRTUAL = {MTVEC: Header.MTVEC, MSCRATCH: Header.MSCRATCH}
 
 
 def _operand(instruction: Instruction, into: str, scratch: Scratch) -> str:

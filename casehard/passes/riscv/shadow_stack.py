@@ -27,7 +27,7 @@ from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Patch, Scratch
 from casehard.rewriter.riscv.transfer import is_in_frame
 from casehard.rewriter.values import Kind, number_of
-from casehard.runtime.riscv.tasks import layout
+from casehard.runtime.riscv.records import layout
 from casehard.runtime.tasks import REACH
 
 

@@ -28,7 +28,8 @@ from casehard.rewriter.output import build_image
 from casehard.rewriter.program import Function, Node, Role
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import Linker, Pins, is_far, plan_pins
-from casehard.runtime.riscv import MSCRATCH_WORD, label_bytes
+from casehard.runtime.riscv import label_bytes
+from casehard.runtime.riscv.records import Header
 
 
 def _store_checks(program: RiscVProgram, plan: Plan) -> store_checks.StoreChecks:
@@ -114,7 +115,7 @@ class RiscVSteps(Steps):
         if function.stays:
             return
         if plan.switch(TaskSwitch) and memory.records:
-            Switches(self._shadow, memory.records.start + self._shadow.width * MSCRATCH_WORD).follow(function)
+            Switches(self._shadow, memory.records.start + self._shadow.width * Header.MSCRATCH).follow(function)
         if memory.records:
             csrs.settle_csrs(function, memory.records, self._shadow.width, bool(plan.pmp))
             if function.is_handler:

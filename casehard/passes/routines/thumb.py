@@ -2,52 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
-from casehard.isa.layout import Address, Data, word
+from casehard.isa.layout import Address
 from casehard.isa.thumb import mpu, system
 from casehard.isa.thumb.core import Core
+from casehard.isa.thumb.items import Item
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.sequences import immediate_above
 from casehard.model.exempt import external_parameters
-from casehard.model.manifest import Routine
 from casehard.model.memory import MemoryMap
-from casehard.model.options import ACTIONS
 from casehard.model.ranges import Range
 from casehard.passes.long_jumps import Site
-from casehard.passes.routines.hook import hook_address
+from casehard.passes.routines.shared import AddedRoutines
 from casehard.planning.thumb.mpu_plan import MpuPlan
 from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.link import Additions
 from casehard.rewriter.thumb.pins import Pins
 from casehard.runtime import thumb as routines
-from casehard.runtime.thumb import tasks
+from casehard.runtime.contract import THUMB_CAUSES, Action, LookupRow, SetjmpRow
+from casehard.runtime.listing import Target
+from casehard.runtime.thumb.records import first_words
 
 
-class Runtime:
-    def __init__(self, program: Program, memory: MemoryMap, action: str, core: Core) -> None:
-        self.additions = Additions()
+class Runtime(AddedRoutines):
+    def __init__(
+        self, program: Program, memory: MemoryMap, action: str, core: Core, target: Target[Item] | None = None
+    ) -> None:
+        self.additions, self._target = Additions(), target or routines.target(core, memory)
+        super().__init__(program, action, self.additions.aliases)
         self._program, self._memory, self._core = program, memory, core
-        self._parameters: dict[str, dict[str, int]] = {}
-        self._action = ACTIONS.index(action) if action in ACTIONS else routines.HOOK
-        if self._action == routines.HOOK:
-            self.additions.aliases["violation_hook"] = ("function", hook_address(program, action))
         record = {"record": memory.records_end} if memory.records else {}
-        self._add("violation", stack_top=memory.main_stack.end, action=self._action, **record)
-        for cause in routines.CAUSES:
+        self._add("violation", stack_top=memory.main_stack.end, action=int(self._action), **record)
+        for cause in THUMB_CAUSES:
             self._add(f"violation_{cause}")
 
     def _add(self, name: str, **parameters: int) -> None:
         self._parameters[name] = parameters
-        self.additions.blocks[name] = routines.routine(name, parameters, self._core, self._memory)
+        self.additions.blocks[name] = self._target.assemble(name, parameters)
 
-    def add_argument_checks(self, checks: Mapping[str, Mapping[str, int]]) -> None:
-        for name, parameters in checks.items():
-            self._add(name, **parameters)
-
-    def _add_table(self, name: str, words: Iterable[int | Address]) -> None:
-        self._parameters[name] = {}
-        self.additions.blocks[name] = [Data(entry if isinstance(entry, Address) else word(entry)) for entry in words]
+    def _add_table(self, name: str, rows: Iterable[Sequence[int | Address]]) -> None:
+        self.additions.blocks[name] = list(self._table(name, rows))
 
     def add_call_checks(self, pins: Pins, enforced: bool) -> None:
         base = self._program.vector_table.start + 8  # so that the label's load stays inside the image
@@ -60,11 +55,11 @@ class Runtime:
             enforced=int(enforced),
             **external_parameters(self._program.exempt.external),
         )
-        rows = ((address + 1, Address(("function", address), 1)) for address in pins.looked_up)
-        self._add_table("lookup_table", (entry for row in rows for entry in row))
+        rows = (LookupRow(address + 1, Address(("function", address), 1)) for address in pins.looked_up)
+        self._add_table("lookup_table", rows)
 
     def add_windows(self, windows: Sequence[Range]) -> None:
-        """The routine is also the image's own record of what is writable."""
+        """Adds the store check. It stays even if nothing calls it, as the image's own record of what is writable."""
         starts = {f"start_{number}": window.start for number, window in enumerate(windows)}
         ends = {f"end_{number}": window.end for number, window in enumerate(windows)}
         self._add("writable", count=len(windows), **starts, **ends)
@@ -84,23 +79,20 @@ class Runtime:
         for name in ("switch", "task_start") if memory.tasks else ():
             self._add(name)
         self._add("resume", **bounds, shadow_distance=memory.shadow_distance & WORD)
-        rows = ((Address(site.label, 1), site.token_offset, site.token) for site in sites)
-        self._add_table("resume_table", [*(entry for row in rows for entry in row), 0])
+        rows = (SetjmpRow(Address(site.label, 1), site.token_offset, site.token) for site in sites)
+        self._add_table("resume_table", [*rows, [0]])
 
     def add_boot(self, arch: str, plan: MpuPlan | None, wipe: bool, moves_vectors: bool) -> None:
         memory, table = self._memory, self._program.vector_table.start
         writes = [] if self._program.exempt.external_vectors else [(system.VTOR, table)]
         writes += [(memory.virtual_vtor, table)] if moves_vectors and memory.virtual_vtor else []
-        if memory.records:  # the first free byte, the current record, and thread mode's number as that record
-            start = memory.records.start
-            writes += [(start, start + routines.RECORDS_HEADER), (start + 4, start + 8), (start + 8, 0)]
-        writes += tasks.first_words(memory.tasks).items() if memory.tasks else ()
+        writes += first_words(memory).items()
         if plan:
             writes += plan.writes()
             self._add("filter")
-        self._add_table("boot_table", [*(number for write in writes for number in write), 0, 0])
+        self._add_table("boot_table", [*writes, (0, 0)])
         shadow = memory.shadow if wipe else None
-        if shadow and self._action == routines.HOOK:
+        if shadow and self._action is Action.HOOK:
             self._add("violation", **self._parameters["violation"], shadow_start=shadow.start, shadow_end=shadow.end)
         self._add(
             "boot",
@@ -112,7 +104,3 @@ class Runtime:
         )
         self.additions.aliases["firmware_reset"] = ("function", self._program.vectors[system.RESET])
         self.additions.reset = "boot"
-
-    def hints(self, symbols: Mapping[Hashable, int]) -> tuple[Routine, ...]:
-        known = self._parameters | {alias: dict[str, int]() for alias in routines.ALIASES}
-        return tuple(Routine(name, symbols[name], parameters) for name, parameters in known.items() if name in symbols)

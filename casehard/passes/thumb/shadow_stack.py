@@ -33,7 +33,7 @@ from casehard.rewriter.thumb.lower import load_into
 from casehard.rewriter.thumb.transfer import FRAMES, address_of, depth, is_return_address
 from casehard.rewriter.values import Kind, number_of
 from casehard.runtime.tasks import REACH
-from casehard.runtime.thumb.tasks import LAYOUT
+from casehard.runtime.thumb.records import LAYOUT
 
 # An exception's own frame covers this much below sp, so no handler touches its shadow.
 RED_ZONE = 32

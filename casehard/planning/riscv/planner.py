@@ -27,7 +27,7 @@ from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import JUMP_SIZE, is_far
 from casehard.rewriter.riscv.traps import VECTORED
 from casehard.rewriter.stack_depth import estimate_stack
-from casehard.runtime.riscv import HEADER_WORDS, record_words, tasks
+from casehard.runtime.riscv.records import Header, layout, record_words
 
 _GRAIN = 32
 _TASKS_OPEN_GUARD = 512
@@ -64,7 +64,7 @@ class RiscVPlanner(Planner):
         written = {span.start for function in functions for _, span in conflicts.fixed_spans(function, frames)}
         target = infer_target(program, options, estimate_stack(program, frames.depth, 0), written)
         super().__init__(program, options, arch, target, frames)
-        self.task_table = tasks.layout(program.core.xlen)
+        self.task_table = layout(program.core.xlen)
 
     @property
     def has_records(self) -> bool:
@@ -73,7 +73,7 @@ class RiscVPlanner(Planner):
     def records_size(self, stack: Range) -> int:
         """Traps nest only where a handler lets them. One more record takes the trap that finds no room."""
         records = (8 if stack.size >= LARGE_STACK else 4) + 1 if self.program.handlers or self.tasks else 0
-        words = HEADER_WORDS + records * record_words(self.tasks is not None)
+        words = Header.SIZE + records * record_words(self.tasks is not None)
         return KEPT_SIZE + align_up(words * self.program.core.xlen // 8, 16)
 
     def open_guard_size(self, stack: Range) -> int:

@@ -30,8 +30,7 @@ from casehard.rewriter.stack_depth import estimate_stack
 from casehard.rewriter.thumb.pins import entry_stub_size
 from casehard.rewriter.thumb.transfer import FRAMES, depth
 from casehard.rewriter.thumb.vector_tables import other_tables
-from casehard.runtime.thumb import FRAME_COPY_SIZE, RECORD_SIZE, RECORDS_HEADER
-from casehard.runtime.thumb.tasks import LAYOUT, MARK_SIZE
+from casehard.runtime.thumb.records import LAYOUT, Header, Record
 
 _MOST_TASK_AREAS = 400  # to try under the MPU
 _MOVED_VECTORS = (
@@ -57,8 +56,8 @@ class ThumbPlanner(Planner):
 
     def records_size(self, stack: Range) -> int:
         nesting = min(self._exceptions, system.deepest_nesting(self.arch))
-        record = RECORD_SIZE + FRAME_COPY_SIZE + (MARK_SIZE if self.tasks else 0)
-        return align_up(KEPT_SIZE + RECORDS_HEADER + nesting * record, 8)
+        record = Record.SIZE - Record.STACK_LIMIT if self.tasks else Record.SIZE
+        return align_up(KEPT_SIZE + Header.SIZE + nesting * record, 8)
 
     def open_guard_size(self, stack: Range) -> int:
         return system.CHECKED_SLACK + system.exception_room(self.arch, self._exceptions)

@@ -21,6 +21,7 @@ from casehard.rewriter.program import RESET
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.lower import Fragments, assembled, lower
 from casehard.rewriter.unwinding import Unwinder, with_frame_labels
+from casehard.runtime.listing import Role, role_of
 
 JUMP_SIZE = 4
 _WIDEST_ALIGNMENT = 256
@@ -91,9 +92,7 @@ def _calling_violations(items: Sequence[Item]) -> list[Item]:
     """Turns each jump to a violation into a call, so that ra tells the record which check failed."""
     changed: list[Item] = []
     for item in items:
-        if not (
-            isinstance(item, Jump | Branch) and isinstance(item.target, str) and item.target.startswith("violation_")
-        ):
+        if not (isinstance(item, Jump | Branch) and role_of(item.target) is Role.VIOLATION_STUB):
             changed.append(item)
         elif isinstance(item, Jump):
             changed.append(Jump(item.target, RA))

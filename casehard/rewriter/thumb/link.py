@@ -26,9 +26,10 @@ from casehard.rewriter.thumb.pins import BRANCH_SIZE, Pins
 from casehard.rewriter.thumb.splitting import SMALLEST_PART, split
 from casehard.rewriter.thumb.transfer import FRAMES
 from casehard.rewriter.unwinding import DebugLabel, Leads, Unwinder, with_frame_labels
+from casehard.runtime.listing import Role, role_of
 
 _CALL_REACH = 1 << 24
-_ON_THE_WAY_TO_A_CALLEE = ("check_", "lookup", "shortcut_")  # routines that start with the frame of a call
+_ON_THE_WAY_TO_A_CALLEE = (Role.CALL_CHECK, Role.LOOKUP, Role.SHORTCUT)  # these start with the frame of a call
 
 
 @dataclass
@@ -80,7 +81,7 @@ def _gather(program: Program, additions: Additions, is_armv6m: bool) -> dict[Has
     while fresh := [name for name in additions.blocks if name in wanted and name not in listings]:
         for name in fresh:
             items = additions.blocks[name]
-            listings[name] = _traced(items) if name.startswith(_ON_THE_WAY_TO_A_CALLEE) else items
+            listings[name] = _traced(items) if role_of(name) in _ON_THE_WAY_TO_A_CALLEE else items
             wanted |= _references(listings[name])
     return listings
 

@@ -17,6 +17,8 @@ from casehard.rewriter.thumb import armv6m_jumps, jumps, patches
 from casehard.rewriter.thumb.transfer import balanced
 from casehard.rewriter.unwinding import Serves, Within
 from casehard.rewriter.values import Kind, State, number_of
+from casehard.runtime.listing import Role as RoutineRole
+from casehard.runtime.listing import role_of
 
 HALT = "stay:\nb stay"
 _TRAP = "udf #255"
@@ -225,7 +227,7 @@ def _telling_places(items: list[Item], first: Node) -> list[Item]:
     for position, item in enumerate(items):
         if isinstance(item, Label) and isinstance(item.name, Node | Serves):
             node = item.name if isinstance(item.name, Node) else item.name.node
-        elif isinstance(item, Jump) and isinstance(item.target, str) and item.target.startswith("violation_"):
+        elif isinstance(item, Jump) and role_of(item.target) is RoutineRole.VIOLATION_STUB:
             items[position] = call = Jump(item.target, link=True)
             if item.condition != ALWAYS or item.tested != NO_REGISTER:
                 items[position] = replace(item, target=(label := Serves(node)))

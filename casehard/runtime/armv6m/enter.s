@@ -3,6 +3,7 @@
 @ Here and in the other ARMv6-M routines, no load or store has offset 0: a fault handler may step over those.
     .role exception_entry
     .parameters records, records_end, stack_start, one_frame=0
+    .clobbers r0-r8, ip, lr
     .include "../thumb/macros.inc"
     .if has_tasks
     ldr r0, =$main_floor

@@ -1,6 +1,7 @@
 @ Compares the frames of the current record with the stack, restores r4-r11, and ends the exception.
     .role exception_exit
     .parameters records, final_faults=0
+    .clobbers r0-r11, ip, lr
     .include "../thumb/macros.inc"
     .include "../thumb/switching.inc"
     .if has_tasks

@@ -1,6 +1,7 @@
 @ Searches lookup_table, sorted (old, new) addresses, for the function pointer in ip. `check` has pushed r0 and r1.
     .role lookup
     .parameters count, enforced, external=0, external_start_N, external_end_N
+    .clobbers r0, r1, ip
     .include "../thumb/macros.inc"
     .if enforced && !count && !external
     stop_at violation_call

@@ -14,10 +14,10 @@ from casehard.model.memory import MemoryMap
 from casehard.runtime import thumb
 from casehard.runtime.domains.layout import Layout
 from casehard.runtime.listing import VIOLATIONS, Role, Target, listings_in
-from casehard.runtime.template import Parameters
 
-BOOT, ENTER, LEAVE, DISPATCH, GATE, CLOSE, GUARD, ARGUMENT = NAMES = tuple(
-    f"domain_{name}" for name in ("boot", "enter", "leave", "dispatch", "gate", "close", "guard", "argument")
+BOOT = "domain_boot"
+ENTER, LEAVE, DISPATCH, GATE, CLOSE, GUARD, ARGUMENT = SWITCHES = tuple(
+    f"domain_{name}" for name in ("enter", "leave", "dispatch", "gate", "close", "guard", "argument")
 )
 GUARD_HEAD = f"push {{r0, lr}}\nbl {GUARD}\npop {{r0, lr}}"
 BEHIND_TRAP = 22  # how far into a service its `svc` leads
@@ -83,8 +83,3 @@ def target(layout: Layout, memory: MemoryMap) -> Target[Item]:
     }
     shared = [listing for listing in usual.listings if listing.role in (Role.CALL_CHECK, Role.LOOKUP, *VIOLATIONS)]
     return Target([*listings_in("domains"), *shared], lambda name: {**usual.facts(name), **facts}, usual.parse)
-
-
-# Until the callers have moved to `target`:
-def routine(name: str, values: Parameters, layout: Layout, memory: MemoryMap) -> list[Item]:
-    return target(layout, memory).assemble(name, values)

@@ -1,6 +1,7 @@
 @ Goes back only if the ip bytes from r0 lie in the running task's domains or live frames. The caller has saved
 @ r0 to r3 and lr. Below those the service will keep its own frames, and domain_gate or the trap bounds sp.
     .role service_argument
+    .clobbers r1-r3, ip
     .include "macros.inc"
     .if !traps
     ldr r1, =$MPU_CTRL

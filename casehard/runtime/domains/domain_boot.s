@@ -1,6 +1,7 @@
 @ Starts the firmware as the kernel: with the MPU off, and no task.
     .role domain_boot
-    .parameters vectors=0, reports=0
+    .parameters vectors, reports=0
+    .clobbers r0-r3
     .include "../thumb/macros.inc"
     probe_mpu generation, regions
     ldr r0, =$Scb.BASE

@@ -1,5 +1,6 @@
 @ A service returns here. Only ip changes, since a caller may keep values in any other register.
     .role service_exit
+    .clobbers ip, lr
     ldr ip, =$MPU_CTRL
     mov lr, #$ENFORCING
     str lr, [ip]

@@ -1,6 +1,7 @@
 @ Runs the handler at ip + 2 as the task whose row is r0 bytes into the table, and then ends the exception.
 @ Until the state changes, another exception may arrive anywhere: it puts back all that it finds.
     .role domain_dispatch
+    .clobbers r0-r11, ip, lr
     .include "macros.inc"
     ldr r3, =$state
     ldr r1, =$MPU_RNR

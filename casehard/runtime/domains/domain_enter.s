@@ -1,6 +1,7 @@
 @ Runs the kernel's handler at ip + 2 with the MPU off. It keeps lr and sp, which such a handler may read.
 @ From `located` on, r0 is the exception's frame, r2 what MPU_CTRL was, and r3 the state.
     .role domain_entry
+    .clobbers r0-r11, ip, lr
     .include "macros.inc"
 
 @ Has the core write the floating-point registers to a frame that is about to be closed to the task, or given up.

@@ -1,5 +1,6 @@
 @ Mode mpu: runs the service at ip + 2 with the MPU off. For a task, it then returns through domain_close.
     .role service_entry
+    .clobbers ip, lr
     push {r0-r3}                @ the MPU still shows that the task may write at sp
     ldr r0, =$MPU_CTRL
     ldr r1, [r0]

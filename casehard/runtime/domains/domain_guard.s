@@ -1,5 +1,6 @@
 @ Returns only to the kernel. It is called, with r0 saved, by a function that is unfit for tasks and has a label.
     .role kernel_guard
+    .clobbers r0
     .if traps
     mrs r0, ipsr
     cbnz r0, kernel

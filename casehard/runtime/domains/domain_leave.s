@@ -1,5 +1,6 @@
 @ Ends a handler of the kernel, with EXC_RETURN in lr. The MPU is as the handler found it, or that of another thread.
     .role domain_exit
+    .clobbers r0-r11, ip
     .include "macros.inc"
     mask_interrupts
     ldr r3, =$state

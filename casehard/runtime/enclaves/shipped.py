@@ -1,4 +1,4 @@
-"""The prebuilt first stage and monitor. The verifier accepts them only byte for byte."""
+"""The prebuilt first stage and monitor. The verifier knows those of each release by their digest."""
 
 from __future__ import annotations
 
@@ -49,10 +49,14 @@ class Monitor:
     def with_settings(self, settings: Settings) -> bytes:
         return self.code[: _SIZES.size] + _SETTINGS.pack(*settings) + self.code[_SIZES.size + _SETTINGS.size :]
 
-    def settings_in(self, found: bytes) -> Settings | None:
-        """None unless `found` is this monitor."""
-        settings = Settings(*_SETTINGS.unpack_from(found, _SIZES.size)) if len(found) == len(self.code) else None
-        return settings if settings and self.with_settings(settings) == found else None
+    @property
+    def settings(self) -> Settings:
+        return Settings(*_SETTINGS.unpack_from(self.code, _SIZES.size))
+
+    @property
+    def as_shipped(self) -> bytes:
+        """The code without its settings, which is the same in every image."""
+        return self.with_settings(Settings(0, 0, 0, 0))
 
 
 @cache

@@ -20,16 +20,3 @@ class Saved(IntEnum):
 def sequence(key: str, distance: int, template: str | None = None) -> str:
     """Returns the assembly for a shadow at this distance, from today's listing or a stored template."""
     return expand(template or listings()[key].template, {}, {"distance": distance})
-
-
-# Until the callers have moved to `sequence`:
-def enter(distance: int) -> str:
-    return sequence(ENTER, distance)
-
-
-def reload(distance: int) -> str:
-    return sequence(RELOAD, distance)
-
-
-def leave(distance: int) -> str:
-    return sequence(LEAVE, distance)

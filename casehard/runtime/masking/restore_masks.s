@@ -1,5 +1,6 @@
 # Ends a trap. If mepc has moved on by one instruction, EMN has its mask. Any other change resumes in garbage.
     .role masked_trap
+    .clobbers t0-t2
     sw t0, -4(sp)
     sw t1, -8(sp)
     sw t2, -12(sp)

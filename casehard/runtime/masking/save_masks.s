@@ -1,5 +1,6 @@
 # Starts a trap: saves the mask registers, t0, t1 and mepc.
     .role masked_trap
+    .clobbers t0, t1
     sw t0, -4(sp)
     li t0, ${distance - FRAME}
     add t0, t0, sp

@@ -13,12 +13,12 @@ from casehard.isa.riscv.registers import NAMES, NUMBERS, SP, ZERO
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
 from casehard.runtime.contract import MOST_WINDOWS, RISC_V_CAUSES
-from casehard.runtime.listing import ALIASES as _ALIASES
-from casehard.runtime.listing import Target, listings_in
+from casehard.runtime.listing import Role, Target, listings_in, role_of
 from casehard.runtime.riscv.records import Record
 from casehard.runtime.tasks import facts_of
 from casehard.runtime.template import Parameters, Values
 
+TABLES = ("lookup_table", "resume_table", "trap_table")
 IN_TRAP = "_in_trap"  # ends the name of a violation whose place is in mepc
 STORE_CHECK = "check_store_"  # and its registers: first byte, last byte, link and scratch
 
@@ -55,7 +55,7 @@ def store_check_registers(name: str) -> list[int]:
 
 def _facts_in(name: str) -> Values:
     """Returns what a routine's name says: the registers of a store check, or the cause of a violation."""
-    if name.startswith(STORE_CHECK):
+    if role_of(name) is Role.STORE_CHECK:
         registers = (NAMES[number] for number in store_check_registers(name))
         return dict(zip(("first", "last", "link", "scratch"), registers, strict=True))
     if (cause := name.removeprefix("violation_").removesuffix(IN_TRAP)) in RISC_V_CAUSES:
@@ -71,16 +71,3 @@ def target(xlen: int, memory: MemoryMap) -> Target[Item]:
         lambda name: {**facts, **_facts_in(name)},
         lambda assembly, parameters: parse(assembly, Core.least(xlen, bool(parameters["compressed"]))),
     )
-
-
-# Until the callers have moved to `target`, `contract` and `records`:
-CAUSES, HOOK, TABLES, ALIASES = RISC_V_CAUSES, 3, ("lookup_table", "resume_table", "trap_table"), _ALIASES
-MTVEC_WORD, MSCRATCH_WORD, HEADER_WORDS = 1, 2, 4
-
-
-def record_words(has_tasks: bool) -> int:
-    return Record.SIZE_WITH_TASKS if has_tasks else Record.SIZE
-
-
-def routine(name: str, values: Parameters, xlen: int, memory: MemoryMap) -> list[Item]:
-    return target(xlen, memory).assemble(name, values)

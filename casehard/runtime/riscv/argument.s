@@ -3,6 +3,7 @@
     .role argument_check
     .names argument_*
     .parameters pointer, size, size_from, count, start_N, end_N
+    .clobbers t1, t2
     .if size_from
     mv t1, a${size_from - 1}
     .else

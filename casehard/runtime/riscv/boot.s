@@ -2,6 +2,7 @@
 # `dispatch` is 0 for firmware without handlers, 1 for direct mode and 2 for vectored mode.
     .role boot
     .parameters confined, gp, stack_top, records, dispatch, shadow_start, shadow_end, entries, endN, configN
+    .clobbers ra, gp, t0-t4
     .include "macros.inc"
 
     .macro set_and_read_back register, value

@@ -2,6 +2,7 @@
 # or leads to external code. Unless the check is `enforced`, it goes there in any case.
     .role call_check
     .parameters base, size, label, count, enforced, external=0, external_start_N, external_end_N
+    .clobbers t1-t5
     .if size
     andi t1, t1, -2
     li t2, $base

@@ -2,6 +2,7 @@
     .role store_check
     .names check_store_*
     .parameters windows, startN, endN
+    .clobbers $first, $last, $scratch
     .include "../tasks.inc"
     bltu $last, $first, refuse
     .rept min(windows, MOST_WINDOWS)

@@ -2,6 +2,7 @@
 # A trap sets MPP to M, so these stores are privileged. The handler's first two instructions reload t0 and sp.
     .role exception_entry
     .parameters confined, gp, records, records_end, stack_start, alignment
+    .clobbers gp, t0, a1-a5, s0
     .include "macros.inc"
     .balign ${max(4, min(alignment, 256))}
     csrw mscratch, sp

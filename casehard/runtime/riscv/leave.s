@@ -1,6 +1,7 @@
 # Compares every register with the newest record, and ends the trap.
     .role exception_exit
     .parameters confined, gp, records
+    .clobbers gp, t0-t2
     .include "macros.inc"
     csrci mstatus, 8
     csrw mscratch, sp

@@ -1,6 +1,7 @@
 # Comes before a function of the kernel loads sp from a saved context. Goes back to t0.
-    .role stack_drop
+    .role main_stack_drop
     .parameters alignment
+    .clobbers t1-t3
     .requires has_tasks
     .include "macros.inc"
     .if has_cookies             # below a function that a handler has called, frames with cookies could be left behind

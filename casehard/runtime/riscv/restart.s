@@ -1,6 +1,7 @@
 # Gives up the whole stack for a new sp in t1, and goes back to t2. No cookie or record may outlive its frame.
     .role stack_reset
     .parameters confined, stack_start, stack_top, shadow_start, shadow_end, records
+    .clobbers t0, t1, t3, t4
     .include "macros.inc"
     .set lowest, stack_start
     .if has_tasks               # only the main stack may be given up

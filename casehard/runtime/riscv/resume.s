@@ -2,6 +2,7 @@
 # its frame must still be live, which its cookie in the shadow shows.
     .role longjmp
     .parameters confined, stack_start, stack_top, shadow_start, records
+    .clobbers t0, t2-t5
     .include "macros.inc"
     la t2, resume_table
 search:

@@ -1,6 +1,7 @@
 # A kernel starts its first task by a jump, whose target is now in mepc. This makes it the end of a trap.
     .role first_task
     .parameters confined
+    .clobbers t0
     .requires has_tasks
     csrw mscratch, t0
     li t0, 0x80                 # MIE moves to MPIE

@@ -3,6 +3,7 @@
 # s0 is that sp, s1 the table, s2 the record, and s3 a row.
     .role task_switch
     .parameters confined, gp
+    .clobbers ra, gp, tp, t0-t6, a0-a7, s0-s11
     .requires has_tasks
     .include "macros.inc"
     csrci mstatus, 8

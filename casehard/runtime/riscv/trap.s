@@ -1,6 +1,7 @@
 # Takes the traps of firmware that has no handler.
     .role default_trap
     .parameters confined, stack_start
+    .clobbers a2-a5, s0
     .include "macros.inc"
     .balign 4
     mv s0, sp

@@ -1,6 +1,7 @@
 # Stands in for a handler's move to the kernel's own trap stack: it gets the main stack, whose bounds are known.
 # Goes back to t0, with the old sp in t1.
     .role trap_stack
+    .clobbers t1-t3
     .requires has_tasks
     .include "macros.inc"
     mv t1, sp

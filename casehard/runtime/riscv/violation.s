@@ -2,6 +2,7 @@
 # The old stack may have overflowed.
     .role violation
     .parameters confined, gp, action, stack_top, records_end=0, shadow_start, shadow_end
+    .clobbers ra, gp, t0, t1, t3, t4, a0-a2, s0, s1
     .requires action == Action.HALT || action == Action.SEMIHOST || action == Action.HOOK
     .include "macros.inc"
     csrrw t0, mstatus, zero

@@ -8,18 +8,19 @@ from __future__ import annotations
 
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.items import Item, parse
-from casehard.isa.thumb.registers import IP, NAMES
+from casehard.isa.thumb.registers import IP, NAMES, NUMBERS
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
 from casehard.runtime.contract import THUMB_CAUSES
-from casehard.runtime.listing import ALIASES as _ALIASES
-from casehard.runtime.listing import Target, listings_in
+from casehard.runtime.listing import Target, listings, listings_in
 from casehard.runtime.tasks import facts_of
 from casehard.runtime.template import Parameters, Values
 from casehard.runtime.thumb.records import LABEL_BASE
 
+TABLES = ("boot_table", "lookup_table", "resume_table")
 CHECKS = {f"check_{NAMES[register]}": register for register in range(IP + 1)}
-WRITABLE_ADDRESS, WRITABLE_SIZE, WRITABLE_TEMPORARY = WRITABLE_REGISTERS = (4, 5, 6)
+WRITABLE_ADDRESS, WRITABLE_SIZE = 4, 5  # the registers in which the store check is given these
+WRITABLE_REGISTERS = tuple(NUMBERS[name] for name in listings()["thumb/writable"].clobbers)
 _OF_NAME: dict[str, Values] = {
     **{name: {"target": NAMES[register]} for name, register in CHECKS.items()},
     **{f"violation_{cause}": {"cause": number} for number, cause in enumerate(THUMB_CAUSES, 1)},
@@ -44,12 +45,3 @@ def target(core: Core, memory: MemoryMap) -> Target[Item]:
         lambda name: {**facts, **_OF_NAME.get(name, {})},
         lambda assembly, _: parse(assembly),
     )
-
-
-# Until the callers have moved to `target`, `contract` and `records`:
-CAUSES, HOOK, TABLES, ALIASES = THUMB_CAUSES, 3, ("boot_table", "lookup_table", "resume_table"), _ALIASES
-RECORDS_HEADER, RECORD_SIZE, FRAME_COPY_SIZE = 12, 48, 36
-
-
-def routine(name: str, values: Parameters, core: Core, memory: MemoryMap) -> list[Item]:
-    return target(core, memory).assemble(name, values)

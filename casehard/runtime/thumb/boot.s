@@ -1,6 +1,7 @@
 @ Wipes what a reset leaves behind, makes the writes listed in boot_table as (address, value), and starts the firmware.
     .role boot
     .parameters generation, regions, reports, shadow_start, shadow_end
+    .clobbers r0-r3, lr
     .include "macros.inc"
     .if regions
     probe_mpu generation, regions

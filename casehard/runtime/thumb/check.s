@@ -2,6 +2,7 @@
     .role call_check
     .names check_r[0-9], check_r1[01], check_ip
     .parameters base, size, label
+    .clobbers ip
     .requires !armv6m
     .include "macros.inc"
     .set scratch, "ip"

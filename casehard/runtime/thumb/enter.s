@@ -3,6 +3,7 @@
 @ arrives in between can find this one's frame and protect it too. Nothing is masked.
     .role exception_entry
     .parameters records, records_end, stack_start, one_frame=0
+    .clobbers r0-r11, ip
     .include "macros.inc"
     .if checks || has_msplim    @ if the core could not push the frame, what lies there is the attacker's
     ldr r0, =$CFSR

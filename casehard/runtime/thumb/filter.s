@@ -1,6 +1,7 @@
 @ Runs before a fault handler, which is at ip + 2. An MPU fault is a violation. An unprivileged
 @ store to a system register is made here if the register is open, and is a violation if not.
     .role fault_filter
+    .clobbers r0-r3, ip
     .requires !checks
     mrs r0, ipsr
     ldr r1, =$CFSR

@@ -1,6 +1,7 @@
 @ Compares the frames of the current record with the stack, restores r4-r11, and ends the exception.
     .role exception_exit
     .parameters records
+    .clobbers r0-r11, ip, lr
     .include "macros.inc"
     .include "switching.inc"
 

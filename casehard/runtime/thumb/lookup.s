@@ -1,6 +1,7 @@
 @ Searches lookup_table, sorted (old, new) addresses, for the function pointer in ip.
     .role lookup
     .parameters count, enforced, external=0, external_start_N, external_end_N
+    .clobbers ip
     .include "macros.inc"
     .if enforced && !count && !external
     stop_at violation_call

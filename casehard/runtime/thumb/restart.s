@@ -1,6 +1,7 @@
 @ Gives up the whole stack for a new sp in ip. No setjmp cookie may outlive its frame.
     .role stack_reset
     .parameters stack_start, stack_top, shadow_start, shadow_end
+    .clobbers ip
     .include "macros.inc"
     push {r0-r3}
     .if has_tasks               @ only thread code on the main stack may give that stack up

@@ -2,6 +2,7 @@
 @ its frame must still be live, which its cookie in the shadow shows.
     .role longjmp
     .parameters shadow_distance
+    .clobbers r1-r3
     .include "macros.inc"
     require_sp_above_floor
     ldr r1, =resume_table

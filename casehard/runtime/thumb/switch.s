@@ -1,6 +1,7 @@
 @ Ends an exception from any depth, with the firmware's EXC_RETURN in r0. That is only a request:
 @ `leave` is told which of its bits differ, and finds the context that must go with them.
     .role task_switch
+    .clobbers r0-r3, ip
     .requires has_tasks
     .include "macros.inc"
     mrs r2, ipsr

@@ -1,5 +1,6 @@
 @ A new task starts here, with its entry in ip. Both that and where it returns to are checked like any call.
     .role task_start
+    .clobbers r2, r3, ip, lr
     .requires has_tasks
     .include "macros.inc"
     push {r0, lr}

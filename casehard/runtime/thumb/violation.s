@@ -1,6 +1,7 @@
 @ Every violation ends here, with its cause in r0 and its place in r1. The old stack may have overflowed.
     .role violation
     .parameters action, stack_top, record=0, shadow_start, shadow_end=0
+    .clobbers r0-r4, lr
     .requires action == Action.HALT || action == Action.RESET || action == Action.SEMIHOST || action == Action.HOOK
     .include "macros.inc"
     .if has_domains             @ what follows needs privilege, and the MPU off

@@ -1,6 +1,7 @@
 @ Goes back only if the r5 bytes from r4 are writable. It keeps nothing in memory, where an interrupt could change it.
     .role store_check
     .parameters count, start_N, end_N
+    .clobbers r4-r6
     .requires checks
     .include "macros.inc"
 

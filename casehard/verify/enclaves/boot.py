@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from casehard.image.image import Image
 from casehard.model import enclaves
 from casehard.model.enclaves import KERNEL, KEY_SIZE, NAME, TIMER_SIZE
+from casehard.model.findings import Rule
 from casehard.model.options import RISC_V
 from casehard.model.ranges import ADDRESS_SPACE, Range, covered
-from casehard.runtime.enclaves.shipped import ALIGNMENT, Settings, jump_at, shipped
+from casehard.runtime.enclaves.shipped import ALIGNMENT, Monitor, Settings, jump_at
 from casehard.runtime.enclaves.table import Hints, PartyHints, Plan, Table, key_entry, read_table, table_size
+from casehard.verify import released, rules
 from casehard.verify.enclaves.rights import Rights, rights_of
 
 DIGEST_SIZE = 32
@@ -20,6 +22,10 @@ _MOST_JUMPS = 2
 
 class NoMonitorError(Exception):
     """Its text says why the image has no monitor that can be trusted."""
+
+    def __init__(self, message: str, rule: Rule = rules.NO_MONITOR) -> None:
+        super().__init__(message)
+        self.rule = replace(rule, breaks=rules.NO_MONITOR.breaks)
 
 
 @dataclass(frozen=True)
@@ -65,14 +71,26 @@ def digest(image: Image, span: Range) -> bytes:
     return hashlib.sha512(image.read(span.start, span.size)).digest()[:DIGEST_SIZE]
 
 
-def _first_stage(image: Image, arch: str) -> tuple[list[Range], int, Settings]:
-    jumps, address, monitor = list[Range](), image.entry, shipped(arch)
+def _monitor_at(image: Image, arch: str, address: int) -> Monitor | None:
+    """Returns the monitor of any release that lies there. Raises NoMonitorError for one that is withdrawn."""
+    for row in released.rows_of(f"enclaves/{arch}"):
+        monitor = Monitor(image.read(address, row.size))
+        if len(monitor.code) == row.size and row.matches(monitor.as_shipped):
+            if row.flaw:
+                raise NoMonitorError(row.withdrawal("the monitor"), rules.WITHDRAWN_ROUTINE)
+            return monitor
+    return None
+
+
+def _first_stage(image: Image, arch: str) -> tuple[list[Range], int, Monitor]:
+    """Returns the jumps from reset to the first stage, its address, and the monitor that starts with it."""
+    jumps, address = list[Range](), image.entry
     while len(jumps) < _MOST_JUMPS and (jump := jump_at(image, address)):
         jumps.append(jump[0])
         address = jump[1]
-        if settings := monitor.settings_in(image.read(address, len(monitor.code))):
-            return jumps, address, settings
-    raise NoMonitorError("reset does not lead straight to the first stage and the monitor of this casehard")
+        if monitor := _monitor_at(image, arch, address):
+            return jumps, address, monitor
+    raise NoMonitorError("reset does not lead straight to a monitor of this or an earlier casehard")
 
 
 def _is_sound(start: int, settings: Settings, table: Table) -> bool:
@@ -96,9 +114,9 @@ def read_boot(image: Image) -> Boot:
     section = image.section(enclaves.SECTION)
     if section is None or image.arch is None or image.arch not in RISC_V:
         raise NoMonitorError("it is no RISC-V image that `casehard enclave` has built")
-    hints, monitor = Hints.from_bytes(section.data), shipped(image.arch)
-    jumps, start, settings = _first_stage(image, image.arch)
-    table = read_table(image, start + len(monitor.code))
+    hints = Hints.from_bytes(section.data)
+    jumps, start, monitor = _first_stage(image, image.arch)
+    settings, table = monitor.settings, read_table(image, start + len(monitor.code))
     if table is None or len(table.plans) != len(hints.parties) or not _is_sound(start, settings, table):
         raise NoMonitorError("the monitor's table is damaged")
     if settings.measured_end != start + len(monitor.code) + table_size(len(table.plans)):

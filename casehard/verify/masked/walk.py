@@ -12,7 +12,7 @@ from casehard.isa.riscv.items import parse
 from casehard.isa.riscv.machine import MEPC, MTVEC, written_csr
 from casehard.isa.riscv.registers import CALLEE_SAVED, GP, RA, SP, TP, ZERO
 from casehard.model.ranges import Range
-from casehard.runtime import masking as listings
+from casehard.runtime import masking
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.masked.code import MaskedCode, decoded
@@ -47,6 +47,7 @@ class Found:
 
     context: Context
     code: MaskedCode
+    sequences: dict[str, str] = field(default_factory=dict)  # the assembly that must start and end a trap
     pending: list[int] = field(default_factory=list)  # functions to walk
     entries: set[int] = field(default_factory=set)  # those that a pointer may call
     lookups: set[int] = field(default_factory=set)  # the routines that find them
@@ -63,8 +64,8 @@ class Walk:
         self._found, self._code, self._context, self._image = found, found.code, found.context, found.context.image
         self._is_boot, self._probes = is_boot, probes
         self._distance = distance = found.context.manifest.memory.shadow_distance
-        self._slot, self._leave = distance + _MASK_SLOT, listings.leave(distance)
-        self._trap_frame = range(distance - listings.FRAME, distance + _MASK_SLOT, 4)
+        self._slot, self._leave = distance + _MASK_SLOT, found.sequences[masking.LEAVE]
+        self._trap_frame = range(distance - masking.FRAME, distance + _MASK_SLOT, 4)
         self._states, self._pending = {entry: state}, {entry: None}
         self.written: int | None = 0  # the registers, unless it calls or saves a mask
 
@@ -199,7 +200,7 @@ class Walk:
         ((entry, state),) = self._states.items()
         if decoded(self._code.word_at(entry)):  # firmware without handlers stops at once
             self._pending.clear()
-            if self._matches(entry, enter := listings.enter(self._distance)):
+            if self._matches(entry, enter := self._found.sequences[masking.ENTER]):
                 state.slots = dict.fromkeys(self._trap_frame, TRAP_FRAME)
                 last = entry + 4 * len(_words(enter)) - 4
                 self._go(last, last + 4, ecr.next_mask(self._code.masks.get(last, 0)), state)

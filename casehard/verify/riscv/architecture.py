@@ -15,6 +15,8 @@ from casehard.model.options import PMP
 from casehard.model.part import Part
 from casehard.model.ranges import Range
 from casehard.runtime import riscv as routines
+from casehard.runtime.contract import TrapRow
+from casehard.runtime.listing import Role
 from casehard.verify import part, rules, tables
 from casehard.verify.context import Context
 from casehard.verify.driver import Architecture
@@ -24,7 +26,7 @@ from casehard.verify.trusted import require_wipes
 
 
 class RiscV(Architecture):
-    CALL_CHECKS, LOOKUP, ALIASES = ("check",), "check", routines.ALIASES
+    LOOKUP = Role.CALL_CHECK
 
     def __init__(self, context: Context) -> None:
         self.context, self._xlen = context, int(context.manifest.arch[2:])
@@ -43,7 +45,7 @@ class RiscV(Architecture):
         context = self.context
         if boot is None:
             context.report(rules.UNDISPATCHED_HANDLER, self.reset, "the entry does not lead to the boot stub")
-        require_wipes(context, routines.HOOK)
+        require_wipes(context)
         if boot and boot.parameters.get("confined"):
             check_pmp(context, boot)
             part.check_unit(context, facts, rules.PMP_SETTINGS, self.reset, boot.parameters.get("entries", 0))
@@ -61,7 +63,8 @@ class RiscV(Architecture):
         cores = (Core.least(self._xlen, compressed) for compressed in (True, False))
         listings = (parse(routines.handler_preamble(self._xlen), core) for core in cores)
         preambles = [b"".join(item.code for item in items if isinstance(item, Instruction)) for items in listings]
-        for row, (handler, _) in context.table_rows("trap_table", 2) if context.facts.routine("enter") else ():
+        has_dispatcher = context.facts.routine(Role.EXCEPTION_ENTRY) is not None
+        for row, (handler, _) in context.table_rows("trap_table", len(TrapRow._fields)) if has_dispatcher else ():
             starts.add(handler := handler & ~1)
             preamble = next((code for code in preambles if context.image.read(handler, len(code)) == code), None)
             if preamble is None:
@@ -72,7 +75,7 @@ class RiscV(Architecture):
 
     def labelled_entries(self) -> set[int]:
         context, pins = self.context, set(self.context.manifest.pins)
-        if (check := context.facts.routine("check")) is None or not (size := check.parameters.get("size")):
+        if (check := context.facts.routine(Role.CALL_CHECK)) is None or not (size := check.parameters.get("size")):
             return set()
         base, label = check.parameters.get("base", 0), check.parameters.get("label", 0) & 0xFFFF
         if label >> 8 == label & 0xFF or not tables.holds_only_image(context, Range(base - 2, base + size)):
@@ -111,5 +114,5 @@ class RiscV(Architecture):
         devices = self.context.manifest.memory.devices
         yield f"no alias of flash or RAM lies among the devices, {', '.join(map(str, devices))}"
         yield f"the hart starts at {self.reset:#010x}"
-        if vectors := self.context.facts.routine("vectors"):
+        if vectors := self.context.facts.routine(Role.VECTORS):
             yield f"the part has no interrupt beyond number {vectors.parameters.get('slots', 0) - 1}"

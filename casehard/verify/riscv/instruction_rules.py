@@ -6,7 +6,7 @@ from casehard.isa.instruction import Access, Instruction
 from casehard.isa.riscv import machine
 from casehard.isa.riscv.registers import SP
 from casehard.model.ranges import Range
-from casehard.runtime.riscv import MSCRATCH_WORD, MTVEC_WORD
+from casehard.runtime.riscv.records import Header
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.instruction_rules import InstructionRules
@@ -23,7 +23,7 @@ class RiscVRules(InstructionRules[State]):
         memory = context.manifest.memory
         most = min(UNBOUNDED - 1, memory.stack.start)  # any deeper, and sp could wrap around
         super().__init__(context, transfer, (machine.guard_budget(transfer.guard_size), most))
-        words = (MTVEC_WORD, MSCRATCH_WORD)
+        words = (Header.MTVEC, Header.MSCRATCH)
         self._virtual_csrs = [memory.records.start + word * transfer.word_size for word in words if memory.records]
 
     def check(self, address: int, instruction: Instruction, state: State) -> None:

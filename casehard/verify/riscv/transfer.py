@@ -8,7 +8,7 @@ from casehard.isa.riscv.machine import FREE_STATUS_BITS, MEPC, MPRV, MSTATUS, wr
 from casehard.isa.riscv.registers import SP, ZERO
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
-from casehard.runtime.riscv.tasks import layout
+from casehard.runtime.riscv.records import layout
 from casehard.verify.riscv.state import Derived, State
 from casehard.verify.state import Kind, Value, constant, number, plus
 from casehard.verify.transfer import SpChange, Store, Target, Transfer

@@ -11,11 +11,13 @@ from casehard.image.image import Image
 from casehard.isa.riscv import machine
 from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.core import Core
+from casehard.isa.riscv.items import Item
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import ADDRESS_SPACE, Range, common, covered, without
 from casehard.runtime import riscv as routines
-from casehard.runtime.riscv.tasks import layout
+from casehard.runtime.listing import ALIASES, Role, role_of, with_role
+from casehard.runtime.riscv.records import Header, layout, record_words
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.own_map import from_bytes
@@ -26,7 +28,7 @@ _KNOWN_CONFIG = machine.READ | machine.WRITE | machine.EXECUTE | machine.LOCKED
 
 
 def allowed_memory(memory: MemoryMap) -> list[Range]:
-    """The guard holds nothing, so under checks it may be written."""
+    """Returns what stores may reach. The guard holds nothing, so under checks it may be written."""
     secret = [span for span in (memory.shadow, memory.records) if span]
     return without([*memory.ram, *memory.devices], [*memory.flash, *secret])
 
@@ -37,30 +39,27 @@ def _required(context: Context, boot: Mapping[str, int], routine: Routine) -> di
     required = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
     required |= {"records": records.start, "records_end": memory.records_end}
     required |= {name: boot.get(name, 0) for name in ("confined", "gp")}
-    if routine.name == "resume" or routine.parameters.get("shadow_end"):
+    if role_of(routine.name) is Role.LONGJMP or routine.parameters.get("shadow_end"):
         required |= {"shadow_start": shadow.start, "shadow_end": shadow.end}
     return required
 
 
-def _encode(xlen: int, memory: MemoryMap, routine: Routine, symbols: Symbols) -> bytes:
-    core = Core.least(xlen, bool(routine.parameters["compressed"]))
-    return Block(routines.routine(routine.name, routine.parameters, xlen, memory), core).encode(
-        routine.address, symbols
-    )
+def _encode(xlen: int, items: list[Item], routine: Routine, symbols: Symbols) -> bytes:
+    return Block(items, Core.least(xlen, bool(routine.parameters["compressed"]))).encode(routine.address, symbols)
 
 
 def check_trusted(context: Context, xlen: int) -> None:
+    """Checks the memory map, and holds each routine against its template."""
     image, manifest, width = context.image, context.manifest, xlen // 8
-    boot = next((routine.parameters for routine in manifest.routines if routine.name == "boot"), {})
-    record = routines.record_words(manifest.memory.tasks is not None) * bool(
-        boot.get("dispatch") or manifest.memory.tasks
-    )
-    check_layout(context, width, width * (routines.HEADER_WORDS + record))
+    boot = next((routine.parameters for routine in with_role(manifest.routines, Role.BOOT)), {})
+    has_tasks = manifest.memory.tasks is not None
+    record = record_words(has_tasks) if has_tasks or boot.get("dispatch") else 0
+    check_layout(context, width, width * (Header.SIZE + record))
     check_plan(context, layout(xlen))
     require(context, manifest.vectors.start == image.entry, "the file's entry is another than the manifest's")
     require(context, boot.get("gp", 0) < ADDRESS_SPACE, "gp lies beyond 32-bit addresses")
-    no_code = (*routines.TABLES, *routines.ALIASES)
-    compare_routines(context, no_code, partial(_required, context, boot), partial(_encode, xlen, manifest.memory))
+    target, no_code = routines.target(xlen, manifest.memory), (*routines.TABLES, *ALIASES)
+    compare_routines(context, target, no_code, partial(_required, context, boot), partial(_encode, xlen))
 
 
 def _entries(boot: Routine) -> list[machine.PmpEntry]:
@@ -102,22 +101,16 @@ def check_windows(context: Context) -> None:
     context.facts.writable = without(
         context.facts.writable, memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
     )
-    for routine in context.facts.routines.values():
-        if routine.name.startswith(routines.STORE_CHECK):
-            require(context, all(span.start < span.end for span in _windows(routine)), "a window runs backwards")
-            for span in without(_windows(routine), context.facts.writable)[:1]:
-                context.report(rules.UNCONFINED_STORE, routine.address, f"the check lets stores reach {span}")
+    for routine in with_role(context.facts.routines.values(), Role.STORE_CHECK):
+        require(context, all(span.start < span.end for span in _windows(routine)), "a window runs backwards")
+        for span in without(_windows(routine), context.facts.writable)[:1]:
+            context.report(rules.UNCONFINED_STORE, routine.address, f"the check lets stores reach {span}")
 
 
 def own_map(image: Image, manifest: Manifest) -> MemoryMap:
     """Flash is what the image loads, and RAM what the boot stub or the checks open in the banks that it uses."""
-    opened = [
-        span
-        for routine in manifest.routines
-        if routine.name.startswith(routines.STORE_CHECK)
-        for span in _windows(routine)
-    ]
-    for boot in (routine for routine in manifest.routines if routine.name == "boot"):
+    opened = [span for routine in with_role(manifest.routines, Role.STORE_CHECK) for span in _windows(routine)]
+    for boot in with_role(manifest.routines, Role.BOOT):
         opened += machine.granting(_entries(boot), machine.WRITE)
     memory = from_bytes(image, manifest.memory, opened)
     return replace(memory, devices=tuple(machine.usual_devices([*memory.flash, *memory.ram])))

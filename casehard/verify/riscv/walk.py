@@ -8,9 +8,9 @@ from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.machine import TRAP
 from casehard.isa.riscv.registers import GP, LINKS, RA, SP, T0, T1, T2, ZERO
-from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
 from casehard.model.ranges import Range
-from casehard.runtime.riscv import STORE_CHECK, store_check_registers
+from casehard.runtime.listing import VIOLATIONS, Role
+from casehard.runtime.riscv import store_check_registers
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.riscv.instruction_rules import RiscVRules
@@ -105,8 +105,7 @@ class RiscVWalker(Walker[State]):
         A check that skips a jump to a violation goes straight on, and so keeps what it has shown.
         """
         target, after = address + (branch.imm or 0), address + branch.size
-        routine = self._facts.routines.get(self._lone_jump(after, target))
-        if routine and routine.name.startswith("violation"):
+        if self._facts.role_at(self._lone_jump(after, target)) in VIOLATIONS:
             return target if self._transfer.assume(branch, True, state, state) else None
         if self._transfer.assume(branch, True, taken := state.copy(), state):
             self._go(address, target, taken)
@@ -176,21 +175,20 @@ class RiscVWalker(Walker[State]):
 
     def _go(self, source: int, target: int, state: State) -> None:
         """Follows a direct jump: to a routine, to another function, or within this one."""
-        routine = self._facts.routines.get(target)
-        name = routine.name if routine else ""
-        if name in ("leave", "resume"):
+        role = self._facts.role_at(target)
+        if role in (Role.EXCEPTION_EXIT, Role.LONGJMP):
             self._require_stack(source, state)
-        if name in ("switch", "start"):
+        if role in (Role.TASK_SWITCH, Role.FIRST_TASK):
             if not state.has_left_stack:
                 self._report(rules.UNDISPATCHED_HANDLER, source, "a context is resumed before the stack is given up")
-        elif name == "check":
+        elif role is Role.CALL_CHECK:
             self._return(source, state, RA, ANY_FUNCTION)
-        elif name == "leave":
+        elif role is Role.EXCEPTION_EXIT:
             if not self._dispatched or state.restarted or state.sp != ENTRY_SP:
                 self._report(rules.UNDISPATCHED_HANDLER, source, "only a handler with its entry sp may end a trap")
-        elif name == "resume":
+        elif role is Role.LONGJMP:
             self._check_gp(source, state)
-        elif name.startswith("violation"):
+        elif role in VIOLATIONS:
             return
         elif self._is_another_function(source, target) and self._can_tail_call(state):
             self._return(source, state, RA, target)
@@ -200,26 +198,22 @@ class RiscVWalker(Walker[State]):
 
     def _link(self, address: int, instruction: Instruction, target: int | None, state: State) -> bool:
         """Follows a jump that links a register, and returns whether it comes back."""
-        routine = self._facts.routines.get(-1 if target is None else target)
-        name, link, site = routine.name if routine else "", instruction.d, address + instruction.size
-        if name.startswith("violation"):
+        role, link, site = self._facts.role_at(target), instruction.d, address + instruction.size
+        if role in VIOLATIONS:
             return False
-        if (
-            name.startswith(STORE_CHECK)
-            and routine
-            and (routine.address, rules.ALTERED_ROUTINE) not in self._context.findings.broken
-        ):
-            self._check_store(address, store_check_registers(name), link, state)
-        elif name.startswith(ARGUMENT_CHECK) and link == T0:
+        if role is Role.STORE_CHECK and (target, rules.ALTERED_ROUTINE) not in self._context.findings.broken:
+            self._check_store(address, store_check_registers(self._facts.routines[target or 0].name), link, state)
+        elif role is Role.ARGUMENT_CHECK and link == T0:
             state.clobber(1 << T0 | 1 << T1 | 1 << T2)
-        elif name in ("trap_stack", "drop_stack", "leave_main") and link == T0:
-            self._leave_stack(address, name, state)
-        elif name == "restart" and link == T2:
+        elif role in (Role.TRAP_STACK, Role.STACK_DROP, Role.MAIN_STACK_DROP) and link == T0:
+            self._leave_stack(address, role, state)
+        elif role is Role.STACK_RESET and link == T2:
             self._require_stack(address, state)
             state.change_stack()
             state.clobber(1 << T0 | 1 << T1 | 1 << T2 | 3 << 28)
         elif link == RA or target is None:
-            self._call(address, site, link, None if name == "check" else target, name == "check", state)
+            by_pointer = role is Role.CALL_CHECK
+            self._call(address, site, link, None if by_pointer else target, by_pointer, state)
             return not self._never_returns(target) or site in self._facts.setjmp_sites
         elif link == SP:
             self._report(rules.UNTRUSTED_SP, address, "sp gets a value that is not proven to lie in this frame")
@@ -230,12 +224,12 @@ class RiscVWalker(Walker[State]):
             return False
         return True
 
-    def _leave_stack(self, address: int, routine: str, state: State) -> None:
+    def _leave_stack(self, address: int, role: Role | None, state: State) -> None:
         """Steps over a routine by which a kernel moves to another stack, or gives its own up."""
         self._require_stack(address, state)
-        if routine != "leave_main" and (not self._dispatched or state.armed is not None):
+        if role is not Role.MAIN_STACK_DROP and (not self._dispatched or state.armed is not None):
             self._report(rules.UNTRUSTED_SP, address, "only a handler with no setjmp cookie may leave its stack so")
-        if routine == "trap_stack":
+        if role is Role.TRAP_STACK:
             state.change_stack()
         else:
             state.has_left_stack = state.may_have_left_stack = True

@@ -18,6 +18,7 @@ from casehard.model.memory import BANK
 from casehard.model.part import Part
 from casehard.model.ranges import Range
 from casehard.runtime import thumb as routines
+from casehard.runtime.listing import Role, role_of
 from casehard.verify import part, rules, tables
 from casehard.verify.context import Context
 from casehard.verify.driver import Architecture
@@ -54,9 +55,9 @@ def _handler_start(context: Context, address: int) -> int:
     return target + 2 if target is not None and context.image.read(target, 2) == encode("mov lr, ip").code else address
 
 
-def _passes_through(context: Context, address: int, name: str) -> bool:
+def _passes_through(context: Context, address: int, role: Role) -> bool:
     """Returns whether the code at `address` starts by calling the routine `name`."""
-    branch, routine = decode(context.image.read(address + 2, 4)), context.facts.routine(name)
+    branch, routine = decode(context.image.read(address + 2, 4)), context.facts.routine(role)
     if routine and core_of(context).is_armv6m:
         return _called_with_link_in_ip(context, address) == routine.address
     if routine is None or branch is None or context.image.read(address, 2) != encode("mov ip, pc").code:
@@ -88,7 +89,7 @@ def checked_vectors(context: Context) -> dict[int, int]:
 def labelled_entries(context: Context) -> set[int]:
     image, entries, pins = context.image, set[int](), set(context.manifest.pins)
     for check in context.facts.routines.values():
-        if check.name in routines.CHECKS and {"base", "size", "label"} <= check.parameters.keys():
+        if role_of(check.name) is Role.CALL_CHECK and {"base", "size", "label"} <= check.parameters.keys():
             base, size, label = (check.parameters[name] for name in ("base", "size", "label"))
             if label != routines.label_word(label & 0xFF):
                 context.report(rules.STRAY_LABEL, check.address, "the label does not trap when it is run")
@@ -103,7 +104,7 @@ def labelled_entries(context: Context) -> set[int]:
 
 
 class CortexM(Architecture):
-    CALL_CHECKS, LOOKUP, ALIASES, isa = routines.CHECKS, "lookup", routines.ALIASES, THUMB
+    LOOKUP, isa = Role.LOOKUP, THUMB
 
     def __init__(self, context: Context) -> None:
         self.context, self._core = context, core_of(context)
@@ -127,12 +128,12 @@ class CortexM(Architecture):
         for number, vector in checked_vectors(context).items():
             slot, address = context.manifest.vectors.start + 4 * number, _handler_start(context, vector - 1)
             starts |= {address, address - 2} if core.is_armv6m else {address}
-            if not core.checks and _passes_through(context, address, "filter"):
+            if not core.checks and _passes_through(context, address, Role.FAULT_FILTER):
                 address += _ROUTINE_CALL_SIZE
             elif not core.checks and number in _FAULTS:
                 message = "a protection fault would go to the firmware's own handler"
                 context.report(rules.UNFILTERED_FAULT, slot, message)
-            if _passes_through(context, address, "enter"):
+            if _passes_through(context, address, Role.EXCEPTION_ENTRY):
                 walker.add(address + _ROUTINE_CALL_SIZE, dispatched=True)
             else:
                 walker.bare_handlers.add(address)

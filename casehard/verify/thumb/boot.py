@@ -11,9 +11,11 @@ from casehard.model.manifest import Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CHECKS
 from casehard.model.ranges import Range, without
-from casehard.runtime.thumb import HOOK, RECORDS_HEADER, tasks
+from casehard.runtime.listing import Role
+from casehard.runtime.thumb.records import first_words
 from casehard.verify import rules
 from casehard.verify.context import Context
+from casehard.verify.released import rule_for_unknown
 from casehard.verify.thumb.windows import check_windows
 from casehard.verify.trusted import require_wipes
 
@@ -105,7 +107,7 @@ def check_boot(context: Context, boot: Routine | None) -> None:
     if context.given.exempt.external_vectors and system.VTOR not in others:
         context.facts.external_vectors, expected = True, {}
     if (
-        (enter := context.facts.routine("enter"))
+        (enter := context.facts.routine(Role.EXCEPTION_ENTRY))
         and enter.parameters.get("one_frame")
         and not context.facts.external_vectors
     ):
@@ -115,18 +117,14 @@ def check_boot(context: Context, boot: Routine | None) -> None:
         expected[system.MPU_CTRL] = mpu.CTRL_ENFORCING, rules.MPU_SETTINGS
     if not checks and context.manifest.arch == "armv8m":
         expected[system.MPU_MAIR0] = mpu.MAIR0, rules.MPU_SETTINGS
-    if memory.records:
-        start = memory.records.start
-        first_words = {start: start + RECORDS_HEADER, start + 4: start + 8, start + 8: 0}
-        first_words |= tasks.first_words(memory.tasks) if memory.tasks else {}
-        expected |= {address: (value, rules.UNDISPATCHED_HANDLER) for address, value in first_words.items()}
+    expected |= {address: (value, rules.UNDISPATCHED_HANDLER) for address, value in first_words(memory).items()}
     for address, (value, rule) in expected.items():
         actual, row = others.pop(address, (None, boot.address))
         if actual != value:
             context.report(rule, row, f"the boot stub does not set {address:#010x} to {value:#x}")
     for address, (_, row) in others.items():
-        context.report(rules.ALTERED_ROUTINE, row, f"the boot stub writes to {address:#010x}")
-    require_wipes(context, HOOK)
+        context.report(rule_for_unknown(context.manifest), row, f"the boot stub writes to {address:#010x}")
+    require_wipes(context)
     if checks:  # the guard then holds nothing but what overflows the stack
         check_windows(context, _allowed(memory, []), boot.address)
     else:

@@ -10,6 +10,7 @@ from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CHECKS
 from casehard.model.ranges import common
+from casehard.runtime.listing import Role, role_of
 from casehard.verify.context import Context
 from casehard.verify.own_map import from_bytes
 from casehard.verify.thumb.boot import check_boot
@@ -18,10 +19,10 @@ from casehard.verify.thumb.windows import opened
 
 def own_map(image: Image, manifest: Manifest) -> MemoryMap:
     context = Context(image, manifest)
-    routines = {routine.name: routine for routine in manifest.routines}
+    routines = {role_of(routine.name): routine for routine in manifest.routines}
     if manifest.isolation == CHECKS:  # the verifier compares these parameters with the routine's bytes
-        context.facts.writable = opened(routines.get("writable"))
+        context.facts.writable = opened(routines.get(Role.STORE_CHECK))
     else:
-        check_boot(context, routines.get("boot"))
+        check_boot(context, routines.get(Role.BOOT))
     memory = from_bytes(image, manifest.memory, context.facts.writable, [system.PRIVATE_BUS])
     return replace(memory, devices=tuple(common(memory.devices, system.OUTER_DEVICES)))

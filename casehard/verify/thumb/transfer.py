@@ -14,7 +14,7 @@ from casehard.isa.thumb.registers import FLAGS, LR, MSP, PC, SP
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, merged
 from casehard.runtime.thumb import WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
-from casehard.runtime.thumb.tasks import LAYOUT
+from casehard.runtime.thumb.records import LAYOUT
 from casehard.verify.state import Kind, Value, constant, number, offset_of, plus
 from casehard.verify.thumb.checked_pointers import CheckedPointers
 from casehard.verify.thumb.state import State

@@ -11,22 +11,20 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.vectors import first_sp
 from casehard.model.manifest import Routine
-from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, covered
 from casehard.runtime import thumb as routines
-from casehard.runtime.thumb.tasks import LAYOUT
+from casehard.runtime.listing import ALIASES, Role, role_of
+from casehard.runtime.thumb.records import LAYOUT, Header, Record
 from casehard.verify.context import Context
 from casehard.verify.tasks import check_plan
-from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
-
-_ONE_RECORD = routines.RECORDS_HEADER + routines.RECORD_SIZE + routines.FRAME_COPY_SIZE
+from casehard.verify.trusted import check_layout, compare_routines, require
 
 
 def core_of(context: Context) -> Core:
     return Core.of(context.manifest.arch, context.manifest.isolation)
 
 
-def check_memory_map(context: Context, least_records: int = _ONE_RECORD) -> None:
+def check_memory_map(context: Context, least_records: int = Header.SIZE + Record.SIZE) -> None:
     image, memory, vectors = context.image, context.manifest.memory, context.manifest.vectors
     check_layout(context, 4, least_records)
     check_plan(context, LAYOUT)
@@ -43,7 +41,7 @@ def check_memory_map(context: Context, least_records: int = _ONE_RECORD) -> None
 
 
 def required_parameters(context: Context, routine: Routine) -> dict[str, int]:
-    """The values that the memory map dictates."""
+    """Returns the values that the memory map dictates."""
     memory, nothing = context.manifest.memory, Range(-1, -1)
     shadow, records = memory.shadow or nothing, memory.records or nothing
     required = {
@@ -55,19 +53,18 @@ def required_parameters(context: Context, routine: Routine) -> dict[str, int]:
         "record": memory.records_end,
         "generation": mpu.generation(context.manifest.arch),
     }
-    if routine.name == "restart" or routine.parameters.get("shadow_end"):
+    if role_of(routine.name) is Role.STACK_RESET or routine.parameters.get("shadow_end"):
         required |= {"shadow_start": shadow.start, "shadow_end": shadow.end}
     return required
 
 
-def _encode(core: Core, memory: MemoryMap, routine: Routine, symbols: Symbols) -> bytes:
-    items = routines.routine(routine.name, routine.parameters, core, memory)
-    return (Armv6mBlock if core.is_armv6m else Block)(items).encode(routine.address, symbols)
-
-
 def check_routines(context: Context) -> None:
-    required, encode = (
+    core = core_of(context)
+    block = Armv6mBlock if core.is_armv6m else Block
+    compare_routines(
+        context,
+        routines.target(core, context.manifest.memory),
+        (*routines.TABLES, *ALIASES),
         partial(required_parameters, context),
-        partial(_encode, core_of(context), context.manifest.memory),
+        lambda items, routine, symbols: block(items).encode(routine.address, symbols),
     )
-    compare_routines(context, (*routines.TABLES, *routines.ALIASES), required, encode)

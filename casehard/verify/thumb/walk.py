@@ -12,8 +12,7 @@ from casehard.isa.thumb.effects import stops
 from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import CONTROL, FLAGS, LR, MI, NAMES, NE, PC, PSP, SP
-from casehard.model.privileged import ROUTINE as ARGUMENT_CHECK
-from casehard.runtime.thumb import CHECKS
+from casehard.runtime.listing import VIOLATIONS, Role
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.state import ENTRY_SP, RETURN, Kind, Value, constant, plus
@@ -170,33 +169,30 @@ class ThumbWalker(Walker[State]):
 
     def _is_jump(self, address: int, call: Instruction) -> bool:
         """Returns whether a `bl` never comes back. ARMv6-M jumps far so, and leaves no usable return address in lr."""
-        routine = self._facts.routines.get(address + (call.imm or 0))
-        if routine:
-            ends_handler = self._core.is_armv6m and routine.name in ("leave", "switch")
-            return ends_handler or routine.name.startswith("violation")
+        if role := self._facts.role_at(address + (call.imm or 0)):
+            ends_handler = self._core.is_armv6m and role in (Role.EXCEPTION_EXIT, Role.TASK_SWITCH)
+            return ends_handler or role in VIOLATIONS
         return self._core.is_armv6m and self._image.read(address + 4, 2) == NO_CALL
 
     def _is_past_push(self, target: int) -> bool:
         """Returns whether `target` is the second instruction of a label check, where two words have been pushed."""
-        routine = self._facts.routines.get(target - 2)
-        return routine is not None and routine.name in CHECKS
+        return self._facts.role_at(target - 2) is Role.CALL_CHECK
 
     def _go(self, source: int, target: int, state: State) -> None:
         """Follows a direct jump: to a routine, to another function, or within this one."""
-        routine = self._facts.routines.get(target)
-        name = routine.name if routine else ""
-        if name in CHECKS:
+        role = self._facts.role_at(target)
+        if role is Role.CALL_CHECK:
             self._leave(source, state, state.registers[LR], ANY_FUNCTION)
         elif self._core.is_armv6m and self._is_past_push(target):  # the routine pops two words
             state.registers[SP] = plus(state.registers[SP], 8)
             self._leave(source, state, state.registers[LR], ANY_FUNCTION)
-        elif name == "leave":
+        elif role is Role.EXCEPTION_EXIT:
             if not self._dispatched or state.restarted or state.sp != ENTRY_SP:
                 message = "only a handler with its entry sp may end an exception"
                 self._report(rules.UNDISPATCHED_HANDLER, source, message)
-        elif name == "resume":
+        elif role is Role.LONGJMP:
             self._rules.check_slack(source, state, self._rules.slack_at_call)
-        elif name.startswith("violation") or name == "switch":  # which trusts no register
+        elif role in VIOLATIONS or role is Role.TASK_SWITCH:  # which trusts no register
             return
         elif self._is_another_function(source, target) and self._can_tail_call(state):
             self._leave(source, state, state.registers[LR], target)
@@ -245,25 +241,25 @@ class ThumbWalker(Walker[State]):
     def _call(self, address: int, instruction: Instruction, state: State) -> bool:
         """Walks a call, and returns whether it comes back."""
         target, site = address + (instruction.imm or 0), address + instruction.size
-        routine = self._facts.routines.get(target) if instruction.flow is Flow.CALL else None
-        if routine and routine.name == "writable" and state.checked:
+        role = self._facts.role_at(target) if instruction.flow is Flow.CALL else None
+        if role is Role.STORE_CHECK and state.checked:
             self._transfer.after_store_check(state, state.checked)
             return True
-        if routine and routine.name.startswith(ARGUMENT_CHECK):  # it takes r4 and r5 back from the stack
+        if role is Role.ARGUMENT_CHECK:  # it takes r4 and r5 back from the stack
             self._rules.check_slack(address, state, self._rules.slack_at_call)
             state.registers[4] = state.registers[5] = state.registers[LR] = None
             state.forget_tests()
             return True
-        if routine and routine.name == "restart":
+        if role is Role.STACK_RESET:
             self._rules.check_slack(address, state, self._rules.slack_at_call)
         else:
             self._rules.check_call(address, state)
         clobbered = _EVERYTHING
         if instruction.flow is Flow.INDIRECT_CALL:
             self._report(rules.UNCHECKED_CALL, address, "an indirect call with no label check")
-        elif routine and routine.name == "restart":
+        elif role is Role.STACK_RESET:
             state.restart()
-        elif not (routine and routine.name in CHECKS):
+        elif role is not Role.CALL_CHECK:
             self._enter(address, target)
             if self._never_returns(target) and site not in self._facts.setjmp_sites:
                 return False

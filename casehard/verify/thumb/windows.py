@@ -7,6 +7,7 @@ from casehard.isa.thumb.vectors import read_vectors
 from casehard.model.manifest import Routine
 from casehard.model.ranges import Range, common, covered, merged, without
 from casehard.runtime import thumb as routines
+from casehard.runtime.listing import Role
 from casehard.verify import rules
 from casehard.verify.context import Context
 
@@ -30,7 +31,7 @@ def survives_unpushed_frames(context: Context) -> bool:
 
     ARMv6-M cannot tell that this has happened, and so must not resume after a fault.
     """
-    leave = context.facts.routine("leave")
+    leave = context.facts.routine(Role.EXCEPTION_EXIT)
     return context.manifest.arch != "armv6m" or leave is None or bool(leave.parameters.get("final_faults"))
 
 
@@ -41,7 +42,7 @@ def _data_pages(context: Context) -> list[Range]:
 
 
 def check_windows(context: Context, allowed: list[Range], boot_address: int) -> None:
-    memory, routine = context.manifest.memory, context.facts.routine("writable")
+    memory, routine = context.manifest.memory, context.facts.routine(Role.STORE_CHECK)
     if routine is None:
         context.report(rules.UNCONFINED_STORE, boot_address, "no routine lists the writable memory")
         return

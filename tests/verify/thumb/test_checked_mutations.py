@@ -140,7 +140,7 @@ def test_a_window_that_opens_what_must_be_closed(subject):
     closed += [memory.ram[0].shifted(0x100_0000), *[system.MPU_SETTINGS] * core_of(subject).is_armv6m]
     for span in closed:
         new = replace(old, parameters=old.parameters | {"start_1": span.start, "end_1": span.end})
-        items = routines.routine("writable", new.parameters, core_of(subject), memory)
+        items = routines.target(core_of(subject), memory).assemble("writable", new.parameters)
         code = assembled(subject, items, old.address)[1]
         lie = replace(manifest, routines=tuple(new if routine is old else routine for routine in manifest.routines))
         assert ("unconfined-store", old.address) in subject.findings({old.address: code}, lie)
@@ -198,7 +198,8 @@ def test_no_armv6m_routine_has_an_access_that_a_fault_handler_may_step_over(hard
         memory = manifest_of(hardened("microkernel", "m0")[1]).memory
         names += ["switch", "task_start"]
     for name in names:
-        code = [item for item in routines.routine(name, values, Core(True, True), memory) if hasattr(item, "code")]
+        items = routines.target(Core(True, True), memory).assemble(name, values)
+        code = [item for item in items if hasattr(item, "code")]
         assert all(map(exists_in_armv6m, code))
         assert not [render(one) for one in code if 0x60 <= one.code[1] < 0x90 and one.size == 2 and not one.imm]
 

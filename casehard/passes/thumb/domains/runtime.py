@@ -18,25 +18,20 @@ from casehard.runtime.domains.layout import ROWS, SERVICES, STEPS, WINDOWS, Layo
 class DomainRuntime(Runtime):
     def __init__(self, program: Program, memory: MemoryMap, action: str, layout: Layout) -> None:
         self._layout = layout
-        super().__init__(program, memory, action, Core())
-
-    def _add(self, name: str, **parameters: int) -> None:
-        self._parameters[name] = parameters
-        self.additions.blocks[name] = routines.routine(name, parameters, self._layout, self._memory)
+        super().__init__(program, memory, action, Core(), routines.target(layout, memory))
 
     def add_switches(self, tables: Tables, services: Sequence[Function]) -> None:
-        for name in routines.NAMES:
+        self._add(routines.BOOT, vectors=self._program.vector_table.start, reports=1, fpu=int(self._layout.has_fpu))
+        for name in routines.SWITCHES:
             self._add(name)
-        start = self._program.vector_table.start
-        self._add(routines.BOOT, vectors=start, reports=1, fpu=int(self._layout.has_fpu))
         self.additions.aliases["firmware_reset"] = ("function", self._program.vectors[system.RESET])
         self.additions.reset = routines.BOOT
-        self._add_table(ROWS, tables.rows)
-        self._add_table(WINDOWS, tables.windows)
+        self._add_table(ROWS, [tables.rows])
+        self._add_table(WINDOWS, [tables.windows])
         if self._layout.has_handlers:
-            self._add_table(STEPS, tables.steps)
+            self._add_table(STEPS, [tables.steps])
         bodies = (Address(service.symbol, routines.BEHIND_TRAP) for service in services)
-        self._add_table(SERVICES, [*bodies, 0])
+        self._add_table(SERVICES, [[*bodies, 0]])
         for number, service in enumerate(services):
             self._parameters[name := f"{routines.SERVICE}{number}"] = {}
             self.additions.aliases[name] = service.symbol

@@ -12,7 +12,7 @@ from casehard.isa.instruction import EncodingError
 from casehard.isa.thumb import system
 from casehard.isa.thumb.assembler import Block
 from casehard.isa.thumb.encode import encode
-from casehard.isa.thumb.items import parse
+from casehard.isa.thumb.items import Item, parse
 from casehard.isa.thumb.summary import THUMB
 from casehard.model.domains import Code, Domains
 from casehard.model.errors import PolicyKeyError
@@ -21,9 +21,9 @@ from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import KEPT_SIZE
 from casehard.model.options import MPU, Options
 from casehard.runtime import domains as routines
-from casehard.runtime import thumb as shared
 from casehard.runtime.domains.grants import Grant, grants_of
 from casehard.runtime.domains.layout import SERVICES, STACKS_END, TABLES, Layout, RowHeader, state_size
+from casehard.runtime.listing import ALIASES, Role, role_of, with_role
 from casehard.verify import exempt, rules
 from casehard.verify.context import Context
 from casehard.verify.driver import hinted_entries
@@ -54,7 +54,7 @@ def _layout(context: Context, options: Options, domains: Domains) -> Layout | No
         context.report(rules.DOMAIN_RULES, start, "the routines' state is not what the policy's tasks need")
         return None
     check_memory_map(context, memory.records.size - KEPT_SIZE)
-    boot = next((routine.parameters for routine in manifest.routines if routine.name == routines.BOOT), {})
+    boot = next((routine.parameters for routine in with_role(manifest.routines, Role.DOMAIN_BOOT)), {})
     layout = Layout(domains, memory.stack, memory.records, manifest.arch == "armv8m", bool(boot.get("fpu")))
     require(context, memory.stack.size <= (options.stack or memory.stack.size), "the stack is larger than was given")
     fits = layout.fits and memory.stack.end <= STACKS_END
@@ -89,17 +89,17 @@ class _Checker:
     def _check_routines(self) -> None:
         context, memory = self._context, self._context.manifest.memory
 
-        def encoded(routine: Routine, symbols: Symbols) -> bytes:
-            items = routines.routine(routine.name, routine.parameters, self._layout, memory)
+        def encoded(items: list[Item], routine: Routine, symbols: Symbols) -> bytes:
             return Block(items).encode(routine.address, symbols)
 
         def required(routine: Routine) -> dict[str, int]:
             return required_parameters(context, routine) | {"vectors": self._start}
 
         services = (f"{routines.SERVICE}{number}" for number in range(len(self._layout.domains.services)))
-        compare_routines(context, {*TABLES, "lookup_table", *shared.ALIASES, *services}, required, encoded)
+        no_code = {*TABLES, "lookup_table", *ALIASES, *services}
+        compare_routines(context, routines.target(self._layout, memory), no_code, required, encoded)
         boot = context.facts.routines.get(past_branches(context, (context.image.number(self._start + 4) or 0) & ~1))
-        if boot is None or boot.name != routines.BOOT or "vectors" not in boot.parameters:
+        if boot is None or role_of(boot.name) is not Role.DOMAIN_BOOT or "vectors" not in boot.parameters:
             context.report(rules.UNSWITCHED_DOMAIN, self._start + 4, "the reset vector does not lead to the boot stub")
 
     def _leads_behind_trap(self, rows: Sequence[tuple[int, list[int]]], start: int, number: int) -> bool:
@@ -161,11 +161,11 @@ class _Checker:
         if layout.has_handlers:
             tables.check_steps()
         services, handlers = self._services(), list(self._handlers())
-        exempt.check_external(context, context.facts.routine("lookup"))
-        labelled = labelled_entries(context) | looked_up_entries(context, context.facts.routine("lookup"))
+        exempt.check_external(context, context.facts.routine(Role.LOOKUP))
+        labelled = labelled_entries(context) | looked_up_entries(context, context.facts.routine(Role.LOOKUP))
 
         kernel = KernelWalker(context, layout, services, self._head_at)
-        hinted = hinted_entries(context, shared.ALIASES, {start for start, _, _ in handlers})
+        hinted = hinted_entries(context, {start for start, _, _ in handlers})
         for entry in sorted({*labelled, *hinted, *services, *(entry for entry, _ in threads)}):
             kernel.add(entry)
         for _, body, is_task in handlers:

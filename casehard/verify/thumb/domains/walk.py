@@ -9,9 +9,9 @@ from casehard.isa.thumb import system
 from casehard.isa.thumb.registers import SP
 from casehard.model.ranges import Range
 from casehard.runtime import domains as routines
-from casehard.runtime import thumb as shared
 from casehard.runtime.domains.instructions import goes_through_sp, is_for_kernel_alone, replaces_sp
 from casehard.runtime.domains.layout import DROP, STACKS_END, Layout
+from casehard.runtime.listing import Role, role_of
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.state import WORD, Kind, Value, constant
@@ -80,12 +80,12 @@ class KernelWalker(ThumbWalker):
     def _enter_kernel(self, body: int, state: State) -> None:
         self._merge(body, self._entry_state())
 
-    def _may_go_to(self, routine: str) -> bool:
-        return routine == routines.LEAVE
+    def _may_go_to(self, role: Role | None) -> bool:
+        return role is Role.DOMAIN_EXIT
 
     def _follow(self, address: int, state: State) -> None:
         if routine := self._facts.routines.get(address):
-            if not self._may_go_to(routine.name):
+            if not self._may_go_to(role_of(routine.name)):
                 self._report(rules.UNSWITCHED_DOMAIN, self._function, f"it enters {routine.name} by itself")
         elif body := self._services.get(address) or self._head_at(address, routines.GUARD_HEAD):
             self._enter_kernel(body, state)
@@ -116,12 +116,11 @@ class TaskWalker(KernelWalker):
     def _enter_kernel(self, body: int, state: State) -> None:
         return
 
-    def _may_go_to(self, routine: str) -> bool:
+    def _may_go_to(self, role: Role | None) -> bool:
         return False
 
     def _note_check(self, target: int) -> None:
-        routine = self._facts.routines.get(target)
-        self.uses_pointers |= routine is not None and routine.name in shared.CHECKS
+        self.uses_pointers |= self._facts.role_at(target) is Role.CALL_CHECK
 
     def _go(self, source: int, target: int, state: State) -> None:
         self._note_check(target)
