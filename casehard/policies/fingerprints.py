@@ -42,11 +42,12 @@ def in_released_words(message: str) -> str:
 
 
 def without_numbers(text: str) -> str:
+    """The text without its numbers and width suffixes, which change when an image is linked again."""
     return _NUMBERS.sub("", text)
 
 
 def essence(instruction: str, keep_numbers: bool = False) -> str:
-    """Without the general registers, which any edit of the function may change."""
+    """An instruction's text without its general registers, which any edit of the function may change."""
     mnemonic, _, operands = instruction.partition(" ")
     text = f"{mnemonic} {_GENERAL_REGISTER.sub('', operands)}"
     return text if keep_numbers else without_numbers(text)
@@ -62,6 +63,7 @@ def draft(
     text: str = "",
     amount: int | None = None,
 ) -> Draft:
+    """A finding that still lacks its function and fingerprint. `text` is the instruction that it is about."""
     instructions = (text,) if text else ()
     finding = PolicyFinding(
         rule=rule.id,
@@ -76,7 +78,10 @@ def draft(
 
 
 class Identities:
-    """A function is known by its name or, in a stripped image, by the sequence of its mnemonics."""
+    """What stands for each function in a fingerprint.
+
+    A function is known by its name or, in a stripped image, by the sequence of its mnemonics.
+    """
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._shapes = subject, dict[int, str]()
@@ -97,6 +102,7 @@ class Identities:
         return subject.derivation.walked
 
     def of(self, address: int | None) -> str:
+        """The identity of the function at this address; empty if there is none."""
         owner = None if address is None else self._subject.functions.at(address)
         if owner is None or owner.has_own_name:
             return owner.original_name if owner else ""
@@ -114,7 +120,10 @@ def _digest(*parts: object) -> str:
 
 
 def finish(subject: Subject, drafts: Iterable[Draft], identities: Identities) -> list[PolicyFinding]:
-    """Gives each its function and fingerprint. Findings that look alike are numbered, so one more is a new one."""
+    """Gives each draft its function and fingerprint.
+
+    Findings that look alike are numbered, so one more is a new one.
+    """
     seen, findings = Counter[str](), []
     for finding, detail in sorted(drafts, key=lambda entry: (-(entry.finding.amount or 0), entry.finding.address or 0)):
         whole = finding.address is None or finding.rule in _ABOUT_NO_FUNCTION

@@ -24,12 +24,13 @@ class Cover(NamedTuple):
 
 
 def _rasr(bits: int, disabled: int, writer: int, kind: int) -> int:
-    never_execute = writer != NOBODY or kind == DEVICE
-    return never_execute << 28 | _AP_V7[writer] << 24 | TEX_S_C_B[kind] << 16 | disabled << 8 | (bits - 1) << 1 | 1
+    """RASR for an enabled region of 2 ** `bits` bytes, with a mask of `disabled` subregions."""
+    never_execute = 1 << 28 if writer != NOBODY or kind == DEVICE else 0
+    return never_execute | _AP_V7[writer] << 24 | TEX_S_C_B[kind] << 16 | disabled << 8 | (bits - 1) << 1 | 1
 
 
 class V7:
-    """Regions may overlap, and the one with the highest number counts."""
+    """The MPU of ARMv7-M. Regions may overlap, and the one with the highest number counts."""
 
     def around(self, span: Range, address: int) -> Iterator[Cover]:
         """For each size, what the region that holds the address can cover of `span`."""
@@ -47,21 +48,22 @@ class V7:
         return base, _rasr(cover.bits, ~enabled & 0xFF, writer, memory_type(cover.span.start))
 
     def background(self, taken: list[Range]) -> list[Registers]:
-        """All memory can be read, with the type that it has in the default map."""
+        """The regions that let all memory be read, with the type that it has in the default map."""
         return [
             (0, _rasr(32, ~_NORMAL_EIGHTHS & 0xFF, NOBODY, WRITE_BACK)),
             (0, _rasr(32, _NORMAL_EIGHTHS, NOBODY, DEVICE)),
         ]
 
     def numbered(self, number: int, registers: Registers) -> Registers:
+        """The registers, with the region's number in RBAR, so that writing them selects it."""
         return registers[0] | 0x10 | number, registers[1]
 
 
 class V8:
-    """Regions must not overlap, so what can only be read is cut around the rest."""
+    """The MPU of ARMv8-M. Regions must not overlap, so what can only be read is cut around the rest."""
 
     def __init__(self, memories: list[Range]) -> None:
-        self._normal = [_NORMAL, *[_EXTERNAL_RAM] * any(map(_EXTERNAL_RAM.overlaps, memories))]
+        self._normal = [_NORMAL, _EXTERNAL_RAM] if any(map(_EXTERNAL_RAM.overlaps, memories)) else [_NORMAL]
 
     def around(self, span: Range, address: int) -> Iterator[Cover]:
         inside = Range(align_up(span.start, GRANULE), align_down(span.end, GRANULE))
@@ -86,14 +88,12 @@ Mpu = V7 | V8
 
 
 def covers_of(mpu: Mpu, span: Range) -> Iterator[tuple[int, Cover]]:
-    """Each with the bytes that it adds to those before it, which are the most that one region could."""
+    """Yields regions for a range, each with the bytes that it adds. Each adds the most that one region could."""
     gaps = [span]
     while gaps:
         inner = (align_down(gap.end - 1, 1 << (gap.start ^ gap.end - 1).bit_length() >> 1 or 1) for gap in gaps)
-        places = [
-            *(at for gap in gaps for at in (gap.start, gap.end - 1)),
-            *(at - edge for at in inner for edge in (0, 1)),
-        ]
+        places = [at for gap in gaps for at in (gap.start, gap.end - 1)]
+        places += (at - edge for at in inner for edge in (0, 1))  # both sides of each gap's roundest address
         covers = (cover for at in places for cover in mpu.around(span, at))
         gain, best = max(((sum(part.size for part in common([c.span], gaps)), c) for c in covers), default=(0, None))
         if not gain or best is None:
@@ -103,6 +103,7 @@ def covers_of(mpu: Mpu, span: Range) -> Iterator[tuple[int, Cover]]:
 
 
 def _downward(mpu: Mpu, span: Range, count: int) -> list[Cover]:
+    """Up to `count` regions that cover a range from its top down, with no gap."""
     covers, edge = list[Cover](), span.end
     while len(covers) < count:
         reaching = [cover for cover in mpu.around(span, edge - 1) if edge - 1 in cover.span]
@@ -114,11 +115,12 @@ def _downward(mpu: Mpu, span: Range, count: int) -> list[Cover]:
 
 
 def opened_by(covers: list[Cover]) -> Range:
+    """The one range that adjacent regions cover."""
     return merged(cover.span for cover in covers)[0] if covers else Range(0, 0)
 
 
 def stack_covers(mpu: Mpu, stack: Range, count: int, least_top: int) -> list[Cover]:
-    """The longest run of `stack` that so many regions open. No check could stand in for them: the core pushes too."""
+    """The `count` regions that open the longest run of a stack. No check can stand in for them: the core pushes too."""
     tops = {top for bits in range(5, 32) if (top := align_down(stack.end, 1 << bits)) >= least_top}
     choices = (_downward(mpu, Range(stack.start, top), count) for top in sorted(tops, reverse=True))
     return max(choices, key=lambda covers: opened_by(covers).size, default=[])

@@ -10,19 +10,8 @@ from casehard.isa.thumb import system
 from casehard.isa.thumb.mpu import GRANULE
 from casehard.model.errors import PolicyKeyError
 from casehard.model.ranges import Range, align_down, align_up, without
-from casehard.planning.thumb.domains.regions import (
-    ANYONE,
-    NOBODY,
-    PRIVILEGED,
-    V7,
-    V8,
-    Cover,
-    Mpu,
-    Registers,
-    covers_of,
-    opened_by,
-    stack_covers,
-)
+from casehard.planning.thumb.domains import regions
+from casehard.planning.thumb.domains.regions import ANYONE, NOBODY, PRIVILEGED, Cover, Registers, opened_by
 from casehard.runtime.domains.grants import Grant
 from casehard.runtime.domains.layout import ENFORCING, GROUP, STACK_REGIONS, WINDOWS, Layout, RowHeader
 
@@ -41,7 +30,7 @@ class Tables(NamedTuple):
 class _Builder:
     def __init__(self, layout: Layout, grants: Sequence[Grant], memories: list[Range]) -> None:
         self._layout = layout
-        self._mpu: Mpu = V8(memories) if layout.is_v8 else V7()
+        self._mpu: regions.Mpu = regions.V8(memories) if layout.is_v8 else regions.V7()
         # On ARMv8-M, a row leaves these addresses to the step.
         above = (span.start for grant in grants for span in grant.domains if span.start >= layout.stack.end)
         end = min([*above, align_up(layout.stack.end, 2 * _EIGHTH)])
@@ -52,18 +41,19 @@ class _Builder:
         self.notes: list[str] = []
 
     def _registers(self, opened: list[tuple[Cover, int]], is_handler: bool) -> list[Registers]:
-        taken = [*(cover.span for cover, _ in opened), *[self._stepped] * is_handler]
+        taken = [cover.span for cover, _ in opened] + ([self._stepped] if is_handler else [])
         return [*self._mpu.background(taken), *(self._mpu.encode(*entry) for entry in opened)]
 
     def _needed(self, opened: list[tuple[Cover, int]], is_handler: bool) -> int:
-        return len(self._registers(opened, is_handler)) + len(STACK_REGIONS) * is_handler
+        """How many MPU regions a task takes, with these opened to it."""
+        return len(self._registers(opened, is_handler)) + (len(STACK_REGIONS) if is_handler else 0)
 
     def _thread_stack(self, grant: Grant, stack: Range, beside: list[tuple[Cover, int]]) -> list[Cover]:
-        """With as few regions as open nearly all of it, or as are left."""
+        """The regions for a thread's stack: as few as open nearly all of it, or as are left."""
         least_top = stack.start + self._layout.domains.headroom + 2 * GRANULE
-        covers = stack_covers(self._mpu, stack, 1, least_top)
+        covers = regions.stack_covers(self._mpu, stack, 1, least_top)
         for count in range(2, _MOST_FOR_A_STACK + 1):
-            more = stack_covers(self._mpu, stack, count, least_top)
+            more = regions.stack_covers(self._mpu, stack, count, least_top)
             fits = self._needed([*beside, *((cover, ANYONE) for cover in more)], False) <= self._layout.domains.regions
             if fits and opened_by(covers).size < stack.size * 15 // 16:
                 covers = more
@@ -75,13 +65,16 @@ class _Builder:
         return covers
 
     def _choose(self, grant: Grant) -> tuple[list[tuple[Cover, int]], int]:
-        """Each range that can hold a region gets one, and the rest go where they cover most. Also a thread's top."""
+        """The regions that are opened to a task, and for a thread the top of its stack.
+
+        Each range that can hold a region gets one, and the rest go where they cover most.
+        """
         most, is_handler = self._layout.domains.regions, grant.stack is None
         spans = [span for span in grant.domains if not span.overlaps(system.PRIVATE_BUS)]
-        choices = [covers for span in spans if (covers := list(covers_of(self._mpu, span)))]
+        choices = [covers for span in spans if (covers := list(regions.covers_of(self._mpu, span)))]
         opened, top = [(covers[0][1], ANYONE) for covers in choices], 0
         if grant.stack:
-            opened += [(cover, PRIVILEGED) for cover in stack_covers(self._mpu, self._layout.landing, 1, 0)]
+            opened += [(cover, PRIVILEGED) for cover in regions.stack_covers(self._mpu, self._layout.landing, 1, 0)]
             stack = self._thread_stack(grant, grant.stack, opened)
             opened, top = [*opened, *((cover, ANYONE) for cover in stack)], opened_by(stack).end
         if (needed := self._needed(opened, is_handler)) > most:
@@ -94,11 +87,16 @@ class _Builder:
         return [*opened, *((cover, ANYONE) for _, cover in further[: most - needed])], top
 
     def _groups(self, registers: list[Registers], is_handler: bool) -> Iterator[int]:
+        """The words of a row's regions, in the groups that one `stm` writes to the MPU.
+
+        Each starts with its first number.
+        """
         numbers = range(self._layout.domains.regions)
         free = (number for number in numbers if not (is_handler and number in STACK_REGIONS))
         given = dict(zip(free, registers, strict=False))
         for number in numbers:
-            yield from [number] * (number % GROUP == 0)
+            if number % GROUP == 0:
+                yield number
             yield from self._mpu.numbered(number, given.get(number, _OFF))
 
     def add_row(self, grant: Grant, entry: int) -> None:
@@ -106,7 +104,7 @@ class _Builder:
         task, stack, is_handler = grant.task, grant.stack or Range(0, 0), grant.stack is None
         opened, top = ([], stack.end) if task.trusted else self._choose(grant)
         slot = self._layout.slot(4 * len(self.rows) // self._layout.row_size)
-        header = RowHeader(0, stack.start, stack.end, top, entry, slot, ENFORCING * (not task.trusted))
+        header = RowHeader(0, stack.start, stack.end, top, entry, slot, 0 if task.trusted else ENFORCING)
         self.rows += [Address(WINDOWS, 4 * len(self.windows)), *(0 if is_handler else word for word in header[1:])]
         self.rows += self._groups(self._registers(opened, is_handler), is_handler)
         self.windows += [*(edge for span in grant.domains for edge in (span.start, span.end)), 0, 0]
@@ -119,7 +117,9 @@ class _Builder:
     def steps(self) -> Iterator[int]:
         layout = self._layout
         for sp in layout.steps:
-            covers = stack_covers(self._mpu, Range(layout.stack.start, sp), len(STACK_REGIONS), layout.floor + GRANULE)
+            covers = regions.stack_covers(
+                self._mpu, Range(layout.stack.start, sp), len(STACK_REGIONS), layout.floor + GRANULE
+            )
             top = opened_by(covers).end
             registers = [self._mpu.encode(cover, ANYONE) for cover in covers]
             if layout.is_v8 and top < self._stepped.end:
