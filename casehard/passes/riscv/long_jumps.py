@@ -1,56 +1,44 @@
-"""`setjmp` leaves a token in its caller's shadow, and `longjmp` goes only to a site whose token is still there."""
+"""The RISC-V listings for `setjmp` and `longjmp`. `passes/long_jumps.py` decides where they go.
+
+jal setjmp          →    li   t6, COOKIE
+                         lui  t5, DISTANCE
+                         add  t5, t5, sp
+                         sw   t6, SLOT(t5)
+                         jal  setjmp
+
+lw  sp, 52(a0)      →    lw   t1, 52(a0)        in `longjmp`
+ret                      j    resume
+"""
 
 from __future__ import annotations
 
-from functools import partial
-
-from casehard.isa.riscv.registers import NAMES, SP, T1
-from casehard.passes.long_jumps import Site, no_long_jump, token_places
+from casehard.isa.instruction import Instruction
+from casehard.isa.riscv.registers import NAMES, T1
+from casehard.passes.long_jumps import LongJumps, no_long_jump
 from casehard.passes.riscv.shadow_stack import Shadow
 from casehard.passes.riscv.stack_pointer import new_sp_into
-from casehard.rewriter.program import CALLS, Function, Node, Patch, Role, Scratch, StackChange
+from casehard.rewriter.program import Node, Patch
 
 
-def _write_token(shadow: Shadow, token: int, offset: int, scratch: Scratch) -> str:
-    value, via, status = scratch.names
-    lines = [
-        *shadow.check_depth(value),
-        *shadow.claim(via, status),
-        f"li {value}, {token}",
-        *shadow.store(value, offset + scratch.sp_shift, via, status),
-    ]
-    return "\n".join(lines)
+class RiscVLongJumps(LongJumps):
+    sp_carrier = T1
 
+    def __init__(self, shadow: Shadow) -> None:
+        self._shadow, self.frames = shadow, shadow.frames
 
-def arm_sites(function: Function, calls: list[Node], shadow: Shadow, sites: list[Site]) -> None:
-    token = 2 * len(sites) + 1  # neither a return address nor a stack address
-    armed, cleared = token_places(function, calls, shadow.frames, shadow.width)
-    for call, offset in armed:
-        call.return_label = f"resume_site_{len(sites)}"
-        call.insert_before(Patch(partial(_write_token, shadow, token, offset), scratch=3))
-        sites.append(Site(call.return_label, offset, token))
-    for node, offset in cleared:
-        node.insert_before(Patch(partial(_write_token, shadow, 0, offset), scratch=3))
+    def cookie(self, number: int) -> int:
+        return 2 * number + 1
 
+    def write_cookie(self, cookie: int, offset: int) -> Patch:
+        return self._shadow.write_slot(offset, lambda register, _: [f"li {register}, {cookie}"])
 
-def redirect_long_jumps(function: Function) -> None:
-    """The new sp waits in t1 until the routine `resume` has checked it."""
-    jumps = list(function.with_role(Role.LONG_JUMP))
-    predecessors = function.predecessors() if jumps else {}
-    pending, between = list(jumps), set(jumps)
-    while pending:
-        for node in (node for node in predecessors[pending.pop()] if node not in between):
-            between.add(node)
-            if node.stack_change is StackChange.SWITCH and node.instruction and not node.live_out >> T1 & 1:
-                node.replace(Patch(new_sp_into(node, node.instruction, NAMES[T1])))
-            elif (node.reads | node.writes) & (1 << SP | 1 << T1) or node.role in CALLS:
-                raise no_long_jump(node)
-            else:
-                pending.append(node)
-    for node in between:
-        node.live_out |= 1 << T1
-        node.live_in |= 1 << T1
-    for jump in jumps:
-        if jump.register == T1 or (jump.instruction and jump.instruction.imm):
+    def divert_new_sp(self, node: Node, instruction: Instruction) -> Patch | None:
+        return None if node.live_out >> T1 & 1 else Patch(new_sp_into(node, instruction, "t1"))
+
+    def disturbs_carrier(self, node: Node) -> bool:
+        return bool((node.reads | node.writes) >> T1 & 1)
+
+    def go_to_resume(self, jump: Node) -> Patch:
+        if jump.instruction and jump.instruction.imm:
             raise no_long_jump(jump)
-        jump.replace(Patch(f"mv ra, {NAMES[jump.register]}\nj resume"))
+        return Patch(f"mv ra, {NAMES[jump.register]}\nj resume")

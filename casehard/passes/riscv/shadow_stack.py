@@ -1,4 +1,6 @@
-"""The shadow stack: a return address that is spilled is also kept, and fetched, at a fixed distance from its slot.
+"""The shadow stack on RISC-V: a return address that is spilled is also kept at a fixed distance from its slot.
+
+`protect_returns`, at the end, applies these.
 
 sw ra, 12(sp)      →    sw    ra, 12(sp)
                         lui   a5, DISTANCE
@@ -14,30 +16,34 @@ lw ra, 12(sp)      →    lui   ra, DISTANCE
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 from casehard.isa.riscv.arithmetic import split
 from casehard.isa.riscv.registers import NAMES, RA
 from casehard.model.memory import MemoryMap
-from casehard.passes.return_plan import ReturnPlan, is_simple, plan_returns
+from casehard.passes.return_plan import Move, plan_returns
 from casehard.passes.task_frames import finished_frames
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Patch, Scratch
 from casehard.rewriter.riscv.transfer import is_in_frame
-from casehard.rewriter.values import Kind, number_of
 from casehard.runtime.riscv.records import layout
 from casehard.runtime.tasks import REACH
 
 
 def privileged(store: str, status: str, confined: bool) -> list[str]:
-    """Clearing mstatus turns MPRV off, and with it the interrupts."""
+    """Returns the store, made so that it passes the PMP if stores are `confined`.
+
+    Clearing mstatus turns MPRV off, and with it the interrupts.
+    """
     return [f"csrrw {status}, mstatus, zero", store, f"csrw mstatus, {status}"] if confined else [store]
 
 
 @dataclass(frozen=True)
 class Shadow:
+    """Writes the lines that reach the shadow stack. Stores are `confined` under the PMP."""
+
     memory: MemoryMap
     frames: Frames
     confined: bool
@@ -51,16 +57,24 @@ class Shadow:
         return [f"li {via}, {high}", f"add {via}, {via}, sp"], low
 
     def load(self, register: str, offset: int) -> list[str]:
+        """Loads the shadow slot of the word at sp + offset."""
         lines, rest = self._address(register, offset)
         return [*lines, f"lx {register}, {rest}({register})"]
 
     def store(self, value: str, offset: int, via: str, status: str) -> list[str]:
-        """To the shadow of the word at sp + offset."""
+        """Stores to the shadow slot of the word at sp + offset."""
         lines, rest = self._address(via, offset)
         return [*lines, *privileged(f"sx {value}, {rest}({via})", status, self.confined)]
 
-    def claim(self, via: str, status: str) -> list[str]:
-        """Stops a task that leaves its listed stack. Without a list, it lowers the mark for the dispatcher to see."""
+    def check_task_limit(self, via: str, status: str) -> list[str]:
+        """Compares sp with the running task's stack limit.
+
+        Below it, a task with a listed stack is stopped. Any other lowers its limit, for the dispatcher to see.
+
+        lui  via, LIMIT
+        lw   status, LIMIT(via)
+        bltu sp, status, violation_stack
+        """
         if (plan := self.memory.tasks) is None:
             return []
         high, low = split(layout(8 * self.width).mark(plan))
@@ -68,61 +82,62 @@ class Shadow:
         if plan.knows_stacks:
             return [*lines, f"bltu sp, {status}, violation_stack"]
         store = privileged(f"sx sp, {low}({via})", status, self.confined)
-        return [*lines, f"bgeu sp, {status}, claimed", *store, "claimed:"]
+        return [*lines, f"bgeu sp, {status}, within_limit", *store, "within_limit:"]
 
-    def claim_frames(self, function: Function) -> None:
-        for node in finished_frames(function, self.frames):
-            node.insert_after(Patch(lambda scratch: "\n".join(self.claim(*scratch.names)), scratch=2))
+    def write_slot(self, offset: int, load: Callable[[str, int], list[str]]) -> Patch:
+        """Returns a patch that writes a value to the shadow slot of the word at sp + offset.
 
-    def check_depth(self, scratch: str) -> list[str]:
-        """A word in the guard has no shadow."""
-        return [f"li {scratch}, {self.memory.stack.start}", f"bltu sp, {scratch}, violation_stack"] * bool(
-            self.memory.guard
-        )
+        `load` gives the lines that put the value in a register, given that and how far spills have lowered sp.
+        """
 
-    def _moves(self, function: Function, store: bool) -> Iterator[tuple[Node, int, int, int]]:
-        """Where the return address goes to or comes from the stack: also its register, its slot and its offset."""
-        for node in function.nodes:
-            access = node.access
-            if (
-                access
-                and access.store == store
-                and is_in_frame(self.frames, access, node.before)
-                and access.size == self.width
-                and not access.floating
-            ):
-                slot, register = number_of(self.frames.address_of(access, node.before), Kind.STACK), access.registers[0]
-                held = node.before.registers[register] if store else node.before.slots.get(slot or 0)
-                if slot is not None and self.frames.is_return_address(held):
-                    yield node, register, slot, slot + (self.frames.depth(node.before) or 0)
+        def listing(scratch: Scratch) -> str:
+            value, via, status = scratch.names
+            lines = []
+            if self.memory.guard:  # a word in it has no shadow slot
+                lines += [f"li {value}, {self.memory.stack.start}", f"bltu sp, {value}, violation_stack"]
+            lines += [*self.check_task_limit(via, status), *load(value, scratch.sp_shift)]
+            return "\n".join(lines + self.store(value, offset + scratch.sp_shift, via, status))
 
-    def _save(self, register: int, offset: int, claims: bool, scratch: Scratch) -> str:
+        return Patch(listing, scratch=3)
+
+    def check_finished_frames(self, function: Function) -> None:
+        """Checks the task's stack limit once for each frame from which the function calls."""
+        for node in finished_frames(function, self.frames) if self.memory.tasks else ():
+            node.insert_after(Patch(lambda scratch: "\n".join(self.check_task_limit(*scratch.names)), scratch=2))
+
+
+def _copy_to_shadow(spill: Move, offset: int, shadow: Shadow) -> Patch:
+    """Returns the patch that copies the return address to the shadow slot of the word at sp + offset."""
+    checks_limit = shadow.memory.tasks is not None and spill.slot < -REACH  # the caller's check does not reach this far
+
+    def listing(scratch: Scratch) -> str:
         via, status = scratch.names[0], scratch.names[-1]
-        store = self.store(NAMES[register], offset + scratch.sp_shift, via, status)
-        return "\n".join([*self.claim(via, status) * claims, *store])
+        lines = shadow.check_task_limit(via, status) if checks_limit else []
+        return "\n".join(lines + shadow.store(NAMES[spill.register], offset + scratch.sp_shift, via, status))
 
-    def protect_returns(self, function: Function, has_tokens: bool, holder: int | None) -> dict[Node, int]:
-        """Returns the nodes that spill the return address, with their slots, if the shadow is written."""
-        reloads = [move for move in self._moves(function, store=False) if move[0].live_out >> move[1] & 1]
-        saves = [move for move in self._moves(function, store=True) if move[2] in {slot for _, _, slot, _ in reloads}]
-        is_usual = len(saves) == 1 and all(register == RA for _, register, _, _ in (*saves, *reloads))
-        plan, holder = ReturnPlan(), holder if is_usual else None
-        if is_usual and not has_tokens and is_simple(function, self.frames):
-            plan = plan_returns(function, saves[0][0], [move[0] for move in reloads], self.frames)
-        for node, register, _, offset in reloads:
-            lines = [f"mv ra, {NAMES[holder]}"] if holder else self.load(NAMES[register], offset)
-            node.replace(Patch("" if node in plan.intact else "\n".join(lines)))
-        if len(plan.intact) == len(reloads):
-            return {}
-        for node, register, slot, offset in saves:
-            claims = self.memory.tasks is not None and slot < -REACH
-            save = partial(
-                self._save, register, slot + (self.frames.depth(plan.late.before) or 0) if plan.late else offset, claims
-            )
-            patch = (
-                Patch(f"mv {NAMES[holder]}, ra")
-                if holder
-                else Patch(save, 1 + (self.confined or claims), keep=1 << register)
-            )
-            (plan.late.insert_before if plan.late else node.insert_after)(patch)
-        return {} if holder else {node: slot for node, _, slot, _ in saves}
+    return Patch(listing, scratch=2 if shadow.confined or checks_limit else 1, keep=1 << spill.register)
+
+
+def protect_returns(function: Function, shadow: Shadow, on_every_path: bool, holder: int | None) -> dict[Node, int]:
+    """Protects the function's returns. Returns the spills that are copied to the shadow stack, with their slots.
+
+    Paths on which ra keeps the return address do without a copy, unless one is wanted `on_every_path`. The register
+    `holder` takes the place of the shadow stack: see `return_in_register.py`.
+    """
+    frames = shadow.frames
+    plan = plan_returns(
+        function, frames, partial(is_in_frame, frames), lambda r: r.register == RA and not on_every_path
+    )
+    if len(plan.spills) != 1 or any(move.register != RA for move in (*plan.spills, *plan.reloads)):
+        holder = None
+    for spill in plan.copied:
+        to_shadow = _copy_to_shadow(spill, plan.copy_offset(spill), shadow)
+        plan.insert_copy(spill, Patch(f"mv {NAMES[holder]}, ra") if holder else to_shadow)
+    for node, _, _, register, slot in plan.reloads:
+        if node in plan.intact:
+            node.replace(Patch(""))
+        elif holder:
+            node.replace(Patch(f"mv ra, {NAMES[holder]}"))
+        else:
+            node.replace(Patch("\n".join(shadow.load(NAMES[register], slot + (frames.depth(node.before) or 0)))))
+    return {} if holder else {spill.node: spill.slot for spill in plan.copied}

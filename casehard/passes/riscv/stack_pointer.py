@@ -1,30 +1,26 @@
-"""Keeps sp trustworthy, since the shadow is found through it.
-
-A frame pointer may have been spilled, so sp is never restored from one. While a frame's size is
-not fixed, the shadow of its lowest word holds the sp that the function was entered with.
-"""
+"""The RISC-V listings that keep sp trustworthy. `passes/stack_pointer.py` decides where they go."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 from casehard.isa.instruction import Instruction, bits
 from casehard.isa.riscv.items import add_constant
-from casehard.isa.riscv.registers import NAMES, SP, T0, T1, T2
-from casehard.model.errors import LEAVE_IT_OUT, ONLY_CHECK_CALLS, RefusalError
-from casehard.model.settings import ONLY_CFI
+from casehard.isa.riscv.registers import NAMES, NUMBERS, SP, T0, T1, T2
+from casehard.model.errors import only_cfi_possible
 from casehard.passes.riscv.shadow_stack import Shadow
+from casehard.passes.stack_pointer import StackPointer, require_same_stack
+from casehard.planning.plan import Plan
 from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
 from casehard.rewriter.riscv.fetch import CONSTANT
 from casehard.rewriter.riscv.transfer import new_sp
 from casehard.rewriter.values import Kind, number_of
 
-_RESTART_USES = 1 << T0 | 1 << T1 | 1 << T2 | 3 << 28
+_RESTART_USES = 1 << T0 | 1 << T1 | 1 << T2 | 1 << NUMBERS["t3"] | 1 << NUMBERS["t4"]
 
 
 def new_sp_into(node: Node, instruction: Instruction, register: str) -> str:
-    """What the instruction would put in sp, put in `register` instead."""
+    """Returns the line that puts in `register` what the instruction would put in sp."""
     name, first = instruction.name, NAMES[instruction.n]
     if name == CONSTANT:
         return f"li {register}, {instruction.imm}"
@@ -32,58 +28,11 @@ def new_sp_into(node: Node, instruction: Instruction, register: str) -> str:
         return f"{name} {register}, {instruction.imm}({first})"
     if name in ("addi", "andi", "add", "sub", "and"):
         return f"{name} {register}, {first}, {NAMES[instruction.m] if instruction.imm is None else instruction.imm}"
-    raise RefusalError(node.address, f"the firmware switches stacks with {name}", ONLY_CHECK_CALLS, ONLY_CFI)
-
-
-@dataclass(frozen=True)
-class _Frame:
-    shadow: Shadow
-    floor: int  # how far below the entry sp the shadow's own words end
-
-    def _entry_sp(self, node: Node, register: str, minus: int, spare: str) -> list[str]:
-        if (now := self.shadow.frames.depth(node.before)) is not None:
-            return add_constant(register, "sp", now - minus)
-        return [*self.shadow.load(register, 0), *add_constant(register, register, -minus, spare)]
-
-    def _within(self, node: Node, instruction: Instruction, new: str, bound: str) -> list[str]:
-        start = self.shadow.memory.stack.start
-        aligned = [new_sp_into(node, instruction, new), f"andi {new}, {new}, {-self.shadow.width}"]
-        return [*aligned, f"li {bound}, {start}", f"bltu {new}, {bound}, violation_stack"]
-
-    def resize(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
-        new, entry, spare = scratch.names
-        lines = [*self._within(node, instruction, new, entry), *self._entry_sp(node, entry, self.floor, spare)]
-        lines += [
-            f"bltu {entry}, {new}, violation_stack",
-            f"mv sp, {new}",
-            *add_constant(entry, entry, self.floor, spare),
-            *self.shadow.claim(new, spare),
-        ]
-        return "\n".join([*lines, *self.shadow.store(entry, 0, new, spare)])
-
-    def restore(self, node: Node, scratch: Scratch) -> str:
-        register, spare = scratch.names
-        return "\n".join(
-            [*self._entry_sp(node, register, self.shadow.frames.depth(node.after) or 0, spare), f"mv sp, {register}"]
-        )
-
-    def record(self, now: int, scratch: Scratch) -> str:
-        entry, via, status = scratch.names
-        lines = [
-            *self.shadow.check_depth(entry),
-            *self.shadow.claim(via, status),
-            *add_constant(entry, "sp", now + scratch.sp_shift),
-        ]
-        return "\n".join([*lines, *self.shadow.store(entry, scratch.sp_shift, via, status)])
-
-    def switch(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
-        new, bound = scratch.names
-        top = [f"li {bound}, {self.shadow.memory.stack.end}", f"bltu {bound}, {new}, violation_stack", f"mv sp, {new}"]
-        return "\n".join([*self._within(node, instruction, new, bound), *top])
+    raise only_cfi_possible(node.address, f"the firmware switches stacks with {name}")
 
 
 def _is_overwritten(switch: Node) -> bool:
-    """Start-up code may clear every register, sp too, before it sets the stack up."""
+    """Returns whether sp is loaded again before it is used, as where start-up code clears every register."""
     node, seen = switch.next, set[Node]()
     while node and node not in seen and node.role is Role.PLAIN and not node.reads >> SP & 1:
         if node.stack_change is StackChange.SWITCH:
@@ -94,75 +43,110 @@ def _is_overwritten(switch: Node) -> bool:
 
 
 def _restart(new_sp: str, live: list[int], scratch: Scratch) -> str:
-    """The routine needs the temporaries, so those that are live wait in other registers."""
+    """Calls `restart`. It needs the temporaries, so those that are live wait in other registers."""
     pairs = [(NAMES[register], other) for register, other in zip(live, scratch.names, strict=True)]
     parked = [f"mv {other}, {register}" for register, other in pairs]
     fetched = [f"mv {register}, {other}" for register, other in pairs]
     return "\n".join([*parked, new_sp, f"jal {NAMES[T2]}, restart", *fetched])
 
 
-def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool, has_traps: bool) -> None:
-    tasks, value = frame.shadow.memory.tasks, new_sp(frame.shadow.frames, node)
-    stack = tasks.main_stack.shifted(tasks.first_sp - tasks.main_stack.end) if tasks else frame.shadow.memory.stack
-    hint = value.number if value is not None and value.kind in (Kind.CONSTANT, Kind.NEAR) else None
-    if hint == 0 and _is_overwritten(node):
-        node.replace(Patch("addi zero, zero, 0"))
-        return
-    if hint is None or not stack.start < hint <= stack.end:
-        where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {stack}"
-        raise RefusalError(node.address, f"the firmware switches sp to {where}", ONLY_CHECK_CALLS, ONLY_CFI)
-    # What a temporary held on entry means nothing, although a first task may inherit it.
-    live = [n for n in bits(node.live_out & _RESTART_USES) if number_of(node.before.registers[n], Kind.ENTRY) != n]
-    if has_tokens or tasks or (has_traps and not live):  # a handler may start the firmware again
-        restart = partial(_restart, new_sp_into(node, instruction, NAMES[T1]), live)
-        node.replace(Patch(restart, scratch=len(live), keep=_RESTART_USES | node.reads, moves_sp=True))
-    elif instruction.name != CONSTANT:
-        new_sp_into(node, instruction, "t1")  # refuses early what it cannot express
-        node.replace(Patch(partial(frame.switch, node, instruction), scratch=2, moves_sp=True))
+class RiscVStackPointer(StackPointer):
+    def __init__(self, shadow: Shadow, plan: Plan, has_handlers: bool) -> None:
+        super().__init__(shadow.frames, plan)
+        self._shadow, self._has_handlers = shadow, has_handlers
 
+    def _above_stack_start(self, node: Node, instruction: Instruction, new: str, bound: str) -> list[str]:
+        """Returns the lines that put the new sp in `new`, align it, and check it against the start of the stack."""
+        aligned = [new_sp_into(node, instruction, new), f"andi {new}, {new}, {-self.frames.width}"]
+        return [*aligned, f"li {bound}, {self.stack.start}", f"bltu {new}, {bound}, violation_stack"]
 
-def _record_on_the_way_in(function: Function, frame: _Frame) -> None:
-    """A path with a fixed frame that joins one without must bring the record along."""
-    depth = frame.shadow.frames.depth
-    for node in function.nodes:
-        now = depth(node.after)
-        if now is not None and any(depth(successor.before) is None for successor in node.successors):
-            if now < frame.floor:
-                raise RefusalError(
-                    node.address,
-                    "paths with different stack depths meet here",
-                    LEAVE_IT_OUT,
-                )
-            (node.insert_after if node.role is Role.PLAIN else node.insert_before)(
-                Patch(partial(frame.record, now), scratch=3)
-            )
+    def switch_stack(self, function: Function, node: Node, instruction: Instruction) -> Patch | None:
+        """Checks a new sp against both ends of the stack. With tasks, `setjmp` or handlers, `restart` does.
 
+        mv sp, a0      →    mv   a5, a0                        or    mv  t1, a0
+                            andi a5, a5, -4                          jal t2, restart
+                            li   a4, STACK_START
+                            bltu a5, a4, violation_stack
+                            li   a4, STACK_END
+                            bltu a4, a5, violation_stack
+                            mv   sp, a5
+        """
+        value = new_sp(self.frames, node)
+        if number_of(value, Kind.CONSTANT) == 0 and _is_overwritten(node):
+            return Patch("addi zero, zero, 0")
+        require_same_stack(node, value, self.first_stack)
+        # What a temporary held on entry means nothing, although a first task may inherit it.
+        live = [number for number in bits(node.live_out & _RESTART_USES) if not node.before.holds_entry_value(number)]
+        new_sp_in_t1 = new_sp_into(node, instruction, "t1")  # refuses now what no listing could express
+        if self.needs_restart or (self._has_handlers and not live):  # a handler may start the firmware again
+            restart = partial(_restart, new_sp_in_t1, live)
+            return Patch(restart, scratch=len(live), keep=_RESTART_USES | node.reads, moves_sp=True)
 
-def _by_constant(amount: int, scratch: Scratch) -> str:
-    return "\n".join(add_constant("sp", "sp", amount, "".join(scratch.names)))
+        def listing(scratch: Scratch) -> str:
+            new, bound = scratch.names
+            lines = self._above_stack_start(node, instruction, new, bound)
+            lines += [f"li {bound}, {self.stack.end}", f"bltu {bound}, {new}, violation_stack", f"mv sp, {new}"]
+            return "\n".join(lines)
 
+        return None if instruction.name == CONSTANT else Patch(listing, scratch=2, moves_sp=True)
 
-def protect_stack_pointer(
-    function: Function, shadow: Shadow, has_token: bool, any_tokens: bool, has_traps: bool
-) -> None:
-    frames, width = shadow.frames, shadow.width
-    dynamic = [node for node in function.nodes if frames.depth(node.before) is None]
-    lowest = min((slot for node in dynamic for slot in frames.return_slots(node.before)), default=0)
-    frame = _Frame(shadow, floor=width - lowest + width * has_token)
-    for node in function.nodes:
-        if not node.stack_change or not node.instruction or node.replacement:
-            continue
-        before, after = frames.depth(node.before), frames.depth(node.after)
-        if node.stack_change is StackChange.SWITCH:
-            _switch_stack(node, node.instruction, frame, any_tokens, has_traps)
-        elif after is None:
-            new_sp_into(node, node.instruction, "t1")
-            node.replace(Patch(partial(frame.resize, node, node.instruction), scratch=3, moves_sp=True))
-        elif before is None:
-            node.replace(Patch(partial(frame.restore, node), scratch=2, moves_sp=True))
-        else:
-            node.replace(
-                Patch(partial(_by_constant, before - after), scratch=not -2048 <= before - after < 2048, moves_sp=True)
-            )
-    if dynamic:
-        _record_on_the_way_in(function, frame)
+    def _entry_sp(self, node: Node, register: str, minus: int, spare: str) -> list[str]:
+        """Returns the lines that put the entry sp, less `minus`, in the register: from sp, or else from the record."""
+        if (now := self.frames.depth(node.before)) is not None:
+            return add_constant(register, "sp", now - minus)
+        return [*self._shadow.load(register, 0), *add_constant(register, register, -minus, spare)]
+
+    def resize_frame(self, node: Node, instruction: Instruction, least: int) -> Patch:
+        """Keeps the new sp between the stack's start and the frame's fixed part, and records the entry sp.
+
+        sub sp, sp, a0      →    sub  t6, sp, a0
+                                 andi t6, t6, -4
+                                 li   t5, STACK_START
+                                 bltu t6, t5, violation_stack
+                                 addi t5, sp, DEPTH - LEAST
+                                 bltu t5, t6, violation_stack
+                                 mv   sp, t6
+                                 addi t5, t5, LEAST
+                                 lui  t6, DISTANCE
+                                 add  t6, t6, sp
+                                 sw   t5, 0(t6)
+        """
+        new_sp_into(node, instruction, "t1")  # refuses now what the listing could not express
+
+        def listing(scratch: Scratch) -> str:
+            new, entry, spare = scratch.names
+            lines = self._above_stack_start(node, instruction, new, entry)
+            lines += [*self._entry_sp(node, entry, least, spare), f"bltu {entry}, {new}, violation_stack"]
+            lines += [f"mv sp, {new}", *add_constant(entry, entry, least, spare)]
+            lines += [*self._shadow.check_task_limit(new, spare), *self._shadow.store(entry, 0, new, spare)]
+            return "\n".join(lines)
+
+        return Patch(listing, scratch=3, moves_sp=True)
+
+    def restore_frame(self, node: Node) -> Patch:
+        """Takes sp from the record, and not from the frame pointer.
+
+        addi sp, s0, -16      →    lui  a5, DISTANCE
+                                   add  a5, a5, sp
+                                   lw   a5, 0(a5)
+                                   addi a5, a5, -16
+                                   mv   sp, a5
+        """
+
+        def listing(scratch: Scratch) -> str:
+            register, spare = scratch.names
+            lines = self._entry_sp(node, register, self.frames.depth(node.after) or 0, spare)
+            return "\n".join([*lines, f"mv sp, {register}"])
+
+        return Patch(listing, scratch=2, moves_sp=True)
+
+    def add_to_sp(self, amount: int) -> Patch:
+        """Replaces `addi sp, s0, -16` in a fixed frame with `addi sp, sp, AMOUNT`."""
+
+        def listing(scratch: Scratch) -> str:
+            return "\n".join(add_constant("sp", "sp", amount, "".join(scratch.names)))
+
+        return Patch(listing, scratch=0 if -2048 <= amount < 2048 else 1, moves_sp=True)
+
+    def record_entry_sp(self, depth: int) -> Patch:
+        return self._shadow.write_slot(0, lambda register, sp_shift: add_constant(register, "sp", depth + sp_shift))

@@ -15,7 +15,7 @@ from casehard.passes.no_return import drop_traps_behind_calls
 from casehard.passes.privileged import argument_checks
 from casehard.passes.riscv import cfi, csrs, long_jumps, stack_pointer, store_checks
 from casehard.passes.riscv.return_in_register import choose_holders
-from casehard.passes.riscv.shadow_stack import Shadow
+from casehard.passes.riscv.shadow_stack import Shadow, protect_returns
 from casehard.passes.riscv.stack_guard import Guard
 from casehard.passes.riscv.tasks import Switches
 from casehard.passes.routines.riscv import Runtime
@@ -147,21 +147,14 @@ class RiscVSteps(Steps):
 
     def _shadow_stack(self, function: Function) -> dict[Node, int]:
         """Protects the function's returns, and the sp through which their shadow slots are found."""
-        long_jumps.redirect_long_jumps(function)
+        shadow, jumps = self._shadow, long_jumps.RiscVLongJumps(self._shadow)
+        jumps.redirect(function)
         calls = [node for node in function.with_role(Role.CALL) if node.callee in self.plan.setjmp]
-        stack_pointer.protect_stack_pointer(
-            function,
-            self._shadow,
-            bool(calls),
-            any_tokens=bool(self.plan.setjmp),
-            has_traps=bool(self.program.handlers),
-        )
+        stack_pointer.RiscVStackPointer(shadow, self.plan, bool(self.program.handlers)).protect(function, bool(calls))
         shadowed: dict[Node, int] = {}
         if not function.is_handler:
-            shadowed = self._shadow.protect_returns(function, bool(calls), self._holders.get(function))
+            shadowed = protect_returns(function, shadow, bool(calls), self._holders.get(function))
         self.counts["shadowed_functions"] += bool(shadowed)
-        if self.plan.memory.tasks:
-            self._shadow.claim_frames(function)
-        if calls:
-            long_jumps.arm_sites(function, calls, self._shadow, self.sites)
+        shadow.check_finished_frames(function)
+        jumps.leave_cookies(function, calls, self.sites)
         return shadowed

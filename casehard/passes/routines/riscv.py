@@ -121,7 +121,7 @@ class Runtime(AddedRoutines):
         self._add("restart", **self._mode, **self._stack, **wiped, records=records.start)
         self._add("resume", **self._mode, **self._stack, shadow_start=shadow.start, records=records.start)
         self._add_table(
-            "resume_table", [*(SetjmpRow(Address(site.label), site.token_offset, site.token) for site in sites), [0]]
+            "resume_table", [*(SetjmpRow(Address(site.label), site.cookie_offset, site.cookie) for site in sites), [0]]
         )
         settings = {f"{key}{n}": value for n, entry in enumerate(entries) for key, value in entry._asdict().items()}
         settings |= {"entries": len(entries), **wiped}

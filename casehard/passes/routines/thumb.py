@@ -79,7 +79,7 @@ class Runtime(AddedRoutines):
         for name in ("switch", "task_start") if memory.tasks else ():
             self._add(name)
         self._add("resume", **bounds, shadow_distance=memory.shadow_distance & WORD)
-        rows = (SetjmpRow(Address(site.label, 1), site.token_offset, site.token) for site in sites)
+        rows = (SetjmpRow(Address(site.label, 1), site.cookie_offset, site.cookie) for site in sites)
         self._add_table("resume_table", [*rows, [0]])
 
     def add_boot(self, arch: str, plan: MpuPlan | None, wipe: bool, moves_vectors: bool) -> None:

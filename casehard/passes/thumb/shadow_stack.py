@@ -1,4 +1,7 @@
-"""The shadow stack: a return address that is spilled is also kept, and fetched, at a fixed distance from its slot.
+"""The shadow stack on Thumb: a return address that is spilled is also kept at a fixed distance from its slot.
+
+`protect_returns`, at the end, applies these. ARMv6-M adds the distance from a literal, and moves lr through a low
+register.
 
 push {r4, lr}      →    push {r4, lr}
                         sub  r4, sp, #DISTANCE
@@ -7,31 +10,25 @@ push {r4, lr}      →    push {r4, lr}
 pop {r4, pc}       →    pop  {r4, lr}
                         sub  lr, sp, #DISTANCE
                         ldr  pc, [lr, #-4]
-
-ARMv6-M adds the distance from a literal, and moves lr through a low register.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
 
-from casehard.isa.instruction import Access, Instruction
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import IP, LOW, LR, NAMES, PC, SP, register_list
 from casehard.isa.thumb.sequences import add_constant
 from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range
 from casehard.model.tasks import TaskPlan
-from casehard.passes.return_plan import ReturnPlan, is_simple, plan_returns
+from casehard.passes.return_plan import Move, plan_returns
 from casehard.passes.task_frames import finished_frames
 from casehard.passes.thumb.stack_limit import limit_check
-from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
+from casehard.rewriter.program import Function, Patch, Scratch
 from casehard.rewriter.thumb.lower import load_into
-from casehard.rewriter.thumb.transfer import FRAMES, address_of, depth, is_return_address
-from casehard.rewriter.values import Kind, number_of
+from casehard.rewriter.thumb.transfer import FRAMES, depth
 from casehard.runtime.tasks import REACH
 from casehard.runtime.thumb.records import LAYOUT
 
@@ -41,18 +38,30 @@ RED_ZONE = 32
 
 @dataclass(frozen=True)
 class Shadow:
+    """Writes the lines that reach the shadow stack."""
+
     stack: Range
     distance: int
     core: Core
     tasks: TaskPlan | None = None
 
     @property
-    def claim_needs(self) -> int:
-        """The scratch registers of `claim`."""
-        return 0 if self.tasks is None else 1 + (self.core.is_armv6m and not self.tasks.knows_stacks)
+    def task_limit_scratch(self) -> int:
+        """How many scratch registers `check_task_limit` needs."""
+        if self.tasks is None:
+            return 0
+        return 2 if self.core.is_armv6m and not self.tasks.knows_stacks else 1
 
-    def claim(self, via: str, spare: str) -> list[str]:
-        """Stops a task that leaves its listed stack. Without a list, it lowers the mark for the dispatcher to see."""
+    def check_task_limit(self, via: str, spare: str) -> list[str]:
+        """Compares sp with the running task's stack limit.
+
+        Below it, a task with a listed stack is stopped. Any other lowers its limit, for the dispatcher to see.
+
+        ldr via, =LIMIT
+        ldr via, [via]
+        cmp sp, via
+        blo violation_stack
+        """
         if self.tasks is None:
             return []
         address, is_armv6m = f"ldr {via}, ={LAYOUT.mark(self.tasks)}", self.core.is_armv6m
@@ -60,66 +69,69 @@ class Shadow:
         if self.tasks.knows_stacks:
             return [*lines, "blo violation_stack"]
         store = [f"mov {spare}, sp", f"stm {via}!, {{{spare}}}"] if is_armv6m else [f"str.w sp, [{via}]"]
-        return [*lines, "bhs claimed", address, *store, "claimed:"]
+        return [*lines, "bhs within_limit", address, *store, "within_limit:"]
 
     def access(self, operation: str, value: str, via: str, offset: int) -> list[str]:
         """Loads or stores the shadow of the word at sp + offset, in a form that no fault handler may step over."""
         if self.core.is_armv6m:
-            transfer = f"{operation[:2]}m {via}{'!' * (via != value)}, {{{value}}}"
+            base = via if via == value else f"{via}!"
+            transfer = f"{operation[:2]}m {base}, {{{value}}}"
             return [*self.core.add_constant(via, "sp", self.distance + offset), transfer]
         far = offset if offset > 4095 else 0
         return [*add_constant(via, "sp", self.distance + far), f"{operation}.w {value}, [{via}, #{offset - far}]"]
 
-    def probe(self, scratch: str) -> str:
-        """Stops if sp is in the guard, where a word has no shadow. Under `checks` it sets the flags."""
-        return limit_check(self.core, scratch, self.stack.start) if self.core.checks else f"ldrt {scratch}, [sp]"
+    def write_slot(self, offset: int, load: Callable[[str, int], list[str]]) -> Patch:
+        """Returns a patch that writes a value to the shadow slot of the word at sp + offset.
+
+        `load` gives the lines that put the value in a register, given that and how far spills have lowered sp.
+        """
+
+        def listing(scratch: Scratch) -> str:
+            value, via = scratch.names
+            # A word in the guard has no shadow slot. The MPU lets no unprivileged load read it.
+            lines = [limit_check(self.core, value, self.stack.start) if self.core.checks else f"ldrt {value}, [sp]"]
+            lines += [*self.check_task_limit(via, value), *load(value, scratch.sp_shift)]
+            return "\n".join(lines + self.access("str", value, via, offset + scratch.sp_shift))
+
+        return Patch(listing, scratch=2, sets_flags=self.core.checks or bool(self.tasks))
+
+    def check_finished_frames(self, function: Function) -> None:
+        """Checks the task's stack limit once for each frame from which the function calls."""
+
+        def listing(scratch: Scratch) -> str:
+            return "\n".join(self.check_task_limit(scratch.names[0], scratch.names[-1]))
+
+        for node in finished_frames(function, FRAMES) if self.tasks else ():
+            node.insert_after(Patch(listing, self.task_limit_scratch, sets_flags=True))
 
 
-class Move(NamedTuple):
-    """The return address goes to the stack, or comes from it."""
+def _copy_to_shadow(spill: Move, offset: int, shadow: Shadow) -> Patch:
+    """Returns the patch that copies the return address to the shadow slot of the word at sp + offset."""
+    needs_low_register = shadow.core.is_armv6m and spill.register not in LOW
+    checks_limit = shadow.tasks is not None and spill.slot < -REACH  # the caller's check does not reach this far
 
-    node: Node
-    instruction: Instruction
-    access: Access
-    register: int
-    slot: int
+    def listing(scratch: Scratch) -> str:
+        via, value = scratch.names[0], scratch.names[1] if needs_low_register else NAMES[spill.register]
+        lines = shadow.check_task_limit(via, scratch.names[-1]) if checks_limit else []
+        lines += add_constant(value, NAMES[spill.register], 0)
+        return "\n".join(lines + shadow.access("str", value, via, offset + scratch.sp_shift))
 
-
-def _moves(function: Function, store: bool) -> Iterator[Move]:
-    for node in function.nodes:
-        access = node.access
-        if (
-            node.instruction
-            and access
-            and access.store == store
-            and access.base == SP
-            and access.width == 4
-            and not access.floating
-        ):
-            start = number_of(address_of(access, node.before), Kind.STACK)
-            for position, register in enumerate(access.registers if start is not None else ()):
-                slot = (start or 0) + 4 * position
-                if is_return_address(node.before.registers[register] if store else node.before.slots.get(slot)):
-                    yield Move(node, node.instruction, access, register, slot)
+    needed = 2 if needs_low_register else shadow.task_limit_scratch if checks_limit else 1
+    return Patch(listing, needed, sets_flags=checks_limit, keep=1 << spill.register)
 
 
-def _save(register: int, shadow: Shadow, offset: int, claims: bool, scratch: Scratch) -> str:
-    via, value = (
-        scratch.names[0],
-        scratch.names[1] if shadow.core.is_armv6m and register not in LOW else NAMES[register],
-    )
-    copy = add_constant(value, NAMES[register], 0)
-    return "\n".join(
-        [
-            *shadow.claim(via, scratch.names[-1]) * claims,
-            *copy,
-            *shadow.access("str", value, via, offset + scratch.sp_shift),
-        ]
-    )
+def _reload_armv6m(reload: Move, offset: int, shadow: Shadow) -> None:
+    """Takes the address from the shadow stack first, through a register about to be popped: `pop` cannot load lr.
 
-
-def _reload_armv6m(node: Node, access: Access, register: int, offset: int, shadow: Shadow) -> None:
-    """`pop` cannot load lr, so a return fetches its address first, through a register that it is about to pop."""
+    pop {r4, pc}      →    ldr r4, =DISTANCE + 4
+                           add r4, sp
+                           ldm r4, {r4}
+                           mov lr, r4
+                           pop {r4}
+                           add sp, #4
+                           bx  lr
+    """
+    node, _, access, register, _ = reload
     others = [other for other in access.registers if other != PC]
 
     def fetch(scratch: Scratch) -> str:
@@ -136,91 +148,65 @@ def _reload_armv6m(node: Node, access: Access, register: int, offset: int, shado
         node.replace(Patch("add sp, sp, #4\nbx lr"))
 
 
-def _reload(node: Node, instruction: Instruction, access: Access, register: int, offset: int, shadow: Shadow) -> None:
-    """`offset` is from sp after the instruction to the slot."""
-    via = NAMES[LR if register == PC else register]
-    others = [other for other in access.registers if other != register and node.live_out >> other & 1]
-    if offset >= -RED_ZONE:
-        first = add_constant("sp", "sp", access.writeback)
-        if others and register != PC:
-            node.insert_after(Patch("\n".join(shadow.access("ldr", via, via, offset))))
-            return
-        lines = [
-            *([load_into(instruction, LR)] if others else first),
-            *shadow.access("ldr", NAMES[register], via, offset),
-        ]
-    elif not others:
-        lines = [
-            *shadow.access("ldr", via, via, offset + access.writeback),
-            *add_constant("sp", "sp", access.writeback),
-        ]
-        lines += ["bx lr"] * (register == PC)
+def _reload_from_shadow(reload: Move, offset: int, shadow: Shadow) -> None:
+    """Takes the return address from the shadow stack. `offset` is from sp after the instruction to its slot."""
+    node, instruction, access, register, _ = reload
+    via, free_frame = NAMES[LR if register == PC else register], add_constant("sp", "sp", access.writeback)
+    pops_others = any(other != register and node.live_out >> other & 1 for other in access.registers)
+    if offset < -RED_ZONE:  # an interrupt could overwrite the shadow slot once sp has risen, so it is read first
+        if pops_others:
+            raise RefusalError(node.address, "the return address is popped from too far below sp", LEAVE_IT_OUT)
+        lines = [*shadow.access("ldr", via, via, offset + access.writeback), *free_frame]
+        node.replace(Patch("\n".join([*lines, "bx lr"] if register == PC else lines)))
+    elif pops_others and register != PC:
+        node.insert_after(Patch("\n".join(shadow.access("ldr", via, via, offset))))
     else:
-        raise RefusalError(node.address, "the return address is popped from too far below sp", LEAVE_IT_OUT)
-    node.replace(Patch("\n".join(lines)))
+        lines = [load_into(instruction, LR)] if pops_others else free_frame
+        node.replace(Patch("\n".join(lines + shadow.access("ldr", NAMES[register], via, offset))))
 
 
-def claim_frames(function: Function, shadow: Shadow) -> None:
-    def listing(scratch: Scratch) -> str:
-        return "\n".join(shadow.claim(scratch.names[0], scratch.names[-1]))
+def _without_link(reload: Move, core: Core) -> str | None:
+    """Returns the reload without the return address, for where lr still holds it. None if it has an unusual form.
 
-    for node in finished_frames(function, FRAMES):
-        node.insert_after(Patch(listing, shadow.claim_needs, sets_flags=True))
-
-
-def _skips_link(node: Node, access: Access, register: int, core: Core) -> str | None:
-    """The reload, without the return address, which is still in lr. None if it has an unusual form."""
+    pop {r4, pc}      →    pop {r4, ip}
+                           bx  lr
+    """
+    node, _, access, register, _ = reload
     if register not in (LR, PC) or register != access.registers[-1]:
         return None
-    back, others = "\nbx lr" * (register == PC), list(access.registers[:-1])
+    back, others = "\nbx lr" if register == PC else "", list(access.registers[:-1])
     if not access.writeback:
         return None if others else back
     if access.offset or access.writeback != access.size:
         return None
     if not any(node.live_out >> other & 1 for other in others):
         return "\n".join(core.add_constant("sp", "sp", access.size)) + back
-    idle = (
-        number
-        for number in (*LOW, *[IP] * (not core.is_armv6m))
-        if number > others[-1] and not node.live_out >> number & 1
-    )
-    if (sink := next(idle, None)) is not None:
-        return f"pop {register_list([*others, sink])}{back}"
+    for sink in LOW if core.is_armv6m else (*LOW, IP):
+        if sink > others[-1] and not node.live_out >> sink & 1:
+            return f"pop {register_list([*others, sink])}{back}"
     if len(others) == 1 and not core.is_armv6m:
         return f"ldr {NAMES[others[0]]}, [sp], #8{back}"
     return f"pop {register_list(others)}\nadd sp, sp, #4{back}"
 
 
-def _plan(function: Function, saves: list[Move], reloads: list[Move], core: Core) -> ReturnPlan:
-    is_usual = all(_skips_link(move.node, move.access, move.register, core) is not None for move in reloads)
-    if len(saves) != 1 or saves[0].register != LR or not is_usual or not is_simple(function, FRAMES):
-        return ReturnPlan()
-    return plan_returns(function, saves[0].node, [move.node for move in reloads], FRAMES)
-
-
 def protect_returns(function: Function, shadow: Shadow, on_every_path: bool) -> bool:
-    """Returns whether the function uses the shadow."""
-    reloads = [
-        move
-        for move in _moves(function, store=False)
-        if move.node.role is Role.RETURN or move.node.live_out >> move.register & 1
-    ]
-    slots = {move.slot for move in reloads}
-    saves = [move for move in _moves(function, store=True) if move.slot in slots]
-    plan = ReturnPlan() if on_every_path else _plan(function, saves, reloads, shadow.core)
-    for node, _, _, register, slot in saves if len(plan.intact) < len(reloads) else ():
-        offset = slot + (depth(plan.late.before if plan.late else node.after) or 0)
-        scratch = 2 if shadow.core.is_armv6m and register not in LOW else 1
-        claims = shadow.claim_needs * (slot < -REACH)
-        save = partial(_save, register, shadow, offset, bool(claims))
-        patch = Patch(save, max(scratch, claims), sets_flags=bool(claims), keep=1 << register)
-        (plan.late.insert_before if plan.late else node.insert_after)(patch)
-    for node, instruction, access, register, slot in reloads:
-        offset = slot + (depth(node.after) or 0)
-        if node in plan.intact:
-            node.replace(Patch(_skips_link(node, access, register, shadow.core) or ""))
+    """Protects the function's returns, and returns whether it writes the shadow stack.
+
+    Paths on which lr keeps the return address do without the shadow stack, unless it is wanted `on_every_path`.
+    """
+
+    def may_skip(reload: Move) -> bool:
+        return not on_every_path and _without_link(reload, shadow.core) is not None
+
+    plan = plan_returns(function, FRAMES, lambda access, _: access.base == SP, may_skip)
+    for spill in plan.copied:
+        plan.insert_copy(spill, _copy_to_shadow(spill, plan.copy_offset(spill), shadow))
+    for reload in plan.reloads:
+        offset = reload.slot + (depth(reload.node.after) or 0)
+        if reload.node in plan.intact:
+            reload.node.replace(Patch(_without_link(reload, shadow.core) or ""))
         elif shadow.core.is_armv6m:
-            _reload_armv6m(node, access, register, offset, shadow)
+            _reload_armv6m(reload, offset, shadow)
         else:
-            _reload(node, instruction, access, register, offset, shadow)
-    return len(plan.intact) < len(reloads)
+            _reload_from_shadow(reload, offset, shadow)
+    return bool(plan.copied)

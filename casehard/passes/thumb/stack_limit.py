@@ -13,7 +13,8 @@ from __future__ import annotations
 from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.registers import SP
 from casehard.isa.thumb.system import CHECKED_SLACK, CHECKED_SLACK_AT_CALL
-from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
+from casehard.passes.stack_guard import safe_depths
+from casehard.rewriter.program import CALLS, Function, Node, Patch, Role, Scratch, StackChange
 from casehard.rewriter.thumb.transfer import depth, is_return_address
 
 _SPILL_ROOM = 48
@@ -31,14 +32,17 @@ def _patch(core: Core, limit: int, keep: int = 0) -> Patch:
 
 
 def _spilled_return_addresses(node: Node) -> int:
-    """As a mask of registers. Only a slot inside the stack has a shadow."""
+    """Returns the mask of the registers from which it pushes a return address.
+
+    Those need a check at once, as only a slot inside the stack has a shadow slot.
+    """
     access = node.access
     stored = access.registers if access and access.store and access.base == SP and not access.floating else ()
     return sum({1 << register for register in stored if is_return_address(node.before.registers[register])})
 
 
 def _deepest_ahead(node: Node) -> int:
-    """One check serves the whole prologue."""
+    """Returns the greatest depth that the straight run from here reaches, so that one check serves a prologue."""
     deepest, seen = depth(node.after) or 0, {node}
     while node.next and node.next not in seen and node.next.role is Role.PLAIN and not node.next.predicated:
         seen.add(node := node.next)
@@ -49,14 +53,13 @@ def _deepest_ahead(node: Node) -> int:
 
 
 def check_stack_limit(function: Function, limit: int, core: Core) -> None:
-    """Follows the deepest depth that is known to lie inside the stack."""
-    calls = any(node.role in (Role.CALL, Role.INDIRECT_CALL, Role.LONG_JUMP) for node in function.nodes)
+    """Adds a check wherever sp gets further below a safe depth than the guard has room for."""
+    calls = any(function.with_role(*CALLS, Role.LONG_JUMP))
     allowed = CHECKED_SLACK_AT_CALL if calls else CHECKED_SLACK - _SPILL_ROOM
-    safe, pending = {function.nodes[0]: -CHECKED_SLACK_AT_CALL}, [function.nodes[0]]
-    checked: dict[Node, int] = {}
-    while pending:
-        node = pending.pop()
-        known, before, now = safe[node], depth(node.before), depth(node.after)
+    checked: dict[Node, int] = {}  # the depth that each check makes safe
+
+    def learn(node: Node, known: int) -> int:
+        before, now = depth(node.before), depth(node.after)
         if node.stack_change is StackChange.SWITCH:
             known = 0
         elif now is not None and node not in checked:
@@ -67,13 +70,11 @@ def check_stack_limit(function: Function, limit: int, core: Core) -> None:
             elif now - known > (0 if spilled else allowed):
                 checked[node] = max(now, _deepest_ahead(node) - CHECKED_SLACK_AT_CALL)
                 node.insert_after(_patch(core, limit + checked[node] - now, keep=spilled))
-        known = max(known, checked.get(node, known))
-        for successor in node.successors:
-            if successor not in safe or known < safe[successor]:
-                safe[successor] = known
-                pending.append(successor)
+        return max(known, checked.get(node, known))
+
+    safe_depths(function, -CHECKED_SLACK_AT_CALL, learn)
 
 
 def check_on_entry(handler: Function, limit: int) -> None:
-    """In place of the dispatcher's check. It pushes nothing, and the frame holds ip."""
+    """Checks the limit as a handler starts, where no dispatcher does. It pushes nothing, as ip is free."""
     handler.preamble += ["mov ip, r0", f"ldr r0, ={limit}", "cmp sp, r0", "blo violation_stack", "mov r0, ip"]

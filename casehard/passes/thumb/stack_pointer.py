@@ -1,12 +1,7 @@
-"""Keeps sp trustworthy, since the shadow is found through it.
-
-A frame pointer may have been spilled, so sp is never restored from one. While a frame's size is
-not fixed, the shadow of its lowest word holds the sp that the function was entered with.
-"""
+"""The Thumb listings that keep sp trustworthy. `passes/stack_pointer.py` decides where they go."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 
 from casehard.isa.instruction import Access, Instruction
@@ -15,19 +10,20 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.encode import render
 from casehard.isa.thumb.registers import CONTROL, FLAGS, IP, LOW, LR, NAMES, NUMBERS, PC, PSP, SP
 from casehard.isa.thumb.system import VTOR
-from casehard.model.errors import LEAVE_IT_OUT, ONLY_CHECK_CALLS, RefusalError
+from casehard.model.errors import LEAVE_IT_OUT, RefusalError, only_cfi_possible
 from casehard.model.ranges import Range
-from casehard.model.settings import ONLY_CFI
+from casehard.passes.stack_pointer import StackPointer, require_same_stack
 from casehard.passes.thumb.shadow_stack import Shadow
-from casehard.rewriter.program import Function, Node, Patch, Role, Scratch, StackChange
-from casehard.rewriter.thumb.transfer import address_of, depth, return_slots
-from casehard.rewriter.values import Kind, Value, number_of
+from casehard.planning.plan import Plan
+from casehard.rewriter.program import Function, Node, Patch, Scratch, StackChange
+from casehard.rewriter.thumb.transfer import FRAMES, constant_address, depth
+from casehard.rewriter.values import Kind, Value
 
 _LOAD_TO_USE = 8  # instructions
 
 
 def new_sp_into(node: Node, instruction: Instruction, register: int, core: Core) -> list[str]:
-    """What the instruction would put in sp, put in `register` instead."""
+    """Returns the lines that put in `register` what the instruction would put in sp."""
     name, add_constant = NAMES[register], core.add_constant
     if instruction.name == "msr":
         return add_constant(name, NAMES[instruction.n], 0)
@@ -44,218 +40,185 @@ def new_sp_into(node: Node, instruction: Instruction, register: int, core: Core)
     if instruction.name == "ldr" and instruction.access.registers == (SP,):
         return [render(instruction, t=register)]
     if instruction.access.floating or PC in instruction.access.registers:
-        raise RefusalError(node.address, "a return while the frame's size is not fixed", LEAVE_IT_OUT)
+        raise RefusalError(node.address, "the function returns while its frame has a variable size", LEAVE_IT_OUT)
     return add_constant(name, "sp", instruction.access.writeback)
 
 
 def new_sp_in_ip(node: Node, instruction: Instruction, core: Core) -> list[str]:
     if core.is_armv6m and not (instruction.name == "msr" or is_move(instruction)):
-        raise RefusalError(node.address, "the firmware computes a new sp in place", ONLY_CHECK_CALLS, ONLY_CFI)
+        raise only_cfi_possible(node.address, "the firmware computes a new sp in sp itself, where it cannot be checked")
     return new_sp_into(node, instruction, IP, core)
 
 
 def _transfers(instruction: Instruction, store: bool) -> list[str]:
-    """The memory accesses of a push, once sp has moved, or of a pop, before it has."""
+    """Returns the single stores of a push, once sp has moved, or the loads of a pop, before it has."""
     access = instruction.access
     if access is None or not access.writeback or access.store != store:
         return []
     start = access.offset - (access.writeback if store else 0)
     plain = "str" if store else "ldr"
     name = instruction.name if len(access.registers) == 1 and instruction.name.startswith(plain) else plain
-    return [
-        f"{name}{'t' * store} {NAMES[register]}, [sp, #{start + 4 * position}]"
-        for position, register in enumerate(access.registers)
-    ]
+    name = f"{name}t" if store else name
+    return [f"{name} {NAMES[register]}, [sp, #{start + 4 * at}]" for at, register in enumerate(access.registers)]
 
 
-@dataclass(frozen=True)
-class _Frame:
-    shadow: Shadow
-    floor: int  # how far below the entry sp the shadow's own words end
-
-    @property
-    def stack(self) -> Range:
-        return self.shadow.stack
-
-    @property
-    def core(self) -> Core:
-        return self.shadow.core
-
-    def _entry_sp(self, node: Node, register: str, minus: int, pushed: int = 0) -> list[str]:
-        if (now := depth(node.before)) is not None:
-            return self.core.add_constant(register, "sp", now + pushed - minus)
-        return [
-            *self.shadow.access("ldr", register, register, pushed),
-            *self.core.add_constant(register, register, -minus),
-        ]
-
-    def resize(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
-        entry, new = (*scratch.names, NAMES[instruction.m])[:2]
-        access = instruction.access
-        pushed = -access.writeback if self.core.checks and access and access.store else 0
-        if pushed:  # with no unprivileged store, it goes first: the guard has room for it
-            first, last = [render(instruction), f"mov {new}, sp"], []
-        else:
-            first = [*_transfers(instruction, False), *new_sp_into(node, instruction, NUMBERS[new], self.core)]
-            last = _transfers(instruction, store=True)
-        return "\n".join(
-            [
-                *first,
-                f"{self.core.load_constant(entry, self.stack.start)}\ncmp {new}, {entry}\nblo violation_stack",
-                *self._entry_sp(node, entry, self.floor, pushed),
-                f"cmp {new}, {entry}\nbhi violation_stack\nmov sp, {new}",
-                *self.core.add_constant(entry, entry, self.floor),
-                *self.shadow.claim(new, scratch.names[-1]),
-                *self.shadow.access("str", entry, new, 0),
-                f"mov {new}, sp",
-                *last,
-            ]
-        )
-
-    def restore(self, node: Node, scratch: Scratch) -> str:
-        register = scratch.names[0]
-        return "\n".join([*self._entry_sp(node, register, depth(node.after) or 0), f"mov sp, {register}"])
-
-    def record(self, now: int, scratch: Scratch) -> str:
-        entry, via = scratch.names
-        return "\n".join(
-            [
-                self.shadow.probe(entry),
-                *self.shadow.claim(via, entry),
-                *self.core.add_constant(entry, "sp", now + scratch.sp_shift),
-                *self.shadow.access("str", entry, via, scratch.sp_shift),
-            ]
-        )
-
-    def switch(self, node: Node, instruction: Instruction, scratch: Scratch) -> str:
-        new, bound = scratch.names
-        lines = new_sp_into(node, instruction, NUMBERS[new], self.core)
-        for limit, condition in ((self.stack.start, "lo"), (self.stack.end, "hi")):
-            lines += [self.core.load_constant(bound, limit), f"cmp {new}, {bound}", f"b{condition} violation_stack"]
-        return "\n".join([*lines, f"mov sp, {new}"])
+def _source(instruction: Instruction) -> int:
+    return instruction.n if instruction.name == "msr" else instruction.m
 
 
-def _source(node: Node, instruction: Instruction) -> Value | None:
-    return node.before.registers[instruction.n if instruction.name == "msr" else instruction.m]
+def _loaded_sp(node: Node, instruction: Instruction) -> Value | None:
+    """Returns what is known of the value that the instruction loads into sp."""
+    if instruction.access:
+        return Value(Kind.CONSTANT, int.from_bytes(node.literal, "little")) if node.literal else None
+    return node.before.registers[_source(instruction)]
 
 
 def _loaded_from(node: Node, register: int, predecessors: dict[Node, list[Node]]) -> tuple[Node, Access] | None:
-    """The load that gave the register the value which it has at the node."""
+    """Returns the load that gave the register the value which it has at the node."""
     for _ in range(_LOAD_TO_USE):
         if len(predecessors[node]) != 1:
             break
         node = predecessors[node][0]
         if node.instruction and node.writes >> register & 1:
             if not is_move(node.instruction):
-                return (node, node.instruction.access) if node.instruction.access else None
+                return (node, node.access) if node.access else None
             register = node.instruction.m
     return None
 
 
-def _reloads_of_first_sp(function: Function, table: int) -> set[Node]:
-    """The nodes that give sp the first word of the vector table, found by its address or through VTOR."""
-    switches = [node for node in function.nodes if node.stack_change is StackChange.SWITCH]
-    predecessors, found = function.predecessors() if switches else {}, set[Node]()
-
-    def address(load: tuple[Node, Access] | None) -> int | None:
-        return number_of(address_of(load[1], load[0].before), Kind.CONSTANT) if load else None
-
-    for node in switches:
-        if (instruction := node.instruction) is None:
-            continue
-        source = instruction.n if instruction.name == "msr" else instruction.m
-        load = (node, instruction.access) if instruction.access else _loaded_from(node, max(source, 0), predecessors)
-        through = _loaded_from(load[0], load[1].base, predecessors) if load and load[1].offset == 0 else None
-        if address(load) == table or address(through) == VTOR:
-            found.add(node)
-    return found
-
-
-def _require_same_stack(node: Node, instruction: Instruction, stack: Range, may_be_unknown: bool) -> None:
-    source = _source(node, instruction)
-    hint = int.from_bytes(node.literal, "little") if node.literal else None
-    if not instruction.access and source is not None and source.kind in (Kind.CONSTANT, Kind.NEAR):
-        hint = source.number
-    if not (may_be_unknown if hint is None else stack.start < hint <= stack.end):
-        where = "an address that is not known" if hint is None else f"{hint:#010x}, outside the stack {stack}"
-        raise RefusalError(node.address, f"the firmware switches sp to {where}", ONLY_CHECK_CALLS, ONLY_CFI)
+def _reloads_first_sp(function: Function, node: Node, instruction: Instruction, table: int) -> bool:
+    """Returns whether sp gets the first word of the vector table, found by its address or through VTOR."""
+    predecessors = function.predecessors()
+    load = (node, node.access) if node.access else _loaded_from(node, max(_source(instruction), 0), predecessors)
+    if load is None:
+        return False
+    base = _loaded_from(load[0], load[1].base, predecessors) if load[1].offset == 0 else None
+    through_vtor = base is not None and constant_address(base[1], base[0].before) == VTOR
+    return through_vtor or constant_address(load[1], load[0].before) == table
 
 
 def refuse_other_stacks(function: Function, stack: Range) -> None:
-    """Without a shadow, checks of the limit still know only one stack. A longjmp's sp is not known."""
+    """Refuses a load of sp that is known to leave the stack. Without a shadow stack, that of a `longjmp` is unknown."""
     for node in function.nodes:
         if node.stack_change is StackChange.SWITCH and node.instruction:
-            _require_same_stack(node, node.instruction, stack, may_be_unknown=True)
+            require_same_stack(node, _loaded_sp(node, node.instruction), stack, may_be_unknown=True)
 
 
-def _switch_stack(node: Node, instruction: Instruction, frame: _Frame, has_tokens: bool, is_first_sp: bool) -> None:
-    source = _source(node, instruction)
-    tasks = frame.shadow.tasks
-    # A kernel reads the first sp from the vector table, and the routine checks what it gets.
-    first = tasks.main_stack.shifted(tasks.first_sp - tasks.main_stack.end) if tasks else frame.stack
-    _require_same_stack(
-        node, instruction, first, may_be_unknown=is_first_sp or (bool(tasks) and instruction.name == "msr")
-    )
-    if has_tokens or tasks:
-        holds_ip = number_of(node.before.registers[IP], Kind.ENTRY) != IP  # an `svc` only might read it
-        if node.live_out & (holds_ip << IP | 1 << LR | FLAGS):
-            raise RefusalError(node.address, "ip, lr or the flags are live where sp is set", ONLY_CHECK_CALLS, ONLY_CFI)
-        node.replace(Patch("\n".join([*new_sp_in_ip(node, instruction, frame.core), "bl restart"])))
-    elif node.literal is None and not (source is not None and source.kind is Kind.CONSTANT and source.proven):
-        node.replace(Patch(partial(frame.switch, node, instruction), scratch=2, sets_flags=True, moves_sp=True))
+class ThumbStackPointer(StackPointer):
+    def __init__(self, shadow: Shadow, plan: Plan, vector_table: int) -> None:
+        super().__init__(FRAMES, plan)
+        self._shadow, self._core, self._vector_table = shadow, shadow.core, vector_table
 
+    def switch_stack(self, function: Function, node: Node, instruction: Instruction) -> Patch | None:
+        """Checks a new sp against both ends of the stack. With tasks or `setjmp`, the routine `restart` does.
 
-def _record_on_the_way_in(function: Function, frame: _Frame) -> None:
-    """A path with a fixed frame that joins one without must bring the record along."""
-    for node in function.nodes:
-        now = depth(node.after)
-        if now is not None and any(depth(successor.before) is None for successor in node.successors):
-            if now < frame.floor:
-                raise RefusalError(
-                    node.address,
-                    "paths with different stack depths meet here",
-                    LEAVE_IT_OUT,
-                )
-            insert = node.insert_after if node.role is Role.PLAIN and not node.predicated else node.insert_before
-            insert(
-                Patch(partial(frame.record, now), scratch=2, sets_flags=frame.core.checks or bool(frame.shadow.tasks))
-            )
+        msr msp, r0      →    mov r1, r0                    or    mov ip, r0
+                              ldr r2, =STACK_START                bl  restart
+                              cmp r1, r2
+                              blo violation_stack
+                              ldr r2, =STACK_END
+                              cmp r1, r2
+                              bhi violation_stack
+                              mov sp, r1
+        """
+        # A kernel reads the first sp from the vector table, and the routine checks what it gets.
+        by_kernel = bool(self._shadow.tasks) and instruction.name == "msr"
+        may_be_unknown = by_kernel or _reloads_first_sp(function, node, instruction, self._vector_table)
+        require_same_stack(node, _loaded_sp(node, instruction), self.first_stack, may_be_unknown)
+        if self.needs_restart:
+            ip = 0 if node.before.holds_entry_value(IP) else 1 << IP  # only an `svc` might read the caller's
+            if node.live_out & (ip | 1 << LR | FLAGS):
+                raise only_cfi_possible(node.address, "ip, lr or the flags are live where sp is set")
+            return Patch("\n".join([*new_sp_in_ip(node, instruction, self._core), "bl restart"]))
+        source = node.before.registers[_source(instruction)]
+        if node.literal is not None or (source and source.kind is Kind.CONSTANT and source.proven):
+            return None
 
+        def listing(scratch: Scratch) -> str:
+            new, bound = scratch.names
+            lines = new_sp_into(node, instruction, NUMBERS[new], self._core)
+            for limit, branch in ((self.stack.start, "blo"), (self.stack.end, "bhi")):
+                lines += [self._core.load_constant(bound, limit), f"cmp {new}, {bound}", f"{branch} violation_stack"]
+            return "\n".join([*lines, f"mov sp, {new}"])
 
-def protect_stack_pointer(function: Function, shadow: Shadow, has_token: bool, any_tokens: bool, table: int) -> None:
-    """`table` is where the vectors lie."""
-    changes = [
-        (node, node.instruction)
-        for node in function.nodes
-        if node.stack_change and node.instruction and not node.replacement
-    ]
-    dynamic = [node for node in function.nodes if depth(node.before) is None]
-    lowest = min((slot for node in dynamic for slot in return_slots(node.before)), default=0)
-    frame = _Frame(shadow, floor=4 - lowest + 4 * has_token)
-    core, reloads = shadow.core, _reloads_of_first_sp(function, table)
-    for node, instruction in changes:
-        before, after = depth(node.before), depth(node.after)
-        if node.stack_change is StackChange.SWITCH:
-            _switch_stack(node, instruction, frame, any_tokens, node in reloads)
-        elif after is None and node.before.switched:
+        return Patch(listing, scratch=2, sets_flags=True, moves_sp=True)
+
+    def _entry_sp(self, node: Node, register: str, minus: int, pushed: int = 0) -> list[str]:
+        """Returns the lines that put the entry sp, less `minus`, in the register: from sp, or else from the record."""
+        if (now := depth(node.before)) is not None:
+            return self._core.add_constant(register, "sp", now + pushed - minus)
+        record = self._shadow.access("ldr", register, register, pushed)
+        return [*record, *self._core.add_constant(register, register, -minus)]
+
+    def resize_frame(self, node: Node, instruction: Instruction, least: int) -> Patch:
+        """Keeps the new sp between the stack's start and the frame's fixed part, and records the entry sp.
+
+        sub sp, sp, r0      →    sub r2, sp, r0
+                                 ldr r1, =STACK_START
+                                 cmp r2, r1
+                                 blo violation_stack
+                                 add r1, sp, #DEPTH - LEAST
+                                 cmp r2, r1
+                                 bhi violation_stack
+                                 mov sp, r2
+                                 add r1, r1, #LEAST
+                                 add r2, sp, #DISTANCE
+                                 str r1, [r2]
+                                 mov r2, sp
+        """
+        core, shadow, access = self._core, self._shadow, instruction.access
+        if node.before.switched:
             reason = "start-up code builds a list on the stack, as the crt0 of rdimon.specs does"
-            raise RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
-        elif after is None:
-            new_sp_into(node, instruction, 0, core)  # refuses early what it cannot express
-            scratch = 1 if is_move(instruction) and (instruction.m in LOW or not core.is_armv6m) else 2
-            scratch = 3 if shadow.claim_needs > 1 else scratch
-            node.replace(Patch(partial(frame.resize, node, instruction), scratch, sets_flags=True, moves_sp=True))
-        elif before is None:
-            node.replace(Patch(partial(frame.restore, node), scratch=1, sets_flags=core.is_armv6m, moves_sp=True))
-        else:
-            node.replace(Patch("\n".join(core.add_constant("sp", "sp", before - after))))
-    if dynamic:
-        _record_on_the_way_in(function, frame)
+            raise only_cfi_possible(node.address, reason)
+        new_sp_into(node, instruction, 0, core)  # refuses now what the listing could not express
+        pushed = -access.writeback if core.checks and access and access.store else 0
+
+        def listing(scratch: Scratch) -> str:
+            entry, new = (*scratch.names, NAMES[instruction.m])[:2]
+            if pushed:  # with no unprivileged store, it goes first: the guard has room for it
+                lines = [render(instruction), f"mov {new}, sp"]
+            else:
+                lines = [*_transfers(instruction, store=False), *new_sp_into(node, instruction, NUMBERS[new], core)]
+            lines += [core.load_constant(entry, self.stack.start), f"cmp {new}, {entry}", "blo violation_stack"]
+            lines += [*self._entry_sp(node, entry, least, pushed), f"cmp {new}, {entry}", "bhi violation_stack"]
+            lines += [f"mov sp, {new}", *core.add_constant(entry, entry, least)]
+            lines += shadow.check_task_limit(new, scratch.names[-1])
+            lines += [*shadow.access("str", entry, new, 0), f"mov {new}, sp"]
+            return "\n".join(lines if pushed else lines + _transfers(instruction, store=True))
+
+        reuses_source = is_move(instruction) and (instruction.m in LOW or not core.is_armv6m)
+        needed = 3 if shadow.task_limit_scratch > 1 else 1 if reuses_source else 2
+        return Patch(listing, needed, sets_flags=True, moves_sp=True)
+
+    def restore_frame(self, node: Node) -> Patch:
+        """Takes sp from the record, and not from the frame pointer.
+
+        mov sp, r7      →    add r1, sp, #DISTANCE
+                             ldr r1, [r1]
+                             sub r1, r1, #DEPTH
+                             mov sp, r1
+        """
+
+        def listing(scratch: Scratch) -> str:
+            register = scratch.names[0]
+            return "\n".join([*self._entry_sp(node, register, depth(node.after) or 0), f"mov sp, {register}"])
+
+        return Patch(listing, scratch=1, sets_flags=self._core.is_armv6m, moves_sp=True)
+
+    def add_to_sp(self, amount: int) -> Patch:
+        """Replaces `mov sp, r7` in a fixed frame with `add sp, #AMOUNT`."""
+        return Patch("\n".join(self._core.add_constant("sp", "sp", amount)))
+
+    def record_entry_sp(self, depth: int) -> Patch:
+        def entry_sp(register: str, sp_shift: int) -> list[str]:
+            return self._core.add_constant(register, "sp", depth + sp_shift)
+
+        return self._shadow.write_slot(0, entry_sp)
 
 
 def _keeps_mode(node: Node, register: int, predecessors: dict[Node, list[Node]]) -> bool:
-    """A constant without the two mode bits, or a change to other bits of what CONTROL held."""
-    if (value := number_of(node.before.registers[register], Kind.CONSTANT)) is not None:
+    """Returns whether the value for CONTROL is a constant without the two mode bits, or changes only others."""
+    if (value := node.before.constant(register)) is not None:
         return not value & 3
     source = predecessors[node][0].instruction if len(predecessors[node]) == 1 else None
     if source is None or source.d != register:
@@ -263,33 +226,26 @@ def _keeps_mode(node: Node, register: int, predecessors: dict[Node, list[Node]])
     return source.name in ("bic", "and") or (source.name == "orr" and source.imm is not None and not source.imm & 3)
 
 
+def _write_control(source: str, core: Core, scratch: Scratch) -> str:
+    value, mask = scratch.names[0], scratch.names[-1]
+    if core.is_armv6m:
+        return f"mov {value}, {source}\nmovs {mask}, #3\nbics {value}, {value}, {mask}\nmsr control, {value}"
+    return f"bic {value}, {source}, #3\nmsr control, {value}"
+
+
 def settle_mode_changes(function: Function, core: Core) -> None:
-    """The firmware must stay privileged and on the main stack."""
+    """Keeps firmware with no kernel privileged and on the main stack.
+
+    msr control, r0      →    bic r1, r0, #3
+                              msr control, r1
+    """
     for node in function.nodes:
         special = node.instruction.operands.get("k") if node.instruction and node.instruction.name == "msr" else None
         if special == PSP:
-            raise RefusalError(
-                node.address,
-                "the firmware uses the process stack, and no exception return goes there",
-                ONLY_CHECK_CALLS,
-                ONLY_CFI,
-            )
+            reason = "the firmware uses the process stack, and no exception return goes there"
+            raise only_cfi_possible(node.address, reason)
         if special == CONTROL and node.instruction:
             if not _keeps_mode(node, node.instruction.n, function.predecessors()):
-                raise RefusalError(
-                    node.address,
-                    "the firmware may drop its privilege or leave the main stack",
-                    ONLY_CHECK_CALLS,
-                    ONLY_CFI,
-                )
-            listing = partial(_write_armv6m_control if core.is_armv6m else _write_control, NAMES[node.instruction.n])
-            node.replace(Patch(listing, scratch=1 + core.is_armv6m, sets_flags=core.is_armv6m))
-
-
-def _write_armv6m_control(source: str, scratch: Scratch) -> str:
-    value, mask = scratch.names
-    return f"mov {value}, {source}\nmovs {mask}, #3\nbics {value}, {value}, {mask}\nmsr control, {value}"
-
-
-def _write_control(source: str, scratch: Scratch) -> str:
-    return f"bic {scratch.names[0]}, {source}, #3\nmsr control, {scratch.names[0]}"
+                raise only_cfi_possible(node.address, "the firmware may drop its privilege or leave the main stack")
+            listing = partial(_write_control, NAMES[node.instruction.n], core)
+            node.replace(Patch(listing, scratch=2 if core.is_armv6m else 1, sets_flags=core.is_armv6m))

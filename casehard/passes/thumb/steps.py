@@ -33,7 +33,7 @@ from casehard.passes.thumb.store_peepholes import rotate_loops
 from casehard.planning.plan import Plan, ShadowLayout
 from casehard.planning.switches import TaskSwitch
 from casehard.planning.thumb.left_out import check_left_out
-from casehard.rewriter.program import Function, Node, Program, Role
+from casehard.rewriter.program import CALLS, Function, Node, Program, Role
 from casehard.rewriter.thumb.pins import plan_pins
 from casehard.rewriter.thumb.tail_merging import share_endings, sharing_functions
 
@@ -139,12 +139,11 @@ class ThumbSteps(Steps):
             tasks.follow_switches(function, self._core)
         else:
             stack_pointer.settle_mode_changes(function, self._core)
-        long_jumps.redirect_long_jumps(function, self._core)
-        calls = [
-            node for node in function.with_role(Role.CALL, Role.INDIRECT_CALL) if node.known_callee in self.plan.setjmp
-        ]
-        stack_pointer.protect_stack_pointer(
-            function, shadow, bool(calls), any_tokens=bool(self.plan.setjmp), table=self.program.vector_table.start
+        jumps = long_jumps.ThumbLongJumps(shadow)
+        jumps.redirect(function)
+        calls = [node for node in function.with_role(*CALLS) if node.known_callee in self.plan.setjmp]
+        stack_pointer.ThumbStackPointer(shadow, self.plan, self.program.vector_table.start).protect(
+            function, bool(calls)
         )
         if function.is_handler:
             exceptions.dispatch(function, self._runtime.additions.aliases, self._core, self._leave)
@@ -154,7 +153,5 @@ class ThumbSteps(Steps):
             self.counts["shadowed_functions"] += shadow_stack.protect_returns(
                 function, shadow, bool(calls) or function in self._sharing
             )
-        if memory.tasks:
-            shadow_stack.claim_frames(function, shadow)
-        if calls:
-            long_jumps.arm_sites(function, calls, shadow, self.sites)
+        shadow.check_finished_frames(function)
+        jumps.leave_cookies(function, calls, self.sites)

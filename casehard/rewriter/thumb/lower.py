@@ -25,7 +25,7 @@ _TRAP = "udf #255"
 
 
 def load_into(instruction: Instruction, register: int, is_armv6m: bool = False) -> str:
-    """The text of a load or move to pc, with another destination."""
+    """Returns the text of a load or move to pc, with another destination."""
     access = instruction.access
     if access is None:
         return f"mov {NAMES[register]}, {NAMES[instruction.m]}"
@@ -39,6 +39,7 @@ def load_into(instruction: Instruction, register: int, is_armv6m: bool = False) 
 
 
 def _literal_head(instruction: Instruction) -> str:
+    """Returns the text of a literal load, up to its address."""
     registers = instruction.access.registers if instruction.access else ()
     if instruction.name == "ldm":
         return f"ldrd {NAMES[registers[0]]}, {NAMES[registers[1]]}"
@@ -62,14 +63,14 @@ class _Lowering:
             if node.predicated:
                 items += self._predicated(node, following)
             else:
-                items += self._go(
-                    node.targets[0] if node.role is Role.JUMP or node.prefers_next else node.next, following
-                )
+                onward = node.targets[0] if node.role is Role.JUMP or node.prefers_next else node.next
+                items += self._go(onward, following)
         for label, tree in self._trees.values():
             items += [Label(label), *tree]
-        return list(map(self._with_link_liveness, items)) if self._is_armv6m else _telling_places(items, nodes[0])
+        return list(map(self._with_link_liveness, items)) if self._is_armv6m else _calling_violations(items, nodes[0])
 
     def _with_link_liveness(self, item: Item) -> Item:
+        """Lets a jump become a `bl` on ARMv6-M, if lr is dead at its target."""
         if not isinstance(item, Jump):
             return item
         target = item.target
@@ -80,13 +81,16 @@ class _Lowering:
         return patches.expand(patch, live, keep, state, node.address, self._is_armv6m)
 
     def _label(self, node: Node) -> Hashable:
+        """Returns the name to jump to for a node. For a plain tail call, that is the callee."""
         plain_tail_call = node.role is Role.TAIL_CALL and not node.edited and balanced(node.before)
         return ("function", node.callee) if plain_tail_call and not self._is_armv6m else node
 
     def _go(self, target: Node | None, following: Node | None) -> list[Item]:
+        """Returns a jump to the target, unless that follows anyway."""
         return [] if target is None or target is following else [Jump(self._label(target))]
 
     def _patched(self, node: Node, in_block: bool = False) -> list[Item]:
+        """Returns the node's items, with its patches."""
         if not node.edited and node.role is Role.PLAIN:
             return self._plain(node, in_block)
         items: list[Item] = []
@@ -105,14 +109,14 @@ class _Lowering:
         return self._expand(patch, node.live_in | node.live_out, node.reads | node.writes, node.before, node)
 
     def _own(self, node: Node, in_block: bool) -> list[Item]:
+        """Returns the items for an instruction that no patch replaces."""
         role, instruction = node.role, node.instruction
         if role is Role.CALL:
             return [Jump(("function", node.callee), link=True)]
         if role is Role.TAIL_CALL:
-            for_good = not balanced(node.before)
-            if self._is_armv6m and not for_good:
-                return armv6m_jumps.tail_call(node)
-            return [Jump(("function", node.callee), link=for_good), *parse(HALT * for_good)]
+            if not balanced(node.before):  # start-up code hands over, and has no caller to return to
+                return [Jump(("function", node.callee), link=True), *parse(HALT)]
+            return armv6m_jumps.tail_call(node) if self._is_armv6m else [Jump(("function", node.callee))]
         if role is Role.HALT:
             return parse(HALT)
         if instruction is None:
@@ -142,7 +146,7 @@ class _Lowering:
         return [*check, Switch(node.register, tuple(map(self._label, node.targets)))]
 
     def _tree(self, node: Node) -> Hashable:
-        """Computed jumps through one register share a search, where their targets are the same."""
+        """Returns the label of a computed jump's search. Jumps with the same register and targets share one."""
         key = (node.register, *node.targets)
         if key not in self._trees:
             label, tree = Serves(node), (armv6m_jumps if self._is_armv6m else jumps).search_tree(node, self._label)
@@ -164,7 +168,7 @@ class _Lowering:
         return [instruction]
 
     def _from_pc(self, node: Node, instruction: Instruction) -> list[Item]:
-        """What was computed from pc keeps its old value: no datum moves."""
+        """Returns items that compute the old value of an instruction that reads pc, as no datum moves."""
         if not node.live_out & node.writes:
             return []
         result = node.after.registers[instruction.d]
@@ -178,7 +182,7 @@ class _Lowering:
         return parse("\n".join(add_constant(name, name, pc)))
 
     def _predicated(self, opener: Node, following: Node | None) -> list[Item]:
-        """An IT block stays as it is if each member is still one instruction, and becomes branches if not."""
+        """Returns an IT block: as it is if each member is still one instruction, or else as branches."""
         members = [node for node in opener.predicated if node.role is not Role.CONDITION]
         inside = set(opener.predicated)
         after = next((node.next for node in opener.predicated if node.next and node.next not in inside), None)
@@ -221,8 +225,8 @@ class _Lowering:
         return [*items, Label(end)]
 
 
-def _telling_places(items: list[Item], first: Node) -> list[Item]:
-    """A failed check goes to its violation by a `bl`, out of line, so that the record can say where it was."""
+def _calling_violations(items: list[Item], first: Node) -> list[Item]:
+    """Turns each jump to a violation into a `bl`, out of line, so that lr says which check failed."""
     node, calls = first, list[Item]()
     for position, item in enumerate(items):
         if isinstance(item, Label) and isinstance(item.name, Node | Serves):
@@ -236,6 +240,7 @@ def _telling_places(items: list[Item], first: Node) -> list[Item]:
 
 
 def _could_go_on(node: Node) -> bool:
+    """Returns whether the core might run on behind a node that has no successor, so that a trap is needed."""
     steps_over = node.role is Role.STOP and node.instruction is not None and not stops(node.instruction)
     return steps_over or (node.role in CALLS and not node.is_final)
 
