@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from casehard.image.files import load
+from casehard.image.writers import write_image
 from tests.support import casehard_command
 
 ROOT = Path(__file__).parents[1]
@@ -43,17 +45,18 @@ def run_step(words, shown, status):
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    """A working folder that looks like a checkout, with the tutorial's policy saved in it."""
+    """A working folder that looks like a checkout, with the tutorial's policy. Its HEX file is made without objcopy."""
+    sample = load(ROOT / "casehard/cli/demo/sample.elf")
+    (tmp_path / "vendor.hex").write_bytes(write_image(sample, "hex", sample))
     (tmp_path / "casehard").symlink_to(ROOT / "casehard")
     (tmp_path / "casehard.toml").write_text(blocks("toml", TUTORIAL)[0])
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
-@pytest.mark.toolchain
 def test_the_tutorial_prints_what_it_shows(checkout):
     for words, shown, status in tutorial_steps():
-        if words[0] != "qemu-system-arm":
+        if words[0] == "casehard":
             run_step(words, shown, status)
     assert {"hardened.hex.elf", "hardening.html", "casehard.sarif"} <= {path.name for path in checkout.iterdir()}
     assert not (checkout / "small.hex").exists()
@@ -61,15 +64,14 @@ def test_the_tutorial_prints_what_it_shows(checkout):
 
 @pytest.mark.toolchain
 def test_the_tutorial_attack_succeeds_only_on_the_original(checkout):
-    steps = [step for step in tutorial_steps() if step[0][0] != "casehard" or "--policy" in step[0]]
+    (checkout / "vendor.hex").unlink()
+    steps = list(tutorial_steps())
     assert [status for words, _, status in steps if words[0] == "qemu-system-arm"] == [66, 0]
     for step in steps:
         run_step(*step)
 
 
-@pytest.mark.toolchain
 def test_the_commands_on_the_first_screen_of_the_readme_succeed(checkout):
-    run_step(*next(tutorial_steps()))  # makes vendor.hex
     lines = blocks("sh", (ROOT / "README.md").read_text())[0].splitlines()
     commands = [shlex.split(line, comments=True) for line in lines if re.match(r"casehard (?!demo)", line)]
     assert [casehard_command(*words[1:]).exit_code for words in commands] == [0] * 4
