@@ -17,10 +17,12 @@ class FlashWriteError(RefusalError):
 
 
 def flash_write(address: int, reason: str) -> FlashWriteError:
+    """Returns the refusal for firmware that programs flash which is not open to it."""
     return FlashWriteError(address, reason, "leave out the pass store-hardening", OPEN_STORES)
 
 
 def closed_store(node: Node, span: Range, program: Program, memory: MemoryMap) -> RefusalError:
+    """Returns the refusal for a store to `span`, which is not writable, with the remedy for that kind of memory."""
     where = f"{span.start:#010x}"
     if any(map(span.overlaps, program.image.loaded)):
         reason = f"the firmware programs its own flash at {where}, inside its image"

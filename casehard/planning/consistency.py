@@ -14,6 +14,7 @@ _WITH_REGIONS = ("armv7m", "armv7em", "armv8m")
 
 
 def _require_fit_for_domains(program: Program, options: Options, arch: str) -> None:
+    """Rejects the targets, passes and tables of a policy that the pass domains does not go with."""
     if options.domains is None:
         raise InputError(f"the pass {DOMAINS} needs a policy with [domains]")
     if DOMAINS not in options.passes:

@@ -22,7 +22,7 @@ _NAME_THE_PART = "name the part with --part, or give its flash with --flash"
 
 
 def _wanted(program: Program) -> int:
-    """More flash than hardening adds to any code."""
+    """Returns a size of flash that is more than hardening adds to any code."""
     return 2 * sum(span.size for function in program.moved_functions() for span in function.code) + _ROUTINES
 
 
@@ -31,7 +31,8 @@ def _whole_sectors(options: Options, start: int, size: int) -> Range:
 
 
 def _past_the_data(program: Program, options: Options, spare: SpareFlash) -> Range | None:
-    """Flash in the middle of the widest stretch that the firmware does not name, as pages of data grow from its ends.
+    """Returns flash in the middle of the widest stretch that the firmware does not name, as pages of data grow from its
+    ends.
 
     A bootloader gets none: what follows it is the application's, named or not.
     """
@@ -52,7 +53,7 @@ def _past_the_data(program: Program, options: Options, spare: SpareFlash) -> Ran
 
 
 def _behind_the_image(program: Program, options: Options, spare: SpareFlash) -> list[Range]:
-    """As much spare flash as the added code may take, which leaves the last sector to the firmware."""
+    """Returns as much spare flash as the added code may take, which leaves the last sector to the firmware."""
     last_sectors = [sector_at(options, span.end - 1) for span in merged(options.flash)]
     for span in without(spare.spans, last_sectors)[:1]:
         return [Range(span.start, min(span.end, sector_at(options, span.start + _wanted(program)).end))]
@@ -60,6 +61,7 @@ def _behind_the_image(program: Program, options: Options, spare: SpareFlash) -> 
 
 
 def _explain_lack(lack: RefusalError, program: Program, options: Options, spare: SpareFlash) -> None:
+    """Adds to a refusal for lack of flash why spare flash ends where it does, and how to get more."""
     fewer = without_pass(options.passes, STORE_HARDENING) or without_pass(options.passes, SHADOW_STACK)
     lack.remedy, lack.setting = "name more free flash with --spare-flash", fewer
     if fewer:
@@ -75,7 +77,10 @@ def _explain_lack(lack: RefusalError, program: Program, options: Options, spare:
 
 
 def _explain_write(write: RefusalError, program: Program, options: Options, spare: SpareFlash, checks: bool) -> None:
-    """Inline checks can open the pages that hold no code, which keeps every property."""
+    """Gives a store to flash its best remedy.
+
+    Inline checks can open the pages that hold no code, which keeps every property.
+    """
     if not program.code_bit or program.vector_table.start not in CODE_REGION:
         return
     if not options.flash:

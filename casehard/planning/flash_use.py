@@ -19,7 +19,7 @@ _MOST_STEPS, _PADDING = 400, 32
 
 
 def _offset_of_use(node: Node, register: int) -> int | None:
-    """Where the node takes the register for the address of memory, code or a vector table, returns what it adds."""
+    """Returns the offset that the node adds, if it takes the register for an address of data, code or vectors."""
     access = node.instruction.access if node.instruction and node.literal is None else None
     if access is None:
         return 0 if node.role in _JUMPS and node.register == register else None
@@ -30,7 +30,10 @@ def _offset_of_use(node: Node, register: int) -> int | None:
 
 
 def _holders_after(program: Program, node: Node, held: int) -> list[int]:
-    """The registers that hold the pointer after the node. One that gets a new constant is followed on its own."""
+    """Returns the registers that hold the pointer after the node.
+
+    One that gets a new constant is followed on its own.
+    """
     found, holders = node.instruction, [] if node.writes >> held & 1 else [held]
     if found and found.name in _KEEPS_POINTER and found.d >= 0:
         sources = {number for number in (found.n, found.m) if number >= 0 and found.reads >> number & 1}
@@ -55,11 +58,12 @@ def _offsets_used(program: Program, source: Node, register: int) -> Iterator[int
 
 
 def _always_zero(program: Program) -> set[int]:
+    """Returns the registers that read as zero: RISC-V's x0."""
     return set() if program.code_bit else {0}
 
 
 def _loaded_constants(program: Program, area: Range) -> Iterator[tuple[Node, int, int]]:
-    """Each instruction that puts a number from the area into a register, with the register and the number."""
+    """Yields each instruction that puts a number from the area into a register, with the register and the number."""
     for node in chain.from_iterable(function.nodes for function in program.all_functions() if function.referenced):
         for register in bits(node.writes) if node.role is Role.PLAIN else ():
             registers = node.after.registers

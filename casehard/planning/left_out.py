@@ -11,6 +11,7 @@ from casehard.rewriter.program import Function, Node, Program, Role
 
 
 def not_left_out(program: Program, function: Function, node: Node, action: str) -> RefusalError:
+    """Returns the refusal for old code that does `action`, which the hardened code would not survive."""
     wish = "be left out" if function.stays else "keep its old code"
     reason = f"{program.name_of(function.address)} cannot {wish}: it {action}"
     return RefusalError(node.address, reason, ONLY_CHECK_CALLS, ONLY_CFI)
@@ -23,19 +24,23 @@ def runs_as_it_is(plan: Plan, function: Function) -> bool:
 
 
 def refuse_old_code_in_ram(program: Program, function: Function) -> None:
-    """For an MPU or a PMP, which keep RAM from running."""
+    """Refuses a function whose old code would run from RAM, which an MPU or a PMP forbids."""
     if function.code and not program.image.read(function.address, 2):
         reason = "code that is not hardened may call this function in RAM, where it cannot run"
         raise RefusalError(function.address, reason, "choose --isolation checks", INLINE_CHECKS)
 
 
 def jumps_to_the_unknown(node: Node, frames: Frames) -> bool:
+    """Returns whether the node is a jump that was not followed, made with an unknown sp."""
     is_jump = node.role is Role.STOP and node.instruction is not None and node.instruction.flow is Flow.INDIRECT_JUMP
     return is_jump and frames.depth(node.before) is None
 
 
 def comes_back(program: Program, start: Node) -> bool:
-    """Whether hardened code runs after this node. A call through an unknown pointer is taken to start another image."""
+    """Returns whether hardened code runs after this node.
+
+    A call through an unknown pointer is taken to start another image.
+    """
     seen, pending = {(start, False)}, [(start, False)]
     while pending:
         node, is_called = pending.pop()
@@ -52,7 +57,10 @@ def comes_back(program: Program, start: Node) -> bool:
 
 
 def refuse_jumps(program: Program, function: Function, plan: Plan) -> None:
-    """A hardened `longjmp` or task switch would find no record of this code's context."""
+    """Refuses old code that calls `setjmp` or switches tasks.
+
+    A hardened `longjmp` or task switch would find no record of this code's context.
+    """
     for node in function.nodes:
         if node.role is Role.RESUME or node.known_callee in plan.setjmp:
             raise not_left_out(program, function, node, "calls setjmp or switches tasks")

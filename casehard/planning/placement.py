@@ -68,12 +68,14 @@ class FreeRam:
         self._names = [number for span in near_ram for number in numbers if number in span]
 
     def _aliases(self, spans: Sequence[Range]) -> Sequence[Range]:
+        """Returns the spans together with every mirror that shows them."""
         return self._target.part.aliases(spans) if self._target.part else spans
 
     def _is_named(self, span: Range, first: int = _EDGE, last: int = _EDGE) -> bool:
-        """In a large image some word of data lies in any range by chance, but seldom a round one or one near an end.
+        """Returns whether the image refers to an address in the span.
 
-        Near means in the `first` or `last` bytes.
+        In a large image some word of data lies in any range by chance, so data counts only if it is a round number, or
+        lies in the `first` or `last` bytes.
         """
         for alias in self._aliases([span]):
             middle = Range(alias.start + first, alias.end - last)
@@ -83,11 +85,17 @@ class FreeRam:
         return False
 
     def _is_tail(self, span: Range) -> bool:
-        """Code that names only the two ends of the RAM behind its variables takes no more than a heap would."""
+        """Returns whether the image refers only to the two ends of the span.
+
+        Such code takes no more than a heap would.
+        """
         return not self._is_named(Range(span.start + _LAST_WORDS, span.end - 4), first=0, last=_ROUND)
 
     def _unwritten(self, rooms: Iterable[Range]) -> Iterator[Range]:
-        """Of each, what lies above all that the firmware writes there: a gap lower down may be part of a buffer."""
+        """Yields the part of each room that lies above all that the firmware writes there.
+
+        A gap lower down may be part of a buffer.
+        """
         heap = self._target.heap
         for room in without(rooms, self._reserved):
             written = [span for span in self._busy if span.overlaps(room)]
@@ -99,7 +107,11 @@ class FreeRam:
                 yield Range(start, end)
 
     def _by_kind(self, taken: Range) -> tuple[list[Range], list[Range], list[Range], list[Range]]:
-        """The RAM above all else in the stack's bank; the heap's room; unnamed banks; the ends of banks in use."""
+        """Returns four kinds of free RAM.
+
+        They are the RAM above all else in the stack's bank, the heap's room, the banks that the image never refers to,
+        and the ends of the other banks.
+        """
         target, bank = self._target, self._target.bank
         free = without(target.ram, [*target.statics, taken])
         # A section for the heap says how much the firmware wants, unless it just fills what RAM is left.
@@ -119,12 +131,13 @@ class FreeRam:
         return tails, below, unnamed, behind_variables
 
     def _spare(self, taken: Range) -> list[Range]:
+        """Returns what is free of the RAM that the user has named with --spare-ram."""
         # Without sections the variables are a guess, which an image carried as data can widen to all RAM.
         variables = self._target.statics if self._program.image.format == "elf" else ()
         return without(self._options.spare_ram, [*variables, taken, *self._busy])
 
     def unused(self, taken: Range) -> list[Range]:
-        """The rooms that no heap is known to grow into. `taken` holds the stack and its guard."""
+        """Returns the rooms that no heap is known to grow into. `taken` holds the stack and its guard."""
         if self._options.spare_ram:
             return self._spare(taken)
         tails, _, unnamed, _ = self._by_kind(taken)
@@ -135,7 +148,10 @@ class FreeRam:
         return [free for room in rooms for free in self._unwritten([room])]
 
     def rooms(self, taken: Range) -> list[Range]:
-        """All of them, best first. With no part, a bank that the image never names may be off, and comes late."""
+        """Returns all free RAM, best first.
+
+        With no part, a bank that the image never names may be off, and comes late.
+        """
         if self._options.spare_ram:
             return self._spare(taken)
         tails, below, unnamed, behind_variables = self._by_kind(taken)
@@ -143,7 +159,8 @@ class FreeRam:
         return [*self.unused(taken), *(free for room in rooms for free in self._unwritten([room]))]
 
     def named_only_by_data(self) -> Range | None:
-        """RAM among the guessed variables that no instruction names, and that start-up left alone in the boot test.
+        """Returns rAM among the guessed variables that no instruction names, and that start-up left alone in the boot
+        test.
 
         An image that carries another as data names that one's variables too.
         """
@@ -156,14 +173,17 @@ class FreeRam:
         return Range(start + (end - start) // 2, end) if start < end else None
 
     def end_above(self, address: int) -> int:
-        """Where the unused RAM that starts at `address` ends."""
+        """Returns where the unused RAM that starts at `address` ends."""
         free = without(self._target.ram, [*self._target.statics, *self._sections, *self._reserved, *self._busy])
         ends = (span.end for span in free if address in span and self._is_tail(Range(address, span.end)))
         return next(ends, address)
 
 
 def _distance(exact: int, stack: Range, step_of: Step) -> int:
-    """At most `exact`, and one immediate if that wastes little: it saves an instruction in each prologue."""
+    """Returns the distance from the stack to its shadow, which is at most `exact`.
+
+    It is rounded to one immediate if that wastes little, which saves an instruction in each prologue.
+    """
     rounded = align_down(exact, step_of(exact))
     return rounded if exact - rounded <= stack.size // 8 + _FINEST else align_down(exact, 8)
 
@@ -171,7 +191,10 @@ def _distance(exact: int, stack: Range, step_of: Step) -> int:
 def placements_in(
     rooms: Iterable[Range], stack: Range, guard: Range | None, records_size: int, step_of: Step, shadowed: bool = True
 ) -> Iterator[Placement]:
-    """At each room's far end, and ever more coarsely aligned, which takes fewer regions."""
+    """Yields places for the shadow stack and the records, at each room's far end.
+
+    They are ever more coarsely aligned, which takes fewer regions.
+    """
     for room in rooms:
         for bits in range(5, 22):
             granule = 1 << bits
@@ -189,7 +212,8 @@ def placements_in(
 def lack_of_ram(
     options: Options, target: Target, what: str, size: int, rooms: Sequence[Range], setting: Setting | None = None
 ) -> RefusalError:
-    """The refusal where none of the rooms holds `size` bytes, for `what`. It suggests no RAM that is not declared.
+    """Returns the refusal where none of the rooms holds `size` bytes, for `what`. It suggests no RAM that is not
+    declared.
 
     `setting` is RAM that seems unused, a smaller stack that fits, or else the passes that need less.
     """
@@ -213,6 +237,7 @@ def lack_of_ram(
 
 
 def block_assumptions(options: Options, target: Target, block: Range | None) -> Iterator[str]:
+    """Yields what is assumed of the RAM that the shadow stack takes, unless the user has named it."""
     if block is None or options.spare_ram:
         return
     if 0 <= target.stack.start - block.end <= max(target.stack.size, _EDGE):

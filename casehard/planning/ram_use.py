@@ -19,12 +19,14 @@ _AS_WHEN_CLEARING = "as code that clears or paints RAM does"
 
 
 class Use(NamedTuple):
+    """RAM that the firmware writes, and how that is known."""
+
     span: Range
     cause: str  # a clause that names the span
 
 
 def _cycle_through(start: Node) -> list[Node]:
-    """A short way from the node back to itself with no call on it, or an empty list."""
+    """Returns a short way from the node back to itself with no call on it, or an empty list."""
     paths, seen = [[start]], {start}
     for path in paths:
         for node in path[-1].successors:
@@ -37,7 +39,7 @@ def _cycle_through(start: Node) -> list[Node]:
 
 
 def _cursor(loop: list[Node], base: int) -> int:
-    """The register that advances: the store's base, or the one that the loop copies into it."""
+    """Returns the register that advances: the store's base, or the one that the loop copies into it."""
     setter = next(node for node in loop if node.writes >> base & 1)
     sources = [number for number in bits(setter.reads) if number < len(setter.before.registers) and number != base]
     advancing = (number for number in sources if any(node.writes >> number & 1 for node in loop))
@@ -45,16 +47,16 @@ def _cursor(loop: list[Node], base: int) -> int:
 
 
 def _storing_loops(function: Function) -> Iterator[tuple[list[Node], int]]:
-    """Each short loop that stores through a register which it changes, with that register."""
+    """Yields each short loop that stores through a register which it changes, with that register."""
     if any(target.address <= node.address for node in function.nodes for target in node.targets):
-        for node in function.nodes:
-            access = node.instruction.access if node.instruction else None
-            loop = _cycle_through(node) if access and access.store and node.role in _QUIET else []
-            if access and any(step.writes >> access.base & 1 for step in loop):
+        for node, _, access in function.stores():
+            loop = _cycle_through(node) if node.role in _QUIET else []
+            if any(step.writes >> access.base & 1 for step in loop):
                 yield loop, _cursor(loop, access.base)
 
 
 def _compared_with(loop: list[Node], pointer: int) -> Iterator[Value | None]:
+    """Yields the values that the loop compares the pointer with."""
     for node in loop:
         found = node.instruction
         is_test = found and (found.flow is Flow.BRANCH or found.name == "cmp") and min(found.n, found.m) >= 0
@@ -63,23 +65,26 @@ def _compared_with(loop: list[Node], pointer: int) -> Iterator[Value | None]:
 
 
 def _values_on_entry(function: Function, loop: list[Node], register: int) -> list[Value | None]:
+    """Returns what the register may hold when the loop starts."""
     predecessors = function.predecessors()
     values = [source.after.registers[register] for node in loop for source in predecessors[node] if source not in loop]
     return [*values, Value(Kind.ENTRY, register)] if function.nodes[0] in loop else values
 
 
 def _span_between(ends: Sequence[Value | None], top: int) -> Range | None:
-    """An end that lies on the stack counts as the stack's top."""
+    """Returns the range between two known ends. One that lies on the stack counts as the stack's top."""
     numbers = [top if on_stack(value) else number_of(value, Kind.CONSTANT) for value in ends]
     known = sorted(number for number in numbers if number is not None)
     return Range(*known) if len(known) == 2 and 0 < known[1] - known[0] <= 16 * BANK else None
 
 
 def _passed(value: Value | None, call: Node | None) -> Value | None:
+    """Returns the value, or what the call passes for it if it is an argument."""
     return call.before.registers[value.number] if call and value and value.kind is Kind.ENTRY else value
 
 
 def _memset_span(program: Program, call: Node, top: int) -> Range | None:
+    """Returns the range that a call of `memset` writes, if its arguments show that."""
     first, _, third = (call.before.registers[number] for number in bits(program.convention.arguments)[:3])
     start, size = number_of(first, Kind.CONSTANT), number_of(third, Kind.CONSTANT)
     if start is None or size is None or not call.live_in >> bits(program.convention.arguments)[2] & 1:
@@ -88,7 +93,7 @@ def _memset_span(program: Program, call: Node, top: int) -> Range | None:
 
 
 def _is_memset(program: Program, function: Function) -> bool:
-    """Whether it takes three arguments, calls nothing, and loads nothing through a pointer."""
+    """Returns whether the function takes three arguments, calls nothing, and loads nothing through a pointer."""
     arguments = bits(program.convention.arguments)
     accesses = ((node, node.instruction.access) for node in function.nodes if node.instruction and node.literal is None)
     loads = any(a and not a.store and not on_stack(node.before.registers[a.base]) for node, a in accesses)
@@ -97,7 +102,7 @@ def _is_memset(program: Program, function: Function) -> bool:
 
 
 def swept_ram(program: Program, top: int) -> list[Use]:
-    """What loops and calls of `memset` write from one known end to another. `top` is the first sp."""
+    """Returns what loops and calls of `memset` write from one known end to another. `top` is the first sp."""
     calls, found = defaultdict[int, list[Node]](list), list[Use]()
     functions = [function for function in program.all_functions() if function.referenced]
     for node in (node for function in functions for node in function.nodes if node.callee is not None):
@@ -118,7 +123,7 @@ def swept_ram(program: Program, top: int) -> list[Use]:
 
 
 def cleared_up_to(program: Program, top: int) -> Range | None:
-    """A region that a table of addresses and sizes has start-up clear, and that ends at `top`.
+    """Returns a region that a table of addresses and sizes has start-up clear, and that ends at `top`.
 
     Arm's linker writes such a table, and puts the heap and the stack at the end of that region.
     """
@@ -130,7 +135,7 @@ def cleared_up_to(program: Program, top: int) -> Range | None:
 
 
 def written_at_boot(program: Program) -> list[Use]:
-    """What the boot test saw the firmware write, beside its main stack."""
+    """Returns what the boot test saw the firmware write, beside its main stack."""
     evidence = program.evidence
     spans = without(evidence.ram_written, evidence.stacks[:1])
     return [Use(span, f"the boot test saw the firmware write {span}") for span in spans]

@@ -48,7 +48,7 @@ class SpareFlash:
 
 
 def reserves_flash(image: Image, section: Section) -> bool:
-    """Whether this is an unloaded section just behind the image."""
+    """Returns whether this is an unloaded section just behind the image."""
     near_code = any(abs(section.address - span.start) < span.size + BANK for span in image.executable)
     return (
         section.type == SHT_NOBITS
@@ -59,7 +59,7 @@ def reserves_flash(image: Image, section: Section) -> bool:
 
 
 def _erased(image: Image) -> list[Range]:
-    """The long runs of erased flash in a dump. They end with a page, unlike an array that holds the same bytes.
+    """Returns the long runs of erased flash in a dump. They end with a page, unlike an array that holds the same bytes.
 
     The first page of each is left out, as the data before it may end in those bytes.
     """
@@ -72,7 +72,7 @@ def _erased(image: Image) -> list[Range]:
 
 
 def sector_at(options: Options, address: int) -> Range:
-    """What one erase of that address clears. With no part, a page."""
+    """Returns what one erase of that address clears. With no part, that is a page."""
     for span, size in options.facts.sectors if options.facts else ():
         if address in span:
             return Range(0, size).shifted(span.start + align_down(address - span.start, size))
@@ -80,7 +80,7 @@ def sector_at(options: Options, address: int) -> Range:
 
 
 def least_flash(used: int, ram: int) -> int:
-    """The smallest flash that a part can have with `used` bytes in it, and that much RAM.
+    """Returns the smallest flash that a part can have with `used` bytes in it, and that much RAM.
 
     Sizes are powers of two, or one and a half times that.
     """
@@ -90,6 +90,7 @@ def least_flash(used: int, ram: int) -> int:
 
 
 def _end_of_flash(options: Options, code: Range, ram_size: int) -> Limit:
+    """Returns where flash ends: as declared, or else in the smallest part that could run the image."""
     if options.flash:
         end = next((span.end for span in merged(options.flash) if code.end - 1 in span), code.end)
         return Limit(end, "the flash ends there")
@@ -99,6 +100,7 @@ def _end_of_flash(options: Options, code: Range, ram_size: int) -> Limit:
 
 
 def _neighbours(program: Program, options: Options, taken: list[Range], start: int) -> Iterator[Limit]:
+    """Yields each place behind `start` where something other than spare flash begins."""
     image = program.image
     reserved = (
         section.span for section in image.sections if section.flags & SHF_ALLOC and reserves_flash(image, section)
@@ -116,6 +118,7 @@ def _neighbours(program: Program, options: Options, taken: list[Range], start: i
 
 
 def _given(image: Image, options: Options) -> SpareFlash:
+    """Returns the spare flash that the user has named, once it is known to be free."""
     filled = without(image.loaded, _erased(image))
     for span in options.spare_flash:
         if any(map(span.overlaps, filled)):
@@ -126,9 +129,10 @@ def _given(image: Image, options: Options) -> SpareFlash:
 
 
 def _past_overruns(program: Program, end: int) -> int:
-    """Code may read on behind the image, and must find the same bytes there.
+    """Returns the first address behind the image that its code does not read.
 
-    It copies whole pages, or indexes the image's last table too far. No other data shares the image's last page.
+    Code that reads on, because it copies whole pages or indexes the last table too far, must find the same bytes there.
+    No other data shares the image's last page.
     """
     reads = merged(span for spans in program.evidence.reads.values() for span in spans)
     last = max(end, align_up(end, PAGE) - 1)
@@ -137,7 +141,10 @@ def _past_overruns(program: Program, end: int) -> int:
 
 
 def find_spare_flash(program: Program, options: Options, ram_size: int) -> SpareFlash:
-    """From the end of the image up to the first thing that shows other use. `ram_size` is what the image shows."""
+    """Returns the flash from the end of the image up to the first sign of other use.
+
+    `ram_size` is the RAM that the image shows, from which the size of an unnamed part is guessed.
+    """
     image = program.image
     if options.spare_flash:
         return _given(image, options)
@@ -164,7 +171,7 @@ def find_spare_flash(program: Program, options: Options, ram_size: int) -> Spare
 
 
 def data_pages(image: Image, options: Options) -> list[Range]:
-    """The whole pages of declared flash that are neither loaded nor declared spare."""
+    """Returns the whole pages of declared flash that are neither loaded nor declared spare."""
     free = without(
         options.flash if options.spare_flash else (),
         [*merged(image.loaded, SAME_IMAGE), *options.spare_flash, *options.exempt.external],

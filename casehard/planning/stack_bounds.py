@@ -71,7 +71,9 @@ class StackBounds:
 
 
 def first_sp(program: Program) -> int:
-    """The constant that the reset code gives sp before it uses the stack, or else the one that the core starts with."""
+    """Returns the constant that the reset code gives sp before it uses the stack, or else the one that the core starts
+    with.
+    """
     reset = program.functions.get(program.vectors.get(1, -1)) if program.code_bit else None
     node = reset.nodes[0] if reset else None
     for _ in range(len(reset.nodes) if reset else 0):
@@ -88,7 +90,10 @@ def first_sp(program: Program) -> int:
 
 
 def _named_by_start_up(program: Program, top: int) -> Iterator[Extent]:
-    """Arm's C library asks `__user_initial_stackheap` for the heap's start, the top, the heap's end and the bottom."""
+    """Yields the stack's extent where start-up code hands it to Arm's C library.
+
+    That library asks `__user_initial_stackheap` for the heap's start, the top, the heap's end and the bottom.
+    """
     for function in program.functions.values() if program.code_bit else ():
         for node in function.nodes if function.referenced else ():
             if number_of(node.after.registers[1], Kind.CONSTANT) == top:
@@ -98,7 +103,7 @@ def _named_by_start_up(program: Program, top: int) -> Iterator[Extent]:
 
 
 def _stated_extents(program: Program, top: int) -> Iterator[Extent]:
-    """Those that the image states outright."""
+    """Yields the extents that the image states outright: by a section, a symbol or its start-up code."""
     image = program.image
     for section in ram_sections(image):
         name = section.name.lower()
@@ -114,7 +119,7 @@ def _stated_extents(program: Program, top: int) -> Iterator[Extent]:
 
 
 def _is_linked_in(program: Program, options: Options, bank: Range, top: int, room: int) -> bool:
-    """Whether a file with no sections has its stack right behind the variables, and not at the end of RAM."""
+    """Returns whether a file with no sections has its stack right behind the variables, and not at the end of RAM."""
     if program.image.format == "elf":
         return False
     end = bank.end if options.ram else align_up(top, PAGE)
@@ -122,7 +127,7 @@ def _is_linked_in(program: Program, options: Options, bank: Range, top: int, roo
 
 
 def _last_variable(program: Program, bank: Range, top: int, written: set[int]) -> int:
-    """An address that is sure not to lie above the bottom of a stack among the variables."""
+    """Returns an address that is sure not to lie above the bottom of a stack among the variables."""
     image, highest = program.image, top - SMALLEST_STACK // 2
     ends = [symbol.value + symbol.size for symbol in image.symbols if symbol.type == STT_OBJECT]
     ends += [section.address for section in ram_sections(image)]
@@ -131,6 +136,7 @@ def _last_variable(program: Program, bank: Range, top: int, written: set[int]) -
 
 
 def _guess(bounds: StackBounds) -> Extent:
+    """Returns a size for a stack that grows into free RAM: a share of that RAM, or what it is likely to need."""
     room = bounds.room
     size = max(min(room // 8, LARGEST_DEFAULT_STACK), min(bounds.needed.likely * 5 // 4, room * 2 // 5), bounds.least)
     size = max(size, min(bounds.seen * 5 // 4, room))
@@ -156,7 +162,7 @@ def find_stack(
     needed: StackNeed,
     written: set[int],
 ) -> StackBounds:
-    """`written` holds the fixed addresses that the firmware stores to."""
+    """Returns what is known of the main stack. `written` holds the fixed addresses that the firmware stores to."""
     if options.exempt.external_vectors:
         needed = needed._replace(direct=needed.direct + _RADIO_STACK, likely=needed.likely + _RADIO_STACK)
     is_inside = any(span.start < top - 4 < span.end for span in variables)

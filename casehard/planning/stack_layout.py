@@ -36,7 +36,7 @@ def usual_guard_size(stack: Range) -> int:
 
 
 def _shrinking(start: int, least: int) -> Iterator[int]:
-    """Sizes below `start`, in steps of an eighth, down to `least`."""
+    """Yields sizes below `start`, in steps of an eighth, down to `least`."""
     least = max(least, SMALLEST_STACK)
     while start > least:
         start = max(align_down(start - start // 8, 8), least)
@@ -44,6 +44,8 @@ def _shrinking(start: int, least: int) -> Iterator[int]:
 
 
 class _Search:
+    """Tries sizes of the stack, places for its guard and rooms for its shadow."""
+
     def __init__(self, program: Program, options: Options, target: Target, request: RamRequest) -> None:
         self._options, self._target, self._request = options, target, request
         self._program, self._free = program, FreeRam(program, options, target)
@@ -52,7 +54,7 @@ class _Search:
         self._was_cramped = False
 
     def _may_close(self, target: Target, guard: Range) -> bool:
-        """Whether the firmware never writes there, unless its stack overflows."""
+        """Returns whether the firmware never writes there, unless its stack overflows."""
         written = [*target.statics, *target.flash, *self._program.image.loaded, *(use.span for use in target.busy)]
         if self._options.spare_ram and target.heap:  # the user has given RAM so that the heap stays whole
             written.append(target.heap.span)
@@ -64,7 +66,7 @@ class _Search:
         return in_reach and not any(map(guard.overlaps, written))
 
     def _guards(self, target: Target) -> tuple[Range | None, Range | None]:
-        """The guard below the stack, and the one in its last bytes. None stands for one that cannot be."""
+        """Returns the guard below the stack, and the one in its last bytes. None stands for one that cannot be."""
         stack, request = target.stack, self._request
         if request.open_guard:
             size = request.open_guard(stack)
@@ -92,15 +94,13 @@ class _Search:
         return (Range(inside.end, stack.end), inside) if is_cheap or (at_any_cost and left >= bounds.least) else None
 
     def _extents(self) -> Iterator[tuple[Extent, bool]]:
-        """Best first, each with whether its shadow may only take RAM that is unused."""
+        """Yields the sizes to try for the stack, best first, each with whether its shadow may only take unused RAM."""
         target, bounds = self._target, self._target.bounds
         whole_bank = Extent(bounds.top - target.bank.start, "as it may reach over the variables to the start of RAM")
         can_spare = self._request.shadowed and bounds.extent.reason is not None
         if bounds.is_fixed and bounds.extent.size < bounds.likely:
-            yield (
-                Extent(min(bounds.likely, whole_bank.size), f"more than it was linked with; {bounds.need_in_words}"),
-                False,
-            )
+            reason = f"more than it was linked with; {bounds.need_in_words}"
+            yield Extent(min(bounds.likely, whole_bank.size), reason), False
         if not bounds.is_fixed and can_spare and bounds.extent.size < bounds.room <= LARGEST_DEFAULT_STACK:
             yield Extent(align_down(bounds.room, 8), "all that is free below it"), True
         yield bounds.extent, False
@@ -110,6 +110,7 @@ class _Search:
             yield Extent(size, f"of {bounds.extent.size} {bounds.extent.reason}; {bounds.need_in_words}"), False
 
     def _rooms(self, target: Target, stack: Range, guard: Range | None, only_unused: bool = False) -> list[Range]:
+        """Returns the free RAM beside this stack and its guard, best first."""
         taken = Range(min(target.stack.start, (guard or stack).start), stack.end)
         return self._free.unused(taken) if only_unused else self._free.rooms(taken)
 
@@ -122,6 +123,7 @@ class _Search:
             yield "no heap grows into the stack's guard, which is closed (--isolation checks)"
 
     def layouts_for(self, target: Target, only_unused: bool, at_any_cost: bool) -> Iterator[RamLayout]:
+        """Yields the layouts for one size of the stack. `at_any_cost` lets the guard take more of the stack."""
         request = self._request
         if (guarded := self.guarded(target, at_any_cost)) is None:
             return
@@ -135,7 +137,7 @@ class _Search:
             yield RamLayout(target, memory, block, list(self._assumptions(target, stack, guard, block)))
 
     def _is_cramped(self, layout: RamLayout) -> bool:
-        """Whether a closed guard takes room that the stack may need, and that inline checks would leave it."""
+        """Returns whether a closed guard takes room that the stack may need, and that inline checks would leave it."""
         bounds, request = self._target.bounds, self._request
         if self._is_last_resort or bounds.is_fixed or not bounds.extent.reason or not request.records_size:
             return False
@@ -144,6 +146,7 @@ class _Search:
         return request.closed_guard and layout.memory.stack.size < min(bounds.likely, bounds.room) and has_shadow
 
     def layouts(self) -> Iterator[RamLayout]:
+        """Yields every layout, best first."""
         for extent, only_unused in self._extents():
             for layout in self.layouts_for(self._target.with_stack(extent), only_unused, at_any_cost=False):
                 if self._is_cramped(layout):
@@ -154,6 +157,7 @@ class _Search:
             yield from self.layouts_for(self._target, only_unused=False, at_any_cost=True)
 
     def _no_guard(self) -> RefusalError:
+        """Returns the refusal for a stack whose guard fits nowhere."""
         target, stack = self._target, self._target.stack
         if self._request.closed_guard:
             below = Range(stack.start - usual_guard_size(stack), stack.start)
@@ -174,7 +178,7 @@ class _Search:
         return RefusalError(stack.start, reason, remedy, without_pass(self._options.passes, STORE_HARDENING))
 
     def _smaller_stack(self) -> Setting | None:
-        """The largest `--stack` that fits, and that the firmware is not known to overflow."""
+        """Returns the largest `--stack` that fits, and that the firmware is not known to overflow."""
         bounds = self._target.bounds
         is_known = self._options.stack or (bounds.is_fixed and bounds.is_exact)
         for size in () if is_known else _shrinking(min(bounds.extent.size, bounds.room + 8), bounds.least):
@@ -185,16 +189,16 @@ class _Search:
         return None
 
     def refusal(self) -> RefusalError:
-        """Where the stack's size is a guess, counts the missing bytes for the least that could serve."""
+        """Returns why no layout fits.
+
+        Where the stack's size is a guess, counts the missing bytes for the least that could serve.
+        """
         target, request, bounds = self._target, self._request, self._target.bounds
         smaller = self._smaller_stack()
         if not smaller and not bounds.is_fixed and bounds.extent.reason and bounds.least < bounds.extent.size:
             target = target.with_stack(Extent(bounds.least, f"as {bounds.need_in_words}"))
-        if (
-            (guarded := self.guarded(target, self._is_last_resort)) is None
-            or request.records_size is None
-            or self._was_cramped
-        ):
+        guarded = self.guarded(target, self._is_last_resort)
+        if guarded is None or request.records_size is None or self._was_cramped:
             return self._no_guard()
         stack, guard = guarded
         size = request.records_size(stack) + (stack.size if request.shadowed else 0)
@@ -206,7 +210,7 @@ class _Search:
 
 
 def stack_layouts(program: Program, options: Options, target: Target, request: RamRequest) -> Iterator[RamLayout]:
-    """Best first. Raises RefusalError if there is none."""
+    """Yields the layouts for firmware with one stack, best first. Raises RefusalError if there is none."""
     if not (request.records_size or request.open_guard or request.closed_guard):  # and there may be no RAM at all
         start = min(align_up(target.stack.start, request.alignment), target.stack.end)
         yield RamLayout(target, MemoryMap(target.flash, target.ram, Range(start, target.stack.end)), None, [])

@@ -60,7 +60,7 @@ class Target:
         return replace(self, bounds=replace(self.bounds, extent=extent))
 
     def require_exact_stack(self) -> None:
-        """For plans in which the main stack must hold no variable, such as another stack."""
+        """Refuses a stack of unknown size, for plans in which it must hold no variable, such as another stack."""
         if not self.bounds.is_exact:
             size = max(min(max(2 * self.bounds.likely, _USUAL_STACK), align_down(self.stack.size, 4)), SMALLEST_STACK)
             reason = "the stack lies among the variables, and the image does not show its size"
@@ -68,7 +68,10 @@ class Target:
 
 
 def _ends_unknown(program: Program, top: int, statics: list[Range]) -> bool:
-    """A stack that is linked right behind the variables leaves the rest of RAM, however large, to the heap."""
+    """Returns whether the image hides where RAM ends.
+
+    A stack that is linked right behind the variables leaves the rest of RAM, however large, to the heap.
+    """
     sections = ram_sections(program.image)
     stacks = [section for section in sections if is_reserve(section) and section.span.end == top]
     packed = any(0 <= stack.address - span.end < SMALLEST_STACK for stack in stacks for span in statics)
@@ -76,6 +79,7 @@ def _ends_unknown(program: Program, top: int, statics: list[Range]) -> bool:
 
 
 def _declared_ram(options: Options, used: list[Range]) -> list[Range]:
+    """Returns the RAM that the options give, which must hold all that the image uses."""
     ram = merged([*options.ram, *options.spare_ram])
     for span in used:
         if not covered(span, ram):
@@ -84,6 +88,7 @@ def _declared_ram(options: Options, used: list[Range]) -> list[Range]:
 
 
 def _shown_ram(program: Program, used: list[Range], written: set[int]) -> list[Range]:
+    """Returns the whole pages of RAM that the image's sections, its first sp and its stores show to exist."""
     used = merged([*used, *(section.span for section in ram_sections(program.image))], BANK)
     nearby = (address for address in written if any(span.start - BANK < address < span.end + BANK for span in used))
     used = merged([*used, *(Range(address, address + 4) for address in nearby)], BANK)
@@ -92,6 +97,7 @@ def _shown_ram(program: Program, used: list[Range], written: set[int]) -> list[R
 
 
 def _loaded_into_ram(program: Program, options: Options, statics: list[Range]) -> Range | None:
+    """Returns a range that the image loads straight into RAM, if it has one."""
     for span in program.image.loaded:
         near_stack = span.start - BANK < program.initial_sp < span.end + BANK
         is_flash = covered(span, merged(options.flash))
@@ -101,7 +107,10 @@ def _loaded_into_ram(program: Program, options: Options, statics: list[Range]) -
 
 
 def _require_only_cfi(program: Program, options: Options, in_ram: Range | None) -> None:
-    """The other passes need code that cannot be written, and one stack at a known address."""
+    """Refuses an image in RAM, or with no known stack, unless it is for RISC-V and only calls are to be checked.
+
+    The other passes need code that cannot be written, and one stack at a known address.
+    """
     if set(options.passes) <= {CFI} and not program.code_bit:
         return
     address = in_ram.start if in_ram else program.image.entry
@@ -112,7 +121,7 @@ def _require_only_cfi(program: Program, options: Options, in_ram: Range | None) 
 
 
 def _busy(program: Program, top: int, swept: list[Use], heap: Heap | None, written: set[int]) -> list[Use]:
-    """The likeliest explanation of a conflict comes first."""
+    """Returns the RAM that the firmware writes beside its variables, with the likeliest cause of a conflict first."""
     uses = [*swept]
     if heap and heap.exhausted_at:
         cause = f"the call at {heap.exhausted_at:#010x} allocates until the heap, {heap.span}, is full"

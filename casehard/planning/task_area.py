@@ -27,16 +27,14 @@ _ROUNDING = 16  # aligning the shadow may waste this share of it
 
 
 def _hull(options: Options, target: Target, listed: tuple[ListedTask, ...], room_below: int) -> Range:
+    """Returns the one range that holds the variables and every stack, and `room_below` for a guard."""
     ram = next(span for span in merged(target.ram) if target.stack.end - 1 in span)
     given = [*(task.stack for task in listed if task.stack), *options.tasks.more_memory]
     for span in given:
         if not ram.covers(span):
             reason = f"a task's stack at {span} lies in other RAM than the main stack, {ram}"
-            raise RefusalError(
-                span.start,
-                reason,
-                "all stacks must lie in one memory: correct [tasks] in the policy, or --ram if the two are one",
-            )
+            remedy = "all stacks must lie in one memory: correct [tasks] in the policy, or --ram if the two are one"
+            raise RefusalError(span.start, reason, remedy)
         if span not in options.tasks.more_memory and span.overlaps(target.stack):
             reason = f"a task's stack at {span} overlaps the main stack, {target.stack}"
             raise RefusalError(span.start, reason, "correct tasks.list in the policy, or give a smaller --stack")
@@ -46,7 +44,7 @@ def _hull(options: Options, target: Target, listed: tuple[ListedTask, ...], room
 
 
 def _require_clear(program: Program, guard: Range, listed: tuple[ListedTask, ...]) -> None:
-    """A stack may lose its lower half to an open guard: it then only overflows sooner."""
+    """Refuses a task's stack that lies in an open guard. It may lose its lower half, and only overflows sooner."""
     for stack in filter(None, (task.stack for task in listed or find_tasks(program))):
         if stack.start + stack.size // 2 < guard.end:
             reason = f"a task's stack at {stack} lies in the first {guard.size} bytes of RAM, which must be a guard"
@@ -57,7 +55,7 @@ def _require_clear(program: Program, guard: Range, listed: tuple[ListedTask, ...
 def _tops(
     free: FreeRam, options: Options, target: Target, hull: Range, floor: int
 ) -> Iterator[tuple[int, list[Range]]]:
-    """Each top that the area can have, first where it is and then ever lower, with the rooms for its shadow."""
+    """Yields each top that the area can have, first where it is and then ever lower, with the rooms for its shadow."""
     yield hull.end, free.rooms(hull)
     if target.stack.start >= floor and not options.spare_ram:
         end = free.end_above(hull.end)
@@ -82,7 +80,7 @@ def _assumptions(target: Target, stack: Range, main: Range, block: Range, guard:
 def _lack_of_room(
     free: FreeRam, options: Options, target: Target, area: Range, floor: int, records: int
 ) -> RefusalError:
-    """Counts on the main stack moving down to the variables, where it may."""
+    """Returns the refusal for a shadow that fits nowhere. It counts on the main stack moving down, where it may."""
     what = "the shadow of all memory that can hold a task's stack"
     size, rooms, bounds, smaller = area.size, free.rooms(area), target.bounds, None
     if not options.spare_ram and target.stack.start >= floor:

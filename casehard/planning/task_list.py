@@ -15,12 +15,14 @@ _SMALLEST_STACK = 64
 
 
 def _entry_of(program: Program, task: Task) -> int | None:
+    """Returns the address of the task's function, if the image has it."""
     symbols = (symbol.value & ~1 for symbol in program.image.symbols if symbol.name == task.entry and symbol.section)
     named = symbols if task.address is None else [task.address]
     return next((address for address in named if address in program.functions), None)
 
 
 def _resolved(program: Program, task: Task, word: int) -> ListedTask:
+    """Returns a task of the policy with the addresses of its entry and its stack."""
     entry, shown = _entry_of(program, task), task.entry if isinstance(task.entry, str) else hex(task.entry)
     remedy = f'correct or remove the task with entry = "{shown}" in tasks.list'
     if entry is None or not program.functions[entry].address_taken:
@@ -56,6 +58,7 @@ def can_check_tasks(program: Program, options: Options) -> bool:
 
 
 def listed_tasks(program: Program, rules: TaskRules, word: int) -> tuple[ListedTask, ...]:
+    """Returns the policy's tasks. Refuses stacks that overlap, and a task that is created and not listed."""
     listed = tuple(dict.fromkeys(_resolved(program, task, word) for task in rules.listed))
     for first, second in pairwise(sorted({task.stack for task in listed if task.stack})):
         if first.overlaps(second):
@@ -66,6 +69,7 @@ def listed_tasks(program: Program, rules: TaskRules, word: int) -> tuple[ListedT
         stacks = [task.stack for task in listed if task.entry == found.entry]
         if not any(not stack or not found.stack or stack.overlaps(found.stack) for stack in stacks):
             where = f', stack = "{found.stack}"' if found.stack else ""
-            reason = f"the firmware creates the task {name} here, which the policy does not list{' so' * bool(stacks)}"
+            missing = "list so" if stacks else "list"
+            reason = f"the firmware creates the task {name} here, which the policy does not {missing}"
             raise RefusalError(found.created_at, reason, f'add {{ entry = "{name}"{where} }} to tasks.list')
     return listed

@@ -10,7 +10,7 @@ from casehard.model.memory import BANK
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without
 from casehard.planning.flash_use import PAGE
-from casehard.planning.sbrk import mere_heap_ends
+from casehard.planning.heap import mere_heap_ends
 from casehard.planning.spare_flash import reserves_flash
 from casehard.rewriter.program import Program
 
@@ -19,7 +19,7 @@ _LEAST_ARRAY = 64  # room for the last variable, whose end no address may name
 
 
 def is_reserve(section: Section) -> bool:
-    """Linker scripts set room aside for the heap and the stack with sections that hold no variable."""
+    """Returns whether the section holds no variable, and only sets room aside for the heap or the stack."""
     name = section.name.lower()
     return section.type == SHT_NOBITS and any(word in name for word in ("heap", "stack", "sysmem"))
 
@@ -29,6 +29,7 @@ def is_heap(section: Section) -> bool:
 
 
 def ram_sections(image: Image) -> list[Section]:
+    """Returns the sections that take room in RAM."""
     in_ram = (section for section in image.sections if section.load_address != section.address)
     return [
         section
@@ -38,6 +39,7 @@ def ram_sections(image: Image) -> list[Section]:
 
 
 def linked_variables(image: Image) -> list[Range]:
+    """Returns the RAM that an ELF file's sections, or else its segments, give to variables."""
     sections = ram_sections(image)
     if any(section.type == SHT_NOBITS for section in sections):
         return merged(section.span for section in sections if not is_reserve(section))
@@ -45,13 +47,14 @@ def linked_variables(image: Image) -> list[Range]:
 
 
 def pointers_in_data(program: Program) -> set[int]:
-    """The words that may point to RAM. The end of one string and a space that starts the next look the same."""
+    """Returns the words that may point to RAM."""
 
     def is_text(word: int) -> bool:
+        """Returns whether the word may be the end of one string and a space that starts the next."""
         return word >> 16 == 0x2000 and all(byte in _TEXT for byte in (word & 0xFF, word >> 8 & 0xFF))
 
     def bounds_nothing(word: int) -> bool:
-        """A table for start-up gives an empty section the same start and end."""
+        """Returns whether the word occurs only in pairs, as the start and end of an empty section in a table."""
         if word % PAGE or not 0 <= program.initial_sp - word < BANK:
             return False
         places = {at for at in program.image.occurrences(word.to_bytes(4, "little")) if at % 4 == 0}
@@ -61,17 +64,19 @@ def pointers_in_data(program: Program) -> set[int]:
 
 
 def _hull(named: set[int], limit: int) -> list[Range]:
+    """Returns one range over all the named addresses, up to `limit`, or nothing if there are none."""
     return [Range(align_down(min(named), 4), min(align_up(max(named) + _LEAST_ARRAY, 4), limit))] if named else []
 
 
 def guess_variables(
     program: Program, options: Options, top: int, written: set[int], swept: Sequence[Range]
 ) -> list[Range]:
-    """On each side of the stack, from the lowest address in its RAM that the image names to the highest.
+    """Returns the RAM that variables are taken to occupy in a file with no sections.
 
-    Start-up code names both ends of what it copies and clears. Above `top`, the first sp, only code counts, as data
-    holds all numbers by chance. Another bank counts only if start-up is seen to clear it up to its last name:
-    otherwise a buffer of any size may follow that.
+    On each side of the stack, that runs from the lowest address that the image names to the highest. Start-up code
+    names both ends of what it copies and clears. Above `top`, the first sp, only code counts, as data holds all numbers
+    by chance. Another bank counts only if start-up is seen to clear it up to its last name: otherwise a buffer of any
+    size may follow that.
     """
     banks = merged(options.ram) or [Range(align_down(top - 4, BANK), align_up(top, BANK))]
     stack, heap_ends = Range(top - (options.stack or 0), top + 1), mere_heap_ends(program)

@@ -29,7 +29,7 @@ def test_the_regions_open_exactly_the_planned_memory(arch, size, start, private_
     regions = [decode(*registers) for registers in plan.regions]
     aliases = without([system.bit_band_alias(ram)], [system.bit_band_alias(private)]) if arch == "armv7m" else []
     expected = merged([*without([ram], [guard, private]), *aliases, system.PERIPHERALS])
-    assert mpu.effective(regions, mpu.Permission.ANYONE) == expected == plan.writable
+    assert mpu.effective(regions, mpu.Permission.ANYONE) == expected == list(plan.writable)
     assert mpu.effective(regions, mpu.Permission.READ_ONLY) == [guard]
 
 

@@ -19,6 +19,7 @@ _USE_CHECKS = "choose --isolation checks"
 
 
 def fixed_spans(function: Function, frames: Frames) -> Iterator[tuple[Node, Range]]:
+    """Yields each store to an address that is proven constant, with the bytes that it writes."""
     for node, _, access in function.stores():
         where = frames.address_of(access, node.before)
         if where is not None and where.kind is Kind.CONSTANT and where.proven:
@@ -28,7 +29,7 @@ def fixed_spans(function: Function, frames: Frames) -> Iterator[tuple[Node, Rang
 def refuse_closed(
     function: Function, program: Program, frames: Frames, memory: MemoryMap, writable: Sequence[Range]
 ) -> None:
-    """A store to a fixed address that will not be writable would always end in a violation."""
+    """Refuses a store to a fixed address that will not be writable, as it would always end in a violation."""
     for node, span in fixed_spans(function, frames):
         stacks = memory.tasks.stacks if memory.tasks else []  # the check asks whose that is
         if covered(span, merged([*writable, *stacks])) or not NULL_REACH <= span.start < frames.mask - NULL_REACH:

@@ -32,14 +32,10 @@ def check_left_out(program: RiscVProgram, function: Function, plan: Plan) -> Non
         takes_over = csr in (machine.MTVEC, machine.MSCRATCH) or node.stack_change is StackChange.SWITCH
         takes_over |= jumps_to_the_unknown(node, program.frames)
         if takes_over and comes_back(program, node):
-            raise not_left_out(
-                program, function, node, "uses mtvec, mscratch or another stack, and hardened code follows"
-            )
-        changes_status = (
-            found and machine.written_csr(found) == machine.MSTATUS and not found.name.endswith(("si", "ci"))
-        )
-        if plan.pmp and (
-            takes_over or changes_status or csr in machine.PMP_REGISTERS or (found and found.name == "mret")
-        ):
+            action = "uses mtvec, mscratch or another stack, and hardened code follows"
+            raise not_left_out(program, function, node, action)
+        writes_status = found and machine.written_csr(found) == machine.MSTATUS
+        changes_mode = found and (found.name == "mret" or (writes_status and not found.name.endswith(("si", "ci"))))
+        if plan.pmp and (takes_over or changes_mode or csr in machine.PMP_REGISTERS):
             reason = f"{program.name_of(function.address)}, which is left out, would upset the PMP's use"
             raise RefusalError(node.address, reason, "choose --isolation checks", INLINE_CHECKS)

@@ -17,7 +17,7 @@ from casehard.planning.left_out import (
     runs_as_it_is,
 )
 from casehard.planning.plan import Plan
-from casehard.planning.thumb.stores import writes_mpu
+from casehard.planning.thumb.stores import mpu_taken, writes_mpu
 from casehard.rewriter.program import Function, Node, Program, StackChange
 from casehard.rewriter.thumb.transfer import FRAMES
 from casehard.rewriter.thumb.vector_tables import accesses_of_vtor, tables_set
@@ -25,6 +25,10 @@ from casehard.rewriter.values import Kind, number_of
 
 
 def _takes_over(program: Program, function: Function, virtual: bool) -> Iterator[tuple[Node, str]]:
+    """Yields each node that takes the vectors, the mode or the stack away from us, with what it does.
+
+    With `virtual`, the firmware's VTOR is only a word in memory, so that even to read the register is wrong.
+    """
     for node, access in accesses_of_vtor(function):
         if virtual or (access.store and tables_set(program, function, node, access) - {program.vector_table.start}):
             yield node, "uses VTOR"
@@ -45,9 +49,7 @@ def check_left_out(program: Program, function: Function, plan: Plan) -> None:
         return
     virtual = plan.moves_vectors and function.stays
     if plan.mpu and any(writes_mpu(node, access) for node, _, access in function.stores()):
-        raise RefusalError(
-            function.address, "the firmware sets up the MPU itself", "harden it with --isolation checks", INLINE_CHECKS
-        )
+        raise mpu_taken(function.address)
     if plan.mpu:
         refuse_old_code_in_ram(program, function)
     if plan.shadow:

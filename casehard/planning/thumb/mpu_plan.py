@@ -37,6 +37,7 @@ class MpuPlan:
     is_v8: bool
 
     def writes(self) -> list[tuple[int, int]]:
+        """Returns each register that the boot stub writes, with its value."""
         writes = [(system.MPU_MAIR0, MAIR0)] if self.is_v8 else []
         for number, (base, attributes) in enumerate(self.regions):
             writes += (
@@ -53,13 +54,17 @@ def mpu_assumption(regions: int) -> str:
 
 
 def memory_type(address: int, permission: Permission = Permission.ANYONE) -> int:
+    """Returns the memory type for a region, which follows the default map's."""
     if permission is Permission.PRIVILEGED:
         return WRITE_THROUGH
     return (WRITE_THROUGH, WRITE_BACK, DEVICE, WRITE_BACK, WRITE_THROUGH, DEVICE, DEVICE, DEVICE)[address >> 29]
 
 
 def _regions_v7(span: Range, permission: Permission) -> list[tuple[int, int]]:
-    """Each region is a power of two with eight parts; each step takes the one that reaches furthest."""
+    """Returns ARMv7-M regions that cover the span.
+
+    Each region is a power of two with eight parts; each step takes the one that reaches furthest.
+    """
     regions, start = [], span.start
     while start < span.end:
         choices = []
@@ -79,7 +84,10 @@ def _regions_v7(span: Range, permission: Permission) -> list[tuple[int, int]]:
 
 
 def _open_v7(spans: list[Range]) -> list[tuple[int, int]]:
-    """Whole eighths of the address space share two regions: one for the devices, and one for external memory."""
+    """Returns ARMv7-M regions that open the spans to any store.
+
+    Whole eighths of the address space share two regions: one for the devices, and one for external memory.
+    """
     eighths = [number for number in range(8) if covered(Range(number << 29, number + 1 << 29), spans)]
     if len(eighths) <= 1:
         eighths = []
@@ -93,7 +101,7 @@ def _open_v7(spans: list[Range]) -> list[tuple[int, int]]:
 
 
 def _by_type(spans: list[Range]) -> list[Range]:
-    """A region has one memory type."""
+    """Cuts the spans where the memory type changes, as a region has only one."""
     return [piece for area in _AREAS for piece in common(spans, [area])]
 
 
@@ -102,13 +110,17 @@ def _region_v8(span: Range, permission: Permission) -> tuple[int, int]:
 
 
 def _in_granules(spans: Iterable[Range]) -> list[Range]:
+    """Returns the whole granules inside the spans."""
     return merged(Range(align_up(span.start, GRANULE), align_down(span.end, GRANULE)) for span in spans)
 
 
 def plan_mpu(
     arch: str, ram: list[Range], guard: Range, private: Range | None, bit_band: bool, devices: Sequence[Range] = ()
 ) -> MpuPlan:
-    """Only RAM, the usual peripherals and `devices` are writable. `guard` and `private` are in whole granules."""
+    """Returns the regions under which only RAM, the usual peripherals and `devices` are writable.
+
+    `guard` and `private` stay closed, and are in whole granules.
+    """
     ram, devices = _in_granules(ram), _in_granules([system.PERIPHERALS, *devices])
     hidden = [private] if private else []
     if arch == "armv8m":

@@ -28,7 +28,7 @@ _ROUND = 16 << 20  # a multiple of this is more often a mask than an address
 
 @dataclass(frozen=True)
 class Openings:
-    """An MPU that is short of regions may leave out what the image does not name."""
+    """What to open. An MPU that is short of regions may leave out what the image does not name."""
 
     named: list[Range]
     unnamed: list[Range]
@@ -40,12 +40,12 @@ class Openings:
 
 
 def beside(spans: list[Range], closed: list[Range], options: Options) -> tuple[Range, ...]:
-    """`spans`, without any address that shows the `closed` memory."""
+    """Returns `spans`, without any address that shows the `closed` memory."""
     return tuple(without(spans, options.facts.aliases(closed) if options.facts else closed))
 
 
 def devices_beside(devices: list[Range], closed: list[Range], options: Options) -> tuple[Range, ...]:
-    """`devices`, without any address at which the part or a memory chip of the board shows the `closed` memory."""
+    """Returns `devices`, less each address at which the part or a memory chip shows the `closed` memory."""
     return beside(without(devices, system.chip_selects(closed)), closed, options)
 
 
@@ -54,20 +54,24 @@ def in_known_block(address: int) -> bool:
 
 
 def _stored_to(program: Program) -> set[int]:
-    """The fixed addresses of stores, and those from which an indexed one starts."""
+    """Returns the fixed addresses of stores, and those from which an indexed one starts."""
     functions = (function for function in program.all_functions() if function.referenced)
     values = (address_of(access, node.before) for function in functions for node, _, access in function.stores())
     return {value.number for value in values if number_of(value, Kind.CONSTANT) or number_of(value, Kind.NEAR) if value}
 
 
 def _block_around(address: int) -> list[Range]:
+    """Returns the chip select or the vendor's block of registers that holds the address."""
     size = _CHIP_SELECT if address in system.EXTERNAL_BUS else _VENDOR_BLOCK
     start = align_down(address, size)
     return common([Range(start, start + size)], system.OUTER_DEVICES)
 
 
 def _shown_by_code(program: Program, options: Options, stored_to: set[int]) -> Iterator[Range]:
-    """Only where the architecture leaves room for devices, unless nothing says where else they are."""
+    """Yields the blocks of devices that the code addresses.
+
+    They count only where the architecture leaves room for devices, unless nothing says where else they are.
+    """
     for address in stored_to:
         if not in_known_block(address) and any(address in area for area in system.OUTER_DEVICES):
             yield from _block_around(address)
@@ -77,6 +81,7 @@ def _shown_by_code(program: Program, options: Options, stored_to: set[int]) -> I
 
 
 def find_openings(program: Program, options: Options, target: Target) -> Openings:
+    """Returns the devices and mirrors to open: those of the part, of the options, and that the code addresses."""
     part, stored_to = options.facts, _stored_to(program)
     code = [*program.image.loaded, *target.flash, *target.spare_flash, *options.exempt.external]
     code = part.aliases(code) if part else code

@@ -41,10 +41,17 @@ def fixed_addresses(program: Program) -> set[int]:
 
 
 def writes_mpu(node: Node, access: Access) -> bool:
+    """Returns whether a store goes to the MPU's registers, by a fixed address or an index from one."""
     address = address_of(access, node.before)
     hint = number_of(address, Kind.NEAR)
     fixed = number_of(address, Kind.CONSTANT) if hint is None else hint + access.offset
     return fixed is not None and fixed in system.MPU_SETTINGS
+
+
+def mpu_taken(address: int) -> RefusalError:
+    """Returns the refusal for firmware whose MPU settings would replace ours."""
+    remedy = "harden it with --isolation checks"
+    return RefusalError(address, "the firmware sets up the MPU itself", remedy, INLINE_CHECKS)
 
 
 def owns_mpu(program: Program) -> bool:
@@ -75,8 +82,7 @@ def refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) -
     """Refuses a store to a fixed address that will not be writable, as it would always end in a violation."""
     where = f"{span.start:#010x}"
     if span.overlaps(system.MPU_SETTINGS):
-        reason = "the firmware sets up the MPU itself"
-        raise RefusalError(node.address, reason, "harden it with --isolation checks", INLINE_CHECKS)
+        raise mpu_taken(node.address)
     if span.start in system.PRIVATE_BUS:
         reason = f"the firmware writes the protected system register {where}"
         raise RefusalError(

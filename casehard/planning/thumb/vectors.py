@@ -19,6 +19,7 @@ _ENABLE_INTERRUPTS = Range(0xE000_E100, 0xE000_E140)  # NVIC_ISER
 
 
 def require_system_vectors(program: Program) -> None:
+    """Refuses a vector table that is too short, or has no HardFault handler."""
     table = program.vector_table
     if table.size < 4 * SYSTEM_VECTORS or HARD_FAULT not in program.vectors:
         reason = "the vector table lacks a HardFault handler, or some of the sixteen entries that every core has"
@@ -26,17 +27,21 @@ def require_system_vectors(program: Program) -> None:
 
 
 def moves_vectors(program: Program, ram: Sequence[Range]) -> bool:
-    """Whether code that runs sets a table in RAM, or a second one in the image."""
+    """Returns whether code that runs sets a table in RAM, or a second one in the image."""
     tables = (table for f in program.moved_functions() if f.referenced for table in other_tables(program, f))
     return any(is_own_table(program, ram, table) for table in tables)
 
 
 def is_own_table(program: Program, ram: Sequence[Range], table: int | None) -> bool:
+    """Returns whether a vector table lies in RAM or in this image, and so belongs to no other image."""
     return table is not None and any(table in span for span in (*ram, *program.image.loaded))
 
 
 def _needs_the_frame(function: Function) -> bool:
-    """It switches tasks, or reads a stack pointer while lr is still EXC_RETURN. A call would upset both."""
+    """Returns whether the function switches tasks, or reads a stack pointer while lr is still EXC_RETURN.
+
+    A call would upset both.
+    """
     reads = (
         node for node in function.nodes if node.instruction and node.instruction.name == "mrs" and balanced(node.before)
     )
@@ -45,7 +50,7 @@ def _needs_the_frame(function: Function) -> bool:
 
 
 def _enabled_exceptions(program: Program) -> Iterator[int]:
-    """For each store that enables interrupts, the least that its highest one can be."""
+    """Yields, for each store that enables interrupts, the least number that its highest exception can have."""
     for function in (function for function in program.all_functions() if function.referenced):
         for node, _, access in function.stores():
             address = address_of(access, node.before)

@@ -24,6 +24,7 @@ def _function(program: Program, code: Code, key: Key) -> Function:
 
 
 def _task(program: Program, task: DomainTask) -> Function:
+    """Returns the function at which a thread starts, or the handler that is the task."""
     if task.entry is not None:
         return _function(program, task.entry, task.key("entry"))
     key = task.key("handler")
@@ -37,7 +38,7 @@ def _task(program: Program, task: DomainTask) -> Function:
 
 
 def _require_one_role(tasks: dict[DomainTask, Function], services: Sequence[Function]) -> None:
-    """Threads may share an entry."""
+    """Rejects a function that is listed twice. Only threads may share an entry."""
     handlers: dict[Function, str] = {}
     for task, function in tasks.items():
         if function.is_handler and handlers.setdefault(function, task.name) != task.name:
@@ -48,7 +49,7 @@ def _require_one_role(tasks: dict[DomainTask, Function], services: Sequence[Func
 
 
 def _require_listed_threads(program: Program, entries: set[int]) -> None:
-    """One that is missing could not start."""
+    """Rejects a policy that leaves out a thread, which could then not start."""
     if entries and first_switch(program) is None:
         raise PolicyKeyError(key_of("tasks"), "some have an entry and a stack, and the firmware switches no context")
     for found in find_tasks(program) if entries else ():
