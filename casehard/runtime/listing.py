@@ -170,7 +170,7 @@ class Listing:
 
     @property
     def clobbers(self) -> list[str]:
-        """The registers that it may change, with each range such as r4-r6 spelled out."""
+        """The registers that it may change, sp aside, with each range such as r4-r6 spelled out."""
         spans = (entry.partition("-") for entry in self.declared(".clobbers"))
         return [name for first, _, last in spans for name in (_series(first, last) if last else [first])]
 

@@ -1,4 +1,4 @@
-"""The table in which the routines keep track of tasks, and what they cannot promise.
+"""The table in which the routines keep track of tasks, and what must be assumed of tasks.
 
 The table starts with a header. Each task then has a row: the record of its last suspension, the top of its
 stack, the lowest sp from which it has called (its stack limit), and the lowest that it may (its floor). A task owns
@@ -36,7 +36,7 @@ class TableLayout:
         """Returns the size of a table for that many tasks. The first row is the main stack's."""
         return -(-(self.header + self.row * (tasks + 1)) // 16) * 16
 
-    def mark(self, plan: TaskPlan) -> int:
+    def limit_address(self, plan: TaskPlan) -> int:
         """Returns the address of the word that holds the running code's stack limit."""
         return plan.table.start + self.limit_offset
 

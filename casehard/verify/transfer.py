@@ -49,7 +49,7 @@ class Transfer(ABC, Generic[S]):
 
     def __init__(self, memory: MemoryMap, layout: TableLayout) -> None:
         self._memory, self._distance = memory, memory.shadow_distance
-        self._limit_address = number(layout.mark(memory.tasks)) if memory.tasks else None
+        self._limit_address = number(layout.limit_address(memory.tasks)) if memory.tasks else None
         self.guard_size = memory.guard.size if memory.guard else NO_GUARD
 
     @abstractmethod

@@ -77,7 +77,7 @@ class Shadow:
         """
         if (plan := self.memory.tasks) is None:
             return []
-        high, low = split(layout(8 * self.width).mark(plan))
+        high, low = split(layout(8 * self.width).limit_address(plan))
         lines = [f"li {via}, {high}", f"lx {status}, {low}({via})"]
         if plan.knows_stacks:
             return [*lines, f"bltu sp, {status}, violation_stack"]

@@ -64,7 +64,7 @@ class Shadow:
         """
         if self.tasks is None:
             return []
-        address, is_armv6m = f"ldr {via}, ={LAYOUT.mark(self.tasks)}", self.core.is_armv6m
+        address, is_armv6m = f"ldr {via}, ={LAYOUT.limit_address(self.tasks)}", self.core.is_armv6m
         lines = [address, f"ldm {via}, {{{via}}}" if is_armv6m else f"ldr.w {via}, [{via}]", f"cmp sp, {via}"]
         if self.tasks.knows_stacks:
             return [*lines, "blo violation_stack"]

@@ -16,7 +16,7 @@ from casehard.runtime.domains.layout import Layout
 from casehard.runtime.listing import VIOLATIONS, Role, Target, listings_in
 
 BOOT = "domain_boot"
-ENTER, LEAVE, DISPATCH, GATE, CLOSE, GUARD, ARGUMENT = SWITCHES = tuple(
+ENTER, LEAVE, DISPATCH, SERVICE_ENTRY, SERVICE_EXIT, GUARD, ARGUMENT = SWITCHES = tuple(
     f"domain_{name}" for name in ("enter", "leave", "dispatch", "gate", "close", "guard", "argument")
 )
 GUARD_HEAD = f"push {{r0, lr}}\nbl {GUARD}\npop {{r0, lr}}"
@@ -35,6 +35,7 @@ def task_head(layout: Layout, row: int) -> str:
 
 
 def _check_of(argument: ServiceArgument, label: str) -> str:
+    """Returns the call of the check for one pointer argument of a service. It ends at the label."""
     size = argument.size or 0
     lines = [f"cmp r{argument.pointer}, #0", f"beq {label}"] if argument.or_null else []
     lines.append("push {r0-r3, lr}")
@@ -52,7 +53,7 @@ def service_head(layout: Layout, number: int) -> str:
     )
     checks = "".join(_check_of(argument, f"checked_{at}") for at, argument in enumerate(arguments))
     if not layout.domains.has_traps:
-        return checks + through(GATE)
+        return checks + through(SERVICE_ENTRY)
     return f"mrs ip, ipsr\ncmp ip, #0\nbne body\nmrs ip, control\ntst ip, #1\nbeq body\nsvc #{number}\n{checks}body:"
 
 

@@ -144,7 +144,7 @@ no_service:
     push {r0, lr}
     ldr r1, =$MPU_RNR
     ldr ip, [r0, #$Frame.IP]
-    ldr r0, [r0]
+    ldr r0, [r0, #$Frame.R0]
     install_task
     ldr r5, =finished+1
     add r6, ip, #2

@@ -53,7 +53,7 @@ class Slot(IntEnum):
 
 
 class RowHeader(NamedTuple):
-    """Groups of MPU_RNR and four regions follow. All but `windows` are zero for a handler."""
+    """The start of a task's row; groups of MPU_RNR and four regions follow. A handler has only `windows`."""
 
     windows: int  # where the ranges of the exact check lie
     start: int  # of the thread's stack
@@ -65,6 +65,7 @@ class RowHeader(NamedTuple):
 
 
 def state_size(domains: Domains) -> int:
+    """Returns the bytes of RAM that the routines keep for these domains."""
     threads = sum(task.entry is not None for task in domains.tasks)
     return State.SLOTS + Slot.SIZE * threads + KEPT_SIZE
 
@@ -90,6 +91,7 @@ class Layout:
         return 4 * (len(RowHeader._fields) + self.domains.regions // GROUP * (1 + 2 * GROUP))
 
     def slot(self, thread: int) -> int:
+        """Returns the address of that thread's Slot."""
         return self.state.start + State.SLOTS + Slot.SIZE * thread
 
     @property
@@ -104,7 +106,7 @@ class Layout:
 
     @property
     def granule(self) -> int:
-        """A dispatch rounds sp down to a multiple of it."""
+        """The distance between two steps. A dispatch rounds sp down to a multiple of it."""
         return max(GRANULE, 1 << (max(1, self.stack.size // _MOST_STEPS) - 1).bit_length())
 
     @property
@@ -114,7 +116,7 @@ class Layout:
 
     @property
     def landing(self) -> Range:
-        """While a thread runs, the core may push here: a handler can be preempted before its first instruction."""
+        """Where the core may push while a thread runs: a handler can be preempted before its first instruction."""
         size = 512 if self.stack.size >= 2048 else 256
         end = align_down(self.stack.end - _UNDER_FIRST_SP, size)
         return Range(end - size, end)

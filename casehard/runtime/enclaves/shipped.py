@@ -61,11 +61,12 @@ class Monitor:
 
 @cache
 def shipped(arch: str) -> Monitor:
+    """Returns the first stage and the monitor that this release puts into an image."""
     return Monitor((FOLDER / f"{arch}.bin").read_bytes())
 
 
 def jump_at(image: Image, address: int) -> tuple[Range, int] | None:
-    """The bytes and the target of a `jal`, or of an `auipc` and a `jalr`."""
+    """Returns the bytes and the target of a `jal`, or of an `auipc` and a `jalr`."""
     core = Core.least(int((image.arch or "")[2:]), compressed=True)
     first, second = (decode(image.read(address + offset, 4), core) for offset in (0, 4))
     if first and first.name == "jal":

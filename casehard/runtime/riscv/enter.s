@@ -18,7 +18,7 @@
     csrr a3, mstatus
     sx a3, $Record.STATUS(sp)
     stop_if_violation
-    .if has_tasks               # the handler starts on the interrupted stack, which a leaf may have left below its limit
+    .if has_tasks               # the handler starts on the interrupted stack, which a leaf may have overrun
     sx zero, $Record.STACK_LIMIT(sp)
     li a4, $table_start
     lx a5, $Table.STACK_LIMIT(a4)

@@ -19,7 +19,7 @@
     ldr r0, =$records_start
     ldr r1, [r0, #${to_table + Table.CURRENT}]
     mrs r3, ipsr
-    str r3, [r1]
+    str r3, [r1, #$Record.EXCEPTION]
     add r2, r1, #$Record.R4
     stm r2!, {r4-r11, lr}
     mrs r3, psp
@@ -43,7 +43,7 @@ from_main_stack:
     cmp sp, r0                  @ a stacking fault of lower priority may still be waiting
     blo too_deep
     ldr r0, =$records
-    ldrd r1, r2, [r0]           @ the new record, and the current one
+    ldrd r1, r2, [r0, #$Header.FREE]  @ the new record, and the current one
     .if has_tasks
     adds r1, r1, #${-Record.STACK_LIMIT}
     .endif
@@ -51,12 +51,12 @@ from_main_stack:
     cmp r1, r3
     bhi overflow
     add r3, r1, #$Record.COPIES
-    str r3, [r0]
+    str r3, [r0, #$Header.FREE]
     add r3, r1, #$Record.R4
     stm r3, {r4-r11, lr}
     mrs r3, ipsr
-    strd r3, r2, [r1]
-    ldr r2, [r2]                @ the innermost exception whose frame is safe
+    strd r3, r2, [r1, #$Record.EXCEPTION]
+    ldr r2, [r2, #$Record.EXCEPTION]  @ the innermost exception whose frame is safe
     mov r3, lr
     mov r4, sp
     add r5, r1, #$Record.COPIES
@@ -69,7 +69,7 @@ located:
     cmp r5, r6
     bhi overflow
     add r6, r5, #$Copy.SIZE
-    str r6, [r0]
+    str r6, [r0, #$Header.FREE]
     stm r5!, {r4}
     ldm r4!, {r8-r11}
     stm r5!, {r8-r11}

@@ -84,7 +84,7 @@ unusual:
     str r2, [ip, #$Header.CURRENT]
     add r1, ip, #${Header.SIZE - Record.STACK_LIMIT}
     add r0, r1, #$Record.SIZE
-    str r0, [ip]
+    str r0, [ip, #$Header.FREE]
     subs r2, r2, #${-Record.STACK_LIMIT}
     subs r3, r1, #${-Record.STACK_LIMIT}
     copy r2, r3, Record.SIZE - Record.STACK_LIMIT
@@ -100,10 +100,10 @@ in_the_records:
     ldr r0, =$records
     ldr r1, [r0, #$Header.CURRENT]
     ldr lr, [r1, #$Record.EXC_RETURN]
-    ldrd r2, r3, [r1]
+    ldrd r2, r3, [r1, #$Record.EXCEPTION]
     str r3, [r0, #$Header.CURRENT]
     add ip, r1, #$Record.COPIES
-    ldr r4, [ip]
+    ldr r4, [ip, #$Copy.ADDRESS]
     mrs r3, ipsr                @ the record must be this exception's, and its frame the one that the core will pop
     cmp r2, r3
     bne refuse
@@ -140,7 +140,7 @@ not_a_call:
     blo step
     cmp r3, #0x6e               @ a bkpt, which may also be given a result,
     bne not_a_breakpoint
-    ldr r3, [r4]
+    ldr r3, [r4, #$Frame.R0]
     str r3, [ip, #$Copy.FRAME]
     b step
 not_a_breakpoint:
@@ -181,7 +181,7 @@ half:
     .if has_tasks
     subs r1, r1, #${-Record.STACK_LIMIT}
     .endif
-    str r1, [r0]
+    str r1, [r0, #$Header.FREE]
     bx lr
 refuse:
     ldr lr, [r1, #$Record.PC]

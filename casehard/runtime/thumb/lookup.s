@@ -13,7 +13,7 @@ search:
     cbz r1, missing
     lsrs r2, r1, #1
     add r3, r0, r2, lsl #3
-    ldr r3, [r3]
+    ldr r3, [r3, #$LookupRow.OLD]
     cmp r3, ip
     bhi lower
     add r0, r0, r2, lsl #3

@@ -32,6 +32,7 @@ class Scb(IntEnum):
 class Frame(IntEnum):
     """What the core pushes when it takes an exception: r0 to r3, ip, lr, pc and xPSR."""
 
+    R0 = 0
     IP = 16
     LR = 20
     PC = 24
