@@ -11,7 +11,7 @@ from casehard.isa.instruction import Flow
 from casehard.model.errors import InputError
 from casehard.model.gadgets import MOST_DEPTH, Ability, Ending, Gadget, GadgetCounts, Reason
 from casehard.survey.subject import Subject
-from casehard.verify.verdicts import Reach
+from casehard.verify.results import Reach
 
 _ABILITIES = {
     Ability.LOAD: summary.LOADS,

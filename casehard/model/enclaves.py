@@ -14,7 +14,7 @@ from casehard.model.spelling import hint
 KERNEL = "kernel"
 AT_BOOT, BY_KERNEL = STARTS = ("boot", KERNEL)
 MOST_ENCLAVES = 15
-KEY_SIZE, TIMER_SIZE = 32, 8
+KEY_SIZE, DIGEST_SIZE, TIMER_SIZE = 32, 32, 8
 SECTION = ".casehard.enclaves"
 NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
 
@@ -144,3 +144,26 @@ class System:
                     raise PolicyKeyError(key, f"unknown enclave {name!r:.40}{hint(name, known)}")
             if len(set(names)) < len(names):
                 raise PolicyKeyError(key, "it lists a name twice")
+
+
+@dataclass(frozen=True)
+class PartySummary:
+    """The kernel or an enclave. `digest` is what a report says of its flash."""
+
+    number: int
+    name: str
+    flash: Range
+    ram: Range
+    pmp_entries: int
+    hardened: bool
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class MeasuredMonitor:
+    """What the verifier has found in an image with enclaves. `flash` and `ram` are the bytes that the monitor takes."""
+
+    digest: bytes  # of its code and its table
+    flash: int
+    ram: int
+    parties: tuple[PartySummary, ...]

@@ -18,7 +18,6 @@ from casehard.policies.evaluation import assess
 from casehard.policies.policy import Policy
 from casehard.reports.results import Hardening, Verification
 from casehard.survey.subject import Subject
-from casehard.verify import rules
 
 LOST_DEBUGGING = "the debug information described the old code, and was left out"
 _ERASED = re.compile(rb"(?<!\xff)\xff{1024,}")
@@ -26,15 +25,12 @@ _ERASED = re.compile(rb"(?<!\xff)\xff{1024,}")
 
 def verified(result: Subject, name: str) -> Verification:
     """Verifies an output, and refuses it if that fails. With no pass, all that can run must still decode."""
-    found, every_finding, protected = verification(result, name), result.derivation.findings, result.options.passes
-    fatal = found.findings if protected else [f for f in every_finding if f.rule == rules.UNKNOWN_CODE.id]
-    if fatal or (protected and not found.passed):
-        first = (fatal or every_finding)[0]
+    if first := result.judgement().fatal_finding(is_protected=bool(result.options.passes)):
         place = first.function or "added code"
         reason = f"the output fails verification there, in {place}: {first.message} ({first.rule})"
         remedy = "leave out a pass, or report this image as one that casehard mishandles"
         raise RefusalError(first.address, reason, remedy)
-    return found
+    return verification(result, name)
 
 
 def usage(result: Subject, cost: Cost) -> Usage:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
-from casehard.image.elf_reader import read_elf
 from casehard.image.writers import renew_checksums, write_image
 from casehard.model.boot import BootSummary
 from casehard.model.errors import RefusalError
@@ -49,7 +47,7 @@ def lifted(source: Subject, options: Options, progress: Progress) -> Program:
     if source.arch in CORTEX_M:
         refuse_joined_images(source.image, options.exempt)
     progress("booting the original")
-    evidence = source.evidence(options)
+    evidence = source.boot_runs.evidence(options)
     progress("lifting")
     return lift(source.image, options.arch or source.arch, options.exempt, evidence)
 
@@ -61,7 +59,7 @@ def _booted(source: Subject, result: Subject, options: Options) -> BootSummary |
     firmware does.
     """
     is_comparable = MASKING not in options.passes and not options.plugins
-    original = source.boot(options) if options.boot_test and is_comparable else None
+    original = source.boot_runs.boot(options) if options.boot_test and is_comparable else None
     if original is None or result.manifest is None:
         return None
     from casehard.emulation.boot_test.comparison import compare
@@ -94,7 +92,8 @@ def attempt(
     renewed, renewals = renew_checksums(rewritten.image, source.image)
     elf = write_image(renewed, "elf", source.image)
     progress("verifying")
-    result = Subject(read_elf(elf, Path(name).name), options, trusts_manifest=True, key=key)
+    result = Subject(elf, name, replace(options, base=None), trusts_manifest=True)
+    result.key = key
     verification = verified(result, name)
     progress("booting the output")
     return Attempt(program, rewritten, elf, result, verification, _booted(source, result, options), list(renewals))

@@ -1,4 +1,4 @@
-"""`attest`."""
+"""`attest`: holds a device's signed report against an image that the verifier accepts."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from casehard.model.options import Options
 from casehard.model.text import open_text
 from casehard.pipelines.common import PathLike, open_subject
 from casehard.reports.results import Attestation
+from casehard.sealing import attestation
+from casehard.sealing.attestation import MAGIC, NONCE_SIZE, Report
 from casehard.sealing.keys import read_key
-from casehard.verify.enclaves import attestation
-from casehard.verify.enclaves.attestation import MAGIC, NONCE_SIZE, Report
-from casehard.verify.enclaves.boot import NoMonitorError, read_boot
 
 _LARGEST_REPORT = 64 << 10
+_NO_ENCLAVES = "it is no RISC-V image that `casehard enclave` has built"
 
 
 def _read(path: Path) -> Report:
-    """As the monitor wrote it, or in hexadecimal digits, as a console shows it."""
+    """Reads a report as the monitor wrote it, or in hexadecimal digits, as a console shows it."""
     data = files.read_bytes(path)
     try:
         if len(data) > _LARGEST_REPORT:
@@ -50,15 +50,12 @@ def attest(report: PathLike, image: PathLike, nonce: bytes, public_key: bytes | 
     if len(nonce) != NONCE_SIZE:
         raise InputError(f"a nonce has {NONCE_SIZE} bytes, not {len(nonce)}")
     found, device, subject = _read(Path(report)), _device(public_key, options), open_subject(image, options)
-    try:
-        boot = read_boot(subject.image)
-    except NoMonitorError as error:
-        raise InputError(f"{os.fspath(image)}: {error}") from error
-    problems = ["the report is not signed by this device, or was changed"]
-    if found.is_from(device):
-        problems = list(attestation.mismatches(found, subject.image, boot, nonce))
+    if (monitor := subject.derivation.monitor) is None:
+        why = subject.derivation.findings[0].message if subject.has_enclaves else _NO_ENCLAVES
+        raise InputError(f"{os.fspath(image)}: {why}")
+    problems = list(attestation.mismatches(found, device, nonce, monitor))
     problems += [f"the image fails verification: {one.message} ({one.rule})" for one in subject.derivation.findings]
-    members = [] if problems else boot.members
+    members = () if problems else monitor.parties
     return Attestation(
         report=os.fspath(report),
         image=os.fspath(image),

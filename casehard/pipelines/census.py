@@ -12,18 +12,6 @@ from casehard.model.options import Options
 from casehard.pipelines.common import PathLike, Progress, open_subject
 from casehard.reports.results import GadgetCensus
 from casehard.survey.regions import regions
-from casehard.survey.subject import Subject
-
-
-def _why_unprotected(subject: Subject) -> list[str]:
-    """Why the gadgets of a hardened image still count as reachable, or on what condition they do not."""
-    derivation = subject.derivation
-    if derivation.is_masked:
-        return [condition for verdict in derivation.verdicts for condition in verdict.conditions]
-    if subject.manifest is None or derivation.all_hold or (subject.masking and not subject.key):
-        return []
-    first = derivation.findings[1 if subject.masking else 0]
-    return [f"the protections can be bypassed: at {first.address:#010x}, {first.message} ({first.rule})"]
 
 
 def census(
@@ -45,7 +33,7 @@ def census(
         summary=everything.counts,
         regions=regions(subject),
         not_analysed=tuple(subject.not_analysed),
-        assumptions=(*subject.all_assumptions, *_why_unprotected(subject)),
+        assumptions=(*subject.all_assumptions, *subject.derivation.caveats()),
         gadgets=gadgets,
     )
     return GadgetCensus(

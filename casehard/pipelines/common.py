@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from casehard.image import files
-from casehard.image.image import Image
 from casehard.model.errors import InputError
 from casehard.model.options import Options
+from casehard.parts.image_file import ImageFile
 from casehard.survey.companion import matching_companion
 from casehard.survey.subject import Subject
 
@@ -45,12 +45,12 @@ def read_image(path: Path) -> bytes:
 
 
 def open_subject(image: PathLike, options: Options, trusts_manifest: bool = False) -> Subject:
-    return Subject.parse(read_image(Path(image)), os.fspath(image), options, trusts_manifest, guesses_base=True)
+    return Subject(read_image(Path(image)), os.fspath(image), options, trusts_manifest, guesses_base=True)
 
 
-def read_hardened_elf(path: PathLike) -> Image:
+def read_hardened_elf(path: PathLike) -> ImageFile:
     """A hardened image with its sections that are not loaded, which only ELF can hold."""
     name, data = os.fspath(path), read_image(Path(path))
     if not data.startswith(b"\x7fELF"):
         raise InputError(f"{name} is not ELF, and no {name}.elf with the same bytes lies beside it, as harden writes")
-    return files.parse(data, name)
+    return ImageFile(data, name, Options(), trusts_manifest=True)

@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 
 from casehard.image import files
-from casehard.image.elf_reader import read_elf
 from casehard.image.elf_writer import write_elf
 from casehard.image.image import Image
 from casehard.isa.riscv.core import declared_extensions
@@ -21,11 +20,10 @@ from casehard.pipelines.common import PathLike, Progress, open_subject
 from casehard.pipelines.device_key import DeviceKey
 from casehard.pipelines.outputs import output_files
 from casehard.policies.policy import Policy
-from casehard.reports.results import EnclaveImage, PartySummary
+from casehard.reports.results import EnclaveImage
+from casehard.sealing.attestation import device_seed, public_key_of
 from casehard.survey.companion import companion_path
 from casehard.survey.subject import Subject
-from casehard.verify.enclaves.attestation import device_seed, public_key_of
-from casehard.verify.enclaves.boot import Boot, digest, read_boot
 
 
 def _with_keys(text: str) -> str:
@@ -92,21 +90,6 @@ def _parts(system: System, kernel: Subject, progress: Progress) -> list[Part]:
     return parts
 
 
-def _summaries(image: Image, boot: Boot) -> tuple[PartySummary, ...]:
-    return tuple(
-        PartySummary(
-            member.number,
-            member.name,
-            member.plan.flash,
-            member.plan.ram,
-            len(member.plan.pmp),
-            member.hints.manifest is not None,
-            digest(image, member.plan.flash),
-        )
-        for member in boot.members
-    )
-
-
 def build(kernel: PathLike, output: PathLike, options: Options, policy: Policy, progress: Progress) -> EnclaveImage:
     system, name, path = options.enclaves, os.fspath(output), Path(output)
     if system is None:
@@ -120,8 +103,9 @@ def build(kernel: PathLike, output: PathLike, options: Options, policy: Policy, 
     data = write_elf(compose(system, parts, source.arch, device_seed(device.key) if device else None))
 
     progress("verifying")
-    result = Subject(read_elf(data, path.name), Options(enclaves=system))
-    found, boot = verified(result, name), read_boot(result.image)
+    result = Subject(data, name, Options(enclaves=system))
+    found, monitor = verified(result, name), result.derivation.monitor
+    assert monitor  # or the image would have failed
     outputs = output_files(path, data, result.image, source.image)
     notes = [note for part in parts for note in part.notes]
     if device:
@@ -133,9 +117,9 @@ def build(kernel: PathLike, output: PathLike, options: Options, policy: Policy, 
         kernel=os.fspath(kernel),
         output=name,
         arch=source.arch,
-        parties=_summaries(result.image, boot),
-        monitor_flash=boot.first_stage.size + boot.measured.size,
-        monitor_ram=boot.ram.size,
+        parties=monitor.parties,
+        monitor_flash=monitor.flash,
+        monitor_ram=monitor.ram,
         counts=parts[0].counts,
         public_key=public_key_of(device.key) if device else None,
         properties=found.properties,

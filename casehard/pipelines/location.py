@@ -17,7 +17,7 @@ from casehard.rewriter.debugging import code_digest
 
 
 def _open(path: PathLike) -> tuple[Image, AddressMap]:
-    name, image = os.fspath(path), read_hardened_elf(path)
+    name, image = os.fspath(path), read_hardened_elf(path).image
     if (section := image.section(address_map.SECTION)) is None:
         why = f"it is not hardened, is masked, holds enclaves, is an object, or lost {address_map.SECTION}"
         raise InputError(f"{name} has no address map: {why}")

@@ -102,7 +102,7 @@ def harden(
     confined = _rewrite(source, file, source.options)
     data = write_object(confined.file)
     progress("verifying")
-    result = Subject(files.parse(data, name), source.options)
+    result = Subject(data, name, source.options)
     found = verified(result, name)
     progress("counting gadgets")
     hardening = replace(

@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from casehard.image import files
-from casehard.image.image import Image
 from casehard.model.errors import InputError
 from casehard.model.options import DOMAINS
 from casehard.model.proofs import ProofStatus
@@ -23,12 +22,6 @@ from casehard.proving.solver import Solver
 from casehard.reports.results import Proof
 
 _LONGEST_TIMEOUT = 86_400
-
-
-def _images(original: PathLike, hardened: PathLike) -> tuple[Image, Image]:
-    new = read_hardened_elf(hardened)
-    base = new.loaded[0].start if new.loaded else None  # for a raw original
-    return files.load(Path(original), raw_base=base), new
 
 
 def prove(
@@ -46,12 +39,13 @@ def prove(
         raise InputError(f"the time-out is {timeout} seconds; give more than 0 and at most {_LONGEST_TIMEOUT}")
     if jobs is not None and jobs < 1:
         raise InputError(f"the number of jobs is {jobs}; give 1 or more")
-    hints = Hints(*_images(original, hardened))
+    new = read_hardened_elf(hardened)
+    hints = Hints(files.load(Path(original), raw_base=new.image.loaded[0].start), new.image)
     if DOMAINS in hints.manifest.passes:
         raise InputError(f"{os.fspath(hardened)} has domains, whose changes of privilege the prover does not model")
     found = Prover(hints, Solver(timeout)).prove(jobs, progress)
     progress("checking the added routines")
-    unproved = (*altered_routines(hints), *found.unproved)
+    unproved = (*altered_routines(new), *found.unproved)
     unseen = None
     if second_opinion and hints.old_entries:
         progress("asking angr for its CFG")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from casehard.gadgets.census import count, find_gadgets
@@ -10,7 +10,7 @@ from casehard.gadgets.selection import listed
 from casehard.image.source_lines import source_lines
 from casehard.model import manifest
 from casehard.model.assessment import Assessment, Level, Mitigation, PolicyFinding, Presence
-from casehard.model.findings import Finding, Property, Rule, Status
+from casehard.model.findings import Finding, Property, Rule
 from casehard.model.gadgets import GadgetCounts
 from casehard.policies import rules
 from casehard.policies.fingerprints import Draft, Identities, draft, finish, in_released_words, without_numbers
@@ -20,8 +20,6 @@ from casehard.sealing.images import is_sealed
 from casehard.survey import mitigations
 from casehard.survey.regions import regions, writable_code
 from casehard.survey.subject import Subject
-from casehard.verify import rules as verifier_rules
-from casehard.verify.verdicts import needed_for, relevant_findings
 
 _WANTS = {
     mitigations.CANARY: rules.MISSING_CANARY,
@@ -35,11 +33,6 @@ def from_verifier(findings: Iterable[Finding]) -> Iterator[Draft]:
         rule, text = rules.ALL[finding.rule], "; ".join(finding.instructions)
         detail = without_numbers(f"{in_released_words(finding.message)} {text}")
         yield draft(rule, Level.ERROR, finding.address, finding.message, detail, text=text)
-
-
-def verifier_rules_for(required: Mapping[Property, Status]) -> list[Rule]:
-    needed = needed_for(required)
-    return [rule for rule in verifier_rules.RULES if needed.intersection(rule.breaks)]
 
 
 def _writable_code(subject: Subject, level: Level) -> Iterator[Draft]:
@@ -88,7 +81,7 @@ def _over_limit(subject: Subject, policy: Policy) -> Iterator[Draft]:
             yield draft(rules.GROWTH_LIMIT, Level.ERROR, None, message, name, amount=taken)
 
 
-def _applied_rules(policy: Policy, scans: bool) -> tuple[str, ...]:
+def _applied_rules(of_verifier: Iterable[Rule], policy: Policy, scans: bool) -> tuple[str, ...]:
     optional = {
         rules.FORBIDDEN_INSTRUCTION: policy.forbidden,
         rules.GADGET_BUDGET: policy.budgets,
@@ -96,7 +89,7 @@ def _applied_rules(policy: Policy, scans: bool) -> tuple[str, ...]:
         rules.UNMATCHED_NAME: scans and any(vars(policy.trusted).values()),
         rules.NOT_ANALYSED: scans or policy.growth or policy.levels.get(rules.MISSING_CANARY.id) is Level.ERROR,
     }
-    applied = [*verifier_rules_for(policy.required), *(rule for rule, used in optional.items() if used)]
+    applied = [*of_verifier, *(rule for rule, used in optional.items() if used)]
     return (*(rule.id for rule in applied), *policy.levels)
 
 
@@ -127,11 +120,8 @@ def assess(subject: Subject, name: str, policy: Policy, list_gadgets: bool = Fal
     with_key = Property.MASKED_FLOW not in policy.required
     gadgets = listed(find_gadgets(subject, policy.depth, with_key=with_key)) if list_gadgets else ()
     counts = count(gadgets or find_gadgets(subject, policy.depth, described=False, with_key=with_key))
-    derivation = subject.derivation.answering(policy.required, subject.image.loaded[0].start)
-    findings = relevant_findings(derivation, policy.required) if policy.required else ()
-    # Code that cannot be unmasked would meet every budget.
-    hidden = relevant_findings(derivation, {Property.MASKED_FLOW: Status.CONDITIONAL}) if subject.masking else ()
-    drafts = [*from_verifier(dict.fromkeys((*findings, *hidden)))]
+    judgement = subject.judgement().for_policy(policy.required)
+    drafts = [*from_verifier(judgement.findings)]
     drafts += [*_over_budget(counts, policy), *_over_limit(subject, policy)]
     if level := policy.levels.get(rules.WRITABLE_CODE.id):
         drafts += _writable_code(subject, level)
@@ -148,10 +138,8 @@ def assess(subject: Subject, name: str, policy: Policy, list_gadgets: bool = Fal
     assessment = described(subject, name, drafts, identities)
     return replace(
         assessment,
-        properties=tuple(
-            replace(verdict, claimed=policy.required.get(verdict.name)) for verdict in derivation.verdicts
-        ),
-        rules=_applied_rules(policy, scans),
+        properties=judgement.properties,
+        rules=_applied_rules(judgement.rules, policy, scans),
         summary=counts,
         mitigations=found,
         not_analysed=tuple(not_analysed),

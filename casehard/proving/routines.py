@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from casehard.model.options import Options
 from casehard.model.proofs import ProofStatus, Unproved
-from casehard.proving.hints import Hints
-from casehard.verify.rules import ALTERED_ROUTINE
-from casehard.verify.verifiers import verify
+from casehard.parts.image_file import ImageFile
+from casehard.verify.entry import verify
+from casehard.verify.rules import ON_ROUTINES
 
 
-def altered_routines(hints: Hints) -> list[Unproved]:
-    findings = verify(hints.hardened, hints.manifest, Options()).findings
-    altered = (finding for finding in findings if finding.rule == ALTERED_ROUTINE.id)
+def altered_routines(hardened: ImageFile) -> list[Unproved]:
+    """Returns each routine that the verifier does not accept, as a refutation."""
+    findings = verify(hardened).derivation.findings
+    altered = (finding for finding in findings if any(finding.rule == rule.id for rule in ON_ROUTINES))
     return [Unproved("routine", one.address, one.address, ProofStatus.REFUTED, one.message) for one in altered]

@@ -8,6 +8,7 @@ from casehard.model.address_map import Place
 from casehard.model.assessment import NOT_STORED, Assessment, PolicyFinding, SourceLine, WaiverUse
 from casehard.model.boot import BootSummary
 from casehard.model.cost import Cost, Usage
+from casehard.model.enclaves import PartySummary
 from casehard.model.errors import CasehardError
 from casehard.model.findings import Finding, Verdict
 from casehard.model.gadgets import Gadget, GadgetCounts
@@ -229,19 +230,6 @@ class Proof:
     pins: int  # and vectors
     unproved: tuple[Unproved, ...]  # blocks, pins, data and routines
     unseen_code: tuple[Range, ...] | None  # what only angr's CFG finds; None without its opinion
-
-
-@dataclass(frozen=True)
-class PartySummary:
-    """The kernel or an enclave. `digest` is what a report says of its flash."""
-
-    number: int
-    name: str
-    flash: Range
-    ram: Range
-    pmp_entries: int
-    hardened: bool
-    digest: bytes
 
 
 @dataclass(frozen=True)

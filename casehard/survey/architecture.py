@@ -1,20 +1,15 @@
-"""Which core an image is for, and which of its bytes that core may run."""
+"""Which bytes of an image its core may run, and in which instruction set."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
 
-from casehard.image import base_address, opaque, signed
 from casehard.image.image import PF_X, SHF_EXECINSTR, STT_FUNC, Image
 from casehard.isa.summary import InstructionSet
-from casehard.isa.thumb.vectors import find_table, read_vectors
-from casehard.model.errors import InputError
 from casehard.model.options import CORTEX_M
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_up, merged, without
-
-_ARM = (*CORTEX_M, "arm")
-_WIDE = ("aarch64", "rv64")
+from casehard.parts.architecture import WIDE_ARCHITECTURES
 
 
 @dataclass(frozen=True)
@@ -31,11 +26,11 @@ class Stretch:
 
 
 def pointer_size(arch: str) -> int:
-    return 8 if arch in _WIDE else 4
+    return 8 if arch in WIDE_ARCHITECTURES else 4
 
 
 def instruction_set(name: str, isa_string: str | None = None) -> InstructionSet:
-    """`name` is an architecture, or "t32" for Thumb on a core that is no Cortex-M."""
+    """Returns the instruction set of an architecture, or of "t32": Thumb on a core that is no Cortex-M."""
     if name in CORTEX_M:
         from casehard.isa.thumb.summary import THUMB
 
@@ -53,59 +48,8 @@ def instruction_set(name: str, isa_string: str | None = None) -> InstructionSet:
     return summary.instruction_set(8 * pointer_size(name), isa_string)
 
 
-def _why_unknown(image: Image) -> str:
-    if container := signed.signed_container(image):
-        return f"{container.reason}; {container.remedy}"
-    largest = max(image.loaded, key=lambda span: span.size)
-    data = image.read(largest.start, largest.size)
-    if cause := opaque.compression(data) or opaque.randomness(data):
-        return cause
-    if (bases := base_address.estimate_base(data)) and not bases.lowest <= largest.start <= bases.highest:
-        moved = f"the file loads at {largest.start:#010x}, but its vectors seem linked for {bases.base:#010x}"
-        return f"{moved}: it was probably converted with a wrong base address"
-    return "the file does not say which core it is for, and has no Cortex-M vector table; give --arch"
-
-
-def _guess(image: Image) -> tuple[str, str]:
-    """The architecture, and what to say of it."""
-    table = find_table(image.number, image.loaded, [])
-    if image.format == "elf":
-        return ("armv7m", "ARMv7-M or ARMv7E-M") if table or image.entry & 1 else ("arm", "an ARM in A32 state")
-    # A table seems short where its handlers run from RAM.
-    if table is None or (table.size < 16 and not base_address.handlers_at(image.read(table.start, 64))):
-        raise InputError(_why_unknown(image))
-    from casehard.survey.cortex_m_profile import infer_profile
-
-    return infer_profile(image, [vector - 1 for vector in read_vectors(image.number, table, "armv7m").values()])
-
-
-def needed_architecture(image: Image) -> str | None:
-    """The least core that the image plainly needs, or None if it does not show one."""
-    if image.arch or image.format == "elf":
-        return image.arch
-    try:
-        return "armv6m" if _guess(image)[0] == "armv6m" else "armv7m"
-    except InputError:
-        return None
-
-
-def architecture(image: Image, given: str | None) -> tuple[str, list[str]]:
-    """The architecture, and what was assumed to tell it."""
-    known = given or image.arch
-    arch, core = (known, "") if known else _guess(image)
-    if image.format == "elf" and arch not in (_ARM if image.arch in (None, *_ARM) else (image.arch,)):
-        raise InputError(f"the file is for {image.arch or '32-bit ARM'}, not for {arch}")
-    if arch not in _WIDE and image.loaded[-1].end > ADDRESS_SPACE:
-        raise InputError(f"the image reaches past the 32-bit addresses of {arch}")
-    if known:
-        return arch, []
-    if image.format != "elf":
-        return arch, [f"the core is {core} (--arch)"]
-    return arch, [f"the core is {core}, since the file does not say (--arch)"]
-
-
 def marked(image: Image, letter: str) -> list[Range]:
-    """What the mapping symbols mark as `d` for data, `t` for Thumb, and so on."""
+    """Returns what the mapping symbols mark as `d` for data, `t` for Thumb, and so on."""
     spans = {section.name: section.span for section in image.sections if section.flags & SHF_EXECINSTR}
     marks = sorted(
         (symbol.section, symbol.value, symbol.name[1:2])
@@ -120,7 +64,7 @@ def marked(image: Image, letter: str) -> list[Range]:
 
 
 def _thumb_spans(image: Image) -> list[Range] | None:
-    """Where the symbols put Thumb code in an image for an A- or R-profile core, if they say."""
+    """Returns where the symbols put Thumb code in an image for an A- or R-profile core, if they say."""
     if marked(image, "t") or marked(image, "a"):
         return marked(image, "t")
     functions = [symbol for symbol in image.symbols if symbol.type == STT_FUNC and symbol.size]
@@ -134,7 +78,7 @@ def _stretch(image: Image, span: Range, isa: InstructionSet, moved_by: int = 0) 
 
 
 def _microcontroller(image: Image, isa: InstructionSet) -> list[Stretch]:
-    """Such a core runs whatever is loaded, and also the code that start-up copies to RAM."""
+    """Returns what such a core may run: whatever is loaded, and the code that start-up copies to RAM."""
     stretches, taken = [_stretch(image, span, isa) for span in image.loaded], list(image.loaded)
     for section in image.sections:
         if section.flags & SHF_EXECINSTR and section.load_address not in (None, section.address):
@@ -169,8 +113,8 @@ def _application_core(image: Image, arch: str, assumptions: list[str]) -> list[S
 
 
 def executable_memory(image: Image, arch: str) -> tuple[list[Stretch], list[str]]:
-    """In order of address, with what was assumed."""
-    assumptions = ["the image runs at the addresses that it was linked for"] * image.position_independent
+    """Returns the bytes that may run, in order of address, and what was assumed."""
+    assumptions = ["the image runs at the addresses that it was linked for"] if image.position_independent else []
     if arch in ("arm", "aarch64"):
         stretches = _application_core(image, arch, assumptions)
     else:

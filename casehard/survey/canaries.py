@@ -50,7 +50,7 @@ def _uses(function: Function) -> _Uses:
 
 
 def functions_with_canaries(program: Program) -> int:
-    """Each copies one fixed word to its frame, compares the two, and may call a function that never returns.
+    """Counts the functions that copy one fixed word to their frame, compare the two, and may then never return.
 
     The comparison may have been outlined, so it is also enough that all of several callers make the copy.
     """

@@ -8,9 +8,26 @@ from typing import NamedTuple
 from casehard.isa.summary import InstructionSet, Summary
 from casehard.model.ranges import Range
 from casehard.survey.subject import Subject
+from casehard.verify import rules
+
+# Behind such a finding, code may run that the verifier has not walked.
+_HIDE_CODE = {
+    rule.id
+    for rule in (
+        *rules.ON_ROUTINES,
+        rules.UNKNOWN_CODE,
+        rules.MEMORY_MAP,
+        rules.NO_KEY,
+        rules.WRONG_MASK,
+        rules.DOMAIN_RULES,
+        rules.UNSWITCHED_DOMAIN,
+    )
+}
 
 
 class Site(NamedTuple):
+    """An instruction at its address."""
+
     address: int
     code: bytes
     summary: Summary
@@ -18,7 +35,7 @@ class Site(NamedTuple):
 
     @property
     def target(self) -> int | None:
-        """Of a direct branch or call."""
+        """Returns where a direct branch or call leads."""
         if self.summary.distance is None:
             return None
         to_a32 = self.isa.name == "t32" and self.summary.name == "blx"
@@ -44,9 +61,19 @@ class Code:
 
 
 def site_at(subject: Subject, address: int) -> Site | None:
+    """Returns the instruction at an address, if one that may run decodes there."""
     stretch = subject.stretch_at(address)
     if stretch is None or address % stretch.isa.alignment:
         return None
     code = stretch.data[address - stretch.start : address - stretch.start + stretch.isa.longest]
     summary = stretch.isa.summarize(code)
     return summary and Site(address, code[: summary.size], summary, stretch.isa)
+
+
+def verified_code(subject: Subject) -> Code:
+    """Returns a hardened image's code, as the verifier walked it."""
+    derivation, code = subject.derivation, Code()
+    code.sites = {address: site for address in sorted(derivation.walked) if (site := site_at(subject, address))}
+    code.pointed_to = set(derivation.reach.entries)
+    code.gaps = {finding.address: finding.message for finding in derivation.findings if finding.rule in _HIDE_CODE}
+    return code

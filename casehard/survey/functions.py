@@ -15,7 +15,7 @@ _COPY_SUFFIX = re.compile(r"\.(?:constprop|isra|part|lto_priv|llvm|cold|handler)
 
 
 def original_name(name: str) -> str:
-    """Compilers name their copies of a function with a suffix, and `harden` does so for a handler."""
+    """Returns a name without the suffix that compilers give their copies of a function, and `harden` a handler."""
     return f"function_{name[-8:]}" if _MADE_UP.fullmatch(name) else _COPY_SUFFIX.sub("", name)
 
 
@@ -36,12 +36,12 @@ class Owner:
 
 
 def unnamed(address: int) -> Owner:
-    """Named as `harden` names it in its output."""
+    """Returns a function with no symbol, named as `harden` names it in its output."""
     return Owner(address, f"function_{address:08x}")
 
 
 def from_symbols(image: Image) -> Iterator[tuple[Range, Owner]]:
-    """Assembly often gives a function no size; it then runs up to the next one."""
+    """Yields each function that has a symbol. One with no size, as is common in assembly, runs up to the next."""
     ends = {section.name: section.span.end for section in image.sections}
     sizes: dict[int, int] = {}
     limits: dict[int, int] = {}
@@ -56,7 +56,7 @@ def from_symbols(image: Image) -> Iterator[tuple[Range, Owner]]:
 
 
 class FunctionIndex:
-    """Where functions overlap, an address belongs to the one that starts last."""
+    """Finds the function at an address. Where functions overlap, that is the one that starts last."""
 
     def __init__(self, pieces: Iterable[tuple[Range, Owner]]) -> None:
         self._starts: list[int] = []
@@ -66,10 +66,10 @@ class FunctionIndex:
             if span.size > 0:
                 self._close_up_to(span.start)
                 self._open.append((span.end, owner))
-                self._mark(span.start)
+                self._begin_piece(span.start)
         self._close_up_to(1 << 65)
 
-    def _mark(self, address: int) -> None:
+    def _begin_piece(self, address: int) -> None:
         self._starts.append(address)
         self._owners.append(self._open[-1][1] if self._open else None)
 
@@ -77,7 +77,7 @@ class FunctionIndex:
         while self._open and (end := self._open[-1][0]) <= address:
             while self._open and self._open[-1][0] <= end:
                 self._open.pop()
-            self._mark(end)
+            self._begin_piece(end)
 
     def __bool__(self) -> bool:
         return bool(self._starts)
@@ -91,6 +91,7 @@ class FunctionIndex:
         return owner.name if owner else ""
 
     def pieces(self) -> Iterator[tuple[Range, Owner]]:
+        """Yields each run of addresses that belongs to one function."""
         for start, end, owner in zip(self._starts, self._starts[1:], self._owners, strict=False):
             if owner and start < end:
                 yield Range(start, end), owner

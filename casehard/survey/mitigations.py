@@ -53,6 +53,7 @@ def _canary(subject: Subject) -> Mitigation:
 
 
 def _branch_protection(subject: Subject, name: str) -> Mitigation:
+    """Looks for the instructions of BTI or PAC."""
     image = subject.image
     arch = "armv8m" if subject.arch == "armv7m" and image.arch is None and not subject.options.arch else subject.arch
     alignment = 4 if arch == "aarch64" else 2
@@ -67,4 +68,5 @@ def _branch_protection(subject: Subject, name: str) -> Mitigation:
 
 
 def mitigations(subject: Subject) -> tuple[Mitigation, ...]:
+    """Returns whether the image has stack canaries, BTI and PAC, each with the signs of it."""
     return _canary(subject), _branch_protection(subject, BTI), _branch_protection(subject, PAC)

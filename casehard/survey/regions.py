@@ -39,6 +39,7 @@ def _contents(subject: Subject) -> Iterator[tuple[str, Use, Range]]:
 
 
 def regions(subject: Subject) -> tuple[Region, ...]:
+    """Returns the memories, the sections and the hardening's own areas, in order of address."""
     memory, options = subject.derivation.memory, subject.options
     found = [("flash", Use.FLASH, span) for span in (memory.flash if memory else options.flash)]
     found += [("RAM", Use.RAM, span) for span in (memory.ram if memory else options.ram)]
@@ -56,14 +57,14 @@ def regions(subject: Subject) -> tuple[Region, ...]:
 
 
 def _in_flash(subject: Subject, span: Range) -> bool:
-    """Linkers mark the flash segment writable if it also holds, say, `.init_array`."""
+    """Returns whether a span lies in flash. Linkers mark that writable if it also holds, say, `.init_array`."""
     if subject.options.flash:
         return covered(span, subject.options.flash)
     return subject.arch in CORTEX_M and not span.overlaps(_CORTEX_M_SRAM)
 
 
 def writable_code(subject: Subject) -> Iterator[tuple[str, Range, str]]:
-    """Each piece of code that can be written: its name, its addresses and why."""
+    """Yields each piece of code that can be written: its name, its addresses and why."""
     image, options = subject.image, subject.options
     ram = [*options.ram, *([_CORTEX_M_SRAM] if subject.arch in CORTEX_M and not options.flash else [])]
     pieces = [(s.name, s.span, s.flags, s.load_address) for s in image.sections if s.flags & SHF_EXECINSTR and s.size]
@@ -84,7 +85,7 @@ def writable_code(subject: Subject) -> Iterator[tuple[str, Range, str]]:
 
 
 def _called_in_ram(subject: Subject, ram: list[Range]) -> Iterator[tuple[str, Range, str]]:
-    """Without sections, only the calls show that start-up code copies a function to RAM."""
+    """Yields the functions that are called in RAM. Without sections, nothing else shows that they are copied there."""
     functions = subject.program.all_functions() if subject.program else []
     targets = {node.known_callee for function in functions for node in function.nodes} - {None}
     for target in sorted(filter(None, targets)):

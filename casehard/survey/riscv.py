@@ -6,10 +6,9 @@ from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.machine import MEPC, MSTATUS, written_csr
 from casehard.model.options import PMP
-from casehard.survey.code import Code
+from casehard.survey.code import Code, verified_code
 from casehard.survey.subject import Subject
 from casehard.survey.sweep import note_far_calls, swept_code
-from casehard.survey.verified import verified_code
 
 
 def risc_v_code(subject: Subject) -> Code:

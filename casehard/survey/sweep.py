@@ -26,6 +26,7 @@ def _strings(stretch: Stretch) -> Iterator[Range]:
 
 
 def _literals(stretch: Stretch) -> Iterator[Range]:
+    """Yields the words that A32 code loads as literals."""
     if stretch.isa.name == "a32":
         for index, (word,) in enumerate(struct.iter_unpack("<I", stretch.data[: len(stretch.data) & ~3])):
             if word & _A32_LITERAL_MASK == _A32_LITERAL and word >> 28 == 14:
@@ -34,7 +35,7 @@ def _literals(stretch: Stretch) -> Iterator[Range]:
 
 
 def declared_code(subject: Subject) -> list[Range]:
-    """The executable sections, or without sections everything, less what the symbols call data."""
+    """Returns the executable sections, or without sections everything, less what the symbols call data."""
     image = subject.image
     code = [section.span for section in image.sections if section.flags & SHF_EXECINSTR]
     objects = (Range(symbol.value, symbol.value + symbol.size) for symbol in image.symbols if symbol.type == STT_OBJECT)
@@ -42,7 +43,7 @@ def declared_code(subject: Subject) -> list[Range]:
 
 
 def sweep(subject: Subject, spans: Iterable[Range]) -> Iterator[Site]:
-    """Starts afresh at each function, in case data has put it out of step."""
+    """Decodes the spans from start to end. It starts afresh at each function, in case data has put it out of step."""
     entries = subject.image.function_names
     for span in common(spans, (stretch.span for stretch in subject.stretches)):
         address = align_up(span.start, 2)
@@ -83,7 +84,7 @@ def follow(subject: Subject, roots: Iterable[int], code: Code, data: Container[i
 
 
 def _far_call(first: Site, second: Site) -> int | None:
-    """RISC-V calls further than 1 MB, and all calls that were not relaxed, are `auipc` and `jalr`."""
+    """Returns the target of an `auipc` and a `jalr`: a RISC-V call beyond 1 MB, or one that was not relaxed."""
     if (first.summary.name, second.summary.name, len(second.code)) != ("auipc", "jalr", 4):
         return None
     upper, jump = (int.from_bytes(site.code, "little", signed=True) for site in (first, second))
@@ -97,7 +98,7 @@ def note_far_calls(code: Code) -> None:
 
 
 def _function_starts(code: Code) -> Iterator[int]:
-    """What follows a return, past any padding."""
+    """Yields what follows each return, past any padding."""
     after_return = False
     for address, site in code.sites.items():
         if after_return and any(site.code):
@@ -108,6 +109,7 @@ def _function_starts(code: Code) -> Iterator[int]:
 
 
 def swept_code(subject: Subject) -> Code:
+    """Returns the code of an image that cannot be lifted: all that decodes, bar strings and literals."""
     code, spans = Code(), declared_code(subject)
     functions = [span for span, _ in subject.functions.pieces()]
     guessed = [] if marked(subject.image, "d") else subject.stretches

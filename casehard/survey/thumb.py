@@ -13,50 +13,45 @@ from casehard.model.ranges import Range, common, without
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.values import Kind, number_of
-from casehard.survey.code import Code
+from casehard.survey.code import Code, verified_code
 from casehard.survey.functions import from_symbols
 from casehard.survey.subject import Subject
 from casehard.survey.sweep import declared_code, follow, sweep, swept_code
-from casehard.survey.verified import verified_code
 from casehard.verify import rules
 
 # The dispatcher checks PSP, and no proof rests on the others.
-_OF_A_KERNEL = ("msr psp", "msr primask", "cpsid i", "cpsie")
+_SET_BY_KERNELS = ("msr psp", "msr primask", "cpsid i", "cpsie")
 _NULL_PAGE = 0x100  # an optional hook that was not linked is null
 
 
 def _verified_code(subject: Subject) -> Code:
     derivation, code = subject.derivation, verified_code(subject)
     code.fixed_stores = dict(derivation.stray_stores)
-    unconfined = {finding.address for finding in derivation.findings if finding.rule == rules.UNCONFINED_STORE.id}
+    unconfined = {found.address for found in derivation.findings if found.rule == rules.UNCONFINED_STORE.id}
+    in_tasks = {found.address for found in derivation.findings if found.rule == rules.PRIVILEGED_TASK.id}
     stores = {address for address, site in code.sites.items() if site.summary.traits & summary.STORES}
-    unconfined |= {
-        finding.address for finding in derivation.findings if finding.rule == rules.PRIVILEGED_TASK.id
-    } & stores
-    code.unproven_stores = unconfined - code.fixed_stores.keys()
+    code.unproven_stores = (unconfined | in_tasks & stores) - code.fixed_stores.keys()
     faulted = {finding.address for finding in derivation.findings}
     has_kernel = derivation.all_hold and derivation.memory is not None and derivation.memory.tasks is not None
     for site in code.sites.values():
         instruction = decode(site.code) if site.summary.name == "msr" and site.address not in faulted else None
         if instruction and instruction.operands.get("k") in (MSP, CONTROL):
             code.guarded.add(site.address)
-        if (
-            has_kernel
-            and site.summary.name.startswith(("msr", "cps"))
-            and site.text.startswith(_OF_A_KERNEL)
-            and site.text != "cpsid if"
-        ):
+        is_kernel_state = has_kernel and site.summary.name.startswith(("msr", "cps"))
+        if is_kernel_state and site.text.startswith(_SET_BY_KERNELS) and site.text != "cpsid if":
             code.guarded.add(site.address)
     return code
 
 
 def accesses(function: Function) -> Iterator[tuple[Node, Access]]:
+    """Yields each load and store of a function."""
     for node in function.nodes:
         if node.instruction and node.instruction.access:
             yield node, node.instruction.access
 
 
 def _note_store(node: Node, access: Access, code: Code) -> None:
+    """Notes where a lifted privileged store goes, or that this is not proven."""
     where = address_of(access, node.before)
     if where is not None and where.kind is Kind.CONSTANT:
         span = Range(where.number, where.number + access.size)
@@ -71,6 +66,7 @@ def _note_store(node: Node, access: Access, code: Code) -> None:
 
 
 def _distrust_stores(code: Code, analysed: set[int]) -> None:
+    """Takes each privileged store that was not `analysed` for unproven, unless it goes through sp."""
     for site in code.sites.values():
         if site.summary.traits & summary.STORES and site.address not in analysed:
             access = instruction.access if (instruction := decode(site.code)) else None
@@ -80,6 +76,7 @@ def _distrust_stores(code: Code, analysed: set[int]) -> None:
 
 
 def _calls_elsewhere(subject: Subject, code: Code) -> dict[int, int]:
+    """Returns the calls whose target is not in the image, with that target."""
     direct = {address: site.target for address, site in code.sites.items() if site.target is not None}
     calls = (direct | code.far_calls).items()
     return {address: target for address, target in calls if target >= _NULL_PAGE and not subject.stretch_at(target)}
@@ -114,6 +111,7 @@ def _lifted_code(subject: Subject, program: Program) -> Code:
 
 
 def cortex_m_code(subject: Subject) -> Code:
+    """Returns an image's code: as the verifier walked it, or else from a lift, or else from a sweep."""
     if subject.manifest:
         return _verified_code(subject)
     if subject.program:

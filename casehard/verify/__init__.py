@@ -1,1 +1,1 @@
-"""Derives an image's properties from its bytes, blind to how it was made."""
+"""Derives an image's properties from its bytes, blind to how it was made. Start at entry.py."""

@@ -14,7 +14,8 @@ from casehard.runtime.listing import Role, with_role
 from casehard.runtime.tasks import conditions as task_conditions
 from casehard.verify import exempt, part, privileged, tables, tasks
 from casehard.verify.context import Context
-from casehard.verify.verdicts import Derivation, Reach, judge
+from casehard.verify.findings import judge
+from casehard.verify.results import Derivation, Reach
 from casehard.verify.walker import Walker
 
 

@@ -1,19 +1,40 @@
-"""The rules that an image breaks, and where."""
+"""The rules that an image breaks, where it does, and what that leaves of the five properties."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from casehard.image.image import Image
 from casehard.isa.summary import InstructionSet
-from casehard.model.findings import Finding, Rule
+from casehard.model.findings import CORE_PROPERTIES, Finding, Property, Rule, Status, Verdict
 from casehard.verify import rules
 from casehard.verify.given import Given
 
 
 def finding(rule: Rule, address: int, message: str, function: str = "", listing: tuple[str, ...] = ()) -> Finding:
     return Finding(rule.id, address, function, listing, message, rule.remedy, rule.breaks)
+
+
+def judge(
+    findings: Sequence[Finding],
+    claims: Mapping[Property, Status],
+    assumed: Mapping[Property, tuple[str, ...]] | None = None,
+) -> tuple[Verdict, ...]:
+    """Returns the verdict on each of the five properties.
+
+    Each proof assumes the other four: registers are only as safe as control flow, stores and interrupts.
+    """
+    broken = [name for name in CORE_PROPERTIES if any(name in found.breaks for found in findings)]
+    conditions = tuple(f"{name} is not attacked" for name in broken)
+    each = {name: conditions + (assumed or {}).get(name, ()) for name in CORE_PROPERTIES}
+    return tuple(
+        Verdict(name, Status.FAILS, claims.get(name))
+        if name in broken
+        else Verdict(name, Status.CONDITIONAL if texts else Status.HOLDS, claims.get(name), texts)
+        for name, texts in each.items()
+    )
 
 
 class Findings:

@@ -1,4 +1,4 @@
-"""The memory map for those who will not take the manifest's word: from a hardened image's bytes, or as declared."""
+"""The memory map for those who will not take the manifest's word: from a hardened image's bytes."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from casehard.image.image import Image
-from casehard.isa.thumb.system import OUTER_DEVICES
 from casehard.model.memory import MemoryMap
-from casehard.model.options import CORTEX_M, Options
 from casehard.model.ranges import Range, align_down, common, merged, without
 
 _BANK = 16 << 20  # parts put each memory, and each alias of one, in a block of its own
@@ -22,7 +20,7 @@ def _bank(address: int) -> Range:
 
 
 def from_bytes(image: Image, hinted: MemoryMap, opened: Sequence[Range], never_ram: Sequence[Range] = ()) -> MemoryMap:
-    """Flash is what the image loads. RAM is what the protection has `opened` in the banks that the image uses.
+    """Returns a map whose flash is what the image loads, and whose RAM is what is `opened` in the banks that it uses.
 
     The stack, guard, shadow and records stay as hinted: the verifier checks them against the code.
     """
@@ -33,22 +31,3 @@ def from_bytes(image: Image, hinted: MemoryMap, opened: Sequence[Range], never_r
     in_banks = common([*opened, *hinted.protected], banks)
     ram = without([*used, *in_banks], [*flash, *never_ram])
     return replace(hinted, flash=tuple(flash), ram=tuple(ram))
-
-
-def declared_map(hinted: MemoryMap, options: Options, arch: str) -> MemoryMap:
-    """The map, with what the options or their part declare in place of the hints.
-
-    A hint still counts where it names a mirror of declared RAM, or devices where a Cortex-M has nothing else.
-    The verifier checks those against the part's mirrors.
-    """
-    ram, devices = merged([*(options.ram or hinted.ram), *options.spare_ram]), list(options.devices)
-    if options.facts:
-        mirrors = options.facts.aliases(ram)
-        ram = merged([*ram, *common(hinted.ram, mirrors)])
-        devices += common(hinted.devices, mirrors)
-    if arch in CORTEX_M and (options.devices or options.facts):
-        devices = common(hinted.devices, [*devices, *OUTER_DEVICES])
-    elif not options.devices:
-        devices = list(hinted.devices)
-    flash = merged(options.flash) or hinted.flash
-    return replace(hinted, flash=tuple(flash), ram=tuple(ram), devices=tuple(merged(devices)))

@@ -399,4 +399,5 @@ PRIVILEGED_TASK = Rule(
     DOMAIN_PROPERTIES,
 )
 
+ON_ROUTINES = (ALTERED_ROUTINE, WITHDRAWN_ROUTINE, UNKNOWN_ROUTINE)  # trusted code that is not accepted
 RULES = tuple(rule for rule in list(globals().values()) if isinstance(rule, Rule))

@@ -11,7 +11,7 @@ from casehard.image.image import bare_image
 from casehard.image.signed import signed_container
 from casehard.image.writers import write_image
 from casehard.model.errors import InputError
-from casehard.survey.architecture import architecture
+from casehard.parts.architecture import architecture
 from corpus.build import build
 from tests.image.support import MICROPYTHON, OPENSBI, U_BOOT, second_stage, suffixed
 from tests.support import tool

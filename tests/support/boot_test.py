@@ -35,7 +35,7 @@ def riscv_firmware(path, arch="rv32", **bodies):
 
 def booted(image, options=OPTIONS):
     subject = open_subject(image, options)
-    return subject.boot(subject.options)
+    return subject.boot_runs.boot(subject.options)
 
 
 def written(run):

@@ -3,7 +3,6 @@ import subprocess
 from dataclasses import replace
 
 import casehard
-from casehard.image import files
 from casehard.image.object_reader import read_object
 from casehard.image.object_writer import write_object
 from casehard.model.options import Options
@@ -49,4 +48,4 @@ def edit_section(file, section, **changes):
 
 
 def broken_rules(data):
-    return {finding.rule for finding in Subject(files.parse(data, "mutant.o"), Options()).derivation.findings}
+    return {finding.rule for finding in Subject(data, "mutant.o", Options()).derivation.findings}

@@ -26,7 +26,7 @@ class Job:
     def on_bytes(self, path: str, data: bytes) -> Assessment:
         try:
             with collecting_rarely():
-                subject = Subject.parse(data, path, self.policy.options, fallback_arch=self.policy.fallback_arch)
+                subject = Subject(data, path, self.policy.options, fallback_arch=self.policy.fallback_arch)
                 result = assess(subject, path, self.policy, self.list_gadgets)
         except InputError as error:
             return unassessed(path, str(error) if str(error).startswith(path) else f"{path}: {error}")

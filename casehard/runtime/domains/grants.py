@@ -28,13 +28,18 @@ class Grant:
 
 @dataclass(frozen=True)
 class Piece:
+    """Memory that the policy names, with its owner and the key that names it."""
+
     span: Range
     owner: str
     key: Key
 
 
 def symbol(image: Image, name: str, kind: int, key: Key) -> Range:
-    """Two files may each have a static of one name, and a guess between them could open the wrong one."""
+    """Returns the range of the one symbol with this name.
+
+    Two files may each have a static of one name, and a guess between them could open the wrong one.
+    """
     known = [entry for entry in image.symbols if entry.type == kind and entry.section]
     found = {Range(entry.value, entry.value + entry.size) for entry in known if entry.name == name}
     what, instead = ("function", "its address") if kind == STT_FUNC else ("variable", "its range")
@@ -58,6 +63,7 @@ def _piece(image: Image, given: Memory, owner: str, key: Key) -> Piece:
 
 
 def pieces_of(image: Image, domains: Domains) -> Iterator[Piece]:
+    """Yields the kernel's state, the tasks' stacks and the members of each domain."""
     for position, given in enumerate(domains.state):
         yield _piece(image, given, "the kernel's state", key_of("kernel", "state", position))
     for task in domains.tasks:
@@ -69,7 +75,7 @@ def pieces_of(image: Image, domains: Domains) -> Iterator[Piece]:
 
 
 def _require_apart(pieces: list[Piece], layout: Layout) -> None:
-    """The later line of the two is blamed."""
+    """Refuses pieces that overlap, and blames the later line of the two."""
     order = {piece: position for position, piece in enumerate(pieces)}
     for piece in pieces:
         for name, span in (("the main stack", layout.stack), ("the state of the added routines", layout.state)):
@@ -82,12 +88,12 @@ def _require_apart(pieces: list[Piece], layout: Layout) -> None:
     for pair in pairwise(sorted(pieces, key=lambda piece: piece.span)):
         first, second = sorted(pair, key=order.__getitem__)
         if first.span.overlaps(second.span):
-            advice = "; to share memory, list one domain for both tasks" * (first.key[1] == "memory")
+            advice = "; to share memory, list one domain for both tasks" if first.key[1] == "memory" else ""
             raise PolicyKeyError(second.key, f"{second.span} overlaps {first.owner}, at {first.span}{advice}")
 
 
-def _require_no_second_name(pieces: list[Piece]) -> None:
-    """A Cortex-M3 or M4 has a word for each bit of the first devices. Other cores have devices there."""
+def _require_no_alias(pieces: list[Piece]) -> None:
+    """Refuses a bit-band alias of another owner's device. Only a Cortex-M3 or M4 has those; others have devices."""
     for piece in pieces:
         for span in common([piece.span], [_DEVICE_ALIAS]):
             first, last = ((at - _DEVICE_ALIAS.start) // 32 for at in (span.start, span.end - 1))
@@ -97,11 +103,11 @@ def _require_no_second_name(pieces: list[Piece]) -> None:
 
 
 def grants_of(image: Image, domains: Domains, layout: Layout) -> list[Grant]:
-    """In the order of their rows: threads, and then handlers."""
+    """Returns what each task may write, in the order of their rows: threads, and then handlers."""
     pieces = list(pieces_of(image, domains))
     _require_apart(pieces, layout)
     if not layout.is_v8:
-        _require_no_second_name(pieces)
+        _require_no_alias(pieces)
     stacks = {piece.key: piece.span for piece in pieces}
     return [
         Grant(

@@ -15,10 +15,10 @@ BAD_JUMP, BAD_RETURN, BAD_SP, UNWRAPPED_CALL, NO_RETURN = range(0xCA01, 0xCA06)
 
 
 def top_of(tag: int) -> int:
-    """Bits 48 to 63 of a tagged pointer."""
+    """Returns bits 48 to 63 of a tagged pointer."""
     return tag << 8
 
 
 def to_shadow(tag: int) -> int:
-    """Added to sp, it gives the same place in the shadow, with the host's tag."""
+    """Returns what to add to sp to reach the same place in the shadow stack, with the host's tag."""
     return ((1 << WINDOW_BITS) - (tag << 56)) % (1 << 64)

@@ -11,11 +11,12 @@ SAVE_RETURN = encode.store_at_sp_plus(LINK, TO_SHADOW)
 
 
 def is_test(word: int) -> bool:
-    """Each sequence has one, which may branch anywhere: what lies there gains nothing from the sequence."""
+    """Returns whether a word is a sequence's `cbnz`. It may branch anywhere: what lies there gains nothing by it."""
     return word >> 24 == encode.if_not_zero(0) >> 24
 
 
 def check_return(scratch: int) -> list[int]:
+    """Returns the sequence that compares the link register with its shadow slot."""
     return [
         encode.load_at_sp_plus(scratch, TO_SHADOW),
         encode.exclusive_or(scratch, scratch, LINK),
@@ -24,7 +25,7 @@ def check_return(scratch: int) -> list[int]:
 
 
 def set_sp(value: int, scratch: int) -> list[int]:
-    """It stays aligned and in its window, where only the stack is mapped."""
+    """Returns the sequence that sets sp, which stays aligned and in its window, where only the stack is mapped."""
     return [
         encode.move(scratch, SP),
         encode.exclusive_or(scratch, scratch, value),
@@ -36,7 +37,7 @@ def set_sp(value: int, scratch: int) -> list[int]:
 
 
 def jump(target: int, scratch: int, bits: int) -> list[int]:
-    """Follows `adr scratch, TABLE`, and goes to one of its 2**bits words."""
+    """Returns the sequence that follows `adr scratch, TABLE`, and goes to one of its 2**bits words."""
     return [
         encode.subtract(scratch, target, scratch),
         encode.clear_bits(scratch, 2, bits),
@@ -46,5 +47,5 @@ def jump(target: int, scratch: int, bits: int) -> list[int]:
 
 
 def entry_wrapper() -> list[int]:
-    """Relocations fill in the entry's row of the table, and the runtime's routine."""
+    """Returns an entry's wrapper. Relocations fill in its row of the table, and the runtime's routine."""
     return [encode.adrp(conventions.CARRIER), encode.add(conventions.CARRIER, conventions.CARRIER, 0), encode.B]

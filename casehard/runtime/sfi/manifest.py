@@ -15,7 +15,7 @@ VERSION: Literal[1] = 1
 
 @dataclass(frozen=True)
 class EntryOffsets:
-    """In the code section."""
+    """Where an entry's pieces lie in the code section."""
 
     code: int
     wrapper: int
@@ -24,7 +24,7 @@ class EntryOffsets:
 
 @dataclass(frozen=True)
 class ObjectManifest:
-    """`interface` has no patterns, and `entries` follows its order."""
+    """The interface and its offsets. `interface` has no patterns, and `entries` follows its order."""
 
     version: Literal[1]
     interface: Interface

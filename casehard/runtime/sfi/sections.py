@@ -15,17 +15,19 @@ INERT_NAMES = (image_manifest.SECTION, ".comment", ".note.GNU-stack")
 
 
 def holds_data(section: ObjectSection) -> bool:
-    """By a name that no linker script gives another meaning."""
+    """Returns whether a section is data, by a name that no linker script gives another meaning."""
     parts = section.name.split(".")
     is_named = not parts[0] and parts[1:2] != [] and parts[1] in _DATA_NAMES
     return is_named and section.is_loaded and section.type in (SHT_PROGBITS, SHT_NOBITS) and not section.is_executable
 
 
 def own_sections(file: ObjectFile) -> list[int]:
+    """Returns the indices of the sections that get the extension's tag."""
     return [index for index, section in enumerate(file.sections) if holds_data(section) and section.size]
 
 
 def table_words(file: ObjectFile, manifest: ObjectManifest, text: int, section: int) -> list[table.Word]:
+    """Returns the table of wrappers that a manifest describes, for the section with the index `section`."""
     canary = file.index_of(CANARY_SECTION)
     entries = [
         table.EntryPlaces(

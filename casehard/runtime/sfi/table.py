@@ -22,7 +22,7 @@ class EntryPlaces(NamedTuple):
 
 @dataclass(frozen=True)
 class Contents:
-    """`interface` has no patterns, and `entries` follows its order."""
+    """What goes into the table. `interface` has no patterns, and `entries` follows its order."""
 
     interface: Interface
     entries: Sequence[EntryPlaces]
@@ -34,6 +34,7 @@ Word = int | Place | str  # a name stands for the address of a symbol of the hos
 
 
 def entry_offset(number: int) -> int:
+    """Returns the offset in bytes of an entry's row."""
     return 8 * (_HEAD_WORDS + _CROSSING_WORDS * number)
 
 
@@ -61,6 +62,7 @@ class _Writer:
         return Place(self._section, 8 * index)
 
     def _array(self, rows: Sequence[Sequence[Word]]) -> tuple[int, Word]:
+        """Appends rows to the table, and returns their count and address."""
         start = self._at(len(self.words))
         self.words += [word for row in rows for word in row]
         return len(rows), start if rows else 0
@@ -99,4 +101,5 @@ class _Writer:
 
 
 def words_of(contents: Contents, section: int) -> list[Word]:
+    """Returns the table, for the section with the index `section`."""
     return _Writer(contents, section).words

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from casehard.image.image import Image
 from casehard.model import enclaves
-from casehard.model.enclaves import KERNEL, KEY_SIZE, NAME, TIMER_SIZE
+from casehard.model.enclaves import DIGEST_SIZE, KERNEL, KEY_SIZE, NAME, TIMER_SIZE
 from casehard.model.findings import Rule
 from casehard.model.options import RISC_V
 from casehard.model.ranges import ADDRESS_SPACE, Range, covered
@@ -16,7 +16,6 @@ from casehard.runtime.enclaves.table import Hints, PartyHints, Plan, Table, key_
 from casehard.verify import released, rules
 from casehard.verify.enclaves.rights import Rights, rights_of
 
-DIGEST_SIZE = 32
 _MOST_JUMPS = 2
 
 
@@ -57,7 +56,7 @@ class Boot:
 
     @property
     def closed(self) -> list[tuple[str, Range]]:
-        """What is the monitor's alone."""
+        """Returns the memory that is the monitor's alone, with a name for each piece."""
         timers = (Range(start, start + TIMER_SIZE) for start in (self.table.mtime, self.table.mtimecmp))
         return [
             ("the monitor's code", Range(self.first_stage.start, self.measured.end)),
@@ -94,7 +93,7 @@ def _first_stage(image: Image, arch: str) -> tuple[list[Range], int, Monitor]:
 
 
 def _is_sound(start: int, settings: Settings, table: Table) -> bool:
-    """Whatever the monitor's code takes for granted."""
+    """Returns whether all holds that the monitor's code takes for granted."""
     kernel, key = table.plans[0], settings.key_span
     remainders = (start % ALIGNMENT, settings.ram % ALIGNMENT, (table.mtime | table.mtimecmp | table.kernel_csrs) % 8)
     return (
@@ -111,6 +110,7 @@ def _is_sound(start: int, settings: Settings, table: Table) -> bool:
 
 
 def read_boot(image: Image) -> Boot:
+    """Returns the system that reset leads to. Raises NoMonitorError if that cannot be trusted."""
     section = image.section(enclaves.SECTION)
     if section is None or image.arch is None or image.arch not in RISC_V:
         raise NoMonitorError("it is no RISC-V image that `casehard enclave` has built")

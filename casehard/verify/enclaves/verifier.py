@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from casehard.image.image import Image, bare_image
-from casehard.model.enclaves import System
+from casehard.model.enclaves import MeasuredMonitor, PartySummary, System
 from casehard.model.findings import Status, Verdict, enclave_properties
 from casehard.model.manifest import Manifest
 from casehard.model.options import CHECKS, Options
@@ -14,11 +14,11 @@ from casehard.model.ranges import ADDRESS_SPACE, Range, common, without
 from casehard.verify import driver, rules
 from casehard.verify.context import Context
 from casehard.verify.enclaves import agreement, isolation
-from casehard.verify.enclaves.boot import Boot, Member, NoMonitorError, read_boot
+from casehard.verify.enclaves.boot import Boot, Member, NoMonitorError, digest, read_boot
 from casehard.verify.enclaves.isolation import Fault
 from casehard.verify.findings import finding
+from casehard.verify.results import Derivation
 from casehard.verify.riscv.architecture import RiscV
-from casehard.verify.verdicts import Derivation
 
 _ASSUMED = (
     "the part has memory wherever the table lists flash, RAM or a buffer",
@@ -81,8 +81,20 @@ def _assumptions(image: Image, boot: Boot) -> Iterator[str]:
         yield "a debugger is attached; all share its console, and the kernel can end the run"
 
 
+def _monitor(image: Image, boot: Boot) -> MeasuredMonitor:
+    parties = []
+    for member in boot.members:
+        plan, is_hardened = member.plan, member.hints.manifest is not None
+        measured = digest(image, plan.flash)
+        parties.append(
+            PartySummary(member.number, member.name, plan.flash, plan.ram, len(plan.pmp), is_hardened, measured)
+        )
+    flash = boot.first_stage.size + boot.measured.size
+    return MeasuredMonitor(digest(image, boot.measured), flash, boot.ram.size, tuple(parties))
+
+
 def verify(image: Image, system: System | None) -> Derivation:
-    conditions, assumptions, is_hardened = tuple[str, ...](), tuple[str, ...](), False
+    conditions, assumptions, monitor = tuple[str, ...](), tuple[str, ...](), None
     try:
         boot = read_boot(image)
     except NoMonitorError as error:
@@ -90,7 +102,8 @@ def verify(image: Image, system: System | None) -> Derivation:
     else:
         faults, assumptions = list(_faults(image, boot, system)), tuple(_assumptions(image, boot))
         conditions = () if system else _conditions(boot)
-        is_hardened = any(member.hints.manifest is not None for member in boot.members)
+        monitor = _monitor(image, boot)
+    is_hardened = monitor is not None and any(party.hardened for party in monitor.parties)
     findings = tuple(finding(rule, at, text) for rule, at, text in faults)
     status = Status.CONDITIONAL if conditions else Status.HOLDS
     verdicts = tuple(
@@ -99,4 +112,4 @@ def verify(image: Image, system: System | None) -> Derivation:
         else Verdict(name, status, status, conditions)
         for name in enclave_properties(is_hardened)
     )
-    return Derivation(verdicts, findings, assumptions=assumptions)
+    return Derivation(verdicts, findings, assumptions=assumptions, monitor=monitor)

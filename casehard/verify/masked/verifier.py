@@ -21,7 +21,7 @@ from casehard.verify.masked.code import MaskedCode
 from casehard.verify.masked.state import State
 from casehard.verify.masked.walk import Found, Walk
 from casehard.verify.released import NotAcceptedError, accepted_template
-from casehard.verify.verdicts import Derivation, Reach
+from casehard.verify.results import Derivation, Reach
 
 _ASSUMED = (
     "the core has the ECR extension and this key, starts at {entry:#010x}, and takes every trap through mtvec",

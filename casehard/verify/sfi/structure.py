@@ -15,8 +15,8 @@ from casehard.runtime.sfi.manifest import ObjectManifest
 from casehard.runtime.sfi.sections import INERT_NAMES, holds_data, own_sections, table_words
 
 
-def _meaning(file: ObjectFile, relocation: Relocation) -> table.Word | None:
-    """None for what another object could replace."""
+def _fixed_target(file: ObjectFile, relocation: Relocation) -> table.Word | None:
+    """Returns what a relocation refers to, or None if another object could replace that."""
     symbol = file.symbols[relocation.symbol]
     if not symbol.section:
         return symbol.name if symbol.binding == STB_GLOBAL and not relocation.addend else None
@@ -24,7 +24,7 @@ def _meaning(file: ObjectFile, relocation: Relocation) -> table.Word | None:
 
 
 def _describes_only(file: ObjectFile, index: int, text: int) -> bool:
-    """An unwinder must learn nothing from it about the host's code, and find no handler to call."""
+    """Returns whether an unwinder learns nothing from the section about the host's code, and finds no handler in it."""
     try:
         descriptions = eh_frame.read_descriptions(file, index)
     except RefusalError:
@@ -33,7 +33,7 @@ def _describes_only(file: ObjectFile, index: int, text: int) -> bool:
     return (
         len(relocations) == len(descriptions) == eh_frame.count_descriptions(file.sections[index])
         and all(description.start.section == text for description in descriptions)
-        and all(_meaning(file, entry) is not None for entry in relocations)
+        and all(_fixed_target(file, entry) is not None for entry in relocations)
     )
 
 
@@ -60,7 +60,7 @@ def _table_faults(file: ObjectFile, manifest: ObjectManifest, text: int, tables:
     section, wanted = file.sections[tables], table_words(file, manifest, text, tables)
     numbers = [word if isinstance(word, int) else 0 for word in wanted]
     addresses = [(8 * at, kinds.ABS64, word) for at, word in enumerate(wanted) if not isinstance(word, int)]
-    found = [(entry.offset, entry.type, _meaning(file, entry)) for entry in section.relocations]
+    found = [(entry.offset, entry.type, _fixed_target(file, entry)) for entry in section.relocations]
     if section.data != struct.pack(f"<{len(numbers)}Q", *numbers) or found != addresses:
         yield "the table of wrappers differs from what the manifest describes"
     for crossing in manifest.interface.imports:
@@ -82,7 +82,7 @@ def _wrapper_faults(file: ObjectFile, manifest: ObjectManifest, text: int, table
         ]
         near = (entry for word in range(start // 4 - 2, start // 4 + 3) for entry in by_word.get(word, ()))
         inside = (entry for entry in near if entry.offset + kinds.IN_DATA.get(entry.type, 4) > start)
-        found = [(entry.offset - start, entry.type, _meaning(file, entry)) for entry in inside]
+        found = [(entry.offset - start, entry.type, _fixed_target(file, entry)) for entry in inside]
         if start % 4 or start < 0 or section.data[start : start + len(code)] != code or found != wanted:
             yield f"the wrapper of {crossing.name} was changed"
 

@@ -16,9 +16,9 @@ from casehard.runtime.sfi.manifest import ObjectManifest
 from casehard.runtime.sfi.sections import TEXT, own_sections
 from casehard.verify import rules
 from casehard.verify.findings import finding
+from casehard.verify.results import Derivation, Reach
 from casehard.verify.sfi import structure
 from casehard.verify.sfi.walk import Walk
-from casehard.verify.verdicts import Derivation, Reach
 
 _OF_THE_HOST = (
     "the host links casehard's runtime, checks tags at once, and maps all memory as tagged and devices out of reach",
@@ -51,7 +51,7 @@ def _differences(found: Interface, wanted: Interface) -> Iterator[str]:
 
 def _walked_findings(image: Image, walk: Walk) -> Iterator[Finding]:
     starts = sorted(image.function_names, reverse=True)
-    for offset, (rule, message) in sorted(walk.complaints.items()):
+    for offset, (rule, message) in sorted(walk.broken.items()):
         while starts[1:] and starts[-2] <= offset:
             starts.pop()
         function = image.function_names[starts[-1]] if starts else ""

@@ -21,7 +21,7 @@ _MOST_TABLE_BITS = 18
 
 
 class Walk:
-    """Offsets count from the start of the code section. `own` holds the sections that get the extension's tag."""
+    """The walk of one object. Offsets count from the code section's start, and `own` has the tagged sections."""
 
     def __init__(self, file: ObjectFile, text: int, own: Iterable[int], tag: int) -> None:
         self._file, self._own, self._tag = file, set(own), tag
@@ -33,7 +33,7 @@ class Walk:
                 self._relocations.setdefault(offset, []).append(entry)
         self._known: dict[int, Facts] = {}
         self._pending: list[int] = []
-        self.complaints: dict[int, tuple[Rule, str]] = {}
+        self.broken: dict[int, tuple[Rule, str]] = {}
         self.tables: set[tuple[int, int]] = set()  # of jumps: each one's start and end
         self.return_sites: set[int] = set()
         self.walked: set[int] = set()
@@ -46,12 +46,12 @@ class Walk:
             self.walked.add(offset)
             self._step(offset, list(self._known[offset]))
 
-    def _complain(self, offset: int, rule: Rule, message: str) -> None:
-        self.complaints.setdefault(offset, (rule, message))
+    def _report(self, offset: int, rule: Rule, message: str) -> None:
+        self.broken.setdefault(offset, (rule, message))
 
     def _go(self, source: int, target: int, known: Facts) -> None:
         if target % 4 or not 0 <= target < 4 * len(self.words):
-            self._complain(source, rules.UNCONFINED_TRANSFER, "control leaves the extension's code")
+            self._report(source, rules.UNCONFINED_TRANSFER, "control leaves the extension's code")
             return
         old = self._known.get(target)
         new = known if old is None else facts.joined(old, known)
@@ -59,8 +59,8 @@ class Walk:
             self._known[target] = new
             heapq.heappush(self._pending, target)
 
-    def _enters(self, offset: int, sequence: list[int], known: Facts, scratch: int | None = None) -> bool:
-        """If the sequence stands here, its failure is followed, and `known` loses the scratch register."""
+    def _matches(self, offset: int, sequence: list[int], known: Facts, scratch: int | None = None) -> bool:
+        """Returns whether the sequence stands here. If so, its failure is followed, and `known` loses `scratch`."""
         offsets = range(offset, offset + 4 * len(sequence), 4)
         tests = [at for at in offsets if guards.is_test(self._word(at))]
         found = [encode.if_not_zero(self._word(at) & 31) if at in tests else self._word(at) for at in offsets]
@@ -77,36 +77,35 @@ class Walk:
         return self.words[offset // 4] if offset < 4 * len(self.words) else 0
 
     def _guard(self, offset: int, known: Facts) -> bool:
-        """Steps over a whole guard, if one starts here."""
+        """Steps over a whole guard, and returns whether one starts here."""
         word, scratch = self._word(offset), self._word(offset) & 31
         has_shadow = known[conventions.TO_SHADOW] == facts.SHADOW_OFFSET
         if word == guards.SAVE_RETURN and has_shadow and known[LINK] == facts.RETURN_ADDRESS:
-            return self._enters(offset, [word], known) and self._go_on(offset, 1, known)
+            return self._matches(offset, [word], known) and self._go_on(offset, 1, known)
         value = field(self._word(offset + 4), 16, 5)
         if scratch >= LINK or value == scratch or value == 31:
             return False
-        if (
-            field(word, 5, 5) == SP
-            and has_shadow
-            and self._enters(offset, guards.check_return(scratch), known, scratch)
-        ):
+        through_sp = field(word, 5, 5) == SP
+        if through_sp and has_shadow and self._matches(offset, guards.check_return(scratch), known, scratch):
             known[LINK] = facts.RETURN_ADDRESS
             return self._go_on(offset, 3, known)
-        if field(word, 5, 5) == SP and self._enters(offset, guards.set_sp(value, scratch), known, scratch):
+        if through_sp and self._matches(offset, guards.set_sp(value, scratch), known, scratch):
             return self._go_on(offset, 6, known)
         return False
 
     def _go_on(self, offset: int, count: int, known: Facts) -> bool:
+        """Goes on behind a guard of `count` words, which has probed the stack."""
         known[SP] = min(known[SP], facts.PROBED)
         self._go(offset, offset + 4 * count, known)
         return True
 
     def _jump(self, offset: int, operation: Operation, known: Facts) -> bool:
+        """Follows a checked jump through a table, and returns whether one starts here."""
         scratch, target = operation.result, field(self._word(offset + 4), 5, 5)
         bits = 63 - field(self._word(offset + 8), 10, 6)
         if scratch > LINK or target in (scratch, 31) or not 0 < bits <= _MOST_TABLE_BITS:
             return False
-        if not self._enters(offset, [operation.word, *guards.jump(target, scratch, bits)], known, scratch):
+        if not self._matches(offset, [operation.word, *guards.jump(target, scratch, bits)], known, scratch):
             return False
         start = offset + (operation.distance or 0)
         self.tables.add((start, start + (4 << bits)))
@@ -118,37 +117,39 @@ class Walk:
         operation, relocations = decode(self._word(offset)), self._relocations.get(offset, [])
         relocation = relocations[0] if relocations else None
         if operation.unfit:
-            self._complain(offset, rules.UNFIT_INSTRUCTION, f"it is {operation.unfit}")
+            self._report(offset, rules.UNFIT_INSTRUCTION, f"it is {operation.unfit}")
         elif relocation and (
             relocations[1:] or relocation.offset != offset or not kinds.suits(relocation.type, operation.word)
         ):
-            self._complain(offset, rules.UNFIT_INSTRUCTION, "a relocation may turn it into another instruction")
+            self._report(offset, rules.UNFIT_INSTRUCTION, "a relocation may turn it into another instruction")
         elif relocation and relocation.type in kinds.THROUGH_GOT:
-            self._complain(offset, rules.UNCONFINED_ACCESS, "it uses the host's global offset table")
+            self._report(offset, rules.UNCONFINED_ACCESS, "it uses the host's global offset table")
         elif operation.flow is not Flow.NEXT:
-            self._transfer(offset, operation, relocation, known)
+            self._control_transfer(offset, operation, relocation, known)
         elif not (self._guard(offset, known) or (operation.is_adr and self._jump(offset, operation, known))):
-            self._judge(offset, operation, relocation, known)
+            self._check_instruction(offset, operation, relocation, known)
             self._go(offset, offset + 4, known)
 
-    def _judge(self, offset: int, operation: Operation, relocation: Relocation | None, known: Facts) -> None:
+    def _check_instruction(
+        self, offset: int, operation: Operation, relocation: Relocation | None, known: Facts
+    ) -> None:
         access = operation.access
         if access and not facts.is_confined(known, access):
-            self._complain(offset, rules.UNCONFINED_ACCESS, "its address may have another tag than the extension's")
+            self._report(offset, rules.UNCONFINED_ACCESS, "its address may have another tag than the extension's")
         if operation.literal and not self._is_own_literal(offset, operation, relocation):
-            self._complain(offset, rules.UNCONFINED_ACCESS, "it reads a literal outside the extension")
+            self._report(offset, rules.UNCONFINED_ACCESS, "it reads a literal outside the extension")
         facts.advance(known, operation, self._tag, relocation is not None)
         if operation.changes & bit(SP) and (relocation or not facts.steps_sp(operation)):
-            self._complain(offset, rules.LOOSE_STACK, "it sets sp with no check")
+            self._report(offset, rules.LOOSE_STACK, "it sets sp with no check")
             known[SP] = 0
         elif known[SP] > facts.MOST_DRIFT:
-            self._complain(offset, rules.LOOSE_STACK, "sp may pass the red zone")
+            self._report(offset, rules.LOOSE_STACK, "sp may pass the red zone")
             known[SP] = 0
         if access and access.base == SP and access.step_register != NONE:
-            self._complain(offset, rules.LOOSE_STACK, "it adds a register to sp")
+            self._report(offset, rules.LOOSE_STACK, "it adds a register to sp")
 
     def _is_own_literal(self, offset: int, operation: Operation, relocation: Relocation | None) -> bool:
-        """No tag is checked in a literal load."""
+        """Returns whether a literal lies in the extension. No tag is checked when one is loaded."""
         if relocation is None:
             return 0 <= offset + (operation.distance or 0) <= 4 * len(self.words) - operation.literal
         place = self._file.target_of(relocation)
@@ -156,27 +157,28 @@ class Walk:
             return False
         return 0 <= place.offset <= self._file.sections[place.section].size - operation.literal
 
-    def _hands_over(self, offset: int, known: Facts, returns: bool) -> None:
+    def _check_conventions(self, offset: int, known: Facts, returns: bool) -> None:
+        """Checks what other code relies on at a call or a return."""
         if known[SP] > facts.AT_REST:
-            self._complain(offset, rules.LOOSE_STACK, "sp may have drifted, and other code goes on from it")
+            self._report(offset, rules.LOOSE_STACK, "sp may have drifted, and other code goes on from it")
         elif not facts.keeps_conventions(known):
-            self._complain(offset, rules.UNCONFINED_ACCESS, "x16 or x17 does not hold what other code relies on")
+            self._report(offset, rules.UNCONFINED_ACCESS, "x16 or x17 does not hold what other code relies on")
         elif returns and known[LINK] != facts.RETURN_ADDRESS:
-            self._complain(offset, rules.UNCONFINED_TRANSFER, "the return address may have been changed")
+            self._report(offset, rules.UNCONFINED_TRANSFER, "the return address may have been changed")
 
-    def _transfer(self, offset: int, operation: Operation, relocation: Relocation | None, known: Facts) -> None:
+    def _control_transfer(self, offset: int, operation: Operation, relocation: Relocation | None, known: Facts) -> None:
         if relocation:
             symbol = self._file.symbols[relocation.symbol]
             wanted = Flow.JUMP, conventions.CALL_HOST, SHN_UNDEF, STB_GLOBAL, 0  # a weak branch may become a nop
             if (operation.flow, symbol.name, symbol.section, symbol.binding, relocation.addend) != wanted:
-                self._complain(offset, rules.UNCONFINED_TRANSFER, f"it goes to {symbol.name or 'a section'} unwrapped")
-            self._hands_over(offset, known, returns=True)
+                self._report(offset, rules.UNCONFINED_TRANSFER, f"it goes to {symbol.name or 'a section'} unwrapped")
+            self._check_conventions(offset, known, returns=True)
         elif operation.is_return and operation.first == LINK:
-            self._hands_over(offset, known, returns=True)
+            self._check_conventions(offset, known, returns=True)
         elif operation.flow in (Flow.INDIRECT_JUMP, Flow.INDIRECT_CALL):
-            self._complain(offset, rules.UNCONFINED_TRANSFER, "its target is not checked")
+            self._report(offset, rules.UNCONFINED_TRANSFER, "its target is not checked")
         elif operation.flow is Flow.CALL:
-            self._hands_over(offset, known, returns=False)
+            self._check_conventions(offset, known, returns=False)
             self._go(offset, offset + (operation.distance or 0), facts.at_entry())
         elif operation.distance is not None:
             self._go(offset, offset + operation.distance, known)

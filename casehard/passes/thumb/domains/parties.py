@@ -12,13 +12,13 @@ from casehard.isa.thumb.registers import LR, SP
 from casehard.model.domains import Domains
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range, covered
+from casehard.passes.thumb.domains.instructions import is_for_kernel_alone
 from casehard.planning.plan import DomainPlan
 from casehard.rewriter.graphs import reachable
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.thumb.transfer import address_of, is_return_address
 from casehard.rewriter.values import Kind, number_of
 from casehard.runtime.domains.grants import Grant
-from casehard.runtime.domains.instructions import is_for_kernel_alone
 
 _AS_SERVICE = "list the function that does this under domains.kernel.services"
 SETS_FAULTMASK = ("cpsid f", "cpsid if", "msr faultmask")

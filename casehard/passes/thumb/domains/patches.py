@@ -23,6 +23,7 @@ from casehard.isa.thumb.registers import CONTROL, IP, LR, NAMES, NUMBERS
 from casehard.isa.thumb.sequences import load_constant
 from casehard.model.errors import RefusalError
 from casehard.passes.thumb import cfi
+from casehard.passes.thumb.domains.instructions import goes_through_sp, replaces_sp
 from casehard.passes.thumb.protected_stores import keep_vector_table
 from casehard.passes.thumb.stack_pointer import new_sp_into
 from casehard.passes.thumb.store_hardening import drop_privilege
@@ -32,7 +33,6 @@ from casehard.rewriter.liveness import live_on_entry
 from casehard.rewriter.program import Function, Node, Patch, Program, Role, Scratch
 from casehard.rewriter.thumb.lower import load_into
 from casehard.runtime.domains import ENTER, LEAVE, through
-from casehard.runtime.domains.instructions import goes_through_sp, replaces_sp
 from casehard.runtime.domains.layout import DROP, STACKS_END
 
 _KEEP_LINK, _LEAVE_WITH_LINK = "push {r0, lr}", f"pop {{r0, lr}}\nb {LEAVE}"

@@ -27,13 +27,14 @@ from casehard.runtime.listing import ALIASES, Role, role_of, with_role
 from casehard.verify import exempt, rules
 from casehard.verify.context import Context
 from casehard.verify.driver import hinted_entries
+from casehard.verify.findings import judge
+from casehard.verify.results import Derivation
 from casehard.verify.tables import looked_up_entries
 from casehard.verify.thumb.architecture import checked_vectors, labelled_entries, past_branches
 from casehard.verify.thumb.domains.tables import TableChecker
 from casehard.verify.thumb.domains.walk import KernelWalker, TaskWalker
 from casehard.verify.thumb.trusted import check_memory_map, required_parameters
 from casehard.verify.trusted import Symbols, compare_routines, require
-from casehard.verify.verdicts import Derivation, judge
 
 _TASKS_RETURN = (
     "each function of a task returns to its caller, with sp as it was, and no task walks sp to the system registers "

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from casehard.isa.instruction import Access, Instruction
+from casehard.isa.instruction import NO_REGISTER, Access, Instruction
 from casehard.isa.thumb import system
-from casehard.isa.thumb.registers import SP
+from casehard.isa.thumb.arithmetic import displacement
+from casehard.isa.thumb.registers import CONTROL, MSP, PSP, SP, STACK_LIMITS
 from casehard.model.ranges import Range
 from casehard.runtime import domains as routines
-from casehard.runtime.domains.instructions import goes_through_sp, is_for_kernel_alone, replaces_sp
 from casehard.runtime.domains.layout import DROP, STACKS_END, Layout
 from casehard.runtime.listing import Role, role_of
 from casehard.verify import rules
@@ -22,8 +22,18 @@ from casehard.verify.thumb.walk import ThumbWalker
 from casehard.verify.transfer import Store
 
 _SET_BY_ROUTINES = (system.MPU_SETTINGS, Range(system.VTOR, system.VTOR + 4))
+_LARGEST_STEP = 1 << 20  # of sp
 
 HeadAt = Callable[[int, str], int | None]  # where the code behind a listing starts, if that stands at the address
+
+
+def _steps_sp(instruction: Instruction) -> bool:
+    """Returns whether an instruction that writes sp only adds a small constant to it."""
+    if access := instruction.access:
+        is_loaded = SP in access.registers and not (access.store or access.floating)
+        return access.base == SP and bool(access.writeback) and not is_loaded
+    step = displacement(instruction)
+    return instruction.n == SP and step is not None and abs(step) <= _LARGEST_STEP
 
 
 class _FramelessTransfer(ThumbTransfer):
@@ -56,7 +66,7 @@ class _KernelRules(ThumbRules):
 class _TaskRules(_KernelRules):
     def _check_store(self, address: int, access: Access, store: Store, state: State) -> None:
         super()._check_store(address, access, store, state)
-        if not access.unprivileged and not goes_through_sp(access):
+        if not access.unprivileged and (access.base, access.index) != (SP, NO_REGISTER):
             self._report(rules.PRIVILEGED_TASK, address, "a task has a privileged store, which could reach the MPU")
 
 
@@ -104,10 +114,17 @@ class TaskWalker(KernelWalker):
     TRANSFER, RULES = _TaskTransfer, _TaskRules
     uses_pointers = False
 
+    def _needs_kernel(self, instruction: Instruction) -> bool:
+        """Returns whether this selects a stack or a privilege or, where tasks are unprivileged, needs privilege."""
+        special = instruction.operands.get("k")  # 0 is APSR, which has only flags
+        if self._layout.domains.has_traps:
+            return instruction.name.startswith("cps") or (instruction.name in ("msr", "mrs") and special != 0)
+        return instruction.name == "msr" and special in (MSP, PSP, CONTROL, *STACK_LIMITS)
+
     def _execute(self, address: int, instruction: Instruction, state: State) -> None:
-        if is_for_kernel_alone(instruction, self._layout.domains.has_traps):
+        if self._needs_kernel(instruction):
             self._report(rules.PRIVILEGED_TASK, address, "a task uses a special register of the kernel")
-        if replaces_sp(instruction):
+        if instruction.writes >> SP & 1 and not _steps_sp(instruction):
             new = state.registers[instruction.m] if instruction.name == "mov" and instruction.size == 2 else None
             if new is None or new.kind is not Kind.NUMBER or new.high >= STACKS_END:
                 self._report(rules.PRIVILEGED_TASK, address, "sp may come to point at the system registers")

@@ -40,7 +40,7 @@ def _needs(name: str, instruction: Instruction | None) -> _Needs:
 
 
 class _Walk:
-    """Much rougher than a lift, which needs to know the core first."""
+    """Counts what the reachable instructions need. It is much rougher than a lift, which must know the core first."""
 
     def __init__(self, image: Image, entries: Iterable[int]) -> None:
         self.counts = Counter[_Needs]()
@@ -49,7 +49,7 @@ class _Walk:
             self._follow(self._pending.popleft())
 
     def _literal(self, address: int) -> list[int]:
-        """Keeps the walk out of it, and gives the function that it points to, if that starts with a push of lr."""
+        """Keeps the walk out of a literal. Returns the function that it points to, if that starts with a push of lr."""
         self._seen.update((address, address + 2))
         word = self._image.number(address) or 0
         first = self._image.number(word - 1, 2) or 0
@@ -80,7 +80,7 @@ class _Walk:
 
 
 def infer_profile(image: Image, entries: Iterable[int]) -> tuple[str, str]:
-    """The architecture, and a clause that names it and says how sure that is."""
+    """Returns the architecture, and a clause that names it and says how sure that is."""
     counts = _Walk(image, entries).counts
     total, new = counts.total(), counts[_Needs.V8]
     sureness, sample = "likely" if total >= _ENOUGH else "a guess", f"{total} instructions reached from the vectors"

@@ -1,4 +1,4 @@
-"""The kinds of instruction that the pass domains must treat, and that its verifier looks for."""
+"""The kinds of instruction that the pass domains must treat. Its verifier has rules of its own for them."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ _FLAGS_ALONE = 0  # APSR
 
 
 def goes_through_sp(access: Access) -> bool:
-    """Then it stays near sp, which lies far from the system registers."""
+    """Returns whether an access stays near sp, which lies far from the system registers."""
     return access.base == SP and access.index == NO_REGISTER
 
 
 def replaces_sp(instruction: Instruction) -> bool:
-    """As opposed to adding a small constant to it."""
+    """Returns whether the instruction does more to sp than add a small constant."""
     if not instruction.writes >> SP & 1:
         return False
     if access := instruction.access:
@@ -27,7 +27,7 @@ def replaces_sp(instruction: Instruction) -> bool:
 
 
 def is_for_kernel_alone(instruction: Instruction, has_traps: bool) -> bool:
-    """Without privilege, a task could not use the masks either, and the core would not say so."""
+    """Returns whether no task may run this. Without privilege the masks do nothing, and the core would not say so."""
     special = instruction.operands.get("k")
     if has_traps:
         return instruction.name.startswith("cps") or (instruction.name in ("msr", "mrs") and special != _FLAGS_ALONE)

@@ -1,4 +1,4 @@
-"""Reads the report that the monitor signs, and compares it with an image. report.c writes it."""
+"""Reads the report that the monitor signs, and compares it with what the verifier has measured. report.c writes it."""
 
 from __future__ import annotations
 
@@ -9,11 +9,9 @@ from dataclasses import dataclass
 from Crypto.PublicKey import ECC
 from Crypto.Signature import eddsa
 
-from casehard.image.image import Image
-from casehard.model.enclaves import KEY_SIZE, MOST_ENCLAVES
+from casehard.model.enclaves import DIGEST_SIZE, KEY_SIZE, MOST_ENCLAVES, MeasuredMonitor
 from casehard.model.errors import InputError
 from casehard.sealing.keys import Key
-from casehard.verify.enclaves.boot import DIGEST_SIZE, Boot, digest
 
 VERSION = 1
 MAGIC, NONCE_SIZE = b"chreport", 32
@@ -24,7 +22,7 @@ _CERTIFICATE = struct.Struct(f"<8s{DIGEST_SIZE}s{KEY_SIZE}s{_SIGNATURE_SIZE}s")
 
 
 def device_seed(key: Key) -> bytes:
-    """The private key of RFC 8032 that the first stage reads."""
+    """Returns the private key of RFC 8032 that the first stage reads."""
     return key.derive("attestation", size=KEY_SIZE)
 
 
@@ -33,7 +31,7 @@ def public_key_of(key: Key) -> bytes:
 
 
 def _is_signed(message: bytes, signature: bytes, public_key: bytes) -> bool:
-    """Anybody can sign for a point of small order, and a key of all zeros is one."""
+    """Returns whether the signature holds. Anybody can sign for a point of small order, such as a key of all zeros."""
     try:
         key = eddsa.import_public_key(public_key)
         eddsa.new(key, "rfc8032").verify(message, signature)
@@ -52,7 +50,7 @@ class Report:
     digests: tuple[bytes, ...]
 
     def is_from(self, device: bytes) -> bool:
-        """The device's key vouches for the monitor's, and that for the rest."""
+        """Returns whether the device's key vouches for the monitor's, and that for the rest."""
         _, _, monitor_key, signature = _CERTIFICATE.unpack_from(self.data, _HEAD.size)
         body, last = self.data[:-_SIGNATURE_SIZE], self.data[-_SIGNATURE_SIZE:]
         is_certified = _is_signed(_CERTIFICATE_MAGIC + self.monitor + monitor_key, signature, device)
@@ -75,11 +73,15 @@ def read_report(data: bytes) -> Report:
     return Report(data, caller, running, nonce, _CERTIFICATE.unpack_from(data, _HEAD.size)[1], digests)
 
 
-def mismatches(report: Report, image: Image, boot: Boot, nonce: bytes) -> Iterator[str]:
+def mismatches(report: Report, device: bytes, nonce: bytes, monitor: MeasuredMonitor) -> Iterator[str]:
+    """Yields each reason not to believe that the device with this public key runs the image that has `monitor`."""
+    if not report.is_from(device):
+        yield "the report is not signed by this device, or was changed"
+        return
     if report.nonce != nonce:
         yield "the report answers another nonce, as one that is replayed does"
-    if report.monitor != digest(image, boot.measured) or len(report.digests) != len(boot.members):
+    if report.monitor != monitor.digest or len(report.digests) != len(monitor.parties):
         yield "the device runs another monitor, or another table of enclaves"
-    for member, found in zip(boot.members, report.digests, strict=False):
-        if found != digest(image, member.plan.flash):
-            yield f"{member.name} differs from the image"
+    for party, found in zip(monitor.parties, report.digests, strict=False):
+        if found != party.digest:
+            yield f"{party.name} differs from the image"

@@ -1,0 +1,88 @@
+"""The one way into the verifier. It picks the checks for each kind of image, and imports only those.
+
+docs/verifier.md says what they trust.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from casehard.image.image import Image
+from casehard.model.manifest import Manifest
+from casehard.model.memory import MemoryMap
+from casehard.model.options import DOMAINS, RISC_V, Options
+from casehard.parts.image_file import ImageFile
+from casehard.sealing.keys import Key
+from casehard.verify import declared, driver, rules
+from casehard.verify.context import Context
+from casehard.verify.findings import finding, judge
+from casehard.verify.own_map import from_bytes
+from casehard.verify.results import Derivation, Judgement, Requirements
+
+
+def verify(
+    file: ImageFile, required: Requirements | None = None, key: Key | None = None, keeps_states: bool = False
+) -> Judgement:
+    """Derives the properties of a file from its bytes, and holds them against what is `required`.
+
+    If nothing is, the image's own claims are. `key` opens a masked image. `keeps_states` fills in
+    `Derivation.states`, for firmware with the five properties.
+    """
+    return Judgement.of(_derive(file, key, keeps_states), file.image.loaded[0].start, required)
+
+
+def _derive(file: ImageFile, key: Key | None, keeps_states: bool) -> Derivation:
+    image = file.image
+    if image.object_file:
+        from casehard.verify.sfi import verifier as sfi
+
+        return sfi.verify(image, image.object_file, file.options.sfi)
+    if file.has_enclaves:
+        from casehard.verify.enclaves import verifier as enclaves
+
+        return enclaves.verify(image, file.options.enclaves)
+    if (manifest := file.manifest) is None:
+        findings = (finding(rules.NO_MANIFEST, image.loaded[0].start, "the image has no manifest"),)
+        return Derivation(judge(findings, {}), findings)
+    # Masked code shows no map of its own, and no protection rests on one.
+    takes_map = file.trusts_manifest or manifest.masking is not None
+    options = declared.with_part(file.options, image, manifest if takes_map else None)
+    memory = declared.declared_map(manifest.memory if takes_map else _own_map(image, manifest), file.options, file.arch)
+    derivation = _derive_firmware(image, replace(manifest, memory=memory), options, key, keeps_states)
+    source = "the manifest" if takes_map else "the image's bytes"
+    return replace(derivation, map_assumptions=tuple(declared.map_assumptions(memory, options, file.arch, source)))
+
+
+def _derive_firmware(
+    image: Image, manifest: Manifest, options: Options, key: Key | None, keeps_states: bool
+) -> Derivation:
+    if manifest.masking:
+        from casehard.verify.masked import verifier as masked
+
+        return masked.verify(image, manifest, key) if key else masked.without_key(image, manifest)
+    context = Context(image, manifest, options)
+    context.facts.states = {} if keeps_states else None
+    if manifest.arch in RISC_V:
+        from casehard.verify.riscv.architecture import RiscV
+
+        return driver.verify(RiscV(context), options)
+    if DOMAINS in manifest.passes:
+        from casehard.verify.thumb.domains import verifier as domains
+
+        return domains.verify(image, manifest, options)
+    from casehard.verify.thumb.architecture import CortexM
+
+    return driver.verify(CortexM(context), options)
+
+
+def _own_map(image: Image, manifest: Manifest) -> MemoryMap:
+    """Returns the memory map that the image's own bytes show."""
+    if manifest.arch in RISC_V:
+        from casehard.verify.riscv import trusted
+
+        return trusted.own_map(image, manifest)
+    if DOMAINS in manifest.passes:  # what is writable is for the policy to say
+        return from_bytes(image, manifest.memory, ())
+    from casehard.verify.thumb import own_map as thumb
+
+    return thumb.own_map(image, manifest)
