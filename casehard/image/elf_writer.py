@@ -83,6 +83,7 @@ def _described(image: Image) -> Image:
 
 
 def write_elf(image: Image) -> bytes:
+    """The file's bytes: the headers, the segments, the sections that are not loaded, and the symbols."""
     image = image if image.format == "elf" else _described(image)
     layout, machine = _RISCV_LAYOUTS.get(image.arch, ELF32), EM_RISCV if image.arch in _RISCV_LAYOUTS else EM_ARM
     alignment = layout.bits // 8

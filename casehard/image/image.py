@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -127,6 +128,10 @@ class Image:
             position = -1
             while (position := run.find(pattern, position + 1)) >= 0:
                 yield start + position
+
+    def digest(self, spans: Iterable[Range]) -> str:
+        """The SHA-256 of the bytes in these ranges, which is the same in every format that the image is written in."""
+        return hashlib.sha256(b"".join(self.read(span.start, span.size) for span in spans)).hexdigest()
 
     def initial_address(self, address: int) -> int:
         """Where the first value of the variable at `address` is loaded."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from casehard.image.containers import HexFacts
 from casehard.image.image import Image, bare_image
-from casehard.image.records import Memory, numbered_lines, pieces, record_bytes
+from casehard.image.records import Memory, pieces, read_lines, record_bytes
 from casehard.model.errors import InputError
 from casehard.model.ranges import ADDRESS_SPACE
 
@@ -43,6 +43,7 @@ class _Reader:
         self._wraps_at, self._wraps_to = ADDRESS_SPACE, 0
 
     def read(self, line: str) -> None:
+        """Reads one line. Behind the end record, text that is no record is ignored."""
         if self.has_ended and not _LIKE_A_RECORD.match(line):
             return
         if not (line := _without_comment(line)):
@@ -89,12 +90,8 @@ class _Reader:
 
 
 def read_intel_hex(data: bytes, name: str) -> Image:
-    reader, number = _Reader(), 1
-    for number, line in numbered_lines(data):
-        try:
-            reader.read(line)
-        except InputError as error:
-            raise InputError(f"line {number}: {error}") from None
+    reader = _Reader()
+    number = read_lines(data, reader.read)
     if not reader.has_ended:
         raise InputError(f"line {number}: the file is cut short: no end record (:00000001FF) follows")
     image = bare_image(name, "hex", reader.memory.runs(), next(iter(reader.starts), None))

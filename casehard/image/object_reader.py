@@ -52,6 +52,7 @@ def is_object(data: bytes) -> bool:
 
 
 def _symbols(file: ElfFile) -> list[ObjectSymbol]:
+    """The object's symbols, each checked against its section."""
     tables = [header for header in file.sections if header.type == SHT_SYMTAB]
     if len(tables) != 1 or not tables[0].size:
         raise InputError(f"an object has one symbol table, and this one has {len(tables)}; was it stripped of all?")

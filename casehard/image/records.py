@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from binascii import unhexlify
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from casehard.image.image import MOST_LOADED, Image
@@ -39,10 +39,17 @@ def record_format(data: bytes) -> str | None:
     return record.lastgroup if record.start() == 0 or is_text else None
 
 
-def numbered_lines(data: bytes) -> Iterator[tuple[int, str]]:
-    for number, padded in enumerate(_text(data), 1):
-        if line := padded.rstrip("\ufffd").strip(_PADDING):  # in UTF-16, a last byte of padding is no character
-            yield number, line
+def read_lines(data: bytes, read: Callable[[str], None]) -> int:
+    """Calls `read` on each line that is not blank, and adds the line's number to an error. Returns the last number."""
+    last = 1
+    try:
+        for number, padded in enumerate(_text(data), 1):
+            if line := padded.rstrip("\ufffd").strip(_PADDING):  # in UTF-16, a last byte of padding is no character
+                last = number
+                read(line)
+    except InputError as error:
+        raise InputError(f"line {last}: {error}") from None
+    return last
 
 
 def record_bytes(digits: str, uncounted: int, total: int) -> bytes:
@@ -77,6 +84,7 @@ class Memory:
         self._pages: dict[int, tuple[bytearray, bytearray]] = {}  # the bytes, and a 1 for each that is set
 
     def write(self, address: int, data: bytes) -> None:
+        """Adds a record's data. Raises InputError where an earlier record put other bytes."""
         number, start = divmod(address, _PAGE)
         end = start + len(data)
         if end > _PAGE:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from casehard.image.containers import SRecordFacts
 from casehard.image.image import Image, bare_image
-from casehard.image.records import Memory, numbered_lines, pieces, record_bytes
+from casehard.image.records import Memory, pieces, read_lines, record_bytes
 from casehard.model.errors import InputError
 from casehard.model.ranges import ADDRESS_SPACE
 
@@ -50,11 +50,7 @@ class _Reader:
 
 def read_s_records(data: bytes, name: str) -> Image:
     reader = _Reader()
-    for number, line in numbered_lines(data):
-        try:
-            reader.read(line)
-        except InputError as error:
-            raise InputError(f"line {number}: {error}") from None
+    read_lines(data, reader.read)
     image = bare_image(name, "srec", reader.memory.runs(), next(iter(reader.starts), None))
     return replace(image, container=SRecordFacts(reader.header))
 

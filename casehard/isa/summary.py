@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from casehard.isa.instruction import Flow
 
@@ -43,24 +44,22 @@ class Vocabulary(NamedTuple):
     operands: frozenset[str]  # registers and other names
 
 
-class InstructionSet(Protocol):
-    """What the gadget scan and the policy's scanner need of an instruction set."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InstructionSet:
+    """What the gadget scan and the policy's scanner need of an instruction set.
+
+    `endings` gives aligned offsets in rising order: every one that holds an INDIRECT instruction, and few others.
+    `jumps` does the same for direct jumps and calls.
+    `summarize` gives the instruction that the bytes start with, or None if it is unknown or cut short.
+    `listing` gives one line for each of a run of instructions, which lies at the given address.
+    `vocabulary` gives every mnemonic and register name that those two can.
+    """
 
     name: str
     alignment: int
-    longest: int  # bytes in the longest instruction
-
-    def endings(self, data: bytes) -> Iterable[int]:
-        """Aligned offsets in rising order: every one that holds an INDIRECT instruction, and few others."""
-
-    def jumps(self, data: bytes) -> Iterable[int]:
-        """The same as `endings`, for direct jumps and calls."""
-
-    def summarize(self, code: bytes) -> Summary | None:
-        """The instruction that `code` starts with, or None if it is unknown or cut short."""
-
-    def listing(self, code: bytes, address: int) -> list[str]:
-        """One line for each of a run of instructions that `summarize` knows."""
-
-    def vocabulary(self) -> Vocabulary:
-        """Every mnemonic and register name that `summarize` and `listing` can give."""
+    endings: Callable[[bytes], Iterable[int]]
+    jumps: Callable[[bytes], Iterable[int]]
+    summarize: Callable[[bytes], Summary | None]
+    listing: Callable[[bytes, int], list[str]]
+    vocabulary: Callable[[], Vocabulary]
+    longest: int = 4  # bytes in the longest instruction

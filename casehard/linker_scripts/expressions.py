@@ -32,7 +32,7 @@ def _signed(number: int) -> int:
 
 
 def _quotient(left: int, right: int) -> int:
-    """As in C, it is signed and rounds towards zero."""
+    """Divides as C does: signed, and rounding towards zero."""
     return abs(_signed(left)) // abs(_signed(right)) * (-1 if (left ^ right) >> 63 else 1)
 
 
@@ -132,6 +132,7 @@ class Expression:
         return self._scope.symbol(name)
 
     def _call(self, function: str, depth: int) -> Value:
+        """Reads the arguments of a built-in function, and calls it."""
         cursor, unknown = self._cursor, Unknown(f"only the linker can work out {function:.60}()")
         if function in ("DEFINED", "ORIGIN", "LENGTH"):
             cursor.expect("(")

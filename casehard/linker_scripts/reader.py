@@ -73,6 +73,7 @@ class _Reader:
         self._depth -= 1
 
     def command(self, cursor: Cursor) -> None:
+        """Reads one top-level command."""
         if cursor.take(_SEPARATOR):
             return
         word = cursor.name(SYMBOL, "a command of GNU ld")
@@ -111,6 +112,7 @@ class _Reader:
             self._assign(cursor, cursor.name(SYMBOL, "a symbol"), weakly=command != "HIDDEN")
 
     def _assign(self, cursor: Cursor, name: str, weakly: bool = False) -> None:
+        """Reads an assignment. With `weakly`, as in PROVIDE, a symbol that has a value keeps it."""
         place, sign = cursor.place, cursor.expect(_ASSIGNMENT, "'='")[:-1]
         value, symbols = Expression(cursor, self._scope).value, self._scope.symbols
         if weakly and name in symbols:
@@ -121,6 +123,7 @@ class _Reader:
         symbols[name] = value
 
     def _region(self, cursor: Cursor) -> None:
+        """Reads one line of a MEMORY block."""
         if cursor.take(_SEPARATOR):
             return
         place, name, attributes = cursor.place, cursor.name(REGION, "a region's name or '}'"), ""
@@ -144,6 +147,7 @@ class _Reader:
         self.regions.append(Region(name, attributes, span, place))
 
     def _measure(self, cursor: Cursor, keyword: str, region: str) -> int:
+        """Reads a region's ORIGIN or LENGTH."""
         place = cursor.place
         cursor.expect(_KEYWORDS[keyword], keyword)
         cursor.expect("=")

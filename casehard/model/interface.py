@@ -135,6 +135,7 @@ def _check_shape(shape: Shape, types: set[str]) -> None:
 
 
 def _check_crossing(key: str, crossing: Crossing, is_entry: bool, types: set[str]) -> None:
+    """Checks the description of one entry or import."""
     fits = crossing.stack_arguments in range(0, MOST_STACK_ARGUMENTS + 1, 8)
     _require(fits, key, f"stack-arguments counts bytes, in steps of 8 up to {MOST_STACK_ARGUMENTS}")
     positions = [pointer.position for pointer in crossing.pointers]

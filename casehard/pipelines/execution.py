@@ -22,6 +22,7 @@ def machine_for(
     console: Callable[[bytes], object],
     stdin: Callable[[int], bytes] | None = None,
 ) -> Machine:
+    """A machine with the image loaded, and with the key's masks and seals if it needs them."""
     subject = open_subject(image, options)
     if subject.arch != "rv32":
         raise InputError(f"{subject.image.name} is for {subject.arch}, and the model runs only rv32; use QEMU")

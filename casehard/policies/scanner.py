@@ -126,6 +126,7 @@ class Scanner:
             yield site.address + site.summary.size
 
     def _trusted_entries(self) -> Iterator[Draft]:
+        """Findings for each way into trusted code, direct or by pointer, that is not a listed entry."""
         rule, functions = rules.TRUSTED_ENTRY, self._subject.functions
         if not self._trust.spans:
             return
@@ -170,6 +171,7 @@ class Scanner:
             yield draft(rules.UNMATCHED_NAME, Level.ERROR, None, f"{name} matches nothing{suggestion}", name)
 
     def findings(self) -> Iterator[Draft]:
+        """The findings of every rule that the policy gives a level."""
         checks = {
             rules.PROTECTION_WRITE: self._protection_writes,
             rules.UNPROVEN_STORE: self._unproven_stores,

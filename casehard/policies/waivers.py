@@ -70,6 +70,7 @@ class Waivers:
         return waiver.expires is not None and waiver.expires < self._today
 
     def _waived(self, finding: PolicyFinding, image: str) -> PolicyFinding:
+        """The finding, marked as waived if a waiver that has not expired fits it."""
         candidates = (
             *self._live.get((finding.rule, finding.fingerprint), ()),
             *self._live.get((finding.rule, None), ()),

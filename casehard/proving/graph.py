@@ -24,13 +24,15 @@ class Start(Enum):
     """What the original does at a node."""
 
     BLOCK = auto()
-    GATE = auto()  # it is at a function's entry, and the hardened image at a pin or vector
+    PIN = auto()  # it is at a function's entry, and the hardened image at a pin or vector
     RETURNED = auto()  # its tail call has returned, where the hardened code made a call
     GONE = auto()  # the same, but it left its frame behind, so the callee must not return
 
 
 @dataclass(eq=False)
 class Function:
+    """A function's old and new entries, and what its callers need to know of it."""
+
     old: int
     new: int
     entry: Pair = field(init=False)
@@ -42,7 +44,7 @@ class Function:
 
 @dataclass(eq=False)
 class Edge:
-    """`way` is JUMP, CALL, RETURN or STOP, or INDIRECT for any tail call."""
+    """One way out of a pair. `way` is JUMP, CALL, RETURN or STOP, or INDIRECT for any tail call."""
 
     way: Way
     old: list[Value]
@@ -61,6 +63,8 @@ class Edge:
 
 @dataclass(eq=False)
 class Pair:
+    """A node of the graph: a block of the original, and the hardened code that stands for it."""
+
     function: Function
     start: Start
     old: int
@@ -84,6 +88,7 @@ class Graph:
         self._serials = count()
 
     def function(self, old: int, new: int, start: Start = Start.BLOCK) -> Function:
+        """The function with these entries. A new one is queued to be explored."""
         if (start, old, new) not in self.functions:
             function = self.functions[start, old, new] = Function(old, new)
             function.entry = Pair(function, start, old, new, Facts.at_entry(self._machine.sp, self._machine.link))
@@ -117,6 +122,7 @@ class Graph:
             heapq.heappush(self._queue, (pair.function.old, pair.old, next(self._serials), pair))
 
     def _run(self, pair: Pair) -> None:
+        """Runs both sides of a pair from its facts, and notes its edges and problems."""
         machine, hints, facts = self._machine, self._hints, pair.facts
         olds, news = facts.values(len(machine.names))
         old = Path(hints, machine.sp, pair.old, olds.copy(), facts.old_slots)
@@ -126,7 +132,7 @@ class Graph:
             return
         if pair.start is Start.BLOCK:
             outcome = self._lockstep.block(old, new)
-        elif pair.start is Start.GATE:
+        elif pair.start is Start.PIN:
             outcome = self._lockstep.match(End(old, Way.JUMP, pair.old | machine.code_bit, pair.old), new)
         else:
             outcome = self._lockstep.match(End(old, Way.RETURN, LINK), new)
@@ -139,13 +145,14 @@ class Graph:
         pair.constants = {span for path in outcome.paths for span in path.constants}
 
     def _edge(self, pair: Pair, meeting: Meeting, olds: list[Value], news: list[Value]) -> Edge:
+        """The edge for one meeting of the two sides. `olds` and `news` are the registers at the pair's start."""
         (old, way, target, address), new, callee = meeting
         machine = self._machine
         operands = (operand for event in old.events if not event.is_optional for operand in event.operands)
         uses = reads([target, *old.known, *operands])
         changes = enumerate(zip(olds, old.registers, news, new.registers, strict=True))
         writes = sum(1 << number for number, (a, b, c, d) in changes if a != b or c != d)
-        by_pointer = address is None or pair.start is Start.GATE or self._is_by_register(old)
+        by_pointer = address is None or pair.start is Start.PIN or self._is_by_register(old)
         edge = Edge(way, old.registers, new.registers, new.tests, new.doubts, uses, writes, by_pointer)
         edge.is_foreign = address is None and isinstance(target, int) and way is not Way.STOP
         old_link, new_link = old.registers[machine.link], new.registers[machine.link]
@@ -176,12 +183,13 @@ class Graph:
         return edge
 
     def _is_by_register(self, old: Path) -> bool:
-        """A call through a register that is known to hold a constant, other than RISC-V's far call."""
+        """Whether the path ends in a call through a register that holds a constant, other than RISC-V's far call."""
         *before, last = [None, *(self._machine.decode(old.image, address) for address in old.visited[-2:])]
         is_indirect = last is not None and last.flow in (Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP)
         return is_indirect and not any(other and other.name == "auipc" for other in before)
 
     def _link(self, pair: Pair) -> None:
+        """Leads a pair's edges to their targets. If its function's summary changes, the callers are linked again."""
         function, machine = pair.function, self._machine
         returns, writes = function.returns, function.writes
         for edge in pair.edges:
@@ -203,10 +211,14 @@ class Graph:
             self._changed[function] = None
 
     def _comes_back(self, place: tuple[Start, int, int]) -> bool:
-        """Of a call by pointer. The original's own frame shows that it does not expect a jump to come back."""
+        """Whether a call by pointer may return here.
+
+        Not if the original's own frame shows that it expects no return.
+        """
         return place[0] is not Start.GONE
 
     def _reach(self, function: Function, place: tuple[Start, int, int], facts: Facts) -> Pair:
+        """The pair at a place. It is queued again if the new facts weaken those that it had."""
         key = function, place, facts.sites
         if (pair := self._pairs.get(key)) is None:
             pair = self._pairs[key] = Pair(function, *place, facts)
@@ -218,4 +230,5 @@ class Graph:
 
 
 def _site(value: Value) -> int | None:
+    """The address that a value returns to, if it is the return address of a known call."""
     return value.args[0] & ~1 if isinstance(value, Term) and value.op == "site" else None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-from bisect import bisect_right
 from collections import defaultdict
 
 from casehard.image.image import Image
@@ -31,13 +29,12 @@ def _read(hardened: Image) -> tuple[Manifest, AddressMap]:
 
 
 class Hints:
+    """The manifest and the address map, indexed for the prover."""
+
     def __init__(self, original: Image, hardened: Image) -> None:
         self.original, self.hardened = original, hardened
         self.manifest, self.map = _read(hardened)
-        digest = hashlib.sha256()
-        for span in self.map.old_code:
-            digest.update(original.read(span.start, span.size))
-        if digest.hexdigest() != self.map.digest:
+        if original.digest(self.map.old_code) != self.map.digest:
             raise InputError(f"the images do not belong together: {hardened.name} was not made from {original.name}")
         labels = defaultdict[int, list[int]](list)
         for new, old in zip(self.map.new, self.map.old, strict=True):
@@ -62,11 +59,15 @@ class Hints:
         self.looked_up = {old & ~1: new & ~1 for old, new in self.rows("lookup_table", count)}
 
     def _entry(self, start: int) -> int:
-        """On ARMv6-M, a far pin calls a handler with lr in ip, and enters one instruction earlier than others."""
+        """The usual entry of the function whose code starts here.
+
+        On ARMv6-M, a far pin calls a handler with lr in ip, and enters one instruction earlier than others.
+        """
         is_early = self.manifest.arch == "armv6m" and self.hardened.read(start, 4) == _LR_FROM_IP_AND_BACK
-        return start + 2 * is_early
+        return start + 2 if is_early else start
 
     def rows(self, table: str, most: int = _MOST_ROWS) -> list[tuple[int, int]]:
+        """The pairs of words in one of the added tables, up to the first zero."""
         found, start = [], self.symbols.get(table)
         for row in range(0 if start is None else min(most, _MOST_ROWS)):
             first, second = (self.hardened.number((start or 0) + 8 * row + offset) for offset in (0, 4))
@@ -76,11 +77,15 @@ class Hints:
         return found
 
     def origin(self, address: int) -> int | None:
-        position = bisect_right(self.map.new, address) - 1
-        return self.map.old[position] & ~1 if position >= 0 else None
+        """The old instruction whose new form holds this address."""
+        origin = self.map.origin(address)
+        return origin[0] if origin else None
 
     def is_jump_table(self, address: int) -> bool:
-        """RISC-V compilers load a table's address ahead of a loop, and may spill it."""
+        """Whether a jump table of the original seems to lie here.
+
+        RISC-V compilers load a table's address ahead of a loop, and may spill it.
+        """
         if self.manifest.arch != "rv32" or address % 4:
             return False
         entries = [self.original.number(address + offset) or 0 for offset in (0, 4)]

@@ -29,6 +29,8 @@ _SPARE_STEPS, _SPARE_FORKS = 400, 24
 
 
 class Arrival(NamedTuple):
+    """Where a path through the hardened code has stopped: at a block, a function, a return and so on."""
+
     path: Follower
     kind: str
     value: Value = 0  # an old address, or a pointer
@@ -43,6 +45,8 @@ class Meeting(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """A reason why two blocks may differ. With `refutes`, an example proves that they do."""
+
     reason: str
     tests: list[Value]  # it counts if these can all hold
     refutes: bool
@@ -50,6 +54,8 @@ class Problem(NamedTuple):
 
 @dataclass
 class Outcome:
+    """What became of a block's paths. `has_strayed` says that one found no counterpart."""
+
     meetings: list[Meeting] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     paths: list[Path] = field(default_factory=list)  # of the original
@@ -72,6 +78,7 @@ class Lockstep:
         self._leader = Leader(machine, hints)
 
     def block(self, old: Path, new: Follower, depth: int = 0) -> Outcome:
+        """Runs an old block, and matches each of its paths with the hardened code."""
         outcome = Outcome()
         try:
             for end in self._leader.ends(old):
@@ -87,6 +94,7 @@ class Lockstep:
         return outcome
 
     def match(self, end: End, new: Follower, depth: int = 0, is_case: bool = False) -> Outcome:
+        """Matches one old path. If that fails, it tries the path as a switch, or goes on into the next block."""
         outcome = self._attempt(end, new, is_case)
         if not outcome.has_strayed:
             return outcome
@@ -100,6 +108,7 @@ class Lockstep:
         return outcome
 
     def _switch(self, end: End, new: Follower) -> Outcome | None:
+        """Matches each case of a jump through a table. None if the jump is no such switch."""
         cases = cases_of(end, self._hints, self._solver, is_scaled=not self._machine.code_bit)
         if cases is None:
             return None
@@ -121,6 +130,7 @@ class Lockstep:
         return outcome if outcome.meetings or cases.rest is None else None
 
     def _attempt(self, end: End, start: Follower, is_case: bool) -> Outcome:
+        """Follows one old path through the hardened code, and sorts the arrivals into meetings and problems."""
         outcome, arrivals = Outcome(paths=[end.path]), self._arrivals(end, start, is_case)
         survivors = [arrival for arrival in arrivals if arrival.kind != VIOLATION]
         is_null_call = end.way in (Way.CALL, Way.INDIRECT) and end.path.resolve(end.target) in (0, 1)
@@ -142,7 +152,7 @@ class Lockstep:
         return outcome
 
     def _may_be_forbidden(self, path: Path) -> bool:
-        """Then the check may be right to fail: the original uses a system register, a new stack or a null pointer."""
+        """Whether a check may be right to fail: the original uses a system register, a new stack or a null pointer."""
         is_system = any(event.kind.startswith(("msr", "csrr")) for event in path.events)
         if is_system or split(path.registers[path.sp])[0] is not split(path.sps[0][1])[0]:
             return True
@@ -151,6 +161,7 @@ class Lockstep:
         return any(isinstance(at, int) and not any(at in span for span in ram) for at in addresses)
 
     def _problem(self, end: End, arrival: Arrival, has_met: bool) -> Problem:
+        """Says in words why an arrival does not match the old path."""
         path = arrival.path
         if arrival.kind == _LOST and path.obstacle and (not path.fault or path.obstacle in NO_MODEL.values()):
             return Problem(path.obstacle, path.tests, False)
@@ -167,6 +178,7 @@ class Lockstep:
         return Problem(f"it does not {goals[end.way]}{place} as the original does", path.tests, True)
 
     def _meeting(self, end: End, arrival: Arrival) -> Meeting | None:
+        """The meeting of the two sides, if the hardened code has arrived where the original's path ends."""
         (path, kind, value), machine = arrival, self._machine
         if kind == _BLOCK and isinstance(value, int):
             if end.way is Way.INDIRECT:
@@ -191,6 +203,7 @@ class Lockstep:
         return Meeting(end, path, path.pc if kind == _FUNCTION else None)
 
     def _arrivals(self, end: End, start: Follower, is_case: bool) -> list[Arrival]:
+        """Follows an old path through the hardened code, with every fork that its added tests cause."""
         first = start.behind(end.path, is_case or start.is_case)
         pending: list[Follower] = first.forks
         found: list[Arrival] = []
@@ -211,6 +224,7 @@ class Lockstep:
         return Arrival(path, _LOST)
 
     def _follow(self, end: End, path: Follower) -> Arrival:
+        """Steps one path through the hardened code until it arrives somewhere, or is lost."""
         machine, hints, faults, states = self._machine, self._hints, 0, set[Hashable]()
         for _ in range(_SPARE_STEPS + 40 * len(end.path.visited) - len(path.visited)):
             if not path.predicates and (arrival := self._has_arrived(end, path)):
@@ -244,9 +258,11 @@ class Lockstep:
         return Arrival(path, _LOST)
 
     def _has_left(self, end: End, path: Follower) -> bool:
+        """Whether the hardened path has run code that stands for none of the old path's."""
         return any(old not in end.path.visited for new in path.visited for old in self._hints.labels.get(new, ()))
 
     def _routine(self, path: Follower) -> tuple[str | Flow, Value] | None:
+        """What the added routine at pc stands for. None for one that is run like any other code."""
         name, offset = self._hints.routines[path.pc]
         role = role_of(name)
         if role in VIOLATIONS:
@@ -258,6 +274,7 @@ class Lockstep:
         return self._machine.routine(path, name, offset)
 
     def _has_arrived(self, end: End, path: Follower) -> Arrival | None:
+        """The arrival, if the hardened path is now at a place that may stand for the old path's end."""
         hints, old = self._hints, end.path
         # With no step taken, the original must have gone forward: a loop of such blocks would prove nothing.
         if not path.visited and old.visited and (end.address is None or end.address <= old.visited[0]):
@@ -275,6 +292,7 @@ class Lockstep:
         return None
 
     def _is_at(self, goal: int, old: Path, path: Follower) -> bool:
+        """Whether the hardened path is at the new form of the old address `goal`."""
         hints = self._hints
         if goal in hints.old_entries and (found := self._machine.decode(hints.hardened, path.pc)):
             is_direct = found.flow in (Flow.CALL, Flow.JUMP)
@@ -287,7 +305,10 @@ class Lockstep:
         return has_looped and hints.origin(path.pc) == goal and path.pc not in hints.routines
 
     def _computed_target(self, end: End, path: Follower) -> Arrival | None:
-        """The hardened code finds the target of a computed jump by comparing it with each that it may be."""
+        """The arrival at one target of a computed jump.
+
+        The hardened code finds the target of a computed jump by comparing it with each that it may be.
+        """
         test, outcome = next(reversed(path.known.items()))
         target = end.target
         base, offset = split(target.args[0] if isinstance(target, Term) and target.op == "or" else target)

@@ -50,6 +50,7 @@ class Machine(ABC):
     def has_label(self, image: Image, pin: int) -> bool: ...
 
     def step(self, path: Path) -> Step:
+        """Decodes and runs the instruction at the path's pc."""
         instruction = self.decode(path.image, path.pc, bool(path.predicates))
         if instruction is None:
             raise UnsupportedError(f"no known instruction lies at {path.pc:#010x}")
@@ -58,11 +59,15 @@ class Machine(ABC):
         return step
 
     def opaque(self, path: Path, instruction: Instruction) -> None:
-        """Its results are some function of its operands, the same in both images."""
+        """Runs an instruction of which there is no model.
+
+        Its results are some function of its operands, the same in both images.
+        """
         sources = (path.registers[number] for number in (*bits(instruction.reads), self.hidden))
         whole = leaf("opaque", instruction.code, *sources)
         for number in (*bits(instruction.writes), self.hidden):
             path.set(number, self.narrowed(number, leaf("opaque", whole, number)))
 
     def narrowed(self, register: int, value: Value) -> Value:
+        """The value, cut to the width of the register or flag that gets it."""
         return value

@@ -85,7 +85,7 @@ def judge(pair: Pair, obligations: list[Obligation], solver: Solver, machine: Ma
     """The verdict on a pair, or None if it is proved."""
     if solver.is_impossible(any_unmet(obligations)):
         return None
-    subject, unknown = "pin" if pair.start is Start.GATE else "block", None
+    subject, unknown = "pin" if pair.start is Start.PIN else "block", None
     for obligation in obligations:
         answer = solver.model(obligation.tests)
         if answer is NoModel.IMPOSSIBLE:

@@ -133,6 +133,7 @@ class Path:
         ]
 
     def load(self, address: Value, size: int, is_literal: bool = False) -> Value:
+        """The value at an address: from a known stack slot, from the image, or else as the result of a new event."""
         if is_literal and isinstance(address, int):
             return self.literal(address, size)
         if (slot := self.stack_slot(address)) is not None:

@@ -26,6 +26,8 @@ _REPORT_EVERY = 256
 
 @dataclass(frozen=True)
 class Findings:
+    """What a proof has covered, and what is left unproved."""
+
     blocks: int
     by_solver: int  # the blocks whose two forms did not come out as the same terms
     pins: int
@@ -41,6 +43,7 @@ class Prover:
         self._solver, self._graph = solver, Graph(self._machine, hints, solver)
 
     def prove(self, jobs: int | None, progress: Callable[[str], None]) -> Findings:
+        """Pairs the blocks, solves what is left to show for each pair, and checks the data."""
         machine, hints, shown = self._machine, self._hints, -1
 
         def count(pairs: int) -> None:
@@ -67,11 +70,11 @@ class Prover:
         constants = merged(Range(start, start + size) for pair in pairs for start, size in pair.constants)
         unproved += check_data(hints, [*code, hints.manifest.vectors], constants)
         worst = {(one.subject, one.address): one for one in sorted(unproved, key=_is_refuted)}
-        blocks = {pair.old for pair in pairs if pair.start is not Start.GATE}
+        blocks = {pair.old for pair in pairs if pair.start is not Start.PIN}
         return Findings(
             len(blocks | {address for subject, address in worst if subject == "block"}),
-            len({pair.old for pair in obligations if pair.start is not Start.GATE}),
-            len({pair.old for pair in pairs if pair.start is Start.GATE}),
+            len({pair.old for pair in obligations if pair.start is not Start.PIN}),
+            len({pair.old for pair in pairs if pair.start is Start.PIN}),
             sorted(worst.values(), key=lambda one: (not _is_refuted(one), one.address)),
             merged([*code, *constants, hints.manifest.vectors]),
         )
@@ -81,28 +84,30 @@ class Prover:
         return Range(address, address + (instruction.size if instruction else 0))
 
     def _add_roots(self) -> Iterator[Unproved]:
+        """Adds every function, pin and vector to the graph. Yields what is wrong with any of them already."""
         hints, graph, machine = self._hints, self._graph, self._machine
         handlers = {new: key & ~1 for new, key in hints.rows("trap_table")}
         for new, old in hints.entries.items():
             if new not in handlers:
                 graph.function(old, new)
         for new, old in handlers.items():  # behind the two loads that end the dispatcher's work
-            graph.function(old, self._span_in_hardened(self._span_in_hardened(new)))
+            graph.function(old, self._behind_load(self._behind_load(new)))
         pins = {pin: pin for pin in hints.manifest.pins}
         for old, new in [*pins.items(), *hints.looked_up.items()]:
             if old != new or not hints.is_foreign(old):
-                graph.function(old, new, Start.GATE).live_at_exit = machine.results
+                graph.function(old, new, Start.PIN).live_at_exit = machine.results
         for gate in hints.manifest.gates:
-            graph.function(gate, gate, Start.GATE)
+            graph.function(gate, gate, Start.PIN)
         for pin in pins.keys() - hints.looked_up.keys():
             if "cfi" in hints.manifest.passes and not machine.has_label(hints.hardened, pin):
                 yield Unproved("pin", pin, pin, ProofStatus.REFUTED, "it has no label, so each call by pointer fails")
         if machine.code_bit:
             yield from self._add_vectors()
         else:
-            graph.function(hints.manifest.vectors.start, hints.manifest.vectors.start, Start.GATE)
+            graph.function(hints.manifest.vectors.start, hints.manifest.vectors.start, Start.PIN)
 
-    def _span_in_hardened(self, address: int) -> int:
+    def _behind_load(self, address: int) -> int:
+        """The address behind the hardened image's instruction here, if that is an `lw`."""
         instruction = self._machine.decode(self._hints.hardened, address)
         return address + (instruction.size if instruction and instruction.name == "lw" else 0)
 
@@ -113,7 +118,7 @@ class Prover:
             at = table.start + 4 * number
             old, new = hints.original.number(at), hints.hardened.number(at) or 0
             if number in vectors and new & 1 and not hints.is_foreign(vectors[number] & ~1):
-                self._graph.function(vectors[number] & ~1, new & ~1, Start.GATE)
+                self._graph.function(vectors[number] & ~1, new & ~1, Start.PIN)
             elif old != new and number == 0:
                 yield Unproved("datum", at, at, ProofStatus.UNKNOWN, "the stack has moved")
             elif old != new and not self._is_checksum(number):
@@ -121,12 +126,15 @@ class Prover:
                 yield Unproved("datum", at, at, standing, f"vector {number} changed")
 
     def _is_checksum(self, number: int) -> bool:
-        """Some boot ROMs want the first eight words to add up to zero."""
+        """Whether this vector is the checksum that makes the first eight add up to zero, as some boot ROMs want."""
         start = self._hints.manifest.vectors.start
         return number == 7 and not sum(self._hints.hardened.number(start + 4 * n) or 0 for n in range(8)) % (1 << 32)
 
     def _unreached(self, failed: Sequence[Pair], visited: set[int]) -> Iterator[Unproved]:
-        """Code that no path reaches is dead, unless it may lie behind a block that could not be followed."""
+        """Yields the blocks that no path has reached, and that may yet run.
+
+        Code that no path reaches is dead, unless it may lie behind a block that could not be followed.
+        """
         hints, in_doubt, pending = self._hints, set[Function](), [pair.function for pair in failed]
         while pending:
             if (function := pending.pop()) not in in_doubt:
@@ -143,7 +151,10 @@ class Prover:
 
 
 def _excusing_stack_changes(failed: dict[Pair, Unproved]) -> dict[Pair, Unproved]:
-    """A function that changes its stack does so at another place once hardened, and differs in between."""
+    """The verdicts, with UNKNOWN for every block of a function that changes its stack.
+
+    A function that changes its stack does so at another place once hardened, and differs in between.
+    """
     reasons = {
         pair.function: problem.reason
         for pair in failed

@@ -50,7 +50,7 @@ _LOADS, _STORES = ("lb", "lbu", "lh", "lhu", "lw"), ("sb", "sh", "sw")
 
 
 def _is_aligned(value: Value) -> bool:
-    """To a word, which sp always is."""
+    """Whether a value is known to be a multiple of four, as sp always is."""
     if isinstance(value, int):
         return value % 4 == 0
     if value.op in ("add", "sub", "and"):
@@ -123,6 +123,7 @@ class RiscV(Machine):
         return Flow.TRAP if name == "unimp" else Flow.NEXT, following
 
     def _other(self, path: Path, instruction: Instruction) -> None:
+        """Runs an instruction that has no arithmetic here: its result is opaque, or it is an event."""
         name = instruction.name
         if instruction.flow in (Flow.INDIRECT_JUMP, Flow.INDIRECT_CALL) or name.startswith(("cm.", "ecr.")):
             raise UnsupportedError(f"there is no model of {name}")
@@ -133,17 +134,14 @@ class RiscV(Machine):
             path.set(instruction.d, leaf("opaque", name, instruction.imm, *sources))
         elif name != "unimp":
             unused = 1 << T0 if name == "ecall" else 0  # only RV32E numbers its calls there
-            kind = " ".join(
-                [
-                    name.replace("ebreak", "request"),
-                    *(str(instruction.operands[key]) for key in "pq" if key in instruction.operands),
-                ]
-            )
+            fence_sets = (str(instruction.operands[key]) for key in "pq" if key in instruction.operands)
+            kind = " ".join([name.replace("ebreak", "request"), *fence_sets])
             result = path.system(kind, *(path.registers[number] for number in bits(instruction.reads & ~unused)))
             for position, number in enumerate(bits(instruction.writes)):
                 path.set(number, leaf("result", result, position))
 
     def _access(self, path: Path, instruction: Instruction, access: Access, at: Value, value: Value) -> Value | None:
+        """Runs a load, a store or an atomic. Returns the value for its destination register, if it has one."""
         name = instruction.name
         if at in self._kept and isinstance(path, Follower) and name in ("lw", "sw"):
             if access.store:
@@ -166,6 +164,7 @@ class RiscV(Machine):
         return None
 
     def _csr(self, path: Path, instruction: Instruction, operand: Value) -> Value | None:
+        """Runs a CSR instruction, and returns the old value as the firmware sees it."""
         csr, how = instruction.operands["c"], instruction.name[4] if written_csr(instruction) is not None else "r"
         if csr in _KEPT_CSRS and not (self._kept and isinstance(path, Follower)):
             before = path.registers[_KEPT_CSRS[csr]]

@@ -60,6 +60,7 @@ def _evaluate(rows: Iterable[Row], variable: Callable[[int], int]) -> list[int]:
 
 
 def _guess(question: Question) -> list[int] | None:
+    """Tries a few likely values, which is far quicker than the solver. Returns each row's value if the tests hold."""
     rows, goals = question
     chance = random.Random(0)
     constants = [0, 1, *(sign * args[0] for op, args in rows if op == "constant" for sign in (1, -1))]
@@ -104,6 +105,7 @@ def _claripy_operations() -> dict[str, Callable[..., Any]]:
 
 
 def _solve(question: Question, seconds: float) -> Answer:
+    """Asks angr's solver, and checks its model by evaluating it."""
     import claripy
 
     rows, goals = question
@@ -139,7 +141,7 @@ class Solver:
         self._answers: dict[Question, Answer] = {}
 
     def model(self, tests: Sequence[Value]) -> Model | NoModel:
-        """It holds the value of every subterm."""
+        """Values for which all the tests hold, with that of every subterm, or else why there are none."""
         if 0 in tests:
             return NoModel.IMPOSSIBLE
         question, places = _canonical([1, *tests])

@@ -94,6 +94,7 @@ def _sum(op: str, left: Value, right: Value) -> Value:
 
 
 def _binary(op: str, left: Value, right: Value) -> Value:
+    """An operation on two values, after the simplifications that keep terms in normal form."""
     if op in ("add", "sub"):
         return _sum(op, left, right)
     if op in _COMMUTATIVE and isinstance(right, Term) and (isinstance(left, int) or left.serial > right.serial):

@@ -31,6 +31,7 @@ _SYSTEM = frozenset({
 
 
 def _condition(registers: list[Value], number: int) -> Value:
+    """The test for a condition code, on the flags among these registers."""
     if number == ALWAYS:
         return 1
     n, z, c, v = registers[N : V + 1]
@@ -44,6 +45,7 @@ def _condition(registers: list[Value], number: int) -> Value:
 
 
 def _single(path: Path, number: int) -> Value:
+    """The value of a single-precision register, as some function of the floating-point state."""
     return leaf("opaque", "single", path.registers[_HIDDEN], number)
 
 
@@ -84,6 +86,7 @@ class Thumb(Machine):
         return Flow.BRANCH if flow is Flow.NEXT and not path.predicates else flow, target
 
     def _run(self, path: Path, instruction: Instruction, following: int) -> Step:
+        """Runs an instruction whose condition, if it has one, has passed."""
         name = instruction.name
         if instruction.access:
             target = self._access(path, instruction, instruction.access)
@@ -114,18 +117,19 @@ class Thumb(Machine):
                     path.set(register, substitute(result, before))
 
     def _with_pc(self, path: Path, instruction: Instruction) -> Value:
+        """The result of an instruction that computes from pc."""
         if instruction.imm is not None:
             return add(literal_base(path.pc), -instruction.imm if instruction.name == "subw" else instruction.imm)
         first, second = (path.pc + 4 if n == PC else path.registers[n] for n in (instruction.n, instruction.m))
         return second if instruction.name == "mov" else make("add", first, second)
 
     def _transfer(self, path: Path, instruction: Instruction, following: int) -> Step:
+        """Runs a branch, a call or a table jump."""
         name, registers = instruction.name, path.registers
         fixed = add(path.pc | 1, instruction.imm or 0)
         if name in ("cbz", "cbnz"):
-            return Flow.BRANCH, fixed if path.decide(make("eq", registers[instruction.n], 0)) == (
-                name == "cbz"
-            ) else following
+            is_zero = path.decide(make("eq", registers[instruction.n], 0))
+            return Flow.BRANCH, fixed if is_zero == (name == "cbz") else following
         if instruction.flow is Flow.BRANCH:
             return Flow.BRANCH, fixed if path.decide(_condition(registers, instruction.operands["c"])) else following
         if name in ("bl", "blx"):
@@ -135,7 +139,7 @@ class Thumb(Machine):
         if name in ("tbb", "tbh"):
             base = path.pc + 4 if instruction.n == PC else registers[instruction.n]
             entry = make("add", base, make("shl", registers[instruction.m], int(name == "tbh")))
-            return Flow.JUMP, add(make("shl", path.load(entry, 1 + (name == "tbh")), 1), path.pc + 5)
+            return Flow.JUMP, add(make("shl", path.load(entry, 2 if name == "tbh" else 1), 1), path.pc + 5)
         if name in ("mov", "add"):
             return Flow.JUMP, _as_pointer(self._with_pc(path, instruction))
         if name == "b" or (name == "bx" and instruction.m != PC):
@@ -143,6 +147,7 @@ class Thumb(Machine):
         raise UnsupportedError(f"there is no model of {name}")
 
     def _system(self, path: Path, instruction: Instruction) -> None:
+        """Runs a system instruction. Only saving and restoring the flags is modelled; any other is an event."""
         name, special = instruction.name, instruction.operands.get("k")
         flags = path.registers[N : V + 1]
         if name == "mrs" and special == 0:
@@ -166,7 +171,7 @@ class Thumb(Machine):
             self.opaque(path, instruction)
 
     def _access(self, path: Path, instruction: Instruction, access: Access) -> Value | None:
-        """Returns what it loads into pc."""
+        """Runs a load or store. Returns what it loads into pc, if anything."""
         registers, name, width = path.registers, instruction.name, access.width
         base = literal_base(path.pc) if access.base == PC else registers[access.base]
         start = add(base, access.offset)
@@ -174,7 +179,8 @@ class Thumb(Machine):
             start = make("add", start, make("shl", registers[access.index], access.shift))
         addresses = [add(start, width * position) for position in range(len(access.registers))]
         if access.exclusive or name.startswith(("lda", "stl")):
-            result = path.system(name, start, *[registers[access.registers[0]]] * access.store)
+            stored = [registers[access.registers[0]]] if access.store else []
+            result = path.system(name, start, *stored)
             for number in bits(instruction.writes):
                 path.set(number, result)
             return None
@@ -196,6 +202,7 @@ class Thumb(Machine):
         return self._deliver(path, access, loaded)
 
     def _deliver(self, path: Path, access: Access, loaded: list[Value]) -> Value | None:
+        """Puts loaded values into their registers. Returns the one for pc, if there is one."""
         for number, value in zip(access.registers, loaded, strict=False):
             if access.floating:
                 path.set(_HIDDEN, leaf("opaque", "with single", path.registers[_HIDDEN], number, value))
@@ -206,7 +213,7 @@ class Thumb(Machine):
         return None
 
     def _probes(self, path: Path, load: Instruction) -> bool:
-        """An unprivileged load is the check of the exclusive store that follows it."""
+        """Whether an unprivileged load is only the check of the exclusive store that follows it."""
         store = self.decode(path.image, path.pc + load.size)
         return bool(store and store.name.startswith(("strex", "stlex")) and store.n == load.n != load.operands["t"])
 

@@ -45,7 +45,7 @@ def _totals(overview: Overview) -> list[tuple[int, str]]:
 
 
 def render_html(overview: Overview, glance: Sequence[tuple[str, str]] = ()) -> str:
-    """`glance` holds titles and lines to go below the headline."""
+    """The whole page. `glance` holds titles and lines to go below the headline."""
     from jinja2 import Environment, StrictUndefined
 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

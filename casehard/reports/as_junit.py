@@ -64,6 +64,7 @@ def _add_rule(suite: Element, rule: str, findings: list[PolicyFinding], most: in
 
 
 def _fill_suite(suite: Element, image: Assessment, overview: Overview, most: int) -> None:
+    """Adds one image's test cases: one for each rule, and one for a failure that no rule explains."""
     if image.error is not None:
         rule = overview.rules["unreadable-image"]
         lines = [image.error, f"remedy: {rule.remedy}"]

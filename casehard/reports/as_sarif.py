@@ -141,6 +141,7 @@ def _notifications(overview: Overview) -> Iterator[_Object]:
 
 
 def _log(overview: Overview, rules: list[str], results: list[_Object], left_out: list[_Entry]) -> str:
+    """The log with these results, and a warning if any entries were `left_out`."""
     notifications = list(_notifications(overview))
     if left_out:
         cut = (

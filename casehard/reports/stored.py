@@ -14,7 +14,7 @@ from casehard.reports.as_json import SCHEMA
 
 
 def is_report(data: bytes) -> bool:
-    """Whether the file starts as a JSON object does."""
+    """Whether a file starts as a JSON object does, in any of the encodings that a shell's `>` may write."""
     return re.match(r'\s*{\s*["}]', open_text(data).read(256)) is not None
 
 
@@ -38,12 +38,13 @@ def _images(report: Any) -> Any:
 
 
 def _with_duplicates(image: Assessment) -> Assessment:
+    """The image, with the gadgets that `--fold` had merged listed one by one."""
     copies = (replace(g, address=at, duplicates=()) for g in image.gadgets for at in (g.address, *g.duplicates))
     return replace(image, gadgets=tuple(copies))
 
 
 def read_report(data: bytes, path: str) -> tuple[str, list[Assessment]]:
-    """The command that wrote it, and its images."""
+    """The command that wrote a JSON report, and its images."""
     from pydantic import TypeAdapter, ValidationError
 
     try:
@@ -58,8 +59,7 @@ def read_report(data: bytes, path: str) -> tuple[str, list[Assessment]]:
         raise InputError(f"{path}: {error}") from error
     except ValidationError as invalid:
         first = invalid.errors()[0]
-        raise InputError(
-            f"{path}: the report is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}"
-        ) from invalid
+        place = ".".join(map(str, first["loc"]))
+        raise InputError(f"{path}: the report is damaged at {place}: {first['msg']}") from invalid
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise InputError(f"{path}: the report is damaged: {error!r:.120}") from error

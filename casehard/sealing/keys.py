@@ -130,7 +130,7 @@ def read_key(path: Path) -> Key:
 
 
 def _flush_folder(folder: Path) -> None:
-    """An image is lost if a power cut takes its key's name. Not every system can flush a folder."""
+    """Flushes a folder where the system can: an image is lost if a power cut takes its key's name."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -63,6 +63,7 @@ def _modelled(memories: list[Range], of_interest: list[Range]) -> list[Range]:
 
 
 def board_for(image: Image, arch: str, options: Options, start: int, stack_top: int) -> Board:
+    """The board for an image that starts at `start`, with its stack below `stack_top`; 0 if that is not known."""
     page, facts = 1024 if arch in CORTEX_M else 4096, options.facts
     of_interest = [*image.loaded, *_variables(image), Range(stack_top - 4, stack_top)]
     ram = list(options.ram) or without(_guessed_ram(image, arch, stack_top), [*options.flash, *options.spare_flash])

@@ -50,6 +50,7 @@ class _Follower:
         self._prepare_next()
 
     def _prepare_next(self) -> None:
+        """Sets the alarm, if the original was next woken from a counting loop."""
         for kind, address, value, _ in self._original.events[self.matched : self.matched + 1]:
             if kind is Kind.WAKE_FROM_COUNTING and isinstance(value, int):
                 self._alarm.set(address, value)
@@ -73,7 +74,10 @@ class _Follower:
             self._machine.end(Outcome.DEPARTED, str(event))
 
     def _instructions_allowed(self) -> int:
-        """Until the next event. Behind the last one, the image runs on for as long as the original did."""
+        """How many instructions may run before the next event is overdue.
+
+        Behind the last event, the image runs on for as long as the original did.
+        """
         original = self._original
         last = original.times[self.matched - 1] if self.matched else 0
         if self.matched < len(original.events):
@@ -83,6 +87,7 @@ class _Follower:
         return original.instructions - last if original.ending.outcome is Outcome.RUNNING else 0
 
     def run(self, slice_size: int = SLICE, slack: float = _EFFORT_SLACK) -> Ending:
+        """Runs the machine until it departs from the original's events, hangs, or has run for as long."""
         machine, expected, ran, quiet = self._machine, self._original.events, 0, 0
         while not machine.has_ended:
             before, count = self.matched, slice_size if quiet < 16 else LONG_SLICE
@@ -96,13 +101,13 @@ class _Follower:
             if ran >= self._instructions_allowed():
                 machine.end(Outcome.HUNG if is_behind else Outcome.RUNNING, "hangs")
             elif machine.trace.effort > _MOST_EFFORT * self._original.effort + slack:
-                is_stuck = (
-                    is_behind and machine.is_idle(_LONGEST_IDLE_LOOP) and expected[self.matched].kind not in WAKES
-                )
+                is_idle = is_behind and machine.is_idle(_LONGEST_IDLE_LOOP)
+                is_stuck = is_idle and expected[self.matched].kind not in WAKES
                 machine.end(Outcome.HUNG if is_stuck else Outcome.RUNNING, "hangs")
         return machine.trace.ending
 
     def has_departed(self, ending: Ending) -> bool:
+        """Whether a run with this ending did something else than the original, and not merely less."""
         if self.matched < len(self._original.events):
             return ending.outcome is not Outcome.RUNNING
         is_fault = ending.outcome in (Outcome.CRASHED, Outcome.VIOLATION, Outcome.DEPARTED)
@@ -110,6 +115,8 @@ class _Follower:
 
 
 def _stop_at_violations(machine: Machine, manifest: Manifest) -> None:
+    """Ends the run where the hardened image enters its violation routine, and names the cause."""
+
     def on_violation(*_: object) -> None:
         number, place = map(machine.cpu.get, machine.argument_registers)
         if isinstance(machine, RiscV):
@@ -156,6 +163,7 @@ def _is_repeatable(original: OriginalBoot, run: Run, events: int) -> bool:
 
 
 def _in_original(hardened: Image, address: int) -> int | None:
+    """The address in the original that an address in the hardened image stands for, if any."""
     section = hardened.section(address_map.SECTION)
     addresses = AddressMap.from_bytes(section.data) if section else None
     area = addresses.area_at(address) if addresses else None
@@ -166,6 +174,8 @@ def _in_original(hardened: Image, address: int) -> int | None:
 
 
 class _Comparison(NamedTuple):
+    """How the hardened image fared against one run of the original."""
+
     run: Run
     matched: int  # events
     difference: BootDifference | None = None
@@ -180,6 +190,7 @@ class _Comparison(NamedTuple):
 
 
 def _compare(original: OriginalBoot, run: Run, hardened: Image, manifest: Manifest) -> _Comparison:
+    """Boots the hardened image against one run of the original."""
     machine = machine_for(with_room_for(original.board, hardened), hardened, run.seed, run.withheld)
     _stop_at_violations(machine, manifest)
     follower = _Follower(machine, run.trace, manifest.memory.stack)
@@ -199,7 +210,9 @@ def _compare(original: OriginalBoot, run: Run, hardened: Image, manifest: Manife
 
 
 def _first_difference(comparisons: list[_Comparison]) -> BootDifference | None:
-    """A made-up length or index can send stores astray, and the original then crashes where the output stops them.
+    """The first difference that counts against the hardened image.
+
+    A made-up length or index can send stores astray, and the original then crashes where the output stops them.
 
     So a refused store in such a run counts only if every seed shows a difference.
     """
@@ -211,6 +224,7 @@ def _first_difference(comparisons: list[_Comparison]) -> BootDifference | None:
 
 
 def compare(original: OriginalBoot, hardened: Image, manifest: Manifest) -> BootSummary:
+    """Boots the hardened image with each of the original's seeds, and sums up how far they agree."""
     runs = original.runs
     comparisons = [_compare(original, run, hardened, manifest) for run in runs]
     furthest = max(comparisons, key=lambda one: (not one.run.has_crashed, len(one.run.functions)))

@@ -156,7 +156,7 @@ class Machine(ABC):
         return False
 
     def stop_for(self, action: Callable[[], None]) -> None:
-        """In a hook: stops the core, and then does this."""
+        """Stops the core from inside a hook, and has `execute` do this action next."""
         self._after_stop.append(action)
         self.cpu.unicorn.emu_stop()
 
@@ -227,7 +227,7 @@ class Machine(ABC):
         return True  # flash keeps its bytes
 
     def serve_after_access(self, address: int, value: int) -> None:
-        """In a hook on a device: takes what is pending right behind this instruction."""
+        """Takes a pending interrupt right behind the current instruction, from inside a hook on a device."""
         instruction = self.pc
 
         def finish_and_serve() -> None:

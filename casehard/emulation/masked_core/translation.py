@@ -116,6 +116,7 @@ class Translation:
         self.code = before
 
     def _jump(self, operation: Operation, words_before: int = 0) -> None:
+        """Translates a jump or a taken branch: the target goes to A, and its mask to B."""
         code, masked = self.code, self._fetcher.masked
         if operation.name == "jalr":
             code.immediate("addi", A, self._source(operation.n, A), operation.imm)

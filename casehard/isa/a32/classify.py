@@ -114,6 +114,7 @@ def _may_write_pc(name: str, operands: str, sets_flags: bool, wide_thumb: bool) 
 
 @lru_cache(maxsize=CACHED_ENCODINGS)
 def _flow_and_traits(name: str, operands: str, sets_flags: bool, wide_thumb: bool) -> tuple[Flow, int] | None:
+    """The flow and traits of an instruction, or None if the architecture leaves it unpredictable."""
     flow = Flow.CALL if name == "blx" and "#" in operands else _FLOWS.get(name, Flow.NEXT)
     destinations, base = _destinations(name, operands), _base(name, operands)
     if base == "pc" and _writes_back(operands):

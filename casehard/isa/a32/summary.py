@@ -72,12 +72,11 @@ def _t32(word: int) -> _Known:
     return known
 
 
-_a32_listing = word_lister(32, lambda word: _a32(word)[1])
-
-
 @cache
 def _agreement(lane: int) -> bytes:
-    """For each value of one byte of a word: a bit for each of the endings that it agrees with."""
+    """A translation table for one byte of a word, which gives a bit for each of the endings that the byte agrees
+    with.
+    """
     parts = [(mask >> 8 * lane & 0xFF, value >> 8 * lane & 0xFF) for mask, value in _A32_ENDINGS]
     return bytes(
         sum(1 << bit for bit, (mask, value) in enumerate(parts) if byte & mask == value) for byte in range(256)
@@ -98,54 +97,30 @@ def _vocabulary() -> Vocabulary:
     )
 
 
-class _A32:
-    name = "a32"
-    alignment = 4
-    longest = 4
-
-    def jumps(self, data: bytes) -> range:
-        return range(0, len(data), self.alignment)
-
-    def endings(self, data: bytes) -> Iterator[int]:
-        # Every word is tested at once: each of its four bytes is looked up, and the answers meet in one long AND.
-        count, agreed = len(data) // 4, -1
-        for lane in range(4):
-            agreed &= int.from_bytes(data[lane : 4 * count : 4].translate(_agreement(lane)), "little")
-        return (4 * found.start() for found in re.finditer(b"[^\0]", agreed.to_bytes(count, "little")))
-
-    def summarize(self, code: bytes) -> Summary | None:
-        return _a32(int.from_bytes(code[:4], "little"))[0] if len(code) >= 4 else None
-
-    def listing(self, code: bytes, address: int) -> list[str]:
-        return _a32_listing(code, address)
-
-    def vocabulary(self) -> Vocabulary:
-        return _vocabulary()
+def _a32_endings(data: bytes) -> Iterator[int]:
+    """Tests every word at once: each of its four bytes is looked up, and the answers meet in one long AND."""
+    count, agreed = len(data) // 4, -1
+    for lane in range(4):
+        agreed &= int.from_bytes(data[lane : 4 * count : 4].translate(_agreement(lane)), "little")
+    return (4 * found.start() for found in re.finditer(b"[^\0]", agreed.to_bytes(count, "little")))
 
 
-class _T32:
-    """`blx label` counts from a multiple of four: its `distance` is for an instruction that lies at one."""
-
-    name = "t32"
-    alignment = 2
-    longest = 4
-
-    def jumps(self, data: bytes) -> range:
-        return range(0, len(data), self.alignment)
-
-    def endings(self, data: bytes) -> Iterator[int]:
-        return find_endings(data, _T32_ENDINGS)
-
-    def summarize(self, code: bytes) -> Summary | None:
-        word = word_of(code)
-        return None if word is None else _t32(word)[0]
-
-    def listing(self, code: bytes, address: int) -> list[str]:
-        return list_run(code, address, lambda word: _t32(word)[1])
-
-    def vocabulary(self) -> Vocabulary:
-        return _vocabulary()
-
-
-A32: InstructionSet = _A32()
-T32: InstructionSet = _T32()
+A32 = InstructionSet(
+    name="a32",
+    alignment=4,
+    endings=_a32_endings,
+    jumps=lambda data: range(0, len(data), 4),
+    summarize=lambda code: _a32(int.from_bytes(code[:4], "little"))[0] if len(code) >= 4 else None,
+    listing=word_lister(32, lambda word: _a32(word)[1]),
+    vocabulary=_vocabulary,
+)
+# `blx label` counts from a multiple of four: its `distance` is for an instruction that lies at one.
+T32 = InstructionSet(
+    name="t32",
+    alignment=2,
+    endings=lambda data: find_endings(data, _T32_ENDINGS),
+    jumps=lambda data: range(0, len(data), 2),
+    summarize=lambda code: None if (word := word_of(code)) is None else _t32(word)[0],
+    listing=lambda code, address: list_run(code, address, lambda word: _t32(word)[1]),
+    vocabulary=_vocabulary,
+)

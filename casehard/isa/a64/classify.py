@@ -68,6 +68,7 @@ def _memory_traits(name: str, operands: str, base: str, destinations: list[str])
 
 
 def _data_traits(word: int, name: str, operands: str) -> int:
+    """The traits of an instruction that does not branch."""
     destinations = _destinations(name, operands)
     traits = trait.SETS_LINK if any(register in _LINK for register in destinations) else 0
     if is_system(word):

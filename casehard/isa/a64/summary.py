@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
 from functools import cache, lru_cache
 
 from casehard.isa.a64.classify import WITHOUT_FLAG_SUFFIX, classify
@@ -43,9 +42,6 @@ def _decode(word: int) -> tuple[Summary, Line] | tuple[None, None]:
     return classify(word, mnemonic, operands, line.distance), line
 
 
-_listing = word_lister(64, lambda word: _decode(word)[1])
-
-
 def _system_operands() -> list[str]:
     """The names of the system registers. Capstone has no list of the system registers, so each encoding is printed."""
     registers = [opcode | index << 5 for opcode in (_MRS, _MSR) for index in range(1 << 15)]
@@ -65,25 +61,12 @@ def _vocabulary() -> Vocabulary:
     )
 
 
-class _A64:
-    name = "a64"
-    alignment = 4
-    longest = 4
-
-    def jumps(self, data: bytes) -> range:
-        return range(0, len(data), self.alignment)
-
-    def endings(self, data: bytes) -> Iterator[int]:
-        return (4 * found.start() for found in _ENDING_GROUPS.finditer(data[3::4]))
-
-    def summarize(self, code: bytes) -> Summary | None:
-        return _decode(int.from_bytes(code[:4], "little"))[0] if len(code) >= 4 else None
-
-    def listing(self, code: bytes, address: int) -> list[str]:
-        return _listing(code, address)
-
-    def vocabulary(self) -> Vocabulary:
-        return _vocabulary()
-
-
-A64: InstructionSet = _A64()
+A64 = InstructionSet(
+    name="a64",
+    alignment=4,
+    endings=lambda data: (4 * found.start() for found in _ENDING_GROUPS.finditer(data[3::4])),
+    jumps=lambda data: range(0, len(data), 4),
+    summarize=lambda code: _decode(int.from_bytes(code[:4], "little"))[0] if len(code) >= 4 else None,
+    listing=word_lister(64, lambda word: _decode(word)[1]),
+    vocabulary=_vocabulary,
+)

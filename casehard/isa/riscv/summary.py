@@ -15,7 +15,7 @@ from casehard.isa.riscv.decode import first_encoding, matcher
 from casehard.isa.riscv.effects import FLOWS, LOADED, POPS, STORED, TRAP_RETURNS, flow_of, registers_written
 from casehard.isa.riscv.forms import Form, forms_of
 from casehard.isa.riscv.registers import CSR_NUMBERS, LINKS, RA, SP, T0, ZERO, csr_is_privileged
-from casehard.isa.summary import InstructionSet, Summary, Vocabulary
+from casehard.isa.summary import InstructionSet, Summary
 
 _REMEMBERED = 2 * CACHED_ENCODINGS
 _LINK_MASK = 1 << RA | 1 << T0
@@ -63,6 +63,7 @@ def _copies(name: str, values: dict[str, int]) -> bool:
 
 
 def _traits(form: Form, values: dict[str, int]) -> int:
+    """The traits of an instruction with these operands."""
     name = form.name
     traits = _FIXED_TRAITS.get(name, 0)
     if name in _COPIES:
@@ -97,10 +98,10 @@ def _byte_class(form: Form, index: int) -> bytes:
 
 
 class _RiscV:
-    longest = 4
+    """The summaries and lines for one core, cached by encoding."""
 
     def __init__(self, core: Core) -> None:
-        self.name, self.alignment = f"rv{core.xlen}", core.alignment
+        self.alignment = core.alignment
         self._core, self._match = core, matcher(core)
         self._summaries: dict[bytes, Summary | None] = {}
         self._lines: dict[bytes, str | Line] = {}  # plain text where it can be, which the collector need not visit
@@ -169,11 +170,19 @@ class _RiscV:
         else:
             self._summaries[code] = _plain_summary(form, _traits(form, values))
 
-    def vocabulary(self) -> Vocabulary:
-        return text.vocabulary()
 
-
-_for_core = cache(_RiscV)
+@cache
+def _for_core(core: Core) -> InstructionSet:
+    known = _RiscV(core)
+    return InstructionSet(
+        name=f"rv{core.xlen}",
+        alignment=core.alignment,
+        endings=known.endings,
+        jumps=known.jumps,
+        summarize=known.summarize,
+        listing=known.listing,
+        vocabulary=text.vocabulary,
+    )
 
 
 def instruction_set(xlen: int, isa: str | None = None) -> InstructionSet:

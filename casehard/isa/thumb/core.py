@@ -41,11 +41,14 @@ class Core:
         return Core(arch == "armv6m", isolation == "checks", arch == "armv8m")
 
     def load_constant(self, destination: str, value: int) -> str:
-        """Keeps the flags. On ARMv6-M the destination is one of r0 to r7."""
+        """The line that loads a constant. Keeps the flags. On ARMv6-M the destination is one of r0 to r7."""
         return f"ldr {destination}, ={value & WORD}" if self.is_armv6m else sequences.load_constant(destination, value)
 
     def add_constant(self, destination: str, source: str, amount: int) -> list[str]:
-        """On ARMv6-M, adding to one of r0 to r7 in place sets the flags. Nothing else does."""
+        """The lines that set `destination` to `source` plus a constant.
+
+        On ARMv6-M, adding to one of r0 to r7 in place sets the flags. Nothing else does.
+        """
         if not self.is_armv6m or not amount:
             return sequences.add_constant(destination, source, amount)
         if destination == source:

@@ -64,6 +64,7 @@ class Form:
 
     @cached_property
     def operands(self) -> dict[str, Operand]:
+        """Each operand, by its letter."""
         operands: dict[str, Operand] = {}
         for key, appended, codec_name, implied in _PLACEHOLDER.findall(self.source):
             if implied in operands:

@@ -86,6 +86,7 @@ def _copies_register(instruction: Instruction) -> bool:
 
 
 def _traits(instruction: Instruction) -> int:
+    """The traits of an instruction from the table."""
     name = instruction.name
     traits = trait.SETS_LINK if instruction.writes >> LR & 1 else 0
     if instruction.access:
@@ -134,6 +135,7 @@ def _summarize_extra(extra: extras.Extra, word: int) -> Summary:
 
 @lru_cache(maxsize=CACHED_ENCODINGS)
 def _summary(word: int) -> Summary | None:
+    """The summary of an encoding, from the table or else from the extras."""
     found = match(word)
     if found is None:
         extra = extras.match_extra(word)
@@ -160,33 +162,23 @@ def _line(word: int) -> Line | None:
     return None if extra is None else Line(extra.text, _loop_distance(extra))
 
 
-class _Thumb:
-    name = "thumb"
-    alignment = 2
-    longest = 4
-
-    def jumps(self, data: bytes) -> Iterator[int]:
-        return find_endings(data, _JUMP_MASKS)
-
-    def endings(self, data: bytes) -> Iterator[int]:
-        return find_endings(data, ENDING_MASKS)
-
-    def summarize(self, code: bytes) -> Summary | None:
-        word = word_of(code)
-        return None if word is None else _summary(word)
-
-    def listing(self, code: bytes, address: int) -> list[str]:
-        return list_run(code, address, _line)
-
-    def vocabulary(self) -> Vocabulary:
-        mnemonics = {form.name.partition(".")[0] for form in all_forms()} | {row.name for row in extras.rows()}
-        banks = {"s": 32, "d": 32, "c": 16, "p": 8}
-        numbered = (f"{bank}{index}" for bank, count in banks.items() for index in range(count))
-        special = extras.SPECIAL_REGISTERS
-        flags = (f"{special[form]}_{group}" for form in _APSR_FORMS for group in extras.FLAG_GROUPS.values())
-        others = ("i", "f", "zr", "fpscr", "apsr_nzcv", *extras.FLOAT_STATE.values())
-        operands = frozenset((*NAMES, *numbered, *special.values(), *flags, *others))
-        return Vocabulary(frozenset(mnemonics - {"movs"} | {"adr"}), operands)
+def _vocabulary() -> Vocabulary:
+    mnemonics = {form.name.partition(".")[0] for form in all_forms()} | {row.name for row in extras.rows()}
+    banks = {"s": 32, "d": 32, "c": 16, "p": 8}
+    numbered = (f"{bank}{index}" for bank, count in banks.items() for index in range(count))
+    special = extras.SPECIAL_REGISTERS
+    flags = (f"{special[form]}_{group}" for form in _APSR_FORMS for group in extras.FLAG_GROUPS.values())
+    others = ("i", "f", "zr", "fpscr", "apsr_nzcv", *extras.FLOAT_STATE.values())
+    operands = frozenset((*NAMES, *numbered, *special.values(), *flags, *others))
+    return Vocabulary(frozenset(mnemonics - {"movs"} | {"adr"}), operands)
 
 
-THUMB: InstructionSet = _Thumb()
+THUMB = InstructionSet(
+    name="thumb",
+    alignment=2,
+    endings=lambda data: find_endings(data, ENDING_MASKS),
+    jumps=lambda data: find_endings(data, _JUMP_MASKS),
+    summarize=lambda code: None if (word := word_of(code)) is None else _summary(word),
+    listing=lambda code, address: list_run(code, address, _line),
+    vocabulary=_vocabulary,
+)

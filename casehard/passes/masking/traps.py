@@ -26,14 +26,18 @@ _CALLS = (Role.CALL, Role.INDIRECT_CALL, Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL
 
 
 def _rounded_up(instruction: Instruction, scratch: Scratch) -> str:
-    """A handler that steps over what was a compressed instruction, or looks like one when masked, adds only two."""
+    """A write to mepc that rounds up to a word.
+
+    A handler adds only two to step over what was a compressed instruction, or looks like one when masked.
+    """
     value, source = scratch.names[0], NAMES[instruction.n]
     return f"addi {value}, {source}, 2\nandi {value}, {value}, -4\ncsrrw {NAMES[instruction.d]}, mepc, {value}"
 
 
-def _start_function(node: Node, for_good: bool) -> Patch:
+def _start_function(node: Node, never_returns: bool) -> Patch:
+    """The patch for an `mret` that starts a function."""
     via = NAMES[dead_registers(node.live_in | 1 << RA, many=True)[0]]
-    lines = [f"jal ra, start\n{HALT}\nstart:"] * for_good
+    lines = [f"jal ra, start\n{HALT}\nstart:"] if never_returns else []
     lines += [f"la {via}, function_{node.callee:x}", f"csrw mepc, {via}", f"ecr.lw eme, -4({via})"]
     return Patch("\n".join([*lines, "ecr.addi emb, eme, 0", "mret"]))
 
@@ -47,13 +51,18 @@ def _may_nest(node: Node) -> bool:
 
 @dataclass
 class Traps:
+    """The pass for trap handlers, `mret`, and the accesses to mtvec and mepc."""
+
     frames: Frames
     mtvec: int  # where the firmware's lies
     distance: int  # from the stack to its shadow
     started: set[int] = field(default_factory=set)  # the functions that an `mret` starts
 
     def entry(self, vectors: Mapping[int, int]) -> str:
-        """`vectors` has each handler by the value of mtvec, plus four times the interrupt where that is vectored."""
+        """The listing of the one trap entry.
+
+        `vectors` has each handler by the value of mtvec, plus four times the interrupt where that is vectored.
+        """
         if not vectors:
             return ".trap"
         lines = [masking.sequence(masking.ENTER, self.distance), f"li t0, {self.mtvec}", "lw t0, 0(t0)"]
@@ -65,9 +74,9 @@ class Traps:
         return "\n".join([*lines, ".trap"])
 
     def _dispatch(self, handler: Function) -> None:
-        """A frame that is too small to cover the saved masks gets more room."""
+        """Makes a handler restore the masks. A frame that is too small to cover the saved ones gets more room."""
         depths = (self.frames.depth(node.before) for node in handler.nodes if _may_nest(node))
-        room = _ROOM * any(depth is not None and depth < masking.FRAME for depth in depths)
+        room = _ROOM if any(depth is not None and depth < masking.FRAME for depth in depths) else 0
         handler.preamble += [masking.sequence(masking.RELOAD, self.distance), *add_constant("sp", "sp", -room)]
         for node in handler.with_role(Role.RETURN):
             if node.instruction is None or node.instruction.name != "mret":
@@ -78,6 +87,7 @@ class Traps:
             )
 
     def settle(self, function: Function) -> None:
+        """Patches all that a function does with traps."""
         if function.is_handler:
             self._dispatch(function)
         for node in function.nodes:

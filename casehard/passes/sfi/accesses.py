@@ -54,6 +54,7 @@ class AccessGuard:
         self.guarded_base, self.lacked_register = NONE, False
 
     def emit(self, access: Access) -> None:
+        """Emits the access: as it is if it is known to be confined, and otherwise through a tagged register."""
         known = self._known.facts
         if facts.is_confined(known, access) and not _both_drift(known, access):
             self._emitter.emit(self._word)

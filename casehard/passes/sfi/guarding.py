@@ -110,6 +110,7 @@ class _Round:
         return known
 
     def _guard(self, emitter: Emitter, node: Node) -> None:
+        """Emits the code that stands for one node."""
         context, operation = self._context, node.operation
         if node is node.function.jump_entry:
             instructions.carry(emitter, context.liveness.before(node), arrives=True)

@@ -51,7 +51,7 @@ def _entries(file: ObjectFile, interface: Interface) -> dict[str, ObjectSymbol]:
 
 
 class Confinement:
-    """`obstacles` has all that is in the way, and `rewrite` may follow only if there is none."""
+    """Confines one object. `obstacles` yields all that is in the way; call `rewrite` only if that is nothing."""
 
     def __init__(self, file: ObjectFile, interface: Interface) -> None:
         self._interface, self._symbols = interface, _entries(file, interface)
@@ -125,7 +125,8 @@ class Confinement:
             elif index and not symbol.section:  # its pointer is never null, so a weak import must be there too
                 file.symbols[index] = symbol._replace(binding=STB_GLOBAL)
         for name, old in self._symbols.items():
-            place, shown = relinker.places[wrappers.wrapper_label(name)], name + ".wrapper" * (old.binding == STB_LOCAL)
+            place = relinker.places[wrappers.wrapper_label(name)]
+            shown = f"{name}.wrapper" if old.binding == STB_LOCAL else name
             file.add_symbol(ObjectSymbol(shown, *place, 12, STT_FUNC, old.binding, old.other))
         relinker.add_symbol("$x", THROUGH_POINTER)
         relinker.add_symbol("__casehard_call_through_pointer", THROUGH_POINTER, kind=STT_FUNC)
@@ -155,7 +156,7 @@ class Confinement:
         accesses = sum(node.operation.access is not None for node in self._nodes)
         counts = {"entries": len(self._entries), "imports": len(self._imports), "accesses": accesses}
         notes = ["the policy lists no entries, so each global function is one, and no argument is granted"]
-        return Confined(file, counts, notes * (not self._interface.entries))
+        return Confined(file, counts, [] if self._interface.entries else notes)
 
 
 def _kept(section: ObjectSection) -> ObjectSection:

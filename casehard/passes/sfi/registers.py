@@ -81,6 +81,7 @@ class Emitter:
         self.known, self.tag, self.items = known, tag, list[Item]()
 
     def emit(self, item: Word | int) -> None:
+        """Emits an instruction, and follows its effect on the facts and the copies."""
         word = item if isinstance(item, Word) else Word(item)
         operation, known = decode(word.word), self.known
         step = None if word.relocations else _constant_step(operation)

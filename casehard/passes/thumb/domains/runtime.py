@@ -21,6 +21,7 @@ class DomainRuntime(Runtime):
         super().__init__(program, memory, action, Core(), routines.target(layout, memory))
 
     def add_switches(self, tables: Tables, services: Sequence[Function]) -> None:
+        """Adds the routines that switch between tasks and the kernel, and the tables that they read."""
         self._add(routines.BOOT, vectors=self._program.vector_table.start, reports=1, fpu=int(self._layout.has_fpu))
         for name in routines.SWITCHES:
             self._add(name)
