@@ -49,16 +49,17 @@ def _cost(output: Path, board: str, isolation: str, bars: dict[str, float]) -> l
         print(f"{program:9}{code:12}{ratios[-1] - 1:+14.2%}{grown / code:+9.1%}{counts}")
         if isolation != "checks":
             bars[f"{_TITLES[board]}, {_TITLES[program]}"] = 100 * (ratios[-1] - 1)
-            missed += [f"script grows too much on {board}"] * (
-                program == "script" and grown > _MOST_FLASH[board] * code
-            )
+            if program == "script" and grown > _MOST_FLASH[board] * code:
+                missed.append(f"script grows too much on {board}")
         if program == "coremark" and left.reachable > _REACHABLE_LIMIT * result.gadgets_before.reachable:
             missed.append(f"{program} keeps more than {_REACHABLE_LIMIT:.0%} of its gadgets reachable")
         if left.unconfined_store:
             missed.append(f"{program} keeps a reachable gadget with an unconfined store")
     print(f"geometric mean{statistics.geometric_mean(ratios) - 1:+21.2%}\n")
     is_slow = ratios[0] > _MOST_FOR_COREMARK or statistics.geometric_mean(ratios) > _MOST_IN_THE_MEAN
-    return missed + [f"{board} runs too many more instructions"] * (is_slow and isolation != "checks")
+    if is_slow and isolation != "checks":
+        missed.append(f"{board} runs too many more instructions")
+    return missed
 
 
 def _discovery(family: str, programs: list[tuple[str, str]]) -> None:

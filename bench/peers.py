@@ -30,7 +30,7 @@ def ropgadget_command(image: Path) -> list[str]:
 
 def ropgadget_listings(image: Path, isa: str, within: Range | None = None) -> dict[int, Listing]:
     """The longest listing at each address. The shorter ones are its beginnings."""
-    command = [*ropgadget_command(image), "--all", "--dump", *["--thumb"] * (isa == "thumb")]
+    command = [*ropgadget_command(image), "--all", "--dump", *(["--thumb"] if isa == "thumb" else [])]
     if within:
         command += ["--range", f"{within.start:#x}-{within.end:#x}"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -48,8 +48,9 @@ def build(board_name: str, profile: str) -> Path:
     (folder := _OUTPUT / target).mkdir(parents=True, exist_ok=True)
     memory = f"FLASH : ORIGIN = {board.flash}, LENGTH = 1M\nRAM : ORIGIN = {board.ram}, LENGTH = {board.ram_size}"
     aliases = "".join(f'REGION_ALIAS("REGION_{name}", {region});\n' for name, region in _REGIONS.items())
-    (folder / "memory.x").write_text(f"MEMORY {{\n{memory}\n}}\n{aliases * board.is_riscv}")
-    flags = ["-Clinker=ld.lld", f"-L{folder}", *["-Clink-arg=-Tmemory.x"] * board.is_riscv, "-Clink-arg=-Tlink.x"]
+    (folder / "memory.x").write_text(f"MEMORY {{\n{memory}\n}}\n{aliases if board.is_riscv else ''}")
+    memory_script = ["-Clink-arg=-Tmemory.x"] if board.is_riscv else []
+    flags = ["-Clinker=ld.lld", f"-L{folder}", *memory_script, "-Clink-arg=-Tlink.x"]
     environment = {
         "RUSTC": str(tools / "bin/rustc"),
         "RUSTC_BOOTSTRAP": "1",  # for build-std

@@ -59,7 +59,8 @@ def race(folder: Path) -> list[str]:
             f"{program} {board}, {_kilobytes(program, board):.0f} KB: harden {ours.cpu_seconds:.1f} s, "
             f"{ours.megabytes:.0f} MB; CFGFast {seconds:.1f} s, {theirs.megabytes:.0f} MB"
         )
-        missed += [f"CFGFast is quicker than harden on {program} for {board}"] * (seconds <= ours.cpu_seconds)
+        if seconds <= ours.cpu_seconds:
+            missed.append(f"CFGFast is quicker than harden on {program} for {board}")
     return missed
 
 
@@ -71,4 +72,4 @@ def scaling(folder: Path) -> list[str]:
         each = f"{1000 * rates[-1][0]:.0f} ms and {rates[-1][1]:.2f} MB for each KB"
         print(f"{program}, {size:.0f} KB: {cost.cpu_seconds:.1f} s, {cost.megabytes:.0f} MB; {each}")
     grown = any(large > _MOST_GROWTH * small for small, large in zip(*rates, strict=True))
-    return ["time or memory for each kilobyte grows by more than half"] * grown
+    return ["time or memory for each kilobyte grows by more than half"] if grown else []

@@ -30,7 +30,7 @@ def defines(board: Board) -> list[str]:
     spare = 0 if board.newlib else MIB  # the other boards have more memory than is linked
     addresses = {
         "FLASH_START": board.flash,
-        "FLASH_END": board.flash + MIB + spare * board.is_riscv,
+        "FLASH_END": board.flash + MIB + (spare if board.is_riscv else 0),
         "RAM_START": board.ram,
         "LINKED_RAM_END": board.ram + board.ram_size,
         "RAM_END": board.ram + board.ram_size + spare,

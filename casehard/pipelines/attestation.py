@@ -1,4 +1,4 @@
-"""`attest`: holds a device's signed report against an image that the verifier accepts."""
+"""`attest`: checks a device's signed report against an image."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ def _read(path: Path) -> Report:
 
 
 def _device(public_key: bytes | None, options: Options) -> bytes:
+    """The device's public key: as given, or derived from its key file."""
     if public_key is None:
         if options.key is None:
             raise InputError("give the device's public key with --public-key, or its key file with --key")

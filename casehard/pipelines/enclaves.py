@@ -71,6 +71,7 @@ def _device_key(system: System, options: Options, *others: Path) -> DeviceKey | 
 
 
 def _parts(system: System, kernel: Subject, progress: Progress) -> list[Part]:
+    """Opens and prepares the kernel and each enclave. A refusal names the one that it is about."""
     arch = kernel.arch
     images = [kernel.image, *(_open_enclave(party, arch) for party in system.parties[1:])]
     pairs = list(zip(system.parties, images, strict=True))

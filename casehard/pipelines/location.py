@@ -13,7 +13,6 @@ from casehard.model.address_map import AddressMap, Area, Place
 from casehard.model.errors import InputError, error_context
 from casehard.pipelines.common import PathLike, read_hardened_elf
 from casehard.reports.results import Location
-from casehard.rewriter.debugging import code_digest
 
 
 def _open(path: PathLike) -> tuple[Image, AddressMap]:
@@ -27,7 +26,7 @@ def _open(path: PathLike) -> tuple[Image, AddressMap]:
 
 def _open_original(path: PathLike, addresses: AddressMap) -> Image:
     original = files.load(Path(path))
-    if code_digest(original, addresses.old_code) != addresses.digest:
+    if original.digest(addresses.old_code) != addresses.digest:
         raise InputError(f"{os.fspath(path)} holds other code than the image that was hardened")
     return original
 
@@ -49,6 +48,7 @@ def _symbol_at(image: Image, address: int) -> str | None:
 
 
 def locate(path: PathLike, address: int, original_path: PathLike | None) -> Location:
+    """Finds the area that holds the address, and from it the old address, the name and the source line."""
     image, addresses = _open(path)
     original = None if original_path is None else _open_original(original_path, addresses)
     area = addresses.area_at(address)

@@ -53,7 +53,7 @@ class StackBounds:
 
     @property
     def least(self) -> int:
-        """With less, the firmware is known to overflow it."""
+        """The smallest stack that may do. With less, the firmware is known to overflow it."""
         return align_up(max(self.needed.direct, self.seen + _SPILLS if self.seen else 0), 8)
 
     @property

@@ -12,6 +12,7 @@ from casehard.model import manifest
 from casehard.model.assessment import Assessment, Level, Mitigation, PolicyFinding, Presence
 from casehard.model.findings import Finding, Property, Rule
 from casehard.model.gadgets import GadgetCounts
+from casehard.model.ranges import total_size
 from casehard.policies import rules
 from casehard.policies.fingerprints import Draft, Identities, draft, finish, in_released_words, without_numbers
 from casehard.policies.policy import Policy
@@ -29,6 +30,7 @@ _WANTS = {
 
 
 def from_verifier(findings: Iterable[Finding]) -> Iterator[Draft]:
+    """The verifier's findings, as findings of the policy."""
     for finding in findings:
         rule, text = rules.ALL[finding.rule], "; ".join(finding.instructions)
         detail = without_numbers(f"{in_released_words(finding.message)} {text}")
@@ -52,6 +54,7 @@ def _missing_mitigations(found: Iterable[Mitigation], policy: Policy) -> Iterato
 
 
 def _over_budget(counts: GadgetCounts, policy: Policy) -> Iterator[Draft]:
+    """A finding for each gadget count that is above its budget."""
     for name, limit in policy.budgets.items():
         actual, most = getattr(counts, name), limit.of(counts.found)
         if actual > most:
@@ -59,20 +62,22 @@ def _over_budget(counts: GadgetCounts, policy: Policy) -> Iterator[Draft]:
             yield draft(rules.GADGET_BUDGET, Level.ERROR, None, message, name, amount=actual)
 
 
+def _growth_unknown(image: str) -> Draft:
+    return draft(rules.NOT_ANALYSED, Level.ERROR, None, f"growth cannot be told from {image}", "growth")
+
+
 def _over_limit(subject: Subject, policy: Policy) -> Iterator[Draft]:
+    """A finding for flash, and one for RAM, where hardening takes more than `[growth]` allows."""
     image, memory = subject.image, subject.derivation.memory
     added = sum(section.size for section in image.sections if section.name.startswith(manifest.ADDED_SECTION))
     if policy.growth and image.format != "elf":
-        yield draft(
-            rules.NOT_ANALYSED, Level.ERROR, None, "growth cannot be told from a file that is not ELF", "growth"
-        )
+        yield _growth_unknown("a file that is not ELF")
     if "flash" in policy.growth and is_sealed(image):
-        yield draft(rules.NOT_ANALYSED, Level.ERROR, None, "growth cannot be told from a sealed image", "growth")
+        yield _growth_unknown("a sealed image")
+    protected, ram = (memory.protected, memory.ram) if memory else ([], ())
     taken_and_whole = {
-        "flash": (added, sum(span.size for span in image.loaded) - added),
-        "ram": (sum(span.size for span in memory.protected), sum(span.size for span in memory.ram))
-        if memory
-        else (0, 0),
+        "flash": (added, total_size(image.loaded) - added),
+        "ram": (total_size(protected), total_size(ram)),
     }
     for name, limit in policy.growth.items():
         taken, whole = taken_and_whole[name]
@@ -82,6 +87,7 @@ def _over_limit(subject: Subject, policy: Policy) -> Iterator[Draft]:
 
 
 def _applied_rules(of_verifier: Iterable[Rule], policy: Policy, scans: bool) -> tuple[str, ...]:
+    """The IDs of the rules that an image is checked by. `scans` says that the scanner runs."""
     optional = {
         rules.FORBIDDEN_INSTRUCTION: policy.forbidden,
         rules.GADGET_BUDGET: policy.budgets,
@@ -99,9 +105,8 @@ def described(
     """What every report says of an image, with these findings."""
     findings: list[PolicyFinding] = finish(subject, drafts, identities or Identities(subject))
     lines = source_lines(subject.image, (f.address for f in findings if f.address is not None and f.function))
-    findings = (
-        [replace(f, source=lines.get(f.address or 0)) if f.function else f for f in findings] if lines else findings
-    )
+    if lines:
+        findings = [replace(f, source=lines.get(f.address or 0)) if f.function else f for f in findings]
     return Assessment(
         image=name,
         passed=not any(finding.fails for finding in findings),
@@ -115,6 +120,7 @@ def described(
 
 
 def assess(subject: Subject, name: str, policy: Policy, list_gadgets: bool = False) -> Assessment:
+    """Judges one image by all the rules, budgets and limits of a policy."""
     identities = Identities(subject)
     # A budget counts on secret masks only where the policy accepts that condition.
     with_key = Property.MASKED_FLOW not in policy.required

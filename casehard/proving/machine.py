@@ -66,8 +66,8 @@ class Machine(ABC):
         sources = (path.registers[number] for number in (*bits(instruction.reads), self.hidden))
         whole = leaf("opaque", instruction.code, *sources)
         for number in (*bits(instruction.writes), self.hidden):
-            path.set(number, self.narrowed(number, leaf("opaque", whole, number)))
+            path.set(number, self.cut_to_width(number, leaf("opaque", whole, number)))
 
-    def narrowed(self, register: int, value: Value) -> Value:
+    def cut_to_width(self, register: int, value: Value) -> Value:
         """The value, cut to the width of the register or flag that gets it."""
         return value

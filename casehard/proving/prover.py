@@ -96,8 +96,8 @@ class Prover:
         for old, new in [*pins.items(), *hints.looked_up.items()]:
             if old != new or not hints.is_foreign(old):
                 graph.function(old, new, Start.PIN).live_at_exit = machine.results
-        for gate in hints.manifest.gates:
-            graph.function(gate, gate, Start.PIN)
+        for stub in hints.manifest.gates:
+            graph.function(stub, stub, Start.PIN)
         for pin in pins.keys() - hints.looked_up.keys():
             if "cfi" in hints.manifest.passes and not machine.has_label(hints.hardened, pin):
                 yield Unproved("pin", pin, pin, ProofStatus.REFUTED, "it has no label, so each call by pointer fails")

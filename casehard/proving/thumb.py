@@ -62,7 +62,7 @@ class Thumb(Machine):
     def decode(self, image: Image, address: int, in_it: bool = False) -> Instruction | None:
         return decode(image.read(address, 4), in_it)
 
-    def narrowed(self, register: int, value: Value) -> Value:
+    def cut_to_width(self, register: int, value: Value) -> Value:
         return make("and", value, 1) if N <= register <= V else value
 
     def may_be_switch(self, instruction: Instruction) -> bool:

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 
 from casehard.image import debug_frame
-from casehard.image.image import SHT_PROGBITS, Image, Section
+from casehard.image.image import SHT_PROGBITS, Section
 from casehard.model import address_map
 from casehard.model.address_map import AddressMap, Area, Place
-from casehard.model.ranges import Range, merged
+from casehard.model.ranges import merged
 from casehard.rewriter.output import Layout, Placed
 from casehard.rewriter.program import Node, Program
 from casehard.rewriter.unwinding import Leads, Serves, Unwinder
-
-
-def code_digest(image: Image, code: Iterable[Range]) -> str:
-    """Returns a digest of the code alone, so that an ELF file matches the HEX or raw file made from it."""
-    return hashlib.sha256(b"".join(image.read(span.start, span.size) for span in code)).hexdigest()
 
 
 def _is_moved(placed: Placed) -> bool:
@@ -58,7 +52,7 @@ def _address_map(program: Program, layout: Layout, moved: list[Placed]) -> Addre
                 new.append(address)
                 old.append(node.address | node.edited)
     code = merged(span for function in program.all_functions() for span in function.code)
-    return AddressMap(list(_areas(layout)), new, old, code, code_digest(program.image, code))
+    return AddressMap(list(_areas(layout)), new, old, code, program.image.digest(code))
 
 
 def _frame_table(layout: Layout, unwinder: Unwinder) -> bytes:

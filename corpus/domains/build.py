@@ -27,8 +27,9 @@ def _build_in(folder: Path, program: str, board_name: str, compiler: str, flags:
     board = replace(BOARDS[board_name], stack_size=STACK_SIZE)
     sources, extra = [FOLDER / "osek.c"], list[str]()
     if program in ("threads", "alarms"):
-        sources, extra = kernels.freertos(board, *["timers"] * (program == "alarms"))
-        extra += ["-DconfigUSE_TIMERS=1"] * (program == "alarms")
+        has_timers = program == "alarms"
+        sources, extra = kernels.freertos(board, "timers") if has_timers else kernels.freertos(board)
+        extra += ["-DconfigUSE_TIMERS=1"] if has_timers else []
         sources, extra = (
             [*sources, kernels.FOLDER / "parts/vectors.c"],
             [*extra, f"-I{kernels.FOLDER}", "-DSTATIC_TASKS"],

@@ -54,7 +54,7 @@ def link(name: str, board_name: str, number: int = 0, tick_rate: int = 1000) -> 
         flags += ["-O2", "-w", "-ffunction-sections", f"-I{recipes.FIRMWARE}", f"-I{MONITOR / 'include'}"]
         objects = [folder / f"{source.name}.o" for source in files]
         for source, output in zip(files, objects, strict=True):
-            renamed = ["-Dmain=coremark_main"] * (source.name == "core_main.c")
+            renamed = ["-Dmain=coremark_main"] if source.name == "core_main.c" else []
             command = [*compile_command(board, "gcc"), *flags, *renamed, *defines(board)]
             subprocess.run([*command, "-c", source, "-o", output], check=True)
         options = [*link_options(board), "--crt0=hosted", "-s", "-Wl,-z,noexecstack,--no-warn-rwx-segments"]
@@ -75,7 +75,7 @@ def policy_for(
         lines += [f"[enclaves.tasks.e{number}]"]
         lines += [f"{key} = {json.dumps(value)}" for key, value in {"image": image, "ram": ram, **keys}.items()]
     between = json.dumps([f"e{number}" for number in sharing])
-    lines += ["[enclaves.buffers.shared]", f'ram = "{SHARED}"', f"between = {between}"] * bool(sharing)
+    lines += ["[enclaves.buffers.shared]", f'ram = "{SHARED}"', f"between = {between}"] if sharing else []
     return "\n".join([*lines, ""])
 
 

@@ -4,7 +4,7 @@ A letter in the bits is a field, with its upper case as low bits where those sta
 `<x:codec>` reads field x through a codec of `operands`, and `<x+yz:codec>` appends fields y and z
 to it. `<x=...>` is an operand that the encoding implies.
 `{S}` is a suffix that bit S selects, and `{s}` one that holds
-outside IT blocks. The first line that matches wins, so narrow forms and special cases come first.
+outside IT blocks. The first line that matches wins, so 16-bit forms and special cases come first.
 
 Destinations are d and (for long multiplies) h; sources are n, m and a; t and u move to or from
 memory or the floating-point unit. UNPREDICTABLE uses of sp and pc do not decode.
@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-_NARROW = """
+_16_BIT = """
 00000 00000 mmm ddd | movs <d>, <m>
 00000 iiiii mmm ddd | lsl{s} <d>, <m>, #<i:nonzero>
 00001 iiiii mmm ddd | lsr{s} <d>, <m>, #<i:upto32>
@@ -319,7 +319,7 @@ def _floating_point(double: bool) -> Iterator[str]:
 
 
 def lines() -> Iterator[str]:
-    yield from _NARROW.strip().splitlines()
+    yield from _16_BIT.strip().splitlines()
     yield from _WIDE.strip().splitlines()
     yield from _data_processing()
     yield from _loads_and_stores()

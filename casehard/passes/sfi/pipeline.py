@@ -58,10 +58,10 @@ class Confinement:
         self.program = program = lift(data.with_own_variables(file), set(self._symbols))
         self._entries = {name: self._function_at(name) for name in self._symbols}
         self._taken = [function for function in program.functions if function.is_address_taken]
-        self._doors = [
+        self._call_entries = [
             function.call_entry for function in (*self._entries.values(), *self._taken) if function.call_entry
         ]
-        self._nodes = sorted(reachable(self._doors, through_calls=True), key=lambda node: node.place)
+        self._nodes = sorted(reachable(self._call_entries, through_calls=True), key=lambda node: node.place)
         self._imports = refusals.used_imports(program, self._nodes)
 
     def _function_at(self, name: str) -> Function:
@@ -79,7 +79,7 @@ class Confinement:
         yield from refusals.of_instructions(self.program, self._nodes)
 
     def _guard(self, relinker: Relinker) -> Guarded:
-        liveness, guarded = Liveness(self._nodes, set(self._doors)), Guarded()
+        liveness, guarded = Liveness(self._nodes, set(self._call_entries)), Guarded()
         for refusal in refusals.of_guessed_functions(self.program, liveness):
             raise refusal
         context = Context(
@@ -160,7 +160,7 @@ class Confinement:
 
 
 def _kept(section: ObjectSection) -> ObjectSection:
-    """Code moves to one section. A note may promise landing pads, which the added branches lack."""
+    """Code moves to one section. A note may declare landing pads, which the added branches lack."""
     if holds_data(section):
         return data.in_granules(section)
     if section.name == eh_frame.SECTION:

@@ -88,7 +88,7 @@ def _follow_pointers(program: Program, switches: dict[Place, Switch]) -> None:
         finder.connect(function, found, labels.get(function, {}))
 
 
-def _open_doors(program: Program, entries: set[str]) -> None:
+def _add_entries(program: Program, entries: set[str]) -> None:
     file = program.file
     named = (s for s in file.symbols if s.binding != STB_LOCAL or (s.type == STT_FUNC and s.name in entries))
     offered = {Place(symbol.section, symbol.value) for symbol in named}
@@ -129,5 +129,5 @@ def lift(file: ObjectFile, entries: set[str] | None = None) -> Program:
     for node in code:
         _link(program, node, ends)
     _follow_pointers(program, switches)
-    _open_doors(program, entries or set())
+    _add_entries(program, entries or set())
     return program

@@ -15,12 +15,12 @@ def _both(mask: int) -> int:
 
 
 class Liveness:
-    def __init__(self, nodes: list[Node], open_doors: set[Node]) -> None:
-        """Unknown code may call `open_doors`. Behind the others, only what their callers need is live."""
+    def __init__(self, nodes: list[Node], exported: set[Node]) -> None:
+        """Unknown code may call `exported`. Behind the others, only what their callers need is live."""
         self._before = dict.fromkeys(nodes, 0)
         groups = components(nodes)
         self._group = {node: number for number, group in enumerate(groups) for node in group}
-        self._at_return = [_both(bit(SP) if open_doors.isdisjoint(g) else _RESULTS | _PRESERVED) for g in groups]
+        self._at_return = [_both(bit(SP) if exported.isdisjoint(g) else _RESULTS | _PRESERVED) for g in groups]
         returns = [[node for node in group if node.operation.is_return] for group in groups]
         users = predecessors(nodes)
         for node in nodes:

@@ -33,7 +33,7 @@ class V7:
     """The MPU of ARMv7-M. Regions may overlap, and the one with the highest number counts."""
 
     def around(self, span: Range, address: int) -> Iterator[Cover]:
-        """For each size, what the region that holds the address can cover of `span`."""
+        """Yields, for each size, what the region that holds the address can cover of `span`."""
         for bits in range(5, 33):
             size = 1 << bits
             step, base = size // 8 if size >= 256 else size, align_down(address, size)

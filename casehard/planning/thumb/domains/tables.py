@@ -100,7 +100,7 @@ class _Builder:
             yield from self._mpu.numbered(number, given.get(number, _OFF))
 
     def add_row(self, grant: Grant, entry: int) -> None:
-        """`entry` is zero for a handler."""
+        """Adds a task's row. `entry` is zero for a handler."""
         task, stack, is_handler = grant.task, grant.stack or Range(0, 0), grant.stack is None
         opened, top = ([], stack.end) if task.trusted else self._choose(grant)
         slot = self._layout.slot(4 * len(self.rows) // self._layout.row_size)
