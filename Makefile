@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
-PYTEST := $(BIN)/pytest -q -n auto --dist worksteal
+PYTEST := $(BIN)/pytest -q --strict-markers -n auto --dist worksteal
 
-.PHONY: demo quick test prove boot field recovery rust bench bench-mbedtls bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains python-tools
+.PHONY: demo quick test matrix prove boot field recovery rust bench bench-mbedtls bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains python-tools
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -17,11 +17,14 @@ quick: python-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(PYTEST) -m "not toolchain"
+	$(PYTEST) -m "not toolchain and not matrix"
 
 # The quick tests have a run of their own, where no other test can have built an image for them.
 test: quick toolchains
-	$(PYTEST) -m toolchain
+	$(PYTEST) -m "toolchain and not matrix"
+
+matrix: toolchains
+	$(PYTEST) -m matrix
 
 bench: toolchains
 	$(BIN)/python -m bench.costs

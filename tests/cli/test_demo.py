@@ -55,7 +55,7 @@ def test_the_demo_runs_when_installed_elsewhere(source, tmp_path):
             run("git", *command, folder=checkout)
         requirement = f"git+{checkout.as_uri()}"
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python", "install", "-q"]
+    pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python", "install", "-q", "--no-compile"]
     run(*pip, "-c", ROOT / "constraints.txt", requirement)
     shutil.rmtree(checkout)
     assert "STOPPED" in run(tmp_path / "venv/bin/casehard", "demo")

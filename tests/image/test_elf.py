@@ -4,7 +4,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import casehard
@@ -13,7 +13,7 @@ from casehard.image.elf_reader import read_elf
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
 from corpus.build import build
-from tests.support import assert_runs_the_same, manifest_of, tool
+from tests.support import assert_runs_the_same, in_matrix, manifest_of, tool
 
 
 @pytest.mark.toolchain
@@ -113,13 +113,19 @@ def test_any_attributes_can_be_read(data):
         assert architecture(section) in (None, "arm", "armv6m", "armv7m", "armv7em", "armv8m")
 
 
-@settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.lists(st.tuples(st.integers(0, 1 << 16), st.integers(0, 255)), min_size=1, max_size=6))
-def test_a_damaged_file_hardens_or_gets_one_of_our_errors(sample, changes):
-    data, damaged, output = bytearray(sample.read_bytes()), sample.with_name("damaged.elf"), sample.with_name("out.elf")
-    for position, value in changes:
-        data[position * 31 % len(data)] = value
-    damaged.write_bytes(data)
-    with contextlib.suppress(casehard.CasehardError):
-        casehard.harden(damaged, output)
-        assert casehard.verify(output).passed
+@pytest.mark.parametrize("examples", [100, in_matrix(400)])
+def test_a_damaged_file_hardens_or_gets_one_of_our_errors(sample, examples):
+    damaged, output = sample.with_name("damaged.elf"), sample.with_name("out.elf")
+
+    @settings(max_examples=examples)
+    @given(st.lists(st.tuples(st.integers(0, 1 << 16), st.integers(0, 255)), min_size=1, max_size=6))
+    def damage(changes):
+        data = bytearray(sample.read_bytes())
+        for position, value in changes:
+            data[position * 31 % len(data)] = value
+        damaged.write_bytes(data)
+        with contextlib.suppress(casehard.CasehardError):
+            casehard.harden(damaged, output)
+            assert casehard.verify(output).passed
+
+    damage()

@@ -7,7 +7,7 @@ import pytest
 import casehard
 from casehard.image.files import load
 from corpus.build import build
-from tests.support import casehard_command, manifest_of, patched, routine_address
+from tests.support import casehard_command, in_matrix, manifest_of, patched, routine_address
 from tests.support.programs import convert, cortex_m, functions, link
 
 CALLS = "push {r4, lr}; %s; pop {r4, pc}"
@@ -214,7 +214,7 @@ def _presence(image):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize(("compiler", "level"), [("gcc", "-O0"), ("gcc", "-O2"), ("clang", "-Oz")])
+@pytest.mark.parametrize(("compiler", "level"), [in_matrix("gcc", "-O0"), ("gcc", "-O2"), ("clang", "-Oz")])
 @pytest.mark.parametrize(("flag", "expected"), [("", "absent"), (" -fstack-protector-strong", "present")])
 def test_audit_finds_canaries_without_symbols_or_messages(tmp_path, compiler, level, flag, expected):
     image = tmp_path / "silent.elf"

@@ -7,7 +7,7 @@ import pytest
 
 import casehard
 from corpus.build import build
-from tests.support import as_json, casehard_command, manifest_of, patched
+from tests.support import as_json, casehard_command, in_matrix, manifest_of, patched
 from tests.support.programs import convert, cortex_m, functions, link
 
 RELINKED = "-O2 -falign-functions=64"
@@ -271,7 +271,14 @@ def test_one_unreadable_image_is_its_own_result(tmp_path, small):
 
 @pytest.mark.toolchain
 @pytest.mark.parametrize(
-    ("board", "options"), [("m3", []), ("stm32", []), ("m33", ["--pass", "cfi"]), ("stm32", ["--pass", "none"])]
+    ("board", "options"),
+    [
+        ("m3", []),
+        ("stm32", []),
+        ("m33", ["--pass", "cfi"]),
+        ("m3", ["--pass", "none"]),
+        in_matrix("stm32", ["--pass", "none"]),
+    ],
 )
 def test_harden_accepts_the_starter_unchanged(tmp_path, board, options):
     image, starter = build("drivers", board), tmp_path / "starter.toml"

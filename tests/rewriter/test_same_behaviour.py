@@ -11,45 +11,51 @@ from casehard.rewriter.program import Patch, Role
 from corpus.boards import BOARDS, run
 from corpus.build import build
 from corpus.options import options_for
-from tests.support import assert_runs_the_same
+from tests.support import assert_runs_the_same, in_matrix
 
 pytestmark = pytest.mark.toolchain
 
-CORPUS = [
+# These are hardened, and moved by nops too. Between them they have each program of our own, board and compiler.
+BASIC = [
     ("idioms", "m3", "gcc", "-O2"),
     ("idioms", "m33", "gcc", "-O0"),
-    ("idioms", "m4f", "clang", "-O2"),
     ("idioms", "m3", "clang", "-Oz"),
-    ("idioms", "m3", "gcc", "-O2 -mpure-code"),
-    ("idioms", "stm32", "gcc", "-O2"),
-    ("idioms", "stm32", "clang", "-Oz"),
     ("idioms", "m0-on-m3", "gcc", "-Os"),
-    ("idioms", "m0-on-m3", "gcc", "-O2"),
-    ("idioms", "m0-on-m3", "clang", "-O2"),
     ("storm", "m4f", "gcc", "-O2"),
-    ("storm", "m33", "clang", "-Oz"),
-    ("storm", "stm32", "gcc", "-Os"),
-    ("drivers", "m3", "gcc", "-O2"),
     ("drivers", "m33", "clang", "-O2"),
-    ("drivers", "stm32", "gcc", "-O0"),
-    ("handwritten", "m3", "gcc", "-O2"),
     ("handwritten", "stm32", "gcc", "-O2"),
+    ("pointers", "m3", "gcc", "-Os -mpure-code"),
+]
+# These add a flag, a library or other people's code. `make matrix` moves them by nops.
+FURTHER = [
+    ("idioms", "stm32", "gcc", "-O2"),
+    ("idioms", "m0-on-m3", "clang", "-O2"),
+    ("storm", "m33", "clang", "-Oz"),
+    ("drivers", "m3", "gcc", "-O2"),
     ("pointers", "m3", "gcc", "-O2 -fno-data-sections"),
     ("pointers", "m3", "gcc", "-O2 -fPIC"),
-    ("pointers", "m3", "gcc", "-Os -mpure-code"),
     ("pointers", "m33", "gcc", "-O0 -mlong-calls"),
     ("pointers", "m3", "clang", "-O2"),
-    ("pointers", "stm32", "clang", "-Oz"),
     ("victim", "m4f", "gcc", "-O2"),
     ("codec", "m4f", "gcc", "-O2"),
-    ("codec", "m3", "clang", "-Oz"),
     ("coremark", "m3", "gcc", "-O2"),
     ("csmith-3", "m3", "clang", "-O2"),
-    ("script", "m3", "gcc", "-O2"),
 ]
+OTHER_COMBINATIONS = [
+    ("idioms", "m4f", "clang", "-O2"),
+    ("idioms", "m3", "gcc", "-O2 -mpure-code"),
+    ("idioms", "stm32", "clang", "-Oz"),
+    ("idioms", "m0-on-m3", "gcc", "-O2"),
+    ("storm", "stm32", "gcc", "-Os"),
+    ("drivers", "stm32", "gcc", "-O0"),
+    ("handwritten", "m3", "gcc", "-O2"),
+    ("pointers", "stm32", "clang", "-Oz"),
+    ("codec", "m3", "clang", "-Oz"),
+]
+LARGEST = ("script", "m3", "gcc", "-O2")
 
 
-@pytest.mark.parametrize("how", CORPUS, ids=" ".join)
+@pytest.mark.parametrize("how", [*BASIC, *FURTHER, LARGEST, *map(in_matrix, OTHER_COMBINATIONS)], ids=" ".join)
 def test_hardened_firmware_runs_the_same(hardened, how):
     assert_runs_the_same(*hardened(*how), how[1])
 
@@ -61,7 +67,7 @@ def nop_before_every_instruction(program):
                 node.insert_before(Patch("nop"))
 
 
-@pytest.mark.parametrize("how", [how for how in CORPUS if how[0] != "script"], ids=" ".join)
+@pytest.mark.parametrize("how", [*BASIC, *map(in_matrix, FURTHER + OTHER_COMBINATIONS)], ids=" ".join)
 def test_firmware_runs_the_same_when_every_instruction_moves(how, tmp_path):
     original, board, output = build(*how), how[1], tmp_path / "nops.elf"
     image, options = load(original), options_for(board, passes=())
@@ -84,7 +90,7 @@ def test_firmware_runs_the_same_when_every_instruction_moves(how, tmp_path):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("program", ["storm", "drivers"])
+@pytest.mark.parametrize("program", ["storm", in_matrix("drivers")])
 def test_each_choice_of_passes_runs_the_same(hardened, program, passes):
     assert_runs_the_same(*hardened(program, "m4f", passes=passes), "m4f")
 

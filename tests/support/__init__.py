@@ -2,6 +2,7 @@ import json
 import subprocess
 from dataclasses import replace
 
+import pytest
 from click.testing import CliRunner
 
 from casehard.cli import main
@@ -11,6 +12,11 @@ from casehard.model import manifest
 from corpus.boards import run
 
 VIOLATION = 86
+
+
+def in_matrix(*values):
+    """Leaves one case of a parametrised test to `make matrix`, because the other cases cover its traits."""
+    return pytest.param(*values, marks=pytest.mark.matrix)
 
 
 def casehard_command(*words):

@@ -7,10 +7,11 @@ from bench.masking import run_on_model
 from casehard.model.options import VARIANTS
 from casehard.model.ranges import Range
 from corpus.boards import BOARDS, MIB, run
+from tests.support import in_matrix
 from tests.support.masking import MRET_TO_A_FUNCTION, WITH_FRAME
 
 CORPUS = [
-    ("idioms", "rv32im", "gcc", "-O2", "cfi"),
+    in_matrix(("idioms", "rv32im", "gcc", "-O2", "cfi")),
     ("idioms", "rv32", "clang", "-Oz", "cfi-split20"),
     ("storm", "rv32", "gcc", "-O2", "cfi-split20"),
     ("riscv_idioms", "rv32", "gcc", "-Os -msave-restore", "cfi-split20"),

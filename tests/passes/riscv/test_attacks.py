@@ -3,7 +3,7 @@
 import pytest
 
 from corpus.boards import run
-from tests.support import VIOLATION
+from tests.support import VIOLATION, in_matrix
 from tests.support.attacks import NEUTRALISED, attack
 
 pytestmark = pytest.mark.toolchain
@@ -23,7 +23,7 @@ MACHINE_MODE_ALONE = "u=false,s=false,h=false"
 BUILDS = [
     ("rv32", "gcc", "-O2", "pmp"),
     ("rv32", "gcc", "-O2", "checks"),
-    ("rv32im", "gcc", "-Os", "pmp"),
+    in_matrix(("rv32im", "gcc", "-Os", "pmp")),
     ("rv64", "clang", "-Oz", "pmp"),
     ("rv64", "clang", "-Oz", "checks"),
 ]

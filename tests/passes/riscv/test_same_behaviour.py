@@ -8,33 +8,38 @@ from casehard.model.ranges import Range
 from corpus.boards import BOARDS, run
 from corpus.build import build
 from corpus.options import options_for
-from tests.support import assert_runs_the_same
+from tests.support import assert_runs_the_same, in_matrix
 from tests.support.masking import MRET_TO_A_FUNCTION, program
 from tests.support.riscv import Subject
 
 pytestmark = pytest.mark.toolchain
 
-CORPUS = [
-    ("riscv_idioms", "rv32", "gcc", "-O2"),
-    ("riscv_idioms", "rv32", "gcc", "-Os -msave-restore"),
-    ("riscv_idioms", "rv32", "clang", "-Oz"),
-    ("riscv_idioms", "rv32im", "gcc", "-O0"),
-    ("riscv_idioms", "rv32-zb", "gcc", "-O2"),
-    ("riscv_idioms", "rv64", "gcc", "-Os -msave-restore"),
-    ("riscv_idioms", "rv64", "clang", "-O2"),
-    ("idioms", "rv32", "clang", "-Oz"),
-    ("idioms", "rv64", "gcc", "-O2"),
-    ("pointers", "rv32", "gcc", "-O2"),
-    ("storm", "rv32", "gcc", "-O2"),
-    ("victim", "rv32", "gcc", "-O2"),
-    ("coremark", "rv32", "gcc", "-O2"),
+# Each build, with the isolations under which `make test` runs it. `make matrix` adds the other.
+CORPUS = {
+    ("riscv_idioms", "rv32", "gcc", "-O2"): ["pmp", "checks"],
+    ("riscv_idioms", "rv32", "gcc", "-Os -msave-restore"): ["pmp"],
+    ("riscv_idioms", "rv32", "clang", "-Oz"): ["checks"],
+    ("riscv_idioms", "rv32im", "gcc", "-O0"): ["pmp", "checks"],
+    ("riscv_idioms", "rv32-zb", "gcc", "-O2"): ["pmp"],
+    ("riscv_idioms", "rv64", "gcc", "-Os -msave-restore"): ["checks"],
+    ("riscv_idioms", "rv64", "clang", "-O2"): ["pmp"],
+    ("idioms", "rv32", "clang", "-Oz"): ["pmp"],
+    ("idioms", "rv64", "gcc", "-O2"): ["checks"],
+    ("pointers", "rv32", "gcc", "-O2"): ["checks"],
+    ("storm", "rv32", "gcc", "-O2"): ["pmp", "checks"],
+    ("victim", "rv32", "gcc", "-O2"): ["pmp", "checks"],
+    ("coremark", "rv32", "gcc", "-O2"): ["pmp"],
+}
+CASES = [
+    (*how, isolation) if isolation in usual else in_matrix((*how, isolation))
+    for how, usual in CORPUS.items()
+    for isolation in ("pmp", "checks")
 ]
 
 
-@pytest.mark.parametrize("isolation", ["pmp", "checks"])
-@pytest.mark.parametrize("how", CORPUS, ids=" ".join)
-def test_hardened_firmware_runs_the_same(hardened, how, isolation):
-    assert_runs_the_same(*hardened(*how, isolation=isolation), how[1])
+@pytest.mark.parametrize("how", CASES, ids=" ".join)
+def test_hardened_firmware_runs_the_same(hardened, how):
+    assert_runs_the_same(*hardened(*how[:4], isolation=how[4]), how[1])
 
 
 @pytest.mark.parametrize("passes", [(), ("cfi",), ("shadow-stack",), ("store-hardening",)], ids=str)

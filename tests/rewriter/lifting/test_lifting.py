@@ -8,20 +8,20 @@ from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
 from casehard.image.image import Segment
 from corpus.build import build
-from tests.support import casehard_command
+from tests.support import casehard_command, in_matrix
 
 
 @pytest.mark.toolchain
 @pytest.mark.parametrize(
     "how",
     [
-        ("idioms", "m3", "gcc", "-O2"),
+        in_matrix(("idioms", "m3", "gcc", "-O2")),
         ("idioms", "m33", "gcc", "-O0"),
         ("idioms", "stm32", "clang", "-Oz"),
-        ("codec", "m3", "clang", "-Oz"),
+        in_matrix(("codec", "m3", "clang", "-Oz")),
         ("codec", "m4f", "gcc", "-O2"),
-        ("coremark", "m3", "gcc", "-O2"),
-        ("drivers", "stm32", "gcc", "-O0"),
+        in_matrix(("coremark", "m3", "gcc", "-O2")),
+        in_matrix(("drivers", "stm32", "gcc", "-O0")),
     ],
     ids=" ".join,
 )

@@ -20,9 +20,9 @@ pytestmark = pytest.mark.toolchain
 NOP = encode("nop.w").code
 
 
-@pytest.fixture(params=[("m4f", "gcc", "-O2"), ("m33", "clang", "-Oz")], ids=" ".join)
-def subject(request, hardened, tmp_path):
-    return Subject(hardened("victim", *request.param)[1], tmp_path)
+@pytest.fixture(params=[("m4f", "gcc", "-O2"), ("m33", "clang", "-Oz")], ids=" ".join, scope="module")
+def subject(request, hardened, tmp_path_factory):
+    return Subject(hardened("victim", *request.param)[1], tmp_path_factory.mktemp("mutants"))
 
 
 def _is_shadow_load(instruction):

@@ -5,7 +5,7 @@ from casehard.model.domains import MODES
 from casehard.model.ranges import Range
 from corpus.boards import run
 from corpus.domains.policy import MANUAL
-from tests.support import assert_runs_the_same
+from tests.support import assert_runs_the_same, in_matrix
 from tests.support.domains import WRITTEN, instructions_of, outcome, stopped
 
 pytestmark = pytest.mark.toolchain
@@ -15,11 +15,11 @@ pytestmark = pytest.mark.toolchain
     ("program", "mode", "board", "compiler", "flags"),
     [
         ("plant", "mpu", "m3", "gcc", "-O0"),
-        ("plant", "traps", "m3", "gcc", "-Os"),
+        in_matrix("plant", "traps", "m3", "gcc", "-Os"),
         ("plant", "inline-traps", "m3", "clang", "-Oz"),
-        ("plant", "mpu", "m3", "clang", "-O2"),
+        in_matrix("plant", "mpu", "m3", "clang", "-O2"),
         ("threads", "traps", "m3", "gcc", "-O0"),
-        ("threads", "mpu", "m3", "clang", "-O2"),
+        in_matrix("threads", "mpu", "m3", "clang", "-O2"),
         ("threads", "inline-traps", "m4f", "gcc", "-O2"),
         ("threads", "mpu", "m33", "gcc", "-O2"),
         ("ordinary", "mpu", "m3", "gcc", "-O2"),
@@ -43,7 +43,8 @@ def test_other_options(confined, options):
 
 
 @pytest.mark.parametrize(
-    ("board", "mode"), [*(("m3", mode) for mode in MODES), ("m4f", "mpu"), ("m4f", "traps"), ("m33", "inline-traps")]
+    ("board", "mode"),
+    [*(("m3", mode) for mode in MODES), ("m4f", "mpu"), in_matrix("m4f", "traps"), ("m33", "inline-traps")],
 )
 def test_a_storm_of_interrupts(confined, board, mode):
     original, output, _ = confined("storm", mode, board)
