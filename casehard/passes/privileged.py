@@ -49,7 +49,7 @@ def mark_privileged(program: Program, options: Options) -> None:
                 refusal = RefusalError(
                     node.address, reason, f'add "{callee}" to trusted.entries, or its caller to trusted.privileged'
                 )
-                if not program.excuse(caller, refusal):
+                if not program.disable_if_unused(caller, refusal):
                     raise refusal
                 break
 

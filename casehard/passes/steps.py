@@ -62,7 +62,7 @@ class Steps(ABC):
                 del self.sites[known:]
                 if function.stays:
                     refusals.append(refusal)
-                elif not program.excuse(function, refusal):
+                elif not program.disable_if_unused(function, refusal):
                     refusal.setting = refusal.setting or program.leaving_out(function.address)
                     refusals.append(refusal)
         if refusals:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 Vertex = TypeVar("Vertex")
@@ -18,6 +18,12 @@ def reachable(starts: Iterable[Vertex], neighbours: Callable[[Vertex], Iterable[
                 found.add(neighbour)
                 pending.append(neighbour)
     return found
+
+
+def single_path_back(start: Vertex, predecessors: Mapping[Vertex, Sequence[Vertex]]) -> Iterator[Vertex]:
+    """Yields what always comes just before `start`, nearest first, up to where paths meet. In a cycle it never ends."""
+    while len(predecessors[start]) == 1:
+        yield (start := predecessors[start][0])
 
 
 def with_callers(functions: Iterable[Vertex], callees: Mapping[Vertex, Iterable[Vertex | None]]) -> set[Vertex]:

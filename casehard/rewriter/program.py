@@ -259,7 +259,7 @@ class Program:
     left_out: dict[str, list[Range]] = field(default_factory=dict)  # by the name that reports give it
     entry_stubs: list[int] = field(default_factory=list)  # old entries that unhardened code may call
 
-    def excuse(self, function: Function, refusal: RefusalError) -> bool:
+    def disable_if_unused(self, function: Function, refusal: RefusalError) -> bool:
         """Makes it a violation to call the function, if nothing refers to it, and returns whether that was so.
 
         An unused library function must not stand in the way of hardening.

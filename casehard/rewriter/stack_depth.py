@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
+from casehard.rewriter.graphs import single_path_back
 from casehard.rewriter.program import POINTER_CALLS, Function, Node, Program, Role
 from casehard.rewriter.values import State
 
@@ -21,13 +23,9 @@ class StackNeed(NamedTuple):
 
 def _first_pointer(program: Program, call: Node, predecessors: dict[Node, list[Node]]) -> int | None:
     """Returns the pointer's initial value, if the call's target is loaded from a fixed address."""
-    node = call
-    for _ in range(_LOAD_TO_CALL):
-        if call.register < 0 or len(predecessors[node]) != 1:
-            return None
-        node = predecessors[node][0]
+    for node in islice(single_path_back(call, predecessors), _LOAD_TO_CALL) if call.register >= 0 else ():
         if node.writes >> call.register & 1:
-            access = node.instruction.access if node.instruction and node.literal is None else None
+            access = node.access if node.literal is None else None
             base = node.before.constant(access.base) if access else None
             if access is None or base is None or access.index >= 0:
                 return None

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from casehard.image.image import Image
 from casehard.isa.instruction import EncodingError, Instruction
-from casehard.isa.layout import Address, Data
 from casehard.isa.riscv import ecr
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode, form_of
 from casehard.isa.riscv.encode import render, try_encode
-from casehard.isa.riscv.items import Align, Branch, Jump, Relative
+from casehard.isa.riscv.items import Align, Branch, Jump
 from casehard.isa.riscv.machine import TRAP
 from casehard.isa.riscv.registers import T1
 from casehard.model.errors import RefusalError
@@ -34,7 +33,7 @@ from casehard.rewriter.packing import Space, pack
 from casehard.rewriter.program import Function
 from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
 from casehard.rewriter.riscv.lift import RiscVProgram
-from casehard.rewriter.riscv.link import padding_between
+from casehard.rewriter.riscv.link import padding_between, references
 from casehard.rewriter.riscv.lower import Fragments, lower
 from casehard.sealing.keys import Key
 
@@ -53,16 +52,6 @@ def _expand(function: Function, original: Core) -> None:
             reason = f"the masked core has no {found.name}, of the extension {form.extension if form else 'at hand'}"
             raise RefusalError(node.address, reason, "choose the other passes")
         node.instruction = wide
-
-
-def _references(items: Sequence[Source]) -> Iterator[Hashable]:
-    for item in items:
-        if isinstance(item, Jump | Branch):
-            yield item.target
-        elif isinstance(item, Relative) and isinstance(item.target, Address):
-            yield item.target.name
-        elif isinstance(item, Data) and isinstance(item.value, Address):
-            yield item.value.name
 
 
 def _alias(symbol: tuple[str, int]) -> str:
@@ -90,7 +79,7 @@ def _listings(program: RiscVProgram, traps: Traps, entries: set[int]) -> dict[Ha
         name = aliases.get(wanted[-1], wanted.pop())
         if name in listings and name not in reached:
             reached.add(name)
-            wanted += _references(listings[name])
+            wanted += references(listings[name])
     return {name: items for name, items in listings.items() if name in reached}
 
 
@@ -152,7 +141,7 @@ class MaskingSteps(Steps):
                 self.counts["indirect_calls"] += transfers.redirect(function)
                 self.counts["saved_return_masks"] += not function.is_handler and returns.keep(function)
             except RefusalError as refusal:
-                if not program.excuse(function, refusal):
+                if not program.disable_if_unused(function, refusal):
                     raise
                 function.preamble.clear()
 

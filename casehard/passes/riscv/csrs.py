@@ -94,7 +94,7 @@ def _refuse_others(node: Node, instruction: Instruction, csr: int) -> None:
         raise only_cfi_possible(node.address, reason)
 
 
-def settle_csrs(function: Function, records: Range, width: int, confined: bool) -> None:
+def restrict_csrs(function: Function, records: Range, width: int, confined: bool) -> None:
     """Replaces or refuses each CSR instruction that could undo a protection."""
     for node in function.nodes:
         instruction = node.instruction

@@ -117,7 +117,7 @@ class RiscVSteps(Steps):
         if plan.switch(TaskSwitch) and memory.records:
             Switches(self._shadow, memory.records.start + self._shadow.width * Header.MSCRATCH).follow(function)
         if memory.records:
-            csrs.settle_csrs(function, memory.records, self._shadow.width, bool(plan.pmp))
+            csrs.restrict_csrs(function, memory.records, self._shadow.width, bool(plan.pmp))
             if function.is_handler:
                 csrs.dispatch(function, program.core.xlen)
         shadowed = self._shadow_stack(function) if plan.shadow else {}

@@ -52,7 +52,7 @@ def _require_armv6m(program: Program) -> None:
             )
             if not function.certain:  # data that looked like code
                 function.disable(Patch("b violation_call"))
-            elif not program.excuse(function, refusal):
+            elif not program.disable_if_unused(function, refusal):
                 raise refusal
             break
 

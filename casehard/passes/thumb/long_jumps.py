@@ -2,7 +2,7 @@
 
 bl  setjmp      →    ldrt r3, [sp]
                      mov  r3, #COOKIE
-                     add  r2, sp, #DISTANCE
+                     sub  r2, sp, #DISTANCE
                      str  r3, [r2, #SLOT]
                      bl   setjmp
 

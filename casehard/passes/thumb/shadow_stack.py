@@ -123,7 +123,7 @@ def _copy_to_shadow(spill: Move, offset: int, shadow: Shadow) -> Patch:
 def _reload_armv6m(reload: Move, offset: int, shadow: Shadow) -> None:
     """Takes the address from the shadow stack first, through a register about to be popped: `pop` cannot load lr.
 
-    pop {r4, pc}      →    ldr r4, =DISTANCE + 4
+    pop {r4, pc}      →    ldr r4, =4 - DISTANCE
                            add r4, sp
                            ldm r4, {r4}
                            mov lr, r4

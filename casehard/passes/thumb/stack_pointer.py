@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from itertools import islice
 
 from casehard.isa.instruction import Access, Instruction
 from casehard.isa.thumb.arithmetic import displacement, is_move
@@ -15,6 +16,7 @@ from casehard.model.ranges import Range
 from casehard.passes.stack_pointer import StackPointer, require_same_stack
 from casehard.passes.thumb.shadow_stack import Shadow
 from casehard.planning.plan import Plan
+from casehard.rewriter.graphs import single_path_back
 from casehard.rewriter.program import Function, Node, Patch, Scratch, StackChange
 from casehard.rewriter.thumb.transfer import FRAMES, constant_address, depth
 from casehard.rewriter.values import Kind, Value
@@ -73,12 +75,9 @@ def _loaded_sp(node: Node, instruction: Instruction) -> Value | None:
     return node.before.registers[_source(instruction)]
 
 
-def _loaded_from(node: Node, register: int, predecessors: dict[Node, list[Node]]) -> tuple[Node, Access] | None:
-    """Returns the load that gave the register the value which it has at the node."""
-    for _ in range(_LOAD_TO_USE):
-        if len(predecessors[node]) != 1:
-            break
-        node = predecessors[node][0]
+def _loaded_from(user: Node, register: int, predecessors: dict[Node, list[Node]]) -> tuple[Node, Access] | None:
+    """Returns the load that gave the register the value which it has at `user`."""
+    for node in islice(single_path_back(user, predecessors), _LOAD_TO_USE):
         if node.instruction and node.writes >> register & 1:
             if not is_move(node.instruction):
                 return (node, node.access) if node.access else None
@@ -128,7 +127,9 @@ class ThumbStackPointer(StackPointer):
         if self.needs_restart:
             ip = 0 if node.before.holds_entry_value(IP) else 1 << IP  # only an `svc` might read the caller's
             if node.live_out & (ip | 1 << LR | FLAGS):
-                raise only_cfi_possible(node.address, "ip, lr or the flags are live where sp is set")
+                raise only_cfi_possible(
+                    node.address, "checking this new sp needs ip, lr and the flags, which are in use"
+                )
             return Patch("\n".join([*new_sp_in_ip(node, instruction, self._core), "bl restart"]))
         source = node.before.registers[_source(instruction)]
         if node.literal is not None or (source and source.kind is Kind.CONSTANT and source.proven):
@@ -162,7 +163,7 @@ class ThumbStackPointer(StackPointer):
                                  bhi violation_stack
                                  mov sp, r2
                                  add r1, r1, #LEAST
-                                 add r2, sp, #DISTANCE
+                                 sub r2, sp, #DISTANCE
                                  str r1, [r2]
                                  mov r2, sp
         """
@@ -193,7 +194,7 @@ class ThumbStackPointer(StackPointer):
     def restore_frame(self, node: Node) -> Patch:
         """Takes sp from the record, and not from the frame pointer.
 
-        mov sp, r7      →    add r1, sp, #DISTANCE
+        mov sp, r7      →    sub r1, sp, #DISTANCE
                              ldr r1, [r1]
                              sub r1, r1, #DEPTH
                              mov sp, r1
@@ -233,7 +234,7 @@ def _write_control(source: str, core: Core, scratch: Scratch) -> str:
     return f"bic {value}, {source}, #3\nmsr control, {value}"
 
 
-def settle_mode_changes(function: Function, core: Core) -> None:
+def restrict_mode_changes(function: Function, core: Core) -> None:
     """Keeps firmware with no kernel privileged and on the main stack.
 
     msr control, r0      →    bic r1, r0, #3

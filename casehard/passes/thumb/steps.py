@@ -120,13 +120,13 @@ class ThumbSteps(Steps):
             stack_guard.guard_stack(function, memory.guard)
         if self._stores:
             if not function.trusted_as:
-                self._stores.settle_fixed_stores(function)
+                self._stores.refuse_closed_stores(function)
             self._limit_stack(function, memory)
 
     def _limit_stack(self, function: Function, memory: MemoryMap) -> None:
         stack_limit.check_stack_limit(function, memory.stack.start, self._core)
         if not memory.shadow:
-            stack_pointer.settle_mode_changes(function, self._core)
+            stack_pointer.restrict_mode_changes(function, self._core)
             stack_pointer.refuse_other_stacks(function, memory.stack)
             if function.is_handler:
                 stack_limit.check_on_entry(function, memory.stack.start)
@@ -138,7 +138,7 @@ class ThumbSteps(Steps):
         if self.plan.switch(TaskSwitch):
             tasks.follow_switches(function, self._core)
         else:
-            stack_pointer.settle_mode_changes(function, self._core)
+            stack_pointer.restrict_mode_changes(function, self._core)
         jumps = long_jumps.ThumbLongJumps(shadow)
         jumps.redirect(function)
         calls = [node for node in function.with_role(*CALLS) if node.known_callee in self.plan.setjmp]

@@ -105,7 +105,7 @@ class StoreChecker:
         self._open = merged([*windows, *_OPEN_REGISTERS])
         self._plain = [window for window in windows if not window.overlaps(system.PRIVATE_BUS)]
 
-    def settle_fixed_stores(self, function: Function) -> None:
+    def refuse_closed_stores(self, function: Function) -> None:
         """Refuses the stores to fixed addresses that could only end in a violation."""
         check_indirect(self._program, function, self._memory, self._windows)
         for node, _, access in function.stores():

@@ -90,7 +90,7 @@ def find_reclaimable(program: Program, explorer: Explorer, discovery: Discovery)
     """Fills in `program.reclaimable`: the old bytes that new code may overwrite."""
     functions = program.all_functions()
     framed = {entry for entry in program.functions if discovery.is_plainly_code(explorer.bodies[entry])}
-    reclaim.settle_doubts(explorer.known, functions, framed, program.mentioned, discovery.data_pointers())
+    reclaim.decide_certain(explorer.known, functions, framed, program.mentioned, discovery.data_pointers())
     loaded = observed.read_as_data(explorer, program.vector_table)
     read = (Range(span.start & ~1, span.end + 1 & ~1) for span in loaded)
     arrays = (span for f in functions if f.address_taken and discovery.is_array(f.address) for span in f.code)

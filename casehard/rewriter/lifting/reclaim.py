@@ -91,7 +91,7 @@ def _spread_by_calls(functions: Sequence[Function], framed: set[int], code_bit: 
                     other.certain = True
 
 
-def settle_doubts(
+def decide_certain(
     known: Knowledge, functions: Sequence[Function], framed: set[int], mentioned: set[int], pointers: set[int]
 ) -> None:
     """Decides which guessed functions are `certain` to be code.

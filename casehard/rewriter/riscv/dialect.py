@@ -26,6 +26,7 @@ class RiscV(Dialect):
     walk, code_bit = RiscVWalk, 0
     nops = (0x0001, 0x0013)
     padding = (0x0000, *nops, 0xFFFF)
+    addresses_built = staticmethod(pointers.addresses_built)
 
     def __init__(self, core: Core, boundaries: list[int], gp: int | None) -> None:
         self.core, self.boundaries = core, boundaries
@@ -94,9 +95,6 @@ class RiscV(Dialect):
             if any(map(body.walk.states[key].holds_entry_value, bits(used & (CALLEE_SAVED | TEMPORARIES)))):
                 return True
         return False
-
-    def addresses_built(self, steps: dict[Key, Step]) -> set[int]:
-        return pointers.addresses_built(steps)
 
     def is_label(self, known: Knowledge, entry: int, end: int, address: int) -> bool:
         return entry < address < end and self.decode_at(known.image, address) is not None

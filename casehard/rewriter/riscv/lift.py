@@ -128,7 +128,7 @@ def _reads_own_code(program: RiscVProgram, core: Core, dialect: Dialect) -> Iter
         reason = "the firmware reads its own code, as one does that moves itself, copies itself or checksums itself"
         refusal = RefusalError(site, reason, AUDIT_INSTEAD)
         owners = [function for function in program.all_functions() if any(site in span for span in function.code)]
-        if not owners or sum(program.excuse(function, refusal) for function in owners) < len(owners):
+        if not owners or sum(program.disable_if_unused(function, refusal) for function in owners) < len(owners):
             yield refusal
 
 
@@ -145,7 +145,7 @@ def _obstacles(program: RiscVProgram, traps: Traps, strays: set[int]) -> Iterato
         yield RefusalError(table.address, "the image can unwind its stack, as C++ exceptions do", AUDIT_INSTEAD)
     for function in program.all_functions():
         refusals = list(_in_function(program, function))
-        if refusals and not program.excuse(function, refusals[0]):
+        if refusals and not program.disable_if_unused(function, refusals[0]):
             yield from refusals
 
 
@@ -164,12 +164,8 @@ def _takes_temporaries(program: RiscVProgram) -> Iterator[RefusalError]:
 
 
 def _computes_with(function: Function, live: int) -> bool:
-    return any(
-        node.before.holds_entry_value(number)
-        for node in function.nodes
-        if node.instruction and node.instruction.name != "ecall"
-        for number in bits(node.reads & live)
-    )
+    computing = (node for node in function.nodes if node.instruction and node.instruction.name != "ecall")
+    return any(node.before.holds_entry_value(number) for node in computing for number in bits(node.reads & live))
 
 
 def _fragments(explorer: Explorer, program: Program) -> dict[int, int]:
@@ -183,9 +179,8 @@ def _fragments(explorer: Explorer, program: Program) -> dict[int, int]:
                 is_elsewhere = bisect_right(entries, key.address) != bisect_right(entries, target)
                 if jump.flow is Flow.CALL or is_elsewhere:
                     starts.add(target)
-    return {
-        start: _line_length(explorer, start) for start in starts - program.functions.keys() - program.handlers.keys()
-    }
+    starts -= {*program.functions, *program.handlers}
+    return {start: _line_length(explorer, start) for start in starts}
 
 
 def _line_length(explorer: Explorer, start: int) -> int:
@@ -243,11 +238,7 @@ def lift(stored: Image, arch: str, exempt: ExemptCode, evidence: Evidence) -> Ri
     starters = [f for f in functions.values() if not f.referenced and any(n.callee == image.entry for n in f.nodes)]
     program.reclaimable = without(program.reclaimable, (span for function in starters for span in function.code))
     strays = {entry for entry in trap_code if entry not in handler_bodies and discovery.follows_code(entry)}
-    refusals = [
-        *_reads_own_code(program, core, explorer.known.dialect),
-        *_obstacles(program, traps, strays),
-        *unlifted,
-    ]
+    refusals = [*_reads_own_code(program, core, explorer.known.dialect), *_obstacles(program, traps, strays), *unlifted]
     compute_liveness(program)
     program.obstacles = one_for_each_address([*refusals, *_takes_temporaries(program)])
     if make_switches(program.all_functions()):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from casehard.image.image import Image
@@ -76,7 +76,7 @@ def plan_pins(
     return pins
 
 
-def _references(items: Sequence[Item]) -> Iterator[Hashable]:
+def references(items: Iterable[object]) -> Iterator[Hashable]:
     """Yields the names that the items jump to or take the address of."""
     for item in items:
         if isinstance(item, Jump | Branch):
@@ -129,11 +129,11 @@ class Linker:
         listings = {
             name: with_frame_labels(_calling_violations(items), program.frames) for name, items in listings.items()
         }
-        wanted = [*pins.forced.values(), *(name for items in listings.values() for name in _references(items))]
+        wanted = [*pins.forced.values(), *(name for items in listings.values() for name in references(items))]
         while wanted:
             if isinstance(name := wanted.pop(), str) and name not in listings and (items := routine(name)) is not None:
                 listings[name] = items
-                wanted += _references(items)
+                wanted += references(items)
         self._blocks = {name: self._block(name, items) for name, items in listings.items()}
         self._starts: dict[Hashable, int] = {}
         self._gaps: list[Range] = []

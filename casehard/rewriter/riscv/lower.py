@@ -32,8 +32,7 @@ class Fragments:
             at for function in program.moved_functions() for at in {node.address for node in function.nodes}
         )
         self.shared = {address for address, count in users.items() if count > 1 and enabled}
-        self.pieces: dict[str, list[Piece]] = {}
-        self.labelled: dict[str, list[Piece]] = {}  # the same, with a label at each node of one of the copies
+        self.labelled: dict[str, list[Piece]] = {}  # each fragment, with a label at each node of one of its copies
         self._names: dict[tuple[object, ...], str] = {}
 
     def name_for(self, labelled: list[Piece]) -> str:
@@ -41,7 +40,7 @@ class Fragments:
         pieces = [piece for piece in labelled if not (isinstance(piece, Label) and isinstance(piece.name, Node))]
         key = tuple(piece.code if isinstance(piece, Instruction) else piece for piece in pieces)
         name = self._names.setdefault(key, f"fragment_{len(self._names)}")
-        self.pieces[name], self.labelled[name] = pieces, labelled
+        self.labelled[name] = labelled
         return name
 
 

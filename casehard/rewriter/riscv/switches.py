@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import islice, takewhile
 
 from casehard.isa.riscv.registers import TEMPORARIES, ZERO
+from casehard.rewriter.graphs import single_path_back
 from casehard.rewriter.program import Function, Node, Role
 from casehard.rewriter.riscv.fetch import CONSTANT
 
@@ -13,19 +15,11 @@ _FREE_IF_DEAD = TEMPORARIES | 0x3FC00  # and the argument registers
 _ONLY_COMPUTE = ("add", "addi", "addiw", "lui", CONSTANT, "sh2add", "sh3add", "lw", "lwu", "ld")
 
 
-def _run_before(jump: Node, predecessors: dict[Node, list[Node]]) -> list[Node]:
-    """Returns the nodes that always run just before it, nearest first."""
-    run, node = list[Node](), jump
-    while len(run) < _LONGEST_RUN and len(predecessors[node]) == 1 and predecessors[node][0].role is Role.PLAIN:
-        node = predecessors[node][0]
-        run.append(node)
-    return run
-
-
 def _convert(jump: Node, run: list[Node]) -> bool:
     """Makes the jump a switch on its index, and returns whether that was possible.
 
-    The old lookup is dropped, as far as nothing else needs its results. The index must then survive to the jump.
+    `run` always comes just before it, nearest first. The old lookup there is dropped, as far as nothing else needs its
+    results. The index must then survive to the jump.
     """
     table = jump.table
     position = next((n for n, node in enumerate(run) if table and node.address == table.indexed_at[0]), None)
@@ -62,5 +56,6 @@ def make_switches(functions: Iterable[Function]) -> bool:
         jumps = [node for node in function.with_role(Role.COMPUTED) if node.table]
         predecessors = function.predecessors() if jumps else {}
         for jump in jumps:
-            changed |= _convert(jump, _run_before(jump, predecessors))
+            before = islice(single_path_back(jump, predecessors), _LONGEST_RUN)
+            changed |= _convert(jump, list(takewhile(lambda node: node.role is Role.PLAIN, before)))
     return changed

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction, bits
 from casehard.isa.thumb.decode import decode
 from casehard.isa.thumb.operands import it_conditions
 from casehard.isa.thumb.registers import CALLEE_SAVED, FLAGS, IP, LR, PC, SP, flags_tested
 from casehard.isa.thumb.summary import THUMB
-from casehard.model.ranges import Range
 from casehard.rewriter.lifting.dialect import Dialect
-from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Tag, Walk
+from casehard.rewriter.lifting.walk import Body, Key, Knowledge, Step, Tag
 from casehard.rewriter.program import Node, Role
 from casehard.rewriter.thumb import pointers, transfer
-from casehard.rewriter.thumb.pointers import saves_link
 from casehard.rewriter.thumb.walk import ThumbWalk
 
 _LONGEST_LEAF_PATH = 200
@@ -55,25 +51,26 @@ class Thumb(Dialect):
     frames, entry_state, walk, code_bit = transfer.FRAMES, transfer.ENTRY_STATE, ThumbWalk, 1
     nops = (0xBF00, 0x46C0)
     padding = (0x0000, *nops, 0xD4D4, 0xFFFF)
+    saves_link = staticmethod(pointers.saves_link)
+    addresses_built = staticmethod(pointers.addresses_built)
+    data_in_code = staticmethod(pointers.data_in_code)
+    find_labels = staticmethod(pointers.find_labels)
 
     def decode_at(self, image: Image, address: int) -> Instruction | None:
         return decode(image.read(address, 4))
 
-    def saves_link(self, instruction: Instruction | None) -> bool:
-        return saves_link(instruction)
-
     def has_prologue(self, image: Image, address: int) -> bool:
         first = decode(image.read(address, 4))
-        if first and not saves_link(first) and first.writes >> SP & 1 and first.name in ("push", "sub"):
+        if first and not self.saves_link(first) and first.writes >> SP & 1 and first.name in ("push", "sub"):
             first = decode(image.read(address + first.size, 4))  # room for variadic arguments comes first
-        return saves_link(first)
+        return self.saves_link(first)
 
     def starts_function(self, known: Knowledge, address: int) -> bool:
         for _ in range(_LONGEST_LEAF_PATH):
             instruction = decode(known.image.read(address, 4))
             if instruction is None:  # data, unless it is an instruction that only audits know
                 return THUMB.summarize(known.image.read(address, 4)) is None
-            if known.is_function(address) or saves_link(instruction):
+            if known.is_function(address) or self.saves_link(instruction):
                 return True
             if instruction.flow is Flow.INDIRECT_JUMP:
                 return instruction.name == "bx" and instruction.m == LR
@@ -107,18 +104,9 @@ class Thumb(Dialect):
                     return True
         return False
 
-    def addresses_built(self, steps: dict[Key, Step]) -> set[int]:
-        return pointers.addresses_built(steps)
-
-    def data_in_code(self, image: Image, steps: dict[Key, Step]) -> Iterable[Range]:
-        return pointers.data_in_code(image, steps)
-
     def may_not_be_passed(self, instruction: Instruction) -> bool:
         is_breakpoint = instruction.name == "bkpt" and instruction.imm != _SEMIHOSTING
         return is_breakpoint or instruction.name in ("isb", "dsb")  # behind a store that pends PendSV or resets
-
-    def find_labels(self, known: Knowledge, walk: Walk, steps: dict[Key, Step]) -> dict[int, list[int]]:
-        return pointers.find_labels(known, walk, steps)
 
     def own_labels(self, body: Body) -> set[Key]:
         steps = body.steps.values()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 
 from casehard.image.imx_boot import ivt_of
 from casehard.isa.thumb.arithmetic import ADDITIONS, is_move
@@ -12,6 +13,7 @@ from casehard.model.errors import AUDIT_INSTEAD, RefusalError
 from casehard.model.memory import BANK
 from casehard.model.ranges import Range, align_down
 from casehard.model.settings import EXTERNAL, Setting
+from casehard.rewriter.graphs import single_path_back
 from casehard.rewriter.lifting.obstacles import NULL_PAGE, call_through_rom, foreign_call, in_whole_image
 from casehard.rewriter.program import POINTER_CALLS, Function, Node, Program, Role, StackChange
 from casehard.rewriter.thumb.busy_flash import needs_to_run_from_ram
@@ -39,18 +41,17 @@ def _call_outside(program: Program, site: int, target: int) -> RefusalError:
     return foreign_call(program.image, site, target)
 
 
-def _pointer_source(node: Node, predecessors: dict[Node, list[Node]]) -> int | None:
+def _pointer_source(call: Node, predecessors: dict[Node, list[Node]]) -> int | None:
     """Returns the fixed address from which a call's target was loaded, through any number of tables."""
-    register = node.register
-    for _ in range(16):
-        if register < 0 or len(predecessors[node]) != 1:
+    register = call.register
+    for node in islice(single_path_back(call, predecessors), 16):
+        if register < 0:
             return None
-        node = predecessors[node][0]
         instruction = node.instruction
         if instruction and instruction.d == register and (is_move(instruction) or instruction.name in ADDITIONS):
             register = instruction.m if is_move(instruction) else instruction.n
         elif node.writes >> register & 1:
-            access = node.instruction.access if node.instruction and node.literal is None else None
+            access = node.access if node.literal is None else None
             if access is None:
                 return None
             if (address := constant_address(access, node.before)) is not None:
@@ -185,5 +186,5 @@ def find_obstacles(program: Program) -> Iterator[RefusalError]:
             *writes_trampolines(function),
             *needs_to_run_from_ram(program, function),
         ]
-        if refusals and not program.excuse(function, refusals[0]):
+        if refusals and not program.disable_if_unused(function, refusals[0]):
             yield from refusals

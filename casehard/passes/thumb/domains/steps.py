@@ -39,7 +39,7 @@ class DomainSteps(Steps):
             try:
                 patches.leave_protection_alone(program, function, policy.has_traps)
             except RefusalError as refusal:
-                if not program.excuse(function, refusal):
+                if not program.disable_if_unused(function, refusal):
                     raise
         parties = find_parties(program, domains)
         preflight.require_no_copies(program, policy, parties)
