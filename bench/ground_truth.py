@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 import casehard
+from casehard.image.elf import STT_FUNC
 from casehard.image.files import load
-from casehard.image.image import STT_FUNC
 from casehard.model.ranges import Range, merged
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench.prebuilt import download, read_table
+from casehard.image.elf import STT_FUNC, STT_OBJECT
 from casehard.image.files import load
-from casehard.image.image import STT_FUNC, STT_OBJECT
 from casehard.model.ranges import Range
 from casehard.rewriter.lifters import lift
 from corpus.recipes import CACHE, sources_of

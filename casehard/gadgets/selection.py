@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
 
-from casehard.image.image import SHF_ALLOC
+from casehard.image.elf import SHF_ALLOC
 from casehard.model.errors import InputError
 from casehard.model.gadgets import Ability, Ending, Gadget, Reason
 from casehard.model.ranges import Range

@@ -8,9 +8,10 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from casehard.image.elf import SHF_COMPRESSED
 from casehard.image.image import Image
 
-_SHF_COMPRESSED, _ELFCOMPRESS_ZLIB = 0x800, b"\x01\0\0\0"
+_ELFCOMPRESS_ZLIB = b"\x01\0\0\0"
 _NEEDED = ("info", "abbrev", "line", "str", "line_str", "str_offsets", "addr", "rnglists")
 _MOST_EXPANSION, _MOST_EXPANDED = 100, 512 << 20
 _READS_PER_BYTE, _STRING_CHUNK = 4, 64
@@ -59,7 +60,7 @@ def _contents(image: Image, name: str) -> bytes:
     data = section.data
     if section.name.startswith(".z") and data.startswith(b"ZLIB"):
         packed = data[12:]
-    elif not section.flags & _SHF_COMPRESSED:
+    elif not section.flags & SHF_COMPRESSED:
         return data
     elif data.startswith(_ELFCOMPRESS_ZLIB):
         packed = data[12:] if any(data[4:8]) else data[24:]  # Elf32_Chdr has its size where Elf64_Chdr has zeros

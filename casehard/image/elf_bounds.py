@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from struct import Struct
 
-from casehard.image import elf_layout as elf
-from casehard.image.elf_layout import ElfClass, FileHeader, ProgramHeader, SectionHeader
-from casehard.image.image import MOST_LOADED, SHT_NOBITS, SHT_STRTAB, SHT_SYMTAB
+from casehard.image import elf
+from casehard.image.elf import ElfClass, FileHeader, ProgramHeader, SectionHeader
+from casehard.image.image import MOST_LOADED
 from casehard.model.errors import InputError
 
 MOST_MEMORY = 1 << 30
@@ -27,7 +27,7 @@ class ElfFile:
     sections: list[SectionHeader]
 
     def section_data(self, section: SectionHeader) -> bytes:
-        return b"" if section.type == SHT_NOBITS else self.data[section.offset : section.offset + section.size]
+        return b"" if section.type == elf.SHT_NOBITS else self.data[section.offset : section.offset + section.size]
 
     def segment_data(self, kind: int) -> bytes:
         """The bytes of the first segment of this type, if there is one."""
@@ -35,7 +35,7 @@ class ElfFile:
         return self.data[found.offset : found.offset + found.filesz] if found else b""
 
     def holds_strings(self, number: int) -> bool:
-        return number < len(self.sections) and self.sections[number].type == SHT_STRTAB
+        return number < len(self.sections) and self.sections[number].type == elf.SHT_STRTAB
 
     def is_sound_symbol_table(self, table: SectionHeader) -> bool:
         size = self.layout.symbol.size
@@ -104,10 +104,10 @@ def _check_sections(file: ElfFile) -> None:
         if section.size >= MOST_MEMORY or section.addr + section.size > 1 << file.layout.bits:
             claim = f"{section.size} bytes at {section.addr:#x}"
             raise InputError(f"section {number} claims {claim}, which no firmware has")
-        if section.type != SHT_NOBITS:
+        if section.type != elf.SHT_NOBITS:
             _within(file.data, f"section {number}", section.offset, section.size)
             stored += section.size
-        if section.type == SHT_SYMTAB and not file.is_sound_symbol_table(section):
+        if section.type == elf.SHT_SYMTAB and not file.is_sound_symbol_table(section):
             raise InputError(f"the symbol table in section {number} is damaged")
     if stored > len(file.data):
         raise InputError("the sections overlap: together they hold more bytes than the file")

@@ -5,24 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
-from casehard.image import aarch64_properties, arm_attributes, attributes, riscv_attributes
+from casehard.image import aarch64_properties, arm_attributes, attributes, elf, riscv_attributes
+from casehard.image.elf import ProgramHeader, SectionHeader
 from casehard.image.elf_bounds import ElfFile, checked
-from casehard.image.elf_layout import EM_ARM, EM_RISCV, ET_DYN, PT_DYNAMIC, PT_LOAD, ProgramHeader, SectionHeader
 from casehard.image.elf_scatter import unscattered
-from casehard.image.image import (
-    SHF_ALLOC,
-    SHN_ABS,
-    SHT_DYNSYM,
-    SHT_NOBITS,
-    SHT_STRTAB,
-    SHT_SYMTAB,
-    STT_SECTION,
-    Image,
-    Section,
-    Segment,
-    Symbol,
-    section_for,
-)
+from casehard.image.image import Image, Section, Segment, Symbol, section_for
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range
 
@@ -70,7 +57,7 @@ def _sections(file: ElfFile, loads: list[ProgramHeader]) -> list[Section]:
     names = [strings.at(header.name) for header in file.sections]
     sections = []
     for name, header in zip(names, file.sections, strict=True):
-        is_loaded = header.flags & SHF_ALLOC and header.type != SHT_NOBITS and header.size
+        is_loaded = header.flags & elf.SHF_ALLOC and header.type != elf.SHT_NOBITS and header.size
         section = Section(
             name,
             header.type,
@@ -88,7 +75,7 @@ def _sections(file: ElfFile, loads: list[ProgramHeader]) -> list[Section]:
 
 
 def _segment(load: ProgramHeader, data: bytes, sections: list[Section]) -> Segment:
-    """The segment for a PT_LOAD, without the ELF headers and padding that linkers put at the front of the first."""
+    """The segment for a elf.PT_LOAD, without the ELF headers and padding that linkers put at the front of the first."""
     whole = Range(load.paddr, load.paddr + load.filesz)
     skipped = 0
     if load.offset == 0:
@@ -101,15 +88,15 @@ def _segment(load: ProgramHeader, data: bytes, sections: list[Section]) -> Segme
 
 def _symbols(file: ElfFile, sections: list[Section]) -> list[Symbol]:
     # Linker scripts for firmware often keep .dynsym and discard its strings, so an unsound one is no error.
-    tables = [header for kind in (SHT_SYMTAB, SHT_DYNSYM) for header in file.sections if header.type == kind]
+    tables = [header for kind in (elf.SHT_SYMTAB, elf.SHT_DYNSYM) for header in file.sections if header.type == kind]
     table = next(filter(file.is_sound_symbol_table, tables), None)
     if table is None:
         return []
     names = Names(file, table.link, table.size)
     symbols = []
     for name, value, size, info, other, index in file.layout.symbols(file.section_data(table)):
-        if info & 15 != STT_SECTION and (index == SHN_ABS or 0 < index < len(sections)):
-            section = None if index == SHN_ABS else sections[index].name
+        if info & 15 != elf.STT_SECTION and (index == elf.SHN_ABS or 0 < index < len(sections)):
+            section = None if index == elf.SHN_ABS else sections[index].name
             symbols.append(Symbol(names.at(name), value, size, info & 15, info >> 4, other, section))
     return symbols
 
@@ -119,20 +106,20 @@ def _is_position_independent(file: ElfFile) -> bool:
 
     GNU ld gives the type EXEC to a position-independent executable that does not start at 0.
     """
-    dynamic, entry = file.segment_data(PT_DYNAMIC), file.layout.dynamic
+    dynamic, entry = file.segment_data(elf.PT_DYNAMIC), file.layout.dynamic
     entries = entry.iter_unpack(dynamic[: len(dynamic) - len(dynamic) % entry.size])
     in_use = takewhile(lambda pair: pair[0] != _DT_NULL, entries)
-    return file.header.type == ET_DYN or any(tag == _DT_FLAGS_1 and value & _DF_1_PIE for tag, value in in_use)
+    return file.header.type == elf.ET_DYN or any(tag == _DT_FLAGS_1 and value & _DF_1_PIE for tag, value in in_use)
 
 
 def _with_architecture(image: Image, file: ElfFile) -> Image:
     """The image, with the core and the branch protection that its attributes and notes name."""
     bits = file.layout.bits
     tags = next((section.data for section in image.sections if section.type == attributes.SECTION_TYPE), b"")
-    if file.header.machine == EM_ARM:
+    if file.header.machine == elf.EM_ARM:
         protection = arm_attributes.branch_protection(tags)
         return replace(image, arch=arm_attributes.architecture(tags), branch_protection=protection)
-    if file.header.machine == EM_RISCV:
+    if file.header.machine == elf.EM_RISCV:
         return replace(image, arch=f"rv{bits}", isa=riscv_attributes.isa(tags, bits, image.flags))
     notes = file.segment_data(aarch64_properties.SEGMENT_TYPE)
     if section := image.section(aarch64_properties.SECTION_NAME):
@@ -142,7 +129,7 @@ def _with_architecture(image: Image, file: ElfFile) -> Image:
 
 def read_elf(data: bytes, name: str) -> Image:
     file = checked(data)
-    loads = [segment for segment in file.segments if segment.type == PT_LOAD]
+    loads = [segment for segment in file.segments if segment.type == elf.PT_LOAD]
     sections = _sections(file, loads)
     symbols = _symbols(file, sections)
     segments = [segment for load in loads if (segment := _segment(load, data, sections)).memory_size]
@@ -154,7 +141,7 @@ def read_elf(data: bytes, name: str) -> Image:
     for first, second in pairwise(spans):
         if first.overlaps(second):
             raise InputError(f"two segments load bytes at {second.start:#010x}")
-    sections = [section for section in sections if section.type not in (0, SHT_SYMTAB, SHT_STRTAB)]
+    sections = [section for section in sections if section.type not in (0, elf.SHT_SYMTAB, elf.SHT_STRTAB)]
     if all(section.load_address is None for section in sections):
         sections += [section_for(f".load{number}", part) for number, part in enumerate(segments) if part.data]
     contents = tuple(segments), tuple(sections), tuple(symbols)

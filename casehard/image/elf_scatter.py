@@ -9,20 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from casehard.image.image import (
-    PF_R,
-    PF_W,
-    PF_X,
-    SHF_ALLOC,
-    SHF_EXECINSTR,
-    SHF_TLS,
-    SHF_WRITE,
-    SHT_NOBITS,
-    STT_OBJECT,
-    Section,
-    Segment,
-    Symbol,
-)
+from casehard.image.elf import PF_R, PF_W, PF_X, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS, SHF_WRITE, SHT_NOBITS, STT_OBJECT
+from casehard.image.image import Section, Segment, Symbol
 from casehard.model.ranges import Range, align_up, without
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path, PurePath
 
 from casehard.image import dfu, opaque, uf2
-from casehard.image.elf_layout import MAGIC
+from casehard.image.elf import MAGIC
 from casehard.image.elf_reader import read_elf
 from casehard.image.image import Image
 from casehard.image.intel_hex import read_intel_hex

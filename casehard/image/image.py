@@ -8,17 +8,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from casehard.image import elf
 from casehard.image.containers import Container
 from casehard.image.objects import ObjectFile
 from casehard.model.ranges import Range, merged
 
 MOST_LOADED = 32 << 20
-
-SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_NOBITS, SHT_DYNSYM = 1, 2, 3, 8, 11
-SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_TLS = 1, 2, 4, 0x400
-SHN_ABS = 0xFFF1
-PF_X, PF_W, PF_R = 1, 2, 4
-STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_SECTION, STT_FILE = range(5)
 
 
 @dataclass(frozen=True)
@@ -68,7 +63,7 @@ class Symbol:
     name: str
     value: int
     size: int = 0
-    type: int = STT_NOTYPE
+    type: int = elf.STT_NOTYPE
     binding: int = 0
     other: int = 0
     section: str | None = None  # None for an absolute symbol
@@ -142,7 +137,7 @@ class Image:
 
     def variable(self, name: str) -> Range | None:
         """Where the variable with this name lies, if a symbol tells."""
-        found = (symbol for symbol in self.symbols if symbol.name == name and symbol.type == STT_OBJECT)
+        found = (symbol for symbol in self.symbols if symbol.name == name and symbol.type == elf.STT_OBJECT)
         return next((Range(symbol.value, symbol.value + symbol.size) for symbol in found), None)
 
     def section(self, name: str) -> Section | None:
@@ -152,11 +147,11 @@ class Image:
     def executable(self) -> list[Range]:
         """What the file marks as code, at the addresses where it is loaded. With no sections, any byte may be."""
         if not self.sections:
-            return merged(segment.loaded for segment in self.segments if segment.flags & PF_X)
+            return merged(segment.loaded for segment in self.segments if segment.flags & elf.PF_X)
         return merged(
             Range(section.load_address, section.load_address + section.size)
             for section in self.sections
-            if section.load_address is not None and section.flags & SHF_EXECINSTR
+            if section.load_address is not None and section.flags & elf.SHF_EXECINSTR
         )
 
     @cached_property
@@ -166,16 +161,22 @@ class Image:
         Where several symbols share an address, a global one wins over weak and local ones.
         """
         ranked = sorted(self.symbols, key=lambda symbol: symbol.binding == 1)
-        return {symbol.value & ~1: symbol.name for symbol in ranked if symbol.type == STT_FUNC and symbol.section}
+        return {symbol.value & ~1: symbol.name for symbol in ranked if symbol.type == elf.STT_FUNC and symbol.section}
 
 
 def bare_image(name: str, file_format: str, runs: dict[int, bytes], entry: int | None = None) -> Image:
     """An image from a format that has only bytes and their addresses. With no entry, it starts at its first byte."""
-    segments = tuple(Segment(start, start, data, len(data), PF_R | PF_X) for start, data in sorted(runs.items()))
+    segments = tuple(
+        Segment(start, start, data, len(data), elf.PF_R | elf.PF_X) for start, data in sorted(runs.items())
+    )
     return Image(name, None, min(runs) if entry is None else entry, 0, segments, (), (), file_format)
 
 
 def section_for(name: str, segment: Segment) -> Section:
     """A section that holds just a segment's bytes, with the same rights."""
-    flags = SHF_ALLOC | (SHF_EXECINSTR if segment.flags & PF_X else 0) | (SHF_WRITE if segment.flags & PF_W else 0)
-    return Section(name, SHT_PROGBITS, flags, segment.run_address, len(segment.data), segment.load_address)
+    flags = (
+        elf.SHF_ALLOC
+        | (elf.SHF_EXECINSTR if segment.flags & elf.PF_X else 0)
+        | (elf.SHF_WRITE if segment.flags & elf.PF_W else 0)
+    )
+    return Section(name, elf.SHT_PROGBITS, flags, segment.run_address, len(segment.data), segment.load_address)

@@ -5,68 +5,45 @@ from __future__ import annotations
 import struct
 from dataclasses import replace
 
-from casehard.image import aarch64_properties
+from casehard.image import aarch64_properties, elf
+from casehard.image.elf import SectionHeader
 from casehard.image.elf_bounds import ElfFile, checked
-from casehard.image.elf_layout import ELF64, EM_AARCH64, ET_REL, SectionHeader
 from casehard.image.elf_reader import Names
-from casehard.image.image import (
-    MOST_LOADED,
-    PF_R,
-    PF_W,
-    PF_X,
-    SHF_ALLOC,
-    SHF_EXECINSTR,
-    SHF_WRITE,
-    SHN_ABS,
-    SHT_SYMTAB,
-    STT_SECTION,
-    Image,
-    Section,
-    Segment,
-    Symbol,
-)
-from casehard.image.objects import (
-    SHF_GROUP,
-    SHF_INFO_LINK,
-    SHF_LINK_ORDER,
-    SHN_COMMON,
-    SHT_GROUP,
-    SHT_REL,
-    SHT_RELA,
-    STB_LOCAL,
-    ObjectFile,
-    ObjectSection,
-    ObjectSymbol,
-    Relocation,
-)
+from casehard.image.image import MOST_LOADED, Image, Section, Segment, Symbol
+from casehard.image.objects import ObjectFile, ObjectSection, ObjectSymbol, Relocation
 from casehard.model.errors import InputError
 
 RELA = struct.Struct("<QIIq")
 _MODULE_SIGNATURE = b"~Module signature appended~\n"
-_MOST_ALIGNMENT, _MOST_ADDEND, _SHF_EXCLUDE = 1 << 21, 1 << 62, 1 << 31
-_RELOCATION_TYPES = (SHT_RELA, SHT_REL, 0x4000_0014, 0x6000_0004)  # the last are LLVM's CREL and GNU's secondary
+_MOST_ALIGNMENT, _MOST_ADDEND = 1 << 21, 1 << 62
+_RELOCATION_TYPES = (
+    elf.SHT_RELA,
+    elf.SHT_REL,
+    0x4000_0014,
+    0x6000_0004,
+)  # the last are LLVM's CREL and GNU's secondary
 
 
 def is_object(data: bytes) -> bool:
-    return data[4:5] == b"\x02" and data[16:20] == struct.pack("<HH", ET_REL, EM_AARCH64)
+    return data[4:5] == b"\x02" and data[16:20] == struct.pack("<HH", elf.ET_REL, elf.EM_AARCH64)
 
 
 def _symbols(file: ElfFile) -> list[ObjectSymbol]:
     """The object's symbols, each checked against its section."""
-    tables = [header for header in file.sections if header.type == SHT_SYMTAB]
+    tables = [header for header in file.sections if header.type == elf.SHT_SYMTAB]
     if len(tables) != 1 or not tables[0].size:
         raise InputError(f"an object has one symbol table, and this one has {len(tables)}; was it stripped of all?")
     names, symbols = Names(file, tables[0].link, tables[0].size), list[ObjectSymbol]()
-    for name, value, size, info, other, index in ELF64.symbols(file.section_data(tables[0])):
+    for name, value, size, info, other, index in elf.ELF64.symbols(file.section_data(tables[0])):
         symbol = ObjectSymbol(names.at(name), index, value, size, info & 15, info >> 4, other)
-        if index >= len(file.sections) and index not in (SHN_ABS, SHN_COMMON):
+        if index >= len(file.sections) and index not in (elf.SHN_ABS, elf.SHN_COMMON):
             raise InputError(f"the symbol {symbol.name!r} lies in section {index}, which the file does not have")
-        is_code = index < len(file.sections) and file.sections[index].flags & SHF_EXECINSTR
+        is_code = index < len(file.sections) and file.sections[index].flags & elf.SHF_EXECINSTR
         if is_code and (value > file.sections[index].size or size > MOST_LOADED):
             raise InputError(f"the symbol {symbol.name!r} lies outside its section")
-        if index == SHN_COMMON and (size > MOST_LOADED or value > _MOST_ALIGNMENT):
+        if index == elf.SHN_COMMON and (size > MOST_LOADED or value > _MOST_ALIGNMENT):
             raise InputError(f"the common symbol {symbol.name!r} claims {size} bytes, aligned to {value}")
-        if (symbol.binding == STB_LOCAL) != (len(symbols) < tables[0].info):  # linkers go by either
+        if (symbol.binding == elf.STB_LOCAL) != (len(symbols) < tables[0].info):  # linkers go by either
             raise InputError(f"the symbol {symbol.name!r} is out of order: the local ones must come first")
         symbols.append(symbol)
     return symbols
@@ -75,11 +52,11 @@ def _symbols(file: ElfFile) -> list[ObjectSymbol]:
 def _relocations(file: ElfFile, number: int, symbols: int) -> list[Relocation]:
     """The checked relocations in the section with this number. `symbols` is how many the object has."""
     header = file.sections[number]
-    if header.type != SHT_RELA:
+    if header.type != elf.SHT_RELA:
         raise InputError(f"section {number} has relocations in another format than RELA, which alone casehard reads")
     # GNU ld would take any other for plain data, and leave the code as it is.
-    is_usual = header.entsize == RELA.size and not header.flags & ~(SHF_INFO_LINK | SHF_GROUP | _SHF_EXCLUDE)
-    is_usual &= header.link < len(file.sections) and file.sections[header.link].type == SHT_SYMTAB
+    is_usual = header.entsize == RELA.size and not header.flags & ~(elf.SHF_INFO_LINK | elf.SHF_GROUP | elf.SHF_EXCLUDE)
+    is_usual &= header.link < len(file.sections) and file.sections[header.link].type == elf.SHT_SYMTAB
     if not is_usual or header.size % RELA.size or not 0 < header.info < len(file.sections):
         raise InputError(f"the relocations in section {number} are damaged")
     found = [Relocation._make(row) for row in RELA.iter_unpack(file.section_data(header))]
@@ -92,9 +69,9 @@ def _relocations(file: ElfFile, number: int, symbols: int) -> list[Relocation]:
 
 def _section(file: ElfFile, name: str, header: SectionHeader, symbols: int) -> ObjectSection:
     data, alignment = file.section_data(header), max(header.addralign, 1)
-    numbers = [header.link] if header.flags & SHF_LINK_ORDER else []
+    numbers = [header.link] if header.flags & elf.SHF_LINK_ORDER else []
     is_sound = alignment <= _MOST_ALIGNMENT and alignment.bit_count() == 1
-    if header.type == SHT_GROUP:
+    if header.type == elf.SHT_GROUP:
         is_sound &= header.info < symbols and len(data) % 4 == 0 and len(data) > 0
         numbers += struct.unpack_from(f"<{len(data) // 4}I", data)[1:]
     if not (name and is_sound) or any(number >= len(file.sections) for number in numbers):
@@ -106,10 +83,10 @@ def _section(file: ElfFile, name: str, header: SectionHeader, symbols: int) -> O
 
 def _tables(file: ElfFile) -> set[int]:
     """The sections that the writer makes anew. No other may hide from the verifier, whatever its type."""
-    kinds = (0, SHT_SYMTAB, SHT_RELA)
+    kinds = (0, elf.SHT_SYMTAB, elf.SHT_RELA)
     tables = {number for number, header in enumerate(file.sections) if header.type in kinds}
-    tables |= {0, file.header.shstrndx, *(header.link for header in file.sections if header.type == SHT_SYMTAB)}
-    if any(file.sections[number].flags & SHF_ALLOC for number in tables):
+    tables |= {0, file.header.shstrndx, *(header.link for header in file.sections if header.type == elf.SHT_SYMTAB)}
+    if any(file.sections[number].flags & elf.SHF_ALLOC for number in tables):
         raise InputError("a table of symbols, names or relocations is marked to be loaded")
     return tables
 
@@ -117,7 +94,7 @@ def _tables(file: ElfFile) -> set[int]:
 def read_object(data: bytes) -> ObjectFile:
     file = checked(data, relocatable=True)
     symbols = _symbols(file)
-    names = Names(file, file.header.shstrndx, len(file.sections) * ELF64.section.size)
+    names = Names(file, file.header.shstrndx, len(file.sections) * elf.ELF64.section.size)
     tables = _tables(file)
     sections = [
         ObjectSection() if number in tables else _section(file, names.at(header.name), header, len(symbols))
@@ -142,7 +119,7 @@ def as_image(file: ObjectFile, name: str) -> Image:
     for index, part in enumerate(file.sections):
         start = starts.get(index, 0)
         if part.is_loaded and part.size:
-            flags = PF_R | (PF_X if part.holds_code else 0) | (PF_W if part.flags & SHF_WRITE else 0)
+            flags = elf.PF_R | (elf.PF_X if part.holds_code else 0) | (elf.PF_W if part.flags & elf.SHF_WRITE else 0)
             segments.append(Segment(start, start, part.data, part.size, flags))
             sections.append(Section(part.name, part.type, part.flags, start, part.size, start if part.data else None))
         elif part.type and not part.is_loaded and not part.relocations:
@@ -150,7 +127,7 @@ def as_image(file: ObjectFile, name: str) -> Image:
     symbols = [
         Symbol(s.name, starts[s.section] + s.value, s.size, s.type, s.binding, s.other, file.sections[s.section].name)
         for s in file.symbols
-        if s.section in starts and s.type != STT_SECTION
+        if s.section in starts and s.type != elf.STT_SECTION
     ]
     symbols += [Symbol(symbol.name, 0, binding=symbol.binding) for symbol in file.symbols[1:] if not symbol.section]
     notes = next((part.data for part in file.sections if part.name == aarch64_properties.SECTION_NAME), b"")

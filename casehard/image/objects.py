@@ -6,14 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from casehard.image.elf import SHF_ALLOC, SHF_EXECINSTR, SHN_UNDEF, STB_LOCAL, STT_SECTION
 from casehard.model.ranges import align_up
-
-SHT_RELA, SHT_NOTE, SHT_REL, SHT_GROUP = 4, 7, 9, 17
-SHF_INFO_LINK, SHF_LINK_ORDER, SHF_GROUP = 0x40, 0x80, 0x200
-SHN_UNDEF, SHN_COMMON = 0, 0xFFF2
-STB_LOCAL, STB_GLOBAL = 0, 1
-STT_GNU_IFUNC = 10
-_SHF_ALLOC, _SHF_EXECINSTR, _STT_SECTION = 2, 4, 3
 
 
 class Place(NamedTuple):
@@ -63,11 +57,11 @@ class ObjectSection:
 
     @property
     def is_loaded(self) -> bool:
-        return bool(self.flags & _SHF_ALLOC)
+        return bool(self.flags & SHF_ALLOC)
 
     @property
     def is_executable(self) -> bool:
-        return bool(self.flags & _SHF_EXECINSTR)
+        return bool(self.flags & SHF_EXECINSTR)
 
     @property
     def holds_code(self) -> bool:
@@ -121,7 +115,7 @@ class ObjectFile:
         """A relocation that leads to `target` by way of its section's symbol, which no other object can replace."""
         if not self._section_symbols:
             named = enumerate(self.symbols)
-            self._section_symbols = {symbol.section: index for index, symbol in named if symbol.type == _STT_SECTION}
+            self._section_symbols = {symbol.section: index for index, symbol in named if symbol.type == STT_SECTION}
         if target.section not in self._section_symbols:
-            self._section_symbols[target.section] = self.add_symbol(ObjectSymbol("", target.section, type=_STT_SECTION))
+            self._section_symbols[target.section] = self.add_symbol(ObjectSymbol("", target.section, type=STT_SECTION))
         return Relocation(offset, kind, self._section_symbols[target.section], target.offset)

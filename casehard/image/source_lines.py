@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from casehard.image import dwarf
-from casehard.image.image import PF_X, SHF_EXECINSTR, STT_FUNC, Image
+from casehard.image.elf import PF_X, SHF_EXECINSTR, STT_FUNC
+from casehard.image.image import Image
 from casehard.model.assessment import SourceLine
 
 _LONGEST_PATH = 4096

@@ -6,7 +6,8 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from casehard.image.image import SHF_ALLOC, Image
+from casehard.image.elf import SHF_ALLOC
+from casehard.image.image import Image
 from casehard.isa.thumb.vectors import find_table
 from casehard.model import manifest
 from casehard.model.errors import InputError

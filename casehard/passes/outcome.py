@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from casehard.image.image import SHT_PROGBITS, Image, Section
+from casehard.image.elf import SHT_PROGBITS
+from casehard.image.image import Image, Section
 from casehard.model import manifest
 from casehard.model.cost import Cost, FunctionGrowth
 from casehard.model.findings import Property, Status

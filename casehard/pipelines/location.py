@@ -6,7 +6,8 @@ import os
 from pathlib import Path
 
 from casehard.image import files
-from casehard.image.image import STT_FUNC, STT_OBJECT, Image
+from casehard.image.elf import STT_FUNC, STT_OBJECT
+from casehard.image.image import Image
 from casehard.image.source_lines import source_lines
 from casehard.model import address_map
 from casehard.model.address_map import AddressMap, Area, Place

@@ -10,9 +10,9 @@ from itertools import islice
 from pathlib import Path
 
 from casehard.image import files
-from casehard.image.image import STT_FUNC
+from casehard.image.elf import STB_LOCAL, STT_FUNC
 from casehard.image.object_writer import write_object
-from casehard.image.objects import STB_LOCAL, ObjectFile
+from casehard.image.objects import ObjectFile
 from casehard.image.writers import format_for
 from casehard.model import manifest
 from casehard.model.errors import InputError, RefusalError

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image, Section
+from casehard.image.elf import SHF_ALLOC, SHT_NOBITS
+from casehard.image.image import Image, Section
 from casehard.model.errors import InputError
 from casehard.model.memory import BANK
 from casehard.model.options import Options

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from casehard.image.image import STT_OBJECT
+from casehard.image.elf import STT_OBJECT
 from casehard.isa.instruction import bits
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.options import SMALLEST_STACK, Options

@@ -5,7 +5,8 @@ from __future__ import annotations
 import string
 from collections.abc import Sequence
 
-from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image, Section
+from casehard.image.elf import SHF_ALLOC, SHT_NOBITS
+from casehard.image.image import Image, Section
 from casehard.model.memory import BANK
 from casehard.model.options import Options
 from casehard.model.ranges import Range, align_down, align_up, merged, without

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from fnmatch import filter as matching
 
-from casehard.image.image import STT_FUNC
+from casehard.image.elf import STT_FUNC
 from casehard.model.ranges import merged
 from casehard.model.spelling import hint
 from casehard.policies.policy import Trusted

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from casehard.image import debug_frame
-from casehard.image.image import SHT_PROGBITS, Section
+from casehard.image.elf import SHT_PROGBITS
+from casehard.image.image import Section
 from casehard.model import address_map
 from casehard.model.address_map import AddressMap, Area, Place
 from casehard.model.ranges import merged

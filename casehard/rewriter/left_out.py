@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
 
-from casehard.image.image import STT_FUNC
+from casehard.image.elf import STT_FUNC
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.exempt import ExemptCode, names_function
 from casehard.model.ranges import Range, common, merged, without

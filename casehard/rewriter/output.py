@@ -6,19 +6,8 @@ from bisect import bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from casehard.image.image import (
-    PF_R,
-    PF_X,
-    SHF_ALLOC,
-    SHF_EXECINSTR,
-    SHT_PROGBITS,
-    STT_FUNC,
-    STT_OBJECT,
-    Image,
-    Section,
-    Segment,
-    Symbol,
-)
+from casehard.image.elf import PF_R, PF_X, SHF_ALLOC, SHF_EXECINSTR, SHT_PROGBITS, STT_FUNC, STT_OBJECT
+from casehard.image.image import Image, Section, Segment, Symbol
 from casehard.model.manifest import ADDED_SECTION
 from casehard.model.ranges import Range, merged, without
 from casehard.rewriter.packing import Block

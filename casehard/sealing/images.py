@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from casehard.image import attributes
+from casehard.image.elf import PF_R, PF_X, SHF_ALLOC
 from casehard.image.elf_bounds import MOST_SEGMENTS
-from casehard.image.image import MOST_LOADED, PF_R, PF_X, SHF_ALLOC, Image, Segment, section_for
+from casehard.image.image import MOST_LOADED, Image, Segment, section_for
 from casehard.model import manifest
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_down, align_up, merged

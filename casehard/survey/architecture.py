@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from itertools import pairwise
 
-from casehard.image.image import PF_X, SHF_EXECINSTR, STT_FUNC, Image
+from casehard.image.elf import PF_X, SHF_EXECINSTR, STT_FUNC
+from casehard.image.image import Image
 from casehard.isa.summary import InstructionSet
 from casehard.model.options import CORTEX_M
 from casehard.model.ranges import ADDRESS_SPACE, Range, align_up, merged, without

@@ -7,7 +7,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from casehard.image.image import STT_FUNC, Image
+from casehard.image.elf import STT_FUNC
+from casehard.image.image import Image
 from casehard.model.ranges import Range
 
 _MADE_UP = re.compile(r"(function|handler)_[0-9a-f]{8}")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from casehard.image.image import PF_W, PF_X, SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS, Section
+from casehard.image.elf import PF_W, PF_X, SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS
+from casehard.image.image import Section
 from casehard.model import manifest
 from casehard.model.assessment import Region, Use
 from casehard.model.options import CORTEX_M

@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Container, Iterable, Iterator
 
-from casehard.image.image import SHF_EXECINSTR, STT_OBJECT
+from casehard.image.elf import SHF_EXECINSTR, STT_OBJECT
 from casehard.isa.instruction import Flow
 from casehard.isa.summary import RETURNS
 from casehard.model.ranges import Range, align_up, common, without

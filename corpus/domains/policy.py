@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from casehard.image.elf import STT_FUNC, STT_OBJECT
 from casehard.image.files import load
-from casehard.image.image import STT_FUNC, STT_OBJECT
 from corpus.domains.build import STACK_SIZE
 
 MANUAL = Path(__file__).parents[2] / "docs/domains.md"

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from casehard.image.elf import STT_FUNC
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
-from casehard.image.image import STT_FUNC, Symbol
+from casehard.image.image import Symbol
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range, parse_range
 from tests.support import as_json, casehard_command, patched, tool

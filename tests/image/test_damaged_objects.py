@@ -9,12 +9,11 @@ import pytest
 import casehard
 from casehard import InputError, RefusalError
 from casehard.image.aarch64_relocations import JUMP26
+from casehard.image.elf import ELF64, SHF_ALLOC, SHT_PROGBITS, SHT_RELA, SHT_STRTAB, SHT_SYMTAB
 from casehard.image.elf_bounds import checked
-from casehard.image.elf_layout import ELF64
-from casehard.image.image import SHF_ALLOC, SHT_PROGBITS, SHT_STRTAB, SHT_SYMTAB
 from casehard.image.object_reader import as_image, read_object
 from casehard.image.object_writer import write_object
-from casehard.image.objects import SHT_RELA, ObjectSection
+from casehard.image.objects import ObjectSection
 from tests.support.objects import POLICY, SMALL_PROGRAM, built
 
 pytestmark = pytest.mark.toolchain

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from casehard.image import aarch64_properties, riscv_attributes
+from casehard.image.elf import SHF_ALLOC, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC
 from casehard.image.elf_bounds import checked
 from casehard.image.elf_reader import read_elf
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
-from casehard.image.image import SHF_ALLOC, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, Symbol, bare_image
+from casehard.image.image import Symbol, bare_image
 from casehard.model.errors import InputError
 from corpus.build import build
 from tests.image.support import OPENSBI, TARGETS, U_BOOT, link, output_of

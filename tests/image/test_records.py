@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from casehard.image import records
+from casehard.image.elf import PF_R, PF_X
 from casehard.image.files import load, parse
-from casehard.image.image import MOST_LOADED, PF_R, PF_X, Segment
+from casehard.image.image import MOST_LOADED, Segment
 from casehard.image.intel_hex import write_intel_hex
 from casehard.model.errors import InputError
 from corpus.build import build

@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from casehard.image.elf import STT_FUNC
 from casehard.image.elf_reader import read_elf
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
-from casehard.image.image import STT_FUNC, Symbol, bare_image
+from casehard.image.image import Symbol, bare_image
 from corpus.boards import run
 from corpus.build import build
 from tests.isa.riscv.binutils import tool

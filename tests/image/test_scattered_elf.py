@@ -2,9 +2,10 @@
 
 import pytest
 
+from casehard.image.elf import SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS, SHT_PROGBITS
 from casehard.image.elf_reader import read_elf
 from casehard.image.elf_writer import write_elf
-from casehard.image.image import SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_NOBITS, SHT_PROGBITS, Image, Section, Segment
+from casehard.image.image import Image, Section, Segment
 from casehard.model.ranges import Range, merged
 
 FLASH, RAM = 0x0800_0000, 0x2000_0000

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from casehard.image import dwarf
+from casehard.image.elf import STT_FUNC
 from casehard.image.files import load
-from casehard.image.image import STT_FUNC
 from casehard.image.source_lines import source_lines
 from casehard.model.assessment import SourceLine
 from corpus.build import build

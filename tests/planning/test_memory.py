@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 import casehard
 from casehard import Options, Range
+from casehard.image.elf import SHF_ALLOC, SHT_NOBITS
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
-from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Section
+from casehard.image.image import Section
 from casehard.isa.layout import word
 from casehard.isa.thumb import mpu, system
 from casehard.model.ranges import merged, without

@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from casehard.image.elf import SHT_PROGBITS
 from casehard.image.elf_reader import read_elf
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
-from casehard.image.image import MOST_LOADED, SHT_PROGBITS, Section, bare_image
+from casehard.image.image import MOST_LOADED, Section, bare_image
 from casehard.model import manifest
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.ranges import Range, merged

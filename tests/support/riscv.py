@@ -4,8 +4,8 @@ import random
 from dataclasses import replace
 
 import casehard
+from casehard.image.elf import STT_FUNC
 from casehard.image.files import load
-from casehard.image.image import STT_FUNC
 from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode

@@ -7,8 +7,8 @@ import pytest
 
 import casehard
 from casehard import Range
+from casehard.image.elf import STT_FUNC
 from casehard.image.files import load
-from casehard.image.image import STT_FUNC
 from casehard.verify import rules
 from casehard.verify import trusted as shared_trusted
 from casehard.verify.context import Context

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from casehard.image.image import SHF_ALLOC, SHT_NOBITS, Image
+from casehard.image.elf import SHF_ALLOC, SHT_NOBITS
+from casehard.image.image import Image
 from casehard.isa.thumb.mpu import USUAL_REGIONS
 from casehard.isa.thumb.system import BIT_BAND
 from casehard.model.memory import BANK

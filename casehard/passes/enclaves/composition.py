@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from casehard.image import attributes
-from casehard.image.image import PF_R, PF_X, SHT_PROGBITS, Image, Section, Segment, Symbol, section_for
+from casehard.image.elf import PF_R, PF_X, SHT_PROGBITS
+from casehard.image.image import Image, Section, Segment, Symbol, section_for
 from casehard.isa.instruction import EncodingError
 from casehard.isa.riscv.assembler import Block
 from casehard.isa.riscv.core import Core

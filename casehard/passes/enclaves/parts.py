@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import cast
 
-from casehard.image.image import MOST_LOADED, SHF_ALLOC, Image
+from casehard.image.elf import SHF_ALLOC
+from casehard.image.image import MOST_LOADED, Image
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode
 from casehard.isa.riscv.registers import SP

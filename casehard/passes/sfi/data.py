@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from casehard.image.image import SHF_ALLOC, SHF_WRITE, SHT_NOBITS, STT_OBJECT
-from casehard.image.objects import SHN_COMMON, STB_LOCAL, ObjectFile, ObjectSection
+from casehard.image.elf import SHF_ALLOC, SHF_WRITE, SHN_COMMON, SHT_NOBITS, STB_LOCAL, STT_OBJECT
+from casehard.image.objects import ObjectFile, ObjectSection
 from casehard.model.ranges import align_up
 from casehard.runtime.sfi.conventions import GRANULE
 from casehard.runtime.sfi.sections import CANARY_SECTION

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from casehard.image import eh_frame
-from casehard.image.image import SHF_ALLOC, SHF_EXECINSTR, SHT_PROGBITS, STT_FUNC, STT_OBJECT
-from casehard.image.objects import STB_GLOBAL, STB_LOCAL, ObjectFile, ObjectSection, ObjectSymbol, Place
+from casehard.image.elf import SHF_ALLOC, SHF_EXECINSTR, SHT_PROGBITS, STB_GLOBAL, STB_LOCAL, STT_FUNC, STT_OBJECT
+from casehard.image.objects import ObjectFile, ObjectSection, ObjectSymbol, Place
 from casehard.model import manifest as image_manifest
 from casehard.model.errors import InputError, RefusalError
 from casehard.model.interface import Crossing, Interface

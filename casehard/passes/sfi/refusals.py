@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from casehard.image import aarch64_relocations as kinds
 from casehard.image import eh_frame
-from casehard.image.image import SHN_ABS
-from casehard.image.objects import SHT_NOTE, Place
+from casehard.image.elf import SHN_ABS, SHT_NOTE
+from casehard.image.objects import Place
 from casehard.isa.a64.operation import SP
 from casehard.isa.instruction import Flow
 from casehard.model.errors import RefusalError

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from casehard.image import aarch64_relocations as kinds
 from casehard.image import eh_frame
-from casehard.image.image import STT_FUNC
-from casehard.image.objects import STB_LOCAL, STT_GNU_IFUNC, ObjectFile, Place
+from casehard.image.elf import STB_LOCAL, STT_FUNC, STT_GNU_IFUNC
+from casehard.image.objects import ObjectFile, Place
 from casehard.isa.a64.encode import NOP
 from casehard.isa.instruction import Flow
 from casehard.rewriter.a64 import kernel_tables, survey
@@ -89,14 +89,14 @@ def _follow_pointers(program: Program, switches: dict[Place, Switch]) -> None:
 
 
 def _add_entries(program: Program, entries: set[str]) -> None:
+    """Gives a call entry and a jump entry to each function that other code may enter."""
     file = program.file
     named = (s for s in file.symbols if s.binding != STB_LOCAL or (s.type == STT_FUNC and s.name in entries))
     offered = {Place(symbol.section, symbol.value) for symbol in named}
     called = {node.callee for node in program.nodes.values()}
     for function in program.functions:
-        if (function.is_address_taken or function in called or function.start in offered) and not function.nodes[
-            0
-        ].is_data:
+        is_entered = function.is_address_taken or function in called or function.start in offered
+        if is_entered and not function.nodes[0].is_data:
             function.jump_entry = Node(function.start, function, next=function.nodes[0])
             function.call_entry = Node(function.start, function, next=function.jump_entry)
     for node in program.nodes.values():

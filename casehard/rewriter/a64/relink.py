@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from casehard.image import aarch64_relocations as kinds
 from casehard.image import eh_frame
-from casehard.image.image import STT_SECTION
-from casehard.image.objects import STB_GLOBAL, STB_LOCAL, ObjectFile, ObjectSection, ObjectSymbol, Place, Relocation
+from casehard.image.elf import STB_GLOBAL, STB_LOCAL, STT_SECTION
+from casehard.image.objects import ObjectFile, ObjectSection, ObjectSymbol, Place, Relocation
 from casehard.isa.a64 import encode
 from casehard.rewriter.a64 import kernel_tables
 from casehard.rewriter.a64.assembly import Align, Item, Label, OutOfReachError, Reference, Word, assemble

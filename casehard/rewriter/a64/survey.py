@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from casehard.image import aarch64_relocations as kinds
 from casehard.image import eh_frame
-from casehard.image.image import STT_FUNC
-from casehard.image.objects import STB_LOCAL, ObjectFile, ObjectSection, Place, Relocation
+from casehard.image.elf import STB_LOCAL, STT_FUNC
+from casehard.image.objects import ObjectFile, ObjectSection, Place, Relocation
 from casehard.isa.a64.decode import decode
 from casehard.isa.instruction import Flow
 from casehard.rewriter.a64 import kernel_tables

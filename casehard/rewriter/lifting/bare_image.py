@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from casehard.image.image import SHF_ALLOC, SHF_EXECINSTR, SHT_PROGBITS, Image, Section, Segment
+from casehard.image.elf import SHF_ALLOC, SHF_EXECINSTR, SHT_PROGBITS
+from casehard.image.image import Image, Section, Segment
 from casehard.model.ranges import Range, without
 
 

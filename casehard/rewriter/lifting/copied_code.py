@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from casehard.image.image import PF_R, PF_X, SHF_EXECINSTR, Image, Segment
+from casehard.image.elf import PF_R, PF_X, SHF_EXECINSTR
+from casehard.image.image import Image, Segment
 from casehard.model.ranges import Range
 from casehard.rewriter.program import Program
 

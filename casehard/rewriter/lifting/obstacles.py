@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from casehard.image.image import SHF_EXECINSTR, Image
+from casehard.image.elf import SHF_EXECINSTR
+from casehard.image.image import Image
 from casehard.image.imx_boot import ivt_of
 from casehard.image.nxp_header import rom_check
 from casehard.image.signed import signed_container

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from casehard.image.image import SHF_EXECINSTR
+from casehard.image.elf import SHF_EXECINSTR
 from casehard.model.ranges import ADDRESS_SPACE, align_up
 from casehard.rewriter.lifting.discover import Discovery
 from casehard.rewriter.lifting.walk import Problem

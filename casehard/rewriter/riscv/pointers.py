@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from casehard.image.image import SHF_EXECINSTR, Image
+from casehard.image.elf import SHF_EXECINSTR
+from casehard.image.image import Image
 from casehard.isa.instruction import Flow, Instruction
 from casehard.isa.riscv.core import Core
 from casehard.isa.riscv.decode import decode

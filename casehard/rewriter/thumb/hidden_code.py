@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from casehard.image.image import SHF_EXECINSTR, Image
+from casehard.image.elf import SHF_EXECINSTR
+from casehard.image.image import Image
 from casehard.model.evidence import Copy
 from casehard.model.ranges import Range
 from casehard.rewriter.lifting.bare_image import with_copy

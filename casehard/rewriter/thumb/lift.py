@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from casehard.image.image import STT_OBJECT, Image
+from casehard.image.elf import STT_OBJECT
+from casehard.image.image import Image
 from casehard.isa.thumb.registers import LR, SP
 from casehard.isa.thumb.system import RESET
 from casehard.isa.thumb.vectors import find_table, first_sp, read_vectors

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from casehard.image.image import STT_FUNC, STT_OBJECT, Image
+from casehard.image.elf import STT_FUNC, STT_OBJECT
+from casehard.image.image import Image
 from casehard.isa.thumb import system
 from casehard.model.domains import Domains, DomainTask, Memory, key_of
 from casehard.model.errors import Key, PolicyKeyError

@@ -86,10 +86,7 @@ def _plan(numbers: tuple[int, ...]) -> Plan:
 
 
 def read_table(image: Image, address: int) -> Table | None:
-    """Reads the monitor's table.
-
-    None unless writing it again gives the same bytes, so that nothing hides in what it leaves out.
-    """
+    """Reads the monitor's table. None unless writing it again gives the same bytes, so that nothing hides in it."""
     count = image.number(address) or 0
     if not 1 < count <= MOST_ENCLAVES + 1 or len(data := image.read(address, table_size(count))) < table_size(count):
         return None
@@ -108,7 +105,7 @@ class PartyHints:
 
 @dataclass(frozen=True)
 class Hints:
-    """They lie in a section that is not loaded."""
+    """What the verifier is told about the parties, in a section that is not loaded."""
 
     version: Literal[1]
     parties: tuple[PartyHints, ...]
@@ -128,10 +125,7 @@ _ADAPTER = TypeAdapter(Hints)
 
 
 def aligned_entry(span: Range, config: int) -> Entry:
-    """The one PMP entry that covers a range.
-
-    For a range whose size is a power of two, and which starts at a multiple of it.
-    """
+    """The one PMP entry for a range whose size is a power of two, and which starts at a multiple of it."""
     if span.size == 4:
         return Entry(config | FOUR_BYTES, span.start >> 2)
     return Entry(config | POWER_OF_TWO, (span.start | span.size // 2 - 1) >> 2)

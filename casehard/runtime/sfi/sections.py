@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from casehard.image.image import SHT_NOBITS, SHT_PROGBITS
+from casehard.image.elf import SHT_NOBITS, SHT_PROGBITS
 from casehard.image.objects import ObjectFile, ObjectSection, Place
 from casehard.model import manifest as image_manifest
 from casehard.runtime.sfi import table

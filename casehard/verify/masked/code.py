@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from struct import pack
 
-from casehard.image.image import PF_R, PF_X, SHF_ALLOC, Image, Segment
+from casehard.image.elf import PF_R, PF_X, SHF_ALLOC
+from casehard.image.image import Image, Segment
 from casehard.isa.instruction import Instruction
 from casehard.isa.riscv import ecr
 from casehard.isa.riscv.decode import decode

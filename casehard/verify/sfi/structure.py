@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from casehard.image import aarch64_relocations as kinds
 from casehard.image import eh_frame
-from casehard.image.image import SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_PROGBITS
-from casehard.image.objects import STB_GLOBAL, STB_LOCAL, STT_GNU_IFUNC, ObjectFile, Place, Relocation
+from casehard.image.elf import SHF_ALLOC, SHF_EXECINSTR, SHF_WRITE, SHT_PROGBITS, STB_GLOBAL, STB_LOCAL, STT_GNU_IFUNC
+from casehard.image.objects import ObjectFile, Place, Relocation
 from casehard.model.errors import RefusalError
 from casehard.runtime.sfi import conventions, guards, table
 from casehard.runtime.sfi.manifest import ObjectManifest

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from casehard.image.elf import STB_LOCAL
 from casehard.image.image import Image
-from casehard.image.objects import STB_LOCAL, ObjectFile
+from casehard.image.objects import ObjectFile
 from casehard.isa.a64.decode import decode, text_of
 from casehard.isa.instruction import Flow
 from casehard.model import manifest as image_manifest

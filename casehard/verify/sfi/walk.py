@@ -7,7 +7,8 @@ import struct
 from collections.abc import Iterable
 
 from casehard.image import aarch64_relocations as kinds
-from casehard.image.objects import SHN_UNDEF, STB_GLOBAL, STB_LOCAL, ObjectFile, Relocation
+from casehard.image.elf import SHN_UNDEF, STB_GLOBAL, STB_LOCAL
+from casehard.image.objects import ObjectFile, Relocation
 from casehard.isa.a64 import encode
 from casehard.isa.a64.decode import decode
 from casehard.isa.a64.operation import LINK, NONE, SP, Operation, bit, field

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 import casehard
+from casehard.image.elf import SHF_EXECINSTR
 from casehard.image.elf_writer import write_elf
 from casehard.image.files import load
-from casehard.image.image import SHF_EXECINSTR
 from corpus.boards import run
 from corpus.build import build
 from tests.support import assert_runs_the_same

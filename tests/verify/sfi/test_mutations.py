@@ -3,7 +3,8 @@
 import pytest
 
 import casehard
-from casehard.image.objects import STB_GLOBAL, STT_GNU_IFUNC, ObjectSection, ObjectSymbol, Relocation
+from casehard.image.elf import STB_GLOBAL, STT_GNU_IFUNC
+from casehard.image.objects import ObjectSection, ObjectSymbol, Relocation
 from casehard.isa.a64 import encode
 from casehard.isa.a64.decode import decode, text_of
 from casehard.runtime.sfi import conventions, guards

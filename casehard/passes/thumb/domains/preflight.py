@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from casehard.image.image import STT_OBJECT
+from casehard.image.elf import STT_OBJECT
 from casehard.isa.instruction import Access
 from casehard.model.domains import Domains, key_of
 from casehard.model.errors import PolicyKeyError, RefusalError

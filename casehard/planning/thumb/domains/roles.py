@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from casehard.image.image import STT_FUNC
+from casehard.image.elf import STT_FUNC
 from casehard.isa.thumb import system
 from casehard.model.domains import Code, Domains, DomainTask, key_of
 from casehard.model.errors import Key, PolicyKeyError

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
-from casehard.image.image import STT_FUNC, Image
+from casehard.image.elf import STT_FUNC
+from casehard.image.image import Image
 from casehard.isa.instruction import EncodingError
 from casehard.isa.thumb import system
 from casehard.isa.thumb.assembler import Block

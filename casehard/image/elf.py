@@ -1,4 +1,4 @@
-"""The structures of little-endian ELF, in both classes, with the field names of the System V gABI."""
+"""The constants and structures of little-endian ELF, in both classes, with the names of the System V gABI."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ MAGIC = b"\x7fELF"
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 EM_ARM, EM_AARCH64, EM_RISCV = 40, 183, 243
 PT_LOAD, PT_DYNAMIC, PT_TLS = 1, 2, 7
+PF_X, PF_W, PF_R = 1, 2, 4
+SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA = 1, 2, 3, 4
+SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM, SHT_GROUP = 7, 8, 9, 11, 17
+SHF_WRITE, SHF_ALLOC, SHF_EXECINSTR, SHF_INFO_LINK, SHF_LINK_ORDER = 1, 2, 4, 0x40, 0x80
+SHF_GROUP, SHF_TLS, SHF_COMPRESSED, SHF_EXCLUDE = 0x200, 0x400, 0x800, 1 << 31
+SHN_UNDEF, SHN_ABS, SHN_COMMON = 0, 0xFFF1, 0xFFF2
+STT_NOTYPE, STT_OBJECT, STT_FUNC, STT_SECTION, STT_GNU_IFUNC = 0, 1, 2, 3, 10
+STB_LOCAL, STB_GLOBAL = 0, 1
 
 
 class FileHeader(NamedTuple):
