@@ -35,7 +35,7 @@ _HANG = 3  # seconds
 
 
 def _boot_test(original: Path, hardened: Path, options: casehard.Options) -> casehard.BootTest:
-    """As long as `harden` runs it, and with the argument that the corpus's programs get under QEMU."""
+    """Runs the boot test as long as `harden` does, with the argument that the program gets under QEMU."""
     return casehard.boot_test(original, hardened, options, arguments=["none"], seeds=SEEDS, length=1)
 
 
@@ -45,7 +45,7 @@ def _hardened(original: Path, options: casehard.Options, folder: Path) -> Path:
 
 
 def good_outputs(folder: Path) -> bool:
-    """Each program on each board, with compilers and isolations taking turns."""
+    """Boots each program on each board, with compilers and isolations taking turns."""
     passed = rejected = 0
     for number, (board, program) in enumerate(itertools.product(_BOARDS, _PROGRAMS)):
         is_kernel = program in ("rtos", "microkernel")
@@ -59,7 +59,10 @@ def good_outputs(folder: Path) -> bool:
             options = replace(options, part="STM32F405RG")
         original = build(program, board, compiler, level)
         result = _boot_test(original, _hardened(original, options, folder), options)
-        passed, rejected = passed + result.passed, rejected + (not result.passed)
+        if result.passed:
+            passed += 1
+        else:
+            rejected += 1
         print(f"{program} {board} {compiler} {level} {options.isolation or ''}: {result.summary}", flush=True)
     print(f"{rejected} of {passed + rejected} good outputs rejected")
     return not rejected
@@ -71,7 +74,7 @@ def _behaviour(image: Path, board: str) -> object:
 
 
 def broken_outputs(folder: Path) -> bool:
-    """A change of one bit counts only if QEMU shows that it alters what the image prints, or how it ends."""
+    """Boots outputs with one bit changed. A change counts only if QEMU shows that it alters the run."""
     caught, kinds = Counter[str](), itertools.cycle(KINDS)
     for program, board, isolation in _TO_BREAK:
         original, options = build(program, board), options_for(board, isolation=isolation)
@@ -90,7 +93,7 @@ def broken_outputs(folder: Path) -> bool:
 
 
 def added_time(folder: Path) -> bool:
-    """These programs never come to rest, so the test takes all the time that it may."""
+    """Times the boot test on programs that never come to rest, so that it takes all the time that it may."""
     longest = 0.0
     for program, board in (("codec", "m3"), ("codec", "rv32"), ("storm", "rv32"), ("script", "m3")):
         original, options = build(program, board), options_for(board)

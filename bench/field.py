@@ -39,12 +39,12 @@ class Outcome:
 
 
 def _cause(refusal: casehard.RefusalError) -> str:
-    """The reason's first clause."""
+    """Returns the reason's first clause."""
     return _ADDRESS.sub("", re.split("[:;]", refusal.reason)[0])
 
 
 def _judge(image: Prebuilt, result: casehard.Hardening, policy: Path | None, cause: str) -> Outcome:
-    """`harden` has verified and booted the output. Its fit is checked here, against the table's own figures."""
+    """Checks that an output fits, by the table's own figures. `harden` has already verified and booted it."""
     output = Path(result.output)
     original = load(Path(result.image), raw_base=image.options.base)
     if excess := without(load(output).loaded, [*image.flash_ranges, *original.loaded]):

@@ -45,7 +45,7 @@ _BINS |= {"8+": range(8, _PATIENCE + 1)}
 
 
 def seeded_key(folder: Path, seed: int = 0) -> Path:
-    """For figures that repeat. It is no secret."""
+    """Writes a fixed key, so that figures repeat, and returns its path. It is no secret."""
     path = folder / f"seed-{seed}.key"
     write_key(path, Key(random.Random(seed).randbytes(SECRET_SIZE)))
     return path
@@ -56,7 +56,7 @@ def mask(original: Path, output: Path, board: str, key: Path, **options: Any) ->
 
 
 def run_on_model(image: Path, key: Path | None = None, argument: str = "none", steps: int = _MOST_STEPS) -> Run:
-    """Like `boards.run`, but counts every instruction since reset."""
+    """Runs an image on the masked core, like `boards.run`, but counts every instruction since reset."""
     printed = bytearray()
     done = casehard.run(image, casehard.Options(key=key), arguments=[argument], steps=steps, console=printed.extend)
     output = re.sub(r"ticks \d+ x \d+\n", "", printed.decode(errors="replace"))
@@ -64,7 +64,7 @@ def run_on_model(image: Path, key: Path | None = None, argument: str = "none", s
 
 
 def masked_code(path: Path, key_file: Path) -> MaskedCode:
-    """Each instruction's mask, as the verifier derives it."""
+    """Returns each instruction's mask, as the verifier derives it."""
     image, key = load(path), read_key(key_file)
     section = image.section(manifest.SECTION)
     hints = manifest.Manifest.from_bytes(section.data if section else b"")
@@ -79,7 +79,8 @@ def _machine(image: Path, key: Key, sealer: Sealer | None = None) -> Machine:
 
 
 def wrong_jumps(image: Path, key: Path, trials: int, *, redirected: bool = False, seed: int = 0) -> list[int | None]:
-    """The instructions that retire after each jump before a trap or a violation, or None where there is neither.
+    """Returns the instructions that retire after each jump before a trap or a violation, or None where there is
+    neither.
 
     A jump leaves a state of a real run, and keeps its mask. It goes to any other instruction. If `redirected`,
     it replaces a jump to the start of one chunk, and goes to the start of another.

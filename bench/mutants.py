@@ -57,7 +57,7 @@ def _kind_of(old: Instruction, new: Instruction) -> str | None:
 
 
 def mutants(path: Path, kind: str, seed: int) -> Iterator[Mutant]:
-    """Not each of them alters behaviour: its code may never run."""
+    """Yields changed copies of an image. Not each of them alters behaviour: its code may never run."""
     image, chance = load(path), random.Random(f"{kind} {seed}")
     section, is_riscv = image.section(address_map.SECTION), image.arch == "rv32"
     starts = sorted(set(AddressMap.from_bytes(section.data if section else b"").new))

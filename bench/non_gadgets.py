@@ -104,13 +104,15 @@ def _kind(isa: str, line: str) -> _Kind | None:
 
 
 def _decoded(isa: str, code: bytes) -> Iterator[tuple[bytes, str]]:
-    """The bytes and text of each instruction, up to the depth or to the first that Capstone does not know."""
+    """Yields the bytes and text of each instruction, up to the depth or to the first that Capstone does not know."""
     for offset, size, mnemonic, operands in _SYNTAXES[isa].engine.disasm_lite(code, 0, DEFAULT_DEPTH):
         yield code[offset : offset + size], f"{mnemonic} {operands}".rstrip()
 
 
 def _flaw(isa: str, code: bytes) -> str | None:
-    """The class of the first instruction, up to the ending, that Capstone accepts and the architecture does not."""
+    """Returns the class of the first instruction, up to the ending, that Capstone accepts and the architecture does
+    not.
+    """
     for encoding, line in _decoded(isa, code):
         for name, pattern in _SYNTAXES[isa].flaws:
             if re.fullmatch(pattern, f"{encoding.hex()} {line}"):
@@ -121,7 +123,7 @@ def _flaw(isa: str, code: bytes) -> str | None:
 
 
 def class_of(isa: str, image: Image, address: int, listing: Listing) -> str | None:
-    """One of CLASSES, or None if a real gadget seems to start at the address."""
+    """Returns one of CLASSES, or None if a real gadget seems to start at the address."""
     room = next((span.end - address for span in image.loaded if address in span), 0)
     if room < len(listing.code):
         return "outside-image"

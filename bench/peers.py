@@ -29,7 +29,7 @@ def ropgadget_command(image: Path) -> list[str]:
 
 
 def ropgadget_listings(image: Path, isa: str, within: Range | None = None) -> dict[int, Listing]:
-    """The longest listing at each address. The shorter ones are its beginnings."""
+    """Returns the longest listing at each address. The shorter ones are its beginnings."""
     command = [*ropgadget_command(image), "--all", "--dump", *(["--thumb"] if isa == "thumb" else [])]
     if within:
         command += ["--range", f"{within.start:#x}-{within.end:#x}"]
@@ -49,7 +49,7 @@ class Comparison:
     ours: frozenset[int]
 
     def missed(self) -> Iterator[tuple[int, str | None]]:
-        """Each address that only ROPgadget finds, with its class, or None if it looks like a real gadget."""
+        """Yields each address that only ROPgadget finds, with its class, or None if it looks like a real gadget."""
         for address in sorted(self.theirs.keys() - self.ours):
             yield address, class_of(self.isa, self.image, address, self.theirs[address])
 
@@ -68,7 +68,7 @@ class Comparison:
 
 
 def compare(image: Path, isa: str, within: Range | None = None) -> Comparison:
-    """`isa` is "thumb" or a key of U_BOOTS."""
+    """Compares our gadgets with ROPgadget's. `isa` is "thumb" or a key of U_BOOTS."""
     starts = (gadget.address for gadget in casehard.gadgets(image).gadgets)
     ours = frozenset(address for address in starts if within is None or address in within)
     return Comparison(isa, files.parse(image.read_bytes(), str(image)), ropgadget_listings(image, isa, within), ours)

@@ -63,7 +63,7 @@ def _behaviour(image: Path, board: str) -> object:
 
 
 def seeded_changes(folder: Path) -> bool:
-    """A change counts only if QEMU shows that it alters what CoreMark prints, or how it ends."""
+    """Has the prover judge changed outputs. A change counts only if QEMU shows that it alters CoreMark's run."""
     refuted, tried = Counter[str](), Counter[str]()
     for board in _PROGRAMS:
         casehard.harden(original := build("coremark", board), hardened := folder / "hardened.elf", options_for(board))

@@ -20,7 +20,10 @@ Costs = dict[str, dict[str, Cost]]  # by tool, then by instruction set
 
 
 def commands(isa: str) -> dict[str, list[str]]:
-    """By tool. rp++ has no package, so it takes part only if it is on PATH. It does not know RISC-V."""
+    """Returns each tool's command.
+
+    rp++ has no package, so it takes part only if it is on PATH. It does not know RISC-V.
+    """
     image = U_BOOTS[isa]
     ours = [sys.executable, "-m", "casehard", "gadgets", str(image)]
     tools = {OURS[0]: ours, OURS[1]: [*ours, "--format", "json"], "ROPgadget": ropgadget_command(image)}
@@ -30,7 +33,7 @@ def commands(isa: str) -> dict[str, list[str]]:
 
 
 def run() -> Costs:
-    """The medians. The tools take turns, so that a change in load falls on all of them."""
+    """Returns the medians. The tools take turns, so that a change in load falls on all of them."""
     costs: Costs = {}
     for isa in U_BOOTS:
         tools = commands(isa)

@@ -62,7 +62,7 @@ def bench(folder: Path) -> bool:
 
 
 def _traced(image: Path, log: Path, pattern: bytes, *options: str) -> set[int]:
-    """The addresses that QEMU logs in a soak. Runs repeat exactly, as time is counted in instructions."""
+    """Returns the addresses that QEMU logs in a soak. Runs repeat exactly, as time is counted in instructions."""
     done = run(image, "m3", f"soak@{_TRACED_SWITCHES}", seconds=3600, extra=("-singlestep", *options, "-D", str(log)))
     if done.status != 0:
         raise RuntimeError(f"the soak ended with status {done.status}")
@@ -70,7 +70,10 @@ def _traced(image: Path, log: Path, pattern: bytes, *options: str) -> set[int]:
 
 
 def _landings(program: str, folder: Path) -> tuple[set[Place], set[Place]]:
-    """At one instruction of `enter`, r10 holds the pc that a nested interrupt has stacked."""
+    """Finds where nested interrupts land.
+
+    At one instruction of `enter`, r10 holds the pc that such an interrupt has stacked.
+    """
     output = _harden(program, "m3", folder, _FEW_ROWS)[1]
     image = load(output)
     note = image.section(manifest.SECTION)
@@ -94,7 +97,7 @@ def _landings(program: str, folder: Path) -> tuple[set[Place], set[Place]]:
 
 
 def landings(folder: Path) -> bool:
-    """FreeRTOS and the other kernel take different ways through the same routines."""
+    """Checks that a nested interrupt lands on each instruction of the dispatcher that either kernel runs."""
     (ran, landed), (also_ran, also_landed) = (_landings(program, folder) for program in ("rtos", "microkernel"))
     missed = sorted((ran | also_ran) - landed - also_landed)
     print(f"{len(ran | also_ran)} instructions of the dispatcher ran, and no interrupt landed on {len(missed)}")

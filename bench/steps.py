@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def run_named(parts: Mapping[str, Callable[[Path], bool]]) -> None:
-    """With no name, all run. Each gets a scratch folder, and the exit status says whether all have passed."""
+    """Runs the named steps, or all, each in a scratch folder. The exit status says whether all have passed."""
     if unknown := set(sys.argv[1:]) - parts.keys():
         sys.exit(f"unknown part {unknown.pop()}; choose among {', '.join(parts)}")
     with tempfile.TemporaryDirectory() as scratch:

@@ -36,7 +36,7 @@ class Plan:
     seal: bool = False
 
     def choice(self, seed: int) -> tuple[str, tuple[str, str], str | None]:
-        """Each board meets each build, and each such pair each variant."""
+        """Chooses the settings for a seed, so that each board meets each build, and each such pair each variant."""
         # Where two counts share a factor, a shift keeps them from running in step.
         boards, variants = self.boards, self.variants or (None,)
         shift = seed // lcm(len(boards), len(_BUILDS)) % gcd(len(boards), len(_BUILDS))

@@ -34,7 +34,7 @@ class Board:
 
     @property
     def part(self) -> Part:
-        """The machine as a part, with room for the memories that tests declare."""
+        """Returns the machine as a part, with room for the memories that tests declare."""
         core = self.clang_target.partition("-")[0].partition(".")[0].replace("thumb", "arm").replace("riscv", "rv")
         return Part(
             name=self.machine,
@@ -45,7 +45,7 @@ class Board:
         )
 
     def tool(self, name: str) -> str:
-        """The cross version of gcc, or of one of binutils."""
+        """Returns the cross version of gcc, or of one of binutils."""
         return f"riscv64-unknown-elf-{name}" if self.is_riscv else f"arm-none-eabi-{name}"
 
     def emulator(self, cpu_properties: str = "") -> list[str]:

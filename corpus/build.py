@@ -46,13 +46,13 @@ def _build_in(folder: Path, program: str, board: Board, compiler: str, flags: st
 
 
 def build(program: str, board: str = "m3", compiler: str = "gcc", flags: str = "-O2") -> Path:
-    """Returns the stripped ELF file. Its twin with symbols, for ground truth, is full.elf beside it."""
+    """Returns the stripped ELF file. The unstripped build, for ground truth, is full.elf beside it."""
     folder = CACHE / firmware_stamp(kernels.has(program)) / f"{program}-{board}-{compiler}{flags.replace(' ', '')}"
     return made_once(folder, lambda work: _build_in(work, program, BOARDS[board], compiler, flags)) / "stripped.elf"
 
 
 def build_for(program: str, board: Board, folder: Path) -> Path:
-    """For a board that is not in the table. It is not cached."""
+    """Builds a program for a board that is not in the table. The result is not cached."""
     _build_in(folder, program, board, "gcc", "-O2")
     return folder / "stripped.elf"
 

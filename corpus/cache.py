@@ -14,7 +14,7 @@ def stamp_of(inputs: Iterable[Path]) -> str:
 
 
 def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
-    """It appears whole or not at all."""
+    """Returns the folder, after `make` has filled it if it was missing. It appears whole or not at all."""
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

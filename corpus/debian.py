@@ -47,7 +47,7 @@ class Archive:
 def unpacked(
     name: str, choose: Callable[[Archive], Iterable[str]], suffix: str = "", architecture: str | None = None
 ) -> Path:
-    """`suffix` follows the release's name, as -backports does."""
+    """Returns a folder with the chosen packages unpacked. `suffix` follows the release's name, as -backports does."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

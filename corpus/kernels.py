@@ -46,7 +46,7 @@ def has(program: str) -> bool:
 
 
 def sources_of(program: str, board: Board) -> Recipe:
-    """`program` is a file in firmware/rtos/, or one of the variants `rtos_static-jumps` and `rtos_coremark-80mhz`."""
+    """Returns the sources and flags of a file in firmware/rtos/, `rtos_static-jumps` or `rtos_coremark-80mhz`."""
     name, _, variant = program.partition("-")
     vectors = [] if board.is_riscv else [FOLDER / "parts/vectors.c"]
     parts: list[Recipe] = [([FOLDER / f"{name}.c", *vectors], [f"-I{FOLDER}", f"-DCASE_{variant}"])]

@@ -42,7 +42,7 @@ def crate(name: str, version: str) -> Path:
 
 
 def sources_of(program: str, folder: Path) -> tuple[list[Path], list[str]]:
-    """`program` is a file in firmware/, `coremark`, `csmith-SEED` or `unsupported-CASE`."""
+    """Returns the sources and flags of a file in firmware/, `coremark`, `csmith-SEED` or `unsupported-CASE`."""
     name, _, variant = program.partition("-")
     if name == "csmith":
         subprocess.run(["csmith", "--seed", variant, "--no-argc", "-o", "random.c"], check=True, cwd=folder)

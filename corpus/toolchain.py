@@ -20,7 +20,7 @@ def compile_command(board: Board, compiler: str) -> list[str]:
 
 
 def link_command(board: Board, flags: str) -> list[str]:
-    """GCC finds RISC-V libraries only by an ISA string that has no named extensions."""
+    """Returns the linker's command. GCC finds RISC-V libraries only by an ISA string that has no named extensions."""
     words = [*board.flags.split(), *flags.split()] if board.is_riscv else []
     chosen = [word.partition("_")[0] for word in words if word.startswith(("-march=", "-mabi="))]
     return [*compile_command(board, "gcc"), *chosen]

@@ -48,7 +48,7 @@ def _link(parts: list[Path], script: Path, arch: str, address: int) -> bytes:
 
 
 def build_monitor(arch: str, changes: Mapping[str, tuple[str, str]] | None = None) -> bytes:
-    """`changes` replace one text in each of some sources, so that a test can take a check out."""
+    """Builds the monitor. `changes` replace one text in some sources, so that a test can take a check out."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         sources = Path(copytree(FOLDER, folder / "sources"))
@@ -56,7 +56,7 @@ def build_monitor(arch: str, changes: Mapping[str, tuple[str, str]] | None = Non
             if (text := (sources / name).read_text()).count(old) != 1:
                 raise ValueError(f"{name} does not hold {old!r} once")
             (sources / name).write_text(text.replace(old, new))
-        lenient = ["-w"] * bool(changes)
+        lenient = ["-w"] if changes else []
         parts = [
             _compile_as_one([*sources.glob("first_stage/*.c")], folder / "first_stage.o", arch, *lenient),
             _compile_as_one([*sources.glob("*.c")], folder / "monitor.o", arch, "-fwhole-program", *lenient),

@@ -42,7 +42,7 @@ def _written(span: Range) -> str:
 
 
 def _sectors(family: Table, variant: Table, flash: list[Range]) -> Iterator[str]:
-    """From the first flashing algorithm that covers each piece of flash, with the default ones first."""
+    """Takes the sectors from the first flashing algorithm that covers each piece of flash, default ones first."""
     algorithms = {algorithm["name"]: algorithm for algorithm in family.get("flash_algorithms", ())}
     named = [algorithms[name] for name in variant.get("flash_algorithms", ())]
     done: list[Range] = []
@@ -57,7 +57,7 @@ def _sectors(family: Table, variant: Table, flash: list[Range]) -> Iterator[str]
 
 
 def _facts(family: Table, variant: Table) -> str | None:
-    """The columns behind the names, or None for a part that has no core which casehard hardens for."""
+    """Returns the columns behind the names, or None for a part that has no core which casehard hardens for."""
     cores = [CORES.get(core["type"]) for core in variant["cores"]]
     if not all(cores):
         return None

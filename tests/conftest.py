@@ -74,5 +74,5 @@ def hardened(made_once_per_run):
 
 @pytest.fixture
 def sample(tmp_path):
-    """A copy of the demo's small image."""
+    """Gives a copy of the demo's small image."""
     return shutil.copy(casehard.__path__[0] + "/cli/demo/sample.elf", tmp_path / "sample.elf")

@@ -36,7 +36,7 @@ def test_the_test_folders_mirror_the_package():
 
 
 def imported_by(path):
-    """The full name of each module and each name that a file imports."""
+    """Yields the full name of each module and each name that a file imports."""
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -45,7 +45,10 @@ def run_step(words, shown, status):
 
 @pytest.fixture
 def checkout(tmp_path, monkeypatch):
-    """A working folder that looks like a checkout, with the tutorial's policy. Its HEX file is made without objcopy."""
+    """Gives a working folder that looks like a checkout, with the tutorial's policy.
+
+    Its HEX file is made without objcopy.
+    """
     sample = load(ROOT / "casehard/cli/demo/sample.elf")
     (tmp_path / "vendor.hex").write_bytes(write_image(sample, "hex", sample))
     (tmp_path / "casehard").symlink_to(ROOT / "casehard")
@@ -78,7 +81,7 @@ def test_the_commands_on_the_first_screen_of_the_readme_succeed(checkout):
 
 
 def anchors(page):
-    """The anchors that GitHub gives the page's headings."""
+    """Returns the anchors that GitHub gives the page's headings."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 

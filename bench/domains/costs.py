@@ -31,7 +31,7 @@ _ROWS = {**CASES, "ChainTask, above a task in its own code": CASES["ChainTask, d
 
 
 def instructions(image: Path) -> list[int]:
-    """For each case, from its mark to the next mark 0."""
+    """Counts the instructions of each case, from its MARK in cases.c to the next MARK(0)."""
     loaded, executed = load(image), trace(image)
     codes = {encode(f"movw ip, #{0xCA50 + number}").code: number for number in range(len(CASES) + 1)}
     marks = [codes.get(loaded.read(address, 4)) for address in executed]
@@ -50,7 +50,7 @@ def _measure(folder: Path, flags: str) -> tuple[list[int], dict[str, list[int]]]
 
 
 def measure(folder: Path) -> tuple[list[int], dict[str, list[int]]]:
-    """The instructions of the original, and those that each mode adds."""
+    """Returns the instructions of the original, and those that each mode adds."""
     (before, extra), (plain, in_own_code) = _measure(folder, "-O2"), _measure(folder, "-O2 -DOWN_CODE")
     return [*before, plain[_CHAIN]], {mode: [*extra[mode], in_own_code[mode][_CHAIN]] for mode in MODES}
 

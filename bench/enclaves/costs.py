@@ -15,7 +15,7 @@ WAYS = ("mailbox@4", "mailbox@512", "waiting@4", "waiting@512", "shared")
 
 
 def _timed(image: Path, board: str, argument: str = "none") -> tuple[int, str]:
-    """The instructions, and the rest of the output."""
+    """Returns the instructions, and the rest of the output."""
     done = run(image, board, argument, seconds=120)
     if done.status != 0 or not (took := re.search(r"took (\d+)\n", done.output)):
         raise RuntimeError(f"{argument} on {board} ends with {done.status}: {done.output[-200:]}")
@@ -23,7 +23,7 @@ def _timed(image: Path, board: str, argument: str = "none") -> tuple[int, str]:
 
 
 def coremark(board: str, folder: Path, tick_rate: int) -> tuple[int, int, int]:
-    """With no kernel, as a FreeRTOS task, and in an enclave that such a task runs."""
+    """Measures CoreMark with no kernel, as a FreeRTOS task, and in an enclave that such a task runs."""
     kernel = link("host", board, tick_rate=tick_rate)
     joined = join(kernel, policy_for(board, [("coremark", {"start": "kernel"})]), folder)
     runs = _timed(link("coremark", board), board), _timed(kernel, board, "own-coremark"), _timed(joined, board)

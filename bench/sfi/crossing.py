@@ -33,7 +33,7 @@ def _turns(elf: Path) -> dict[str, int]:
 
 
 def driver_instructions() -> dict[str, tuple[int, int]]:
-    """Each driver's whole workload, plain and confined, with the host's services and the model of its device."""
+    """Counts each driver's whole workload, plain and confined, with the host's services and the device's model."""
     with tempfile.TemporaryDirectory() as folder:
         plain, confined = _link_both("drivers", DRIVERS, Path(folder))
         return {
@@ -43,7 +43,7 @@ def driver_instructions() -> dict[str, tuple[int, int]]:
 
 
 def crossing_costs() -> dict[str, int]:
-    """The extra instructions of one crossing of each kind, there and back."""
+    """Returns the extra instructions of one crossing of each kind, there and back."""
     with tempfile.TemporaryDirectory() as folder:
         plain, confined = map(_turns, _link_both("crossings", ["empty"], Path(folder)))
     return {name: confined[name] - plain[name] for name in plain}

@@ -53,7 +53,7 @@ def _kernel(archive: debian.Archive) -> list[str]:
 
 
 def _cpio(files: dict[str, bytes]) -> bytes:
-    """In the format "newc", which the kernel unpacks as its first file system."""
+    """Packs files in the format "newc", which the kernel unpacks as its first file system."""
     archive = bytearray()
     for number, (name, data) in enumerate([*files.items(), ("TRAILER!!!", b"")], 1):
         fields = (number, stat.S_IFREG | 0o755, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0)
@@ -63,7 +63,7 @@ def _cpio(files: dict[str, bytes]) -> bytes:
 
 
 def _module(root: Path, name: str, folder: Path) -> Path:
-    """Newer releases compress their modules."""
+    """Copies one of the kernel's modules into the folder. Newer releases compress them."""
     packed = next(root.glob(f"**/{name}.ko*"))
     data, path = packed.read_bytes(), folder / f"{name}.ko"
     path.write_bytes(lzma.decompress(data) if packed.suffix == ".xz" else data)
@@ -83,7 +83,7 @@ def _audit(module: Path) -> Iterator[tuple[str, bool]]:
 
 
 def boot(root: Path, modules: dict[str, bytes], steps: dict[str, str], folder: Path) -> str:
-    """What the console shows. The name of each step that succeeds is there, behind `passed:`."""
+    """Returns what the console shows. The name of each step that succeeds is there, behind `passed:`."""
     script = _PRELUDE + "".join(f"{{ {command}; }} && echo 'passed: {name}'\n" for name, command in steps.items())
     tools = debian.unpacked("busybox-arm64", lambda _: ["busybox-static"], architecture="arm64")
     files = {"init": f"{script}poweroff -f\n".encode(), "busybox": next(tools.glob("**/bin/busybox")).read_bytes()}

@@ -46,7 +46,7 @@ def _recipe(name: str, board: Board, tick_rate: int) -> kernels.Recipe:
 
 
 def link(name: str, board_name: str, number: int = 0, tick_rate: int = 1000) -> Path:
-    """A stripped program of programs/, as the kernel or as the enclave with that number."""
+    """Builds a stripped program of programs/, as the kernel or as the enclave with that number."""
     board = _placed(BOARDS[board_name], number)
 
     def make(folder: Path) -> None:
@@ -68,7 +68,7 @@ def link(name: str, board_name: str, number: int = 0, tick_rate: int = 1000) -> 
 def policy_for(
     board: str, tasks: Sequence[tuple[str, Mapping[str, object]]], settings: str = "", sharing: Sequence[int] = ()
 ) -> str:
-    """`tasks` are programs and their keys. They get the names e1, e2 and so on."""
+    """Returns a system's policy. `tasks` are programs and their keys, and get the names e1, e2 and so on."""
     lines = [_HEAD + settings, "[enclaves.kernel]", 'ram = "0x80200000:1M"', 'devices = ["0x02000000:4"]']
     for number, (program, keys) in enumerate(tasks, 1):
         image, ram = str(link(program, board, number)), f"{_placed(BOARDS[board], number).ram:#x}:64K"
@@ -80,7 +80,7 @@ def policy_for(
 
 
 def join(kernel: Path, policy: str, folder: Path) -> Path:
-    """The policy and the key lie beside the image."""
+    """Joins a kernel and its enclaves into one image. The policy and the key lie beside it."""
     (folder / "system.toml").write_text(policy)
     casehard.enclave(kernel, folder / "system.elf", folder / "system.toml", key=folder / "device.key")
     return folder / "system.elf"

@@ -34,7 +34,7 @@ def _tool(*command: str | Path) -> str:
 
 @cache
 def _compiler(name: str) -> tuple[str, ...]:
-    """Each keeps its defaults, so GCC's code is position-independent and clang's is not."""
+    """Returns a compiler's command. With their defaults, GCC's code is position-independent and clang's is not."""
     if name == "clang":
         return ("clang", "--target=aarch64-none-elf", "-isystem", f"{_PICOLIBC}/include")
     own = _tool(_GCC, "-print-file-name=include")
@@ -58,7 +58,7 @@ def _compile(sources: Sequence[Path], output: Path, compiler: str, options: Sequ
 
 
 def compile_extension(program: str, compiler: str = "gcc", flags: str = "-O2") -> Path:
-    """One relocatable object. `program` is a file in programs/, `coremark` or `csmith-SEED`."""
+    """Returns one relocatable object. `program` is a file in programs/, `coremark` or `csmith-SEED`."""
     name = program.partition("-")[0]
     own = sorted(FOLDER.glob(f"programs/{name}.[cS]"))
 
@@ -97,7 +97,7 @@ def compile_runtime(compiler: str = "gcc") -> Path:
 def link(
     objects: Sequence[Path], output: Path, host: str = "program", linker: str = "ld", runtime: str = "gcc"
 ) -> Path:
-    """`host` is a file in hosts/, and `runtime` the compiler of the runtime. Objects may be plain or confined."""
+    """Links plain or confined objects with `host`, a file in hosts/. `runtime` is the compiler of the runtime."""
     board = _part("board", FOLDER.glob("board/*.[cS]"), ["-O2", "-mstrict-align"])
     main = _part(f"host-{host}", FOLDER.glob(f"hosts/{host}.[cS]"), ["-O2", f"-I{FOLDER / 'programs'}"])
     # The default build of picolibc copies memory by bytes, which would flatter every measurement.
@@ -119,7 +119,10 @@ def link(
 
 @cache
 def emulator() -> str:
-    """QEMU 7.2 keeps only two tags for each page, so it misses faults and raises false ones."""
+    """Returns a QEMU that is new enough.
+
+    7.2 keeps only two tags for each page, so it misses faults and raises false ones.
+    """
     name = "qemu-system-aarch64"
     if int(re.findall(r"version (\d+)", _tool(name, "--version"))[0]) >= 8:
         return name

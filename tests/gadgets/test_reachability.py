@@ -39,7 +39,7 @@ def test_one_open_return_makes_every_gadget_reachable(hardened, tmp_path):
 
 
 def _enter(image, way, pointer, gadget, seconds=20):
-    """The run's status, and whether the gadget's first instruction ran once the attack had begun."""
+    """Returns the run's status, and whether the gadget's first instruction ran once the attack had begun."""
     trace = ("-d", "exec,nochain", "-dfilter", f"{gadget:#x}+2", "-D", "/dev/stdout")
     done = run(image, "m3", f"{way}@{pointer:x}", seconds, trace)
     before, _, after = done.output.partition("ENTERING\n")

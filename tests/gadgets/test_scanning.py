@@ -13,7 +13,7 @@ from tests.support.programs import BASE, convert, cortex_m, functions, link
 
 @pytest.fixture
 def found(tmp_path):
-    """The gadgets of some assembly, by their distance from its start."""
+    """Gives the gadgets of some assembly, by their distance from its start."""
 
     def get(arch, source, **options):
         result = casehard.gadgets(link(arch, source, tmp_path / "code.elf"), **options)
@@ -177,7 +177,8 @@ def test_every_format_gives_the_same_gadgets(tmp_path, arch, source, kind):
     image = link(arch, f"nop; nop; nop; {source}", tmp_path / "code.elf")
     other = convert(image, kind, tmp_path / "code", arch)
     assert as_json("gadgets", image)["arch"] == arch
-    assert _listing(other, "--arch", arch, *["--base", BASE] * (kind == "binary")) == _listing(image) != []
+    base = ["--base", BASE] if kind == "binary" else []
+    assert _listing(other, "--arch", arch, *base) == _listing(image) != []
     refused = casehard_command("gadgets", other)
     assert (refused.exit_code, "--arch" in refused.stderr) == (2, True)
 

@@ -38,7 +38,7 @@ def output_of(*words, **options):
 
 
 def link(folder, arch, *flags, base=0x8000, source=PROGRAM):
-    """A small program for any architecture, with its first function at `base`."""
+    """Returns a small program for any architecture, with its first function at `base`."""
     (folder / "src").mkdir(exist_ok=True)
     (folder / "src" / "small.c").write_text(source)
     sections = ".text : { *(.text*) } /DISCARD/ : { *(.ARM.exidx*) }"
@@ -72,6 +72,6 @@ def suffixed(body, extra=b""):
 
 
 def second_stage(code):
-    """The same CRC by another way: zlib's, with every bit reversed."""
+    """Appends the RP2040's CRC, computed in another way than casehard's: by zlib, with every bit reversed."""
     crc = zlib.crc32(bytes(int(f"{byte:08b}"[::-1], 2) for byte in code)) ^ 0xFFFF_FFFF
     return code + struct.pack("<I", int(f"{crc:032b}"[::-1], 2))

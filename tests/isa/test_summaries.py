@@ -258,7 +258,7 @@ def assemble(isa, lines, folder):
 def words_for(summary):
     flow = [] if summary.flow is Flow.NEXT else [summary.flow.name]
     traits = [name for name, bit in TRAITS.items() if summary.traits & bit]
-    return {*flow, *traits, *["conditional"] * summary.conditional}
+    return {*flow, *traits, *(["conditional"] if summary.conditional else [])}
 
 
 @pytest.mark.toolchain

@@ -26,7 +26,7 @@ A64_DIRECT = re.compile(r"(?:b|bl|bc?\.\w\w|cbn?z|tbn?z)\t(?:.*, )?0x([0-9a-f]+)
 
 
 def random_code(isa, count):
-    """Half of it is crowded around the encodings that can end a gadget."""
+    """Returns random bytes, half of them crowded around the encodings that can end a gadget."""
     generator = random.Random(1)
     words = [generator.getrandbits(32) for _ in range(count)]
     if isa.alignment == 2:

@@ -14,7 +14,7 @@ from corpus.options import options_for
 from tests.support import assert_runs_the_same, casehard_command, manifest_of
 from tests.support.masking import program
 from tests.support.programs import cortex_m
-from tests.support.rtos import STATIC, address_of, policy_file, refusal_of, tasks_of, twin_of
+from tests.support.rtos import STATIC, address_of, policy_file, refusal_of, tasks_of, unstripped_build
 
 _RESUME = "ldr r0, =0x20000000; ldr r0, [r0]; msr psp, r0; {}; ldr lr, =0xFFFFFFFD; bx lr"
 _CONTEXT = "li t0, 0x80200000; lw sp, 0(t0)"
@@ -54,7 +54,7 @@ RISC_V = {
 }
 
 
-def assert_refused_at_the_mark(image, reason):
+def assert_refused_at_bad(image, reason):
     done = casehard_command("harden", image, "-o", image.with_name("out.elf"))
     assert (done.exit_code, image.with_name("out.elf").exists()) == (3, False)
     assert all(part in done.stderr for part in (reason, f"{address_of(load(image), 'bad'):#010x}", "remedy: "))
@@ -64,32 +64,32 @@ def assert_refused_at_the_mark(image, reason):
 @pytest.mark.toolchain
 @pytest.mark.parametrize("reason", CORTEX_M)
 def test_a_switch_that_cannot_be_protected_on_cortex_m(reason, tmp_path):
-    assert_refused_at_the_mark(cortex_m(tmp_path / "kernel.elf", **CORTEX_M[reason]), reason)
+    assert_refused_at_bad(cortex_m(tmp_path / "kernel.elf", **CORTEX_M[reason]), reason)
 
 
 @pytest.mark.toolchain
 @pytest.mark.parametrize("reason", RISC_V)
 def test_a_switch_that_cannot_be_protected_on_risc_v(reason, tmp_path):
     usual = {"main": _WITH_TRAP.format("ecall"), "serve": "ret", "trap": f"{_CONTEXT}; mret"}
-    assert_refused_at_the_mark(program(tmp_path / "kernel.elf", **usual | RISC_V[reason]), reason)
+    assert_refused_at_bad(program(tmp_path / "kernel.elf", **usual | RISC_V[reason]), reason)
 
 
 def refusal_of_list(board, folder, listed, symbols=False):
-    image = twin_of(STATIC, board) if symbols else build(STATIC, board)
+    image = unstripped_build(STATIC, board) if symbols else build(STATIC, board)
     return refusal_of(image, folder, options_for(board, tasks=TaskRules(listed=listed)))
 
 
-def span_of(twin, name):
-    symbol = next(symbol for symbol in twin.symbols if symbol.name == name)
+def span_of(unstripped, name):
+    symbol = next(symbol for symbol in unstripped.symbols if symbol.name == name)
     return Range(symbol.value & ~1, (symbol.value & ~1) + symbol.size)
 
 
 @pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_a_missing_task_is_refused_where_it_is_created_and_the_remedy_works(board, tmp_path):
-    twin, (director, *others) = load(twin_of(STATIC, board)), tasks_of(STATIC, board)
+    unstripped, (director, *others) = load(unstripped_build(STATIC, board)), tasks_of(STATIC, board)
     refusal = refusal_of_list(board, tmp_path, others)
-    assert refusal.address in span_of(twin, "main")
+    assert refusal.address in span_of(unstripped, "main")
     line = re.fullmatch(r"add (\{.*\}) to tasks\.list", refusal.remedy)[1]
     assert f"{director.entry:08x}" in line
     rows = ", ".join([line, *(f"{{ entry = {task.entry} }}" for task in others)])
@@ -100,9 +100,9 @@ def test_a_missing_task_is_refused_where_it_is_created_and_the_remedy_works(boar
 
 @pytest.mark.toolchain
 def test_a_task_that_is_listed_with_another_stack_than_it_is_given(tmp_path):
-    twin, (director, *others) = load(twin_of(STATIC, "m3")), tasks_of(STATIC, "m3")
+    unstripped, (director, *others) = load(unstripped_build(STATIC, "m3")), tasks_of(STATIC, "m3")
     refusal = refusal_of_list("m3", tmp_path, [replace(director, stack="forged_stack"), *others], symbols=True)
-    assert refusal.address in span_of(twin, "main")
+    assert refusal.address in span_of(unstripped, "main")
     assert refusal.remedy == f'add {{ entry = "director_task", stack = "{director.stack}" }} to tasks.list'
 
 
@@ -121,10 +121,10 @@ def test_a_task_that_is_listed_with_another_stack_than_it_is_given(tmp_path):
     ids=str,
 )
 def test_a_task_that_the_image_does_not_have(task, reason, at, tmp_path):
-    twin = load(twin_of(STATIC, "m3"))
+    unstripped = load(unstripped_build(STATIC, "m3"))
     refusal = refusal_of_list("m3", tmp_path, [*tasks_of(STATIC, "m3"), task], symbols=True)
     assert reason in refusal.reason
-    assert refusal.address == (address_of(twin, at) if at else twin.entry & ~1)
+    assert refusal.address == (address_of(unstripped, at) if at else unstripped.entry & ~1)
     assert f'entry = "{task.entry if isinstance(task.entry, str) else hex(task.entry)}" in tasks.list' in refusal.remedy
 
 
@@ -152,10 +152,10 @@ def test_rules_for_firmware_that_has_no_kernel(sample):
 @pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_a_kernel_needs_the_shadow_stack(board, tmp_path):
-    twin = load(twin_of("microkernel", board))
+    unstripped = load(unstripped_build("microkernel", board))
     refusal = refusal_of(build("microkernel", board), tmp_path, options_for(board, passes=("store-hardening", "cfi")))
     switches = ("trap_entry", "start_first") if BOARDS[board].is_riscv else ("arm_svc_isr", "arm_systick_isr")
-    assert any(refusal.address in span_of(twin, name) for name in switches)
+    assert any(refusal.address in span_of(unstripped, name) for name in switches)
     assert 'add "shadow-stack" to passes' in refusal.remedy
 
 

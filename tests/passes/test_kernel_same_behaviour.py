@@ -23,7 +23,8 @@ def assert_survives_the_soak(output, board):
 @pytest.mark.parametrize("board", BOARDS)
 def test_freertos_with_stacks_from_its_heap(kernel, board):
     original, output = kernel("rtos", board)
-    for work in ("none", "interrupts@50", *("switch", "queue") * (board == "m3")):
+    more = ["switch", "queue"] if board == "m3" else []
+    for work in ("none", "interrupts@50", *more):
         assert_runs_the_same(original, output, board, work)
     assert_survives_the_soak(output, board)
 

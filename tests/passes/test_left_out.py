@@ -27,7 +27,7 @@ BODIES = {
 
 
 def leaving(*names, **more):
-    """The functions of BODIES are not made to run."""
+    """Returns options that leave these functions unhardened. Those of BODIES are not made to run."""
     return casehard.Options(exempt=ExemptCode(unhardened=names), boot_test=False, **{"isolation": "mpu", **more})
 
 

@@ -27,17 +27,17 @@ def test_a_bare_image_runs_the_same_and_stops_an_attack(source, suffix, tmp_path
     casehard.harden(bare("victim", "m3", tmp_path, source), output, options_for("m3"))
     assert casehard.verify(output).passed
     assert casehard.check(output, "hardened").passed
-    twin = shutil.copy(f"{output}.elf", tmp_path / "twin.elf")
+    companion = shutil.copy(f"{output}.elf", tmp_path / "companion.elf")
     kind = {".hex": "ihex", ".bin": "binary", ".srec": "srec"}[suffix]
-    tool("objcopy", "-I", kind, "-O", "binary", output, tmp_path / "twin.bin")  # what `run` loads
-    assert run(twin, "m3").output == run(build("victim", "m3"), "m3").output
-    assert (run(build("victim", "m3"), "m3", "call-middle").status, run(twin, "m3", "call-middle").status) == (
+    tool("objcopy", "-I", kind, "-O", "binary", output, tmp_path / "companion.bin")  # what `run` loads
+    assert run(companion, "m3").output == run(build("victim", "m3"), "m3").output
+    assert (run(build("victim", "m3"), "m3", "call-middle").status, run(companion, "m3", "call-middle").status) == (
         66,
         VIOLATION,
     )
 
 
-def test_a_twin_vouches_only_for_its_own_bytes(tmp_path):
+def test_a_companion_elf_vouches_only_for_its_own_bytes(tmp_path):
     output = tmp_path / "out.bin"
     casehard.harden(bare("victim", "m3", tmp_path), output, options_for("m3"))
     data = output.read_bytes()

@@ -63,7 +63,7 @@ def test_what_is_not_moved_code_says_what_it_is(pair):
     assert (variable.place, variable.name, variable.original_address) == (Place.UNMOVED, "tiny", variable.address)
 
 
-def test_a_hex_file_is_located_through_its_twin(sample, tmp_path):
+def test_a_hex_file_is_located_through_its_companion_elf(sample, tmp_path):
     casehard.harden(sample, tmp_path / "out.hex")
     addresses = map_of(tmp_path / "out.hex.elf")
     found = casehard.locate(tmp_path / "out.hex", addresses.new[0], original=sample)

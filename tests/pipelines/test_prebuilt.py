@@ -21,7 +21,7 @@ U_BOOT = Path("/usr/lib/u-boot")
 
 
 def converse(command, dialogue):
-    """Each step waits for some text, and then types a line."""
+    """Talks to firmware under QEMU. Each step waits for some text, and then types a line."""
     command = f"{command} -nic none -display none -monitor none -serial stdio".split()
     heard, deadline = b"", time.monotonic() + 60
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as qemu:

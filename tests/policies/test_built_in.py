@@ -34,7 +34,7 @@ def harden(image):
 
 @pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "m33", "stm32"])
-def test_hardened_fails_an_original_and_passes_its_twin(hardened, board):
+def test_hardened_fails_an_original_and_passes_its_output(hardened, board):
     original, output = hardened("idioms", board)
     assert casehard_command("check", original, "--policy", "hardened").exit_code == 1
     assert casehard_command("check", output, "--policy", "hardened").exit_code == 0
@@ -117,7 +117,7 @@ def test_safer_sloth(tmp_path, policy, body, expected, stripped):
         trusted, name = f'[trusted]\nranges = ["{start:#x}:64"]', "function_08000048"
         image = convert(image, "stripped", tmp_path / "bare.elf")
     found = findings(image, policy(f'extends = "safer-sloth"\n{trusted}'))
-    assert [rule for rule, _ in found] == [expected] * bool(expected)
+    assert [rule for rule, _ in found] == ([expected] if expected else [])
     assert all(function == name for _, function in found) or "mcr" in body
 
 

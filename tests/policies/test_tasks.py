@@ -11,7 +11,7 @@ from casehard.image.files import load
 from corpus.build import build
 from corpus.options import options_for
 from tests.support import as_json, assert_runs_the_same, casehard_command
-from tests.support.rtos import STATIC, WITH_JUMPS, address_of, policy_file, statuses_of, tasks_of, twin_of
+from tests.support.rtos import STATIC, WITH_JUMPS, address_of, policy_file, statuses_of, tasks_of, unstripped_build
 
 CREATED = {
     "rtos": {
@@ -29,26 +29,29 @@ CREATED = {
     [("rtos", "m3"), ("rtos", "rv32"), (STATIC, "m0")],
 )
 def test_inspect_finds_the_tasks_of_a_stripped_image(program, board):
-    twin, found = load(twin_of(program, board)), casehard.inspect(build(program, board), options_for(board))
-    assert {task.entry for task in found.tasks} == {address_of(twin, name) for name in CREATED[program]}
+    unstripped, found = (
+        load(unstripped_build(program, board)),
+        casehard.inspect(build(program, board), options_for(board)),
+    )
+    assert {task.entry for task in found.tasks} == {address_of(unstripped, name) for name in CREATED[program]}
     assert not found.obstacles
 
 
 @pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_with_symbols_inspect_names_the_tasks_and_their_stacks(board):
-    twin = twin_of(STATIC, board)
-    stacks = {task.name: task.stack for task in casehard.inspect(twin, options_for(board)).tasks}
+    unstripped = unstripped_build(STATIC, board)
+    stacks = {task.name: task.stack for task in casehard.inspect(unstripped, options_for(board)).tasks}
     assert stacks.keys() == CREATED[STATIC]
     for name in ("director", "worker", "neighbour"):
-        assert stacks[f"{name}_task"] == load(twin).variable(f"{name}_stack")
+        assert stacks[f"{name}_task"] == load(unstripped).variable(f"{name}_stack")
 
 
 @pytest.mark.toolchain
 def test_inspect_finds_the_tasks_of_another_kernel():
     """At -O2 the function that creates them is inlined, and no call shows them."""
-    twin = build("microkernel", "m3", "gcc", "-Os").with_name("full.elf")
-    assert {task.name for task in casehard.inspect(twin, options_for("m3")).tasks} == CREATED["microkernel"]
+    unstripped = build("microkernel", "m3", "gcc", "-Os").with_name("full.elf")
+    assert {task.name for task in casehard.inspect(unstripped, options_for("m3")).tasks} == CREATED["microkernel"]
 
 
 @pytest.mark.toolchain
@@ -63,9 +66,9 @@ def test_whatever_init_finds_of_a_kernel_its_policy_can_be_met(tmp_path):
 
 @pytest.mark.toolchain
 def test_the_reports_of_inspect_have_the_tasks():
-    twin = twin_of(STATIC, "m3")
-    assert {task["name"] for task in as_json("inspect", twin)["tasks"]} == CREATED[STATIC]
-    printed = casehard_command("inspect", twin).stdout
+    unstripped = unstripped_build(STATIC, "m3")
+    assert {task["name"] for task in as_json("inspect", unstripped)["tasks"]} == CREATED[STATIC]
+    printed = casehard_command("inspect", unstripped).stdout
     assert all(name in printed for name in CREATED[STATIC])
 
 
@@ -135,7 +138,7 @@ def test_a_policy_that_wants_no_condition_is_told_the_key(kernel, tmp_path, comm
 
 
 def _changed(tasks, **changes):
-    """The worker is the second."""
+    """Returns the tasks with a change to the worker, which is the second."""
     return [tasks[0], replace(tasks[1], **changes), *tasks[2:]]
 
 
@@ -189,7 +192,7 @@ def test_a_policy_may_name_tasks_and_stacks_by_their_symbols(tmp_path):
     rows.append('{ entry = "prvIdleTask", stack = "idle_stack" }')
     policy = policy_file(tmp_path, f'extends = "hardened"\n[tasks]\nlist = [{", ".join(rows)}]\nisolated = true')
     output = tmp_path / "out.elf"
-    casehard.harden(twin_of(STATIC, board), output, options_for(board), policy=policy)
+    casehard.harden(unstripped_build(STATIC, board), output, options_for(board), policy=policy)
     assert casehard_command("check", output, "--policy", policy).exit_code == 0
     by_address = Options(tasks=TaskRules(listed=tasks_of(STATIC, board), isolated=True))
     assert casehard.verify(output, by_address).passed

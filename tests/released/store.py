@@ -75,7 +75,7 @@ class Release:
         return name
 
     def printed(self, image, board):
-        """What the image prints under QEMU."""
+        """Returns what the image prints under QEMU."""
         done = run(self.folder / image, board, seconds=10)
         (self.folder / image).with_suffix(".bin").unlink()
         assert done.status == 0, (image, done)

@@ -42,7 +42,7 @@ def with_symbols(image):
 
 
 def is_rewritten_in_place(record):
-    """Masked images, objects and images with enclaves carry no map of their addresses."""
+    """Tells whether an image has a map of its addresses. Masked images, objects and images with enclaves have none."""
     return record["image"].startswith(("bare", "kernel", "domains")) and not record["masked"]
 
 

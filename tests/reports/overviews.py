@@ -60,7 +60,7 @@ def finding(**fields):
 
 
 def gadget(number):
-    """Every field follows from the number, so a test can work out what a search must find."""
+    """Returns a gadget whose every field follows from the number, so a test can work out what a search must find."""
     reachable = number % 5 == 0
     return Gadget(
         address=0x0800_0000 + 2 * number,
@@ -102,7 +102,7 @@ def overview(*images, **fields):
 
 
 def full_image(name="build/app.elf"):
-    """An image with something in every field."""
+    """Returns an image with something in every field."""
     findings = [
         finding(rule="stack-canary", level=Level.NOTE, address=None, function="", instructions=(), message="no canary"),
         finding(standing=Standing.KNOWN, address=0x0800_2000, function="memcpy", fingerprint="77aa"),
@@ -133,7 +133,7 @@ def full_image(name="build/app.elf"):
 
 
 def hostile_overview(text=HOSTILE):
-    """`text` stands wherever an image or a policy can put a string."""
+    """Returns an overview in which `text` stands wherever an image or a policy can put a string."""
     texts = dict.fromkeys(("rule", "function", "message", "remedy", "fingerprint"), text)
     found = finding(**texts, instructions=(text,), source=SourceLine(text, 1))
     assessed = image(

@@ -38,7 +38,7 @@ def each(page, selector, expression):
 
 
 def texts(page, selector):
-    """What the visible elements say, with their white space folded."""
+    """Returns what the visible elements say, with their white space folded."""
     shown = each(page, selector, "node.checkVisibility() ? node.innerText : null")
     return [" ".join(text.split()) for text in shown if text is not None]
 

@@ -25,7 +25,7 @@ from tests.support.schemas import sarif_schema
 
 
 def run_of(shown):
-    """The log's only run, once the log has passed the official schema."""
+    """Returns the log's only run, once the log has passed the official schema."""
     log = json.loads(render_sarif(shown))
     Draft4Validator(json.loads(sarif_schema().read_bytes())).validate(log)
     [run] = log["runs"]
@@ -79,9 +79,9 @@ def test_a_result_lies_at_its_source_line_or_else_at_the_top_of_the_image(tmp_pa
 
 
 def test_fingerprints_survive_relinking_and_never_coincide():
-    twins = [finding(), finding(address=0x0800_4000), finding(fingerprint=""), finding(rule="unchecked-call")]
-    moved = [replace(twin, address=twin.address + 64) for twin in twins]
-    before = fingerprints_of(image("a.elf", twins), image("b.elf", twins))
+    alike = [finding(), finding(address=0x0800_4000), finding(fingerprint=""), finding(rule="unchecked-call")]
+    moved = [replace(one, address=one.address + 64) for one in alike]
+    before = fingerprints_of(image("a.elf", alike), image("b.elf", alike))
     assert len(set(before)) == 8
     assert fingerprints_of(image("./b.elf", moved)) == before[4:]
 

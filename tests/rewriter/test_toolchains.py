@@ -102,7 +102,7 @@ DIVISION = {
 
 
 def with_code_labels(bodies):
-    """A label that is not typed as a function has no Thumb bit."""
+    """Adds a label to each step that is not typed as a function, and so has no Thumb bit."""
     return {name: f"{name}_code: {body}" if name in STEPS else body for name, body in bodies.items()}
 
 

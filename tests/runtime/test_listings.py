@@ -67,7 +67,7 @@ def declared_parameters(listing):
 
 
 def parameter_sets(listing):
-    """Every switch off, every switch on, and the other actions."""
+    """Returns parameters with every switch off, with every switch on, and with the other actions."""
     names = [re.sub("N$", "0", name) for name in declared_parameters(listing)]
     off, on = dict.fromkeys(names, 0) | {"compressed": 0}, dict.fromkeys(names, 1) | {"compressed": 1}
     return [off, on, *(on | {"action": action} for action in (2, 3) if "action" in names)]

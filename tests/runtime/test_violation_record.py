@@ -25,6 +25,6 @@ def test_the_record_names_the_function_at_fault(hardened, board, more):
     record = casehard.verify(output).memory.violation_record
     for scenario, (cause, function) in CAUSES.items():
         done = run(output, board, f"{scenario}@{record.start:x}")
-        assert (done.status, done.output.count("STARTED")) == (7, 1 + (more["on_violation"] == "reset"))
+        assert (done.status, done.output.count("STARTED")) == (7, 2 if more["on_violation"] == "reset" else 1)
         _, number, _, address = done.output.splitlines()[-1].split()
         assert (int(number), casehard.locate(output, int(address, 16)).name.partition(".")[0]) == (cause, function)

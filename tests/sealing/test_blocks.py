@@ -37,7 +37,7 @@ def test_a_cell_opens_with_its_key_alone(address, block):
 @pytest.mark.parametrize("executable", [True, False])
 def test_the_layout_is_the_documented_one(executable):
     hashed = KEY.derive("stored nonce", struct.pack("<IHB", ADDRESS, 0x0FF1, executable) + DATA, 4)
-    stored = int.from_bytes(hashed, "little") & 0x7FFF_FFFF | (not executable) << 31
+    stored = int.from_bytes(hashed, "little") & 0x7FFF_FFFF | (0 if executable else 1 << 31)
     assert SEALER.seal(ADDRESS, DATA, 0x0FF1, executable) == cell_as_documented(stored, 0x0FF1)
 
 

@@ -20,7 +20,7 @@ def write(value):
 
 
 def firmware(path, data="", **bodies):
-    """A function that is named like a slot of the vector table is its handler."""
+    """Builds a tiny image. A function that is named like a slot of the vector table is its handler."""
     handlers = {slot: name for name, slot in _SLOTS.items() if name in bodies}
     vectors = ", ".join("0" if slot in (7, 8, 9, 10, 13) else handlers.get(slot, "fault") for slot in range(2, 18))
     code = functions(reset="bl main; b .", fault="b .", **{name: f"{body}; .ltorg" for name, body in bodies.items()})

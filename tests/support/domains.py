@@ -15,18 +15,18 @@ def stopped(cause):
 
 
 def outcome(image, scenario, board="m3"):
-    """The status and the last line."""
+    """Returns the status and the last line."""
     done = run(image, board, scenario)
     return done.status, done.output.strip().rpartition("\n")[2]
 
 
 def instructions_of(path, name):
-    """Each address and text, up to the function's first literal or its end."""
+    """Returns each address and text, up to the function's first literal or its end."""
     image = load(path)
     symbol = next(symbol for symbol in image.symbols if symbol.name == name)
     address, end, found = symbol.value & ~1, (symbol.value & ~1) + symbol.size, {}
-    marks = [mark.value for mark in image.symbols if mark.name == "$d" and address < mark.value < end]
-    while address < min([end, *marks]):
+    literals = [symbol.value for symbol in image.symbols if symbol.name == "$d" and address < symbol.value < end]
+    while address < min([end, *literals]):
         instruction = decode(image.read(address, 4))
         found[address] = render(instruction)
         address += instruction.size

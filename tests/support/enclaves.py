@@ -34,7 +34,7 @@ def with_plan(table, number, **changes):
 
 
 def without_pmp(table):
-    """Only the first stage's entry is left."""
+    """Returns a copy in which only the first stage's PMP entry is left."""
     return replace(table, plans=tuple(replace(plan, pmp=(plan.pmp[0], ALL_MEMORY)) for plan in table.plans))
 
 

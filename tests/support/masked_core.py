@@ -51,7 +51,7 @@ def assemble(listing, mask=0):
 
 
 def machine(start, other="", handler="", *, masked=True, sealed=False, more=None, **options):
-    """`more` maps addresses to bytes. What the machine prints collects in its `printed`."""
+    """Returns a machine whose output collects in its `printed`. `more` maps addresses to bytes."""
     chunks = ((START, start, RESET_MASK), (OTHER, other, OTHER_MASK), (HANDLER, handler, HANDLER_MASK))
     runs = {address: assemble(listing, mask * masked) for address, listing, mask in chunks if listing}
     image = bare_image("test", "raw", runs | (more or {}), START)

@@ -32,7 +32,7 @@ MRET_TO_A_FUNCTION = {
 
 
 def program(output, arch="rv32", **bodies):
-    """A whole image for the `virt` board, which exits with the status that `main` returns."""
+    """Returns a whole image for the `virt` board, which exits with the status that `main` returns."""
     start = """
         li sp, 0x80300000; call main
         slli a0, a0, 16; li t1, 0x3333; or a0, a0, t1; li t0, 0x100000; sw a0, 0(t0)
@@ -59,7 +59,7 @@ class Masked:
 
     @cached_property
     def text(self):
-        """Each instruction by its address."""
+        """Returns each instruction by its address."""
         found = ((address, decoded(self.code.word_at(address))) for address in sorted(self.code.masks))
         return {address: render(instruction, ecr.CORE) for address, instruction in found if instruction}
 
@@ -68,7 +68,7 @@ class Masked:
         return Range(symbol.value, symbol.value + symbol.size)
 
     def find(self, *patterns, within=None, count=2):
-        """A few of the places where consecutive instructions start with these regular expressions."""
+        """Returns a few of the places where consecutive instructions start with these regular expressions."""
         found = [
             address
             for address in self.text
@@ -79,7 +79,7 @@ class Masked:
         return random.Random(4).sample(found, min(count, len(found)))
 
     def instead(self, address, text):
-        """The write that puts another instruction there, under the right mask."""
+        """Returns the write that puts another instruction there, under the right mask."""
         word = int.from_bytes(encode(text, ecr.CORE).code, "little")
         return {address: (word ^ self.code.masks[address]).to_bytes(4, "little")}
 
@@ -87,7 +87,7 @@ class Masked:
         return {address: (self.image.number(address) ^ bits).to_bytes(4, "little")}
 
     def rules(self, writes=()):
-        """Those for which the changed image fails."""
+        """Returns the rules for which the changed image fails."""
         return failed_rules(patched(self.path, self.path.with_name("mutant.elf"), writes), self.key)
 
 

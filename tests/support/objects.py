@@ -35,7 +35,7 @@ def gnu(name, *words):
 
 
 def built(source, text, *flags):
-    """The suffix of `source` names the language."""
+    """Builds an object from `source`, whose suffix names the language."""
     source.write_text(text)
     gnu("gcc", *flags, "-c", source, "-o", source.with_suffix(".o"))
     return source.with_suffix(".o")

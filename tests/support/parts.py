@@ -10,7 +10,7 @@ _RESET = f"movs r0, #0; bl main; {_EXIT}"
 
 
 def firmware(folder, main, flash=0, ram=0x2000_0000, size=0x4000, more="", options=(), first="reset"):
-    """`more` is further source, and `options` are the linker's. The reset vector leads to `first`."""
+    """Builds an image whose reset vector leads to `first`. `more` is further source, and `options` are the linker's."""
     vectors = f".word {ram + size}, {first}, fault, fault, fault, fault, fault, 0, 0, 0, 0, fault, 0, 0, fault, fault\n"
     code = functions(reset=f"{_RESET}; .ltorg", fault="b .", main=f"push {{r4, lr}}; {main}; pop {{r4, pc}}; .ltorg")
     source = f"{vectors}{code}{more}\n.bss\nstatus: .space 8\nvariable: .space 56"
@@ -24,7 +24,7 @@ def through_pointer(address, value=7):
 
 
 def hardened(image, policy=None, **options):
-    """The output's path, and the result."""
+    """Returns the output's path, and the result."""
     output = image.with_name("out.elf")
     return output, casehard.harden(image, output, casehard.Options(on_violation="semihost", **options), policy=policy)
 

@@ -34,7 +34,10 @@ def functions(**bodies):
 
 
 def cortex_m(output, padding=0, **bodies):
-    """A whole image with a vector table. It starts in `main`, and an `svc` goes to `kernel_trap` if there is one."""
+    """Returns a whole image with a vector table.
+
+    It starts in `main`, and an `svc` goes to `kernel_trap` if there is one.
+    """
     trap = "kernel_trap" if "kernel_trap" in bodies else "fault"
     vectors = f".word 0x20008000, reset, fault, fault, 0, 0, 0, 0, 0, 0, 0, {trap}, 0, 0, 0, 0\n.space {padding}\n"
     code = functions(reset="bl main; b .", fault="b .", **{name: f"{body}; .ltorg" for name, body in bodies.items()})
@@ -42,7 +45,7 @@ def cortex_m(output, padding=0, **bodies):
 
 
 def convert(image, kind, output, arch="armv7m"):
-    """`kind` is one of objcopy's formats, or "stripped"."""
+    """Converts an image to `kind`, which is one of objcopy's formats or "stripped"."""
     how = ["--strip-all"] if kind == "stripped" else ["-O", kind]
     subprocess.run([f"{_TOOLS[arch][0]}-objcopy", *how, image, output], check=True)
     return output

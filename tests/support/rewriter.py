@@ -21,7 +21,10 @@ _OUTPUT = {
 
 
 def firmware(folder, arch="armv7m", data="", fault="b .", pendsv="b .", base=0, **bodies):
-    """It starts in `reset`, or else in `main`. `data` follows the code, and `variables` is 256 bytes of RAM."""
+    """Builds firmware that starts in `reset`, or else in `main`.
+
+    `data` follows the code, and `variables` is 256 bytes of RAM.
+    """
     bodies = {"reset": "bl main; bl finish", **bodies, **_OUTPUT, "fault": fault, "pendsv": pendsv}
     code = functions(**{name: f"{body}; .ltorg; .balign 4" for name, body in bodies.items()})
     source = f"""
@@ -47,7 +50,7 @@ def address_of(image, name):
 
 
 def lifted(image, arch="armv7m", evidence=None):
-    """The program that is found with no symbols, and with no boot test unless `evidence` stands for one."""
+    """Returns the program that is found with no symbols, and with no boot test unless `evidence` stands for one."""
     return lift(load(stripped(image)), arch, evidence=evidence)
 
 
@@ -66,7 +69,7 @@ def printed(image):
 
 
 def assert_prints(image, expected, isolation="mpu", boot_test=False):
-    """Before and after hardening. Without the boot test, the lifter has only the image to go by."""
+    """Checks the output before and after hardening. Without the boot test, the lifter has only the image to go by."""
     assert printed(image) == expected
     output = hardened(image, isolation, boot_test=boot_test)
     assert printed(output) == expected

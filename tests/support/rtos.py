@@ -24,8 +24,8 @@ _MICROKERNEL_STACKS = [
 ]
 
 
-def twin_of(program, board):
-    """The build with symbols."""
+def unstripped_build(program, board):
+    """Returns the build with symbols."""
     return build(program, board).with_name("full.elf")
 
 
@@ -34,10 +34,13 @@ def address_of(image, name):
 
 
 def tasks_of(program, board):
-    """By their addresses, as a stripped image needs them."""
-    twin = load(twin_of(program, board))
+    """Returns a kernel's tasks by their addresses, as a stripped image needs them."""
+    unstripped = load(unstripped_build(program, board))
     pairs = _MICROKERNEL_STACKS if program == "microkernel" else _STATIC_STACKS.items()
-    return [Task(address_of(twin, entry), twin.variable(stack), entry == "worker_task") for entry, stack in pairs]
+    return [
+        Task(address_of(unstripped, entry), unstripped.variable(stack), entry == "worker_task")
+        for entry, stack in pairs
+    ]
 
 
 def rules_for(kind, program, board):
@@ -47,7 +50,7 @@ def rules_for(kind, program, board):
 
 
 def violation_of(image, board, scenario):
-    """The cause for which the run is stopped."""
+    """Returns the cause for which the run is stopped."""
     done = run(image, board, scenario)
     start, _, cause = done.output.partition("casehard: violation: ")
     assert (done.status, start) == (VIOLATION, "STARTED\n"), done.output

@@ -10,7 +10,7 @@ from casehard.survey.subject import Subject
 
 
 def assemble(folder, body, name="snippet"):
-    """The body follows the label of a global function."""
+    """Assembles an object, in which the body follows the label of a global function."""
     source, output = folder / f"{name}.s", folder / f"{name}.o"
     source.write_text(
         ".arch armv8.5-a+memtag+sve\n.global f\n.type f, %function\nf:\n" + body.replace(";", "\n") + "\n"
@@ -37,7 +37,7 @@ class Mutable:
         return write_object(file)
 
     def with_words(self, words):
-        """By their numbers."""
+        """Writes a copy of an object in which the words with these numbers are replaced."""
         code = struct.pack(f"<{len(self.words)}I", *(words.get(at, old) for at, old in enumerate(self.words)))
         return self.changed(lambda file: edit_section(file, ".text", data=code))
 

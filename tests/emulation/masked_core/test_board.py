@@ -129,7 +129,7 @@ def test_the_uart_and_the_finisher():
 
 
 def calls(*requests, text=b"", **options):
-    """Each request is a number and a block. `text` lies at DATA, and the results go to s2 and up."""
+    """Makes semihosting calls, each a number and a block. `text` lies at DATA, and the results go to s2 and up."""
     start, more = "", {DATA: text or b"\0"}
     for index, (number, *block) in enumerate(requests):
         address = DATA + 256 * (index + 1)

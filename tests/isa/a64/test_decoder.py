@@ -55,7 +55,7 @@ def random_word(generator, mask, value):
 
 @pytest.fixture(scope="module")
 def listing(tmp_path_factory):
-    """Operations, with objdump's mnemonic and operands."""
+    """Returns operations, with objdump's mnemonic and operands."""
     generator, path = random.Random(1), tmp_path_factory.mktemp("words") / "words.bin"
     words = [random_word(generator, *group) for group in GROUPS for _ in range(1200)]
     path.write_bytes(struct.pack(f"<{len(words)}I", *words))

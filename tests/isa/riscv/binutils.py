@@ -38,7 +38,7 @@ def assembled_bytes(lines, xlen, folder):
 
 
 def listing(*arguments):
-    """Each instruction's address, bytes and text, which is None where objdump does not know it."""
+    """Yields each instruction's address, bytes and text, which is None where objdump does not know it."""
     for address, word, mnemonic, operands in _LINE.findall(tool("objdump", "-dz", *arguments)):
         operands = operands.strip().replace(",", ", ")
         if _BRANCH.fullmatch(mnemonic):
@@ -48,7 +48,7 @@ def listing(*arguments):
 
 
 def disassemble(encodings, xlen, folder):
-    """By way of an object file, whose attributes tell objdump the extensions."""
+    """Disassembles by way of an object file, whose attributes tell objdump the extensions."""
     output = assemble((f".insn {len(code)}, 0x{code[::-1].hex()}" for code in encodings), xlen, folder)
     found = list(listing("--adjust-vma=0x40000000", output))
     assert [code for _, code, _ in found] == list(encodings)
@@ -56,7 +56,7 @@ def disassemble(encodings, xlen, folder):
 
 
 def samples(core, per_form, seed):
-    """Random valid encodings of every form. A field is often zero or one, which is where the aliases lie."""
+    """Yields random valid encodings of every form. A field is often zero or one, which is where the aliases lie."""
     generator = random.Random(seed)
 
     def draw(form):

@@ -8,7 +8,7 @@ _COMPLAINT = re.compile(r"^<stdin>:(\d+):\d+: (?:warning|error): ", re.MULTILINE
 
 
 def _llvm_mc(lines, xlen, *options):
-    """Each line's bytes and text, or None where llvm-mc refuses it."""
+    """Returns each line's bytes and text, or None where llvm-mc refuses it."""
     command = ["llvm-mc-19", f"-triple=riscv{xlen}", "-mattr=+m,+zba,+zbb,+zca,+zcb,+zcmp,+zcmt", "-show-encoding"]
     done = subprocess.run([*command, *options], input="\n".join(lines), capture_output=True, text=True, check=False)
     refused = {int(number) for number in _COMPLAINT.findall(done.stderr)}

@@ -30,7 +30,7 @@ _OTHER_CSRS = {
 
 
 def _plain(text):
-    """One spelling for what the two of us write in different ways."""
+    """Returns one spelling for what the two of us write in different ways."""
     if text.startswith("c."):
         for hint, expansion in _HINTS:
             text = re.sub(f"^{hint}$", expansion, text)
@@ -43,7 +43,7 @@ def _plain(text):
 
 
 def _is_reserved(text, xlen):
-    """Objdump prints these, though the manual reserves them or gives them to the other width."""
+    """Tells whether objdump prints an encoding that the manual reserves, or gives to the other width."""
     wide_shift = xlen == 32 and re.fullmatch(r"(c\.)?(s[lr][la]|ror|bclr|bset|binv|bext)i? .*, 0x[23].", text)
     no_rounding_mode = text.endswith(", unknown") and not text.startswith("fence")
     return bool(wide_shift or no_rounding_mode) or text in ("uret", "hret") or text.split()[0] == "sfence.vm"

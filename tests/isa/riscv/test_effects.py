@@ -33,7 +33,7 @@ class Machine:
         self.cpu.ctl_remove_cache(self.address, self.address + 8)  # an earlier jump may have landed here
 
     def step(self, registers, target):
-        """The registers, the next address and the accesses, after one instruction."""
+        """Returns the registers, the next address and the accesses, after one instruction."""
         self.accesses = []
         if target is not None:
             self.cpu.mem_write(target, self.fill)

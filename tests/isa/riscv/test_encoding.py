@@ -25,7 +25,7 @@ def _widened(line):
 
 
 def _gnu_as(lines, xlen, folder, *directives):
-    """Each line's bytes. CSRs go by number, since binutils does not know every name."""
+    """Returns each line's bytes. CSRs go by number, since binutils does not know every name."""
     numbered = [
         re.sub(r"\w+", lambda word: str(CSR_NUMBERS.get(word[0], word[0])), line) if line.startswith("csr") else line
         for line in lines
@@ -38,7 +38,7 @@ def _gnu_as(lines, xlen, folder, *directives):
 
 
 def _is_hint(instruction):
-    """After the table of hints in the manual's chapter on the C extension."""
+    """Tells whether an encoding is in the table of hints in the manual's chapter on the C extension."""
     name, d, n, imm = instruction.name, instruction.d, instruction.n, instruction.imm
     if instruction.code == b"\x01\x00" or name not in ("addi", "lui", "add", "slli", "srli", "srai"):
         return False

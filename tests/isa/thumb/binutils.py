@@ -20,14 +20,14 @@ def assemble(lines, folder):
 
 
 def listing(*arguments):
-    """Each instruction's address, bytes, mnemonic and operands."""
+    """Yields each instruction's address, bytes, mnemonic and operands."""
     for address, halves, mnemonic, operands in _LINE.findall(tool("objdump", *arguments)):
         code = b"".join(bytes.fromhex(half)[::-1] for half in halves.split())
         yield int(address, 16), code, mnemonic, operands.strip()
 
 
 def samples(per_form, seed):
-    """Random valid encodings of every form."""
+    """Yields random valid encodings of every form."""
     generator = random.Random(seed)
     for form in all_forms():
         words = (generator.getrandbits(8 * form.size) & ~form.mask | form.value for _ in range(50 * per_form))

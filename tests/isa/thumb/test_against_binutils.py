@@ -26,7 +26,7 @@ def _same_meaning(first, second):
 
 
 def _assert_gnu_as_agrees(instructions, folder):
-    """What we decode, as assembles to the same instruction, and so do we."""
+    """Asserts that GNU as and casehard both assemble what casehard decodes to the same instruction."""
     instructions = [instruction for instruction in instructions if instruction.name != "it"]
     code = assemble(map(_with_width, instructions), folder)
     offset, wrong = 0, []

@@ -40,7 +40,7 @@ class Core:
         self.cpu.mem_write(self.address, instruction.code)
 
     def run(self, instruction, state):
-        """`state` holds fifteen registers, a gap for pc, then N, Z, C and V."""
+        """Runs one instruction in Unicorn. `state` holds fifteen registers, a gap for pc, then N, Z, C and V."""
         for register, value in zip(_REGISTERS, state, strict=False):
             self.cpu.reg_write(register, value)
         self.cpu.reg_write(arm_const.UC_ARM_REG_APSR_NZCV, sum(flag << 31 - n for n, flag in enumerate(state[16:])))
@@ -96,5 +96,5 @@ def test_effects_match_an_emulator():
                 other[number] = before[number]
             again = core.run(instruction, other)
             assert [again[n] for n in bits(instruction.writes)] == [after[n] for n in bits(instruction.writes)], text
-        checked += bool(instruction.writes & FLAGS) + 1
+        checked += 2 if instruction.writes & FLAGS else 1
     assert checked > 5000

@@ -75,7 +75,7 @@ def test_armv8_1_instructions_are_unknown_not_misread(code):
 
 
 def _lands_at(code, offset):
-    """Where a branch goes when taken, through the inverted branch of a long form."""
+    """Returns where a branch goes when taken, through the inverted branch of a long form."""
     first = decode(code[offset : offset + 4])
     second = decode(code[offset + 2 : offset + 6])
     if first.flow is Flow.BRANCH and second and second.flow is Flow.JUMP and first.imm == 2 + second.size:

@@ -41,7 +41,7 @@ def attempt(folder, policy, kernel=None, output="out.elf"):
 )
 def test_a_bad_policy_is_refused_with_its_line(tmp_path, old, new, problem):
     policy = policy_for("rv32", KEEPERS, sharing=(1, 2))
-    line = policy[: policy.index(old)].count("\n") + 1 + new.startswith("pmp-entries")
+    line = policy[: policy.index(old)].count("\n") + (2 if new.startswith("pmp-entries") else 1)
     done = attempt(tmp_path, policy.replace(old, new))
     assert (done.exit_code, f"p.toml:{line}: enclaves." in done.stderr, problem in done.stderr) == (2, True, True), (
         done.stderr

@@ -75,7 +75,8 @@ def test_gadgets_are_counted_for_an_attacker_with_and_without_the_key(request, i
 def test_check_judges_masked_images(tiny, tiny_sealed, tmp_path, image, has_key, text, rules):
     path = {"plain": tiny.original, "masked": tiny.path, "sealed": tiny_sealed.path}[image]
     (policy := tmp_path / "policy.toml").write_text(f"version = 1\n{text}")
-    report = as_json("check", path, "--policy", policy, *["--key", tiny.key] * has_key, status=int(bool(rules)))
+    key_option = ["--key", tiny.key] if has_key else []
+    report = as_json("check", path, "--policy", policy, *key_option, status=1 if rules else 0)
     assert {finding["rule"] for finding in report["images"][0]["findings"] if finding["level"] == "error"} == rules
 
 

@@ -123,7 +123,8 @@ def test_harden_writes_nothing_over_a_key_that_it_was_not_given(tiny, tmp_path, 
 def test_no_report_replaces_the_key(tiny, tmp_path, command, in_policy):
     key, policy = shutil.copy(tiny.key, tmp_path / "k"), tmp_path / "policy.toml"
     policy.write_text('version = 1\nextends = "audit"\n' + '[target]\nkey = "k"' * in_policy)
-    done = casehard_command(command, tiny.path, "--policy", policy, "--report", key, *["--key", key] * (not in_policy))
+    key_option = [] if in_policy else ["--key", key]
+    done = casehard_command(command, tiny.path, "--policy", policy, "--report", key, *key_option)
     assert_ends(done, 2, str(key))
     assert key.read_bytes() == tiny.key.read_bytes()
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.toolchain
 
 
 def addresses_of(image, wanted):
-    """By objdump, whose text is None for what it does not know."""
+    """Finds instructions by objdump's text, which is None for what it does not know."""
     return [address for address, code, text in listing(image.with_name("full.elf")) if wanted(code, text or "")]
 
 

@@ -128,7 +128,7 @@ def test_an_image_above_4_gb_is_lifted_but_not_hardened(tmp_path):
 def test_functions_in_ram_run_from_flash(board, flags, settings, tmp_path):
     original, output = for_board(tmp_path, IN_RAM, board, *flags.split()), tmp_path / "out.elf"
     result = casehard.harden(original, output, options_for(board, **settings))
-    assert any(f"copies to RAM ({4 + ('TRAPS' in flags)})" in text for text in result.assumptions)
+    assert any(f"copies to RAM ({5 if 'TRAPS' in flags else 4})" in text for text in result.assumptions)
     assert_runs_the_same(original, output, board)
 
 

@@ -69,11 +69,11 @@ def test_lr_must_really_be_untouched(small, tmp_path):
     }
 
 
-def test_a_function_that_is_promised_never_to_return_must_not(small, tmp_path):
-    fatal, promised = address_of(small, "fatal"), manifest_of(small).never_return
-    assert fatal in promised
+def test_a_function_that_is_said_never_to_return_must_not(small, tmp_path):
+    fatal, never_return = address_of(small, "fatal"), manifest_of(small).never_return
+    assert fatal in never_return
     assert rules_broken(small, tmp_path, {fatal: encode("bx lr").code}) == {"broken-promise"}
-    assert rules_broken(small, tmp_path, never_return=(*promised, address_of(small, "leaf"))) == {"broken-promise"}
+    assert rules_broken(small, tmp_path, never_return=(*never_return, address_of(small, "leaf"))) == {"broken-promise"}
 
 
 def test_a_return_address_in_a_temporary_rests_on_every_callee(hardened, tmp_path):

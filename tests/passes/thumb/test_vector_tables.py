@@ -33,7 +33,9 @@ def test_a_table_goes_on_behind_a_gap_but_not_into_data(words, count):
 
 
 def firmware(path, main, *, at=FLASH, sp=0x2000_8000, header="", more="", **bodies):
-    """It takes interrupt 5, whose vector lies behind an erased slot, and exits with the number of times it did."""
+    """Builds firmware that takes interrupt 5, whose vector lies behind an erased slot, and exits with the number of
+    times it did.
+    """
     vectors = f"table: .word {sp}, reset; .rept 15; .word fault; .endr; .word -1, 0, 0, 0, serial, fault; {more}\n"
     pend = "ldr r0, =0xe000e100; movs r1, #32; str r1, [r0]; str r1, [r0, #0x100]; dsb; isb"
     leave = "ldr r1, =0x20000000; ldr r0, =0x20026; str r0, [r1]; movs r0, #0x20; bkpt 0xab; b ."
@@ -84,7 +86,7 @@ def test_a_table_in_ram_at_address_0_is_followed_and_not_taken_for_an_alias(tmp_
 
 
 def behind_a_bootloader(image):
-    """The bootloader only loads sp and starts the application, 16 KB into flash."""
+    """Runs an image behind a bootloader that only loads sp and starts the application, 16 KB into flash."""
     application = convert(image, "binary", image.with_suffix(".raw")).read_bytes()
     image.with_suffix(".bin").write_bytes(application[:8].ljust(0x4000, b"\0") + application)
     return run(image, "stm32", seconds=5)

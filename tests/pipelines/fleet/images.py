@@ -43,11 +43,11 @@ def make_fleet(folder):
     images, plain = folder / "images", SAMPLE.read_bytes()
     images.mkdir()
     (folder / "policy.toml").write_text(POLICY)
-    casehard.harden(SAMPLE, folder / "twin.elf")
+    casehard.harden(SAMPLE, folder / "hardened.elf")
     for number in range(50):
         (images / f"plain-{number:02}.elf").write_bytes(_variation(plain, number))
     for number in range(16):
-        (images / f"twin-{number:02}.elf").write_bytes(_variation((folder / "twin.elf").read_bytes(), number))
+        (images / f"verified-{number:02}.elf").write_bytes(_variation((folder / "hardened.elf").read_bytes(), number))
     for number in range(5):
         for kind, suffix in ("ihex", "hex"), ("srec", "srec"):
             tool("objcopy", "-O", kind, images / f"plain-{number:02}.elf", images / f"records-{number}.{suffix}")

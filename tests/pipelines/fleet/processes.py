@@ -38,7 +38,7 @@ def has_ended(process):
 
 
 def finish(process):
-    """The exit status, stdout and stderr."""
+    """Returns the exit status, stdout and stderr."""
     out, err = process.communicate(timeout=LIMIT)
     return process.returncode, out, err.decode()
 
@@ -50,7 +50,7 @@ class Processes:
         self.scratch, self._started = scratch, []
 
     def python(self, *words, cwd, faults=None, settings=None, log=subprocess.PIPE):
-        """See faults/sitecustomize.py for the faults."""
+        """Starts a Python process. See faults/sitecustomize.py for the faults."""
         env = {name: value for name, value in os.environ.items() if not name.startswith("DASK_")}
         env["PYTHONPATH"] = os.pathsep.join([str(FAULTS), str(Path(casehard.__path__[0]).parent)])
         env |= {"FLEET_FAULTS": json.dumps(faults or {}, default=str), "DASK_CONFIG": str(self.scratch / "none")}
@@ -117,5 +117,5 @@ class Cluster:
         return self._processes.scratch / f"{name}.journal"
 
     def images(self, name, event):
-        """Those that a worker has "begun" or "done", or on which it is "held"."""
+        """Returns the images that a worker has "begun" or "done", or on which it is "held"."""
         return [line.split()[1] for line in lines(self._journal(name)) if line.startswith(event)]

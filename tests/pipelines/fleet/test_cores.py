@@ -14,7 +14,7 @@ from tests.pipelines.fleet.processes import finish, has_ended, lines, wait_for
 SCRIPT = """
 import casehard
 print("started")
-result = casehard.check(["images/plain-20.elf", "images/twin-00.elf"], "policy.toml", jobs=2)
+result = casehard.check(["images/plain-20.elf", "images/verified-00.elf"], "policy.toml", jobs=2)
 print([(image.passed, image.error) for image in result.images])
 """
 
@@ -33,7 +33,7 @@ def test_the_fleet_is_a_hundred_distinct_images_with_mixed_verdicts(fleet):
     read = {image["image"]: image for image in fleet.images if not image["error"]}
     assert len(fleet.paths) == 100 == len({image["sha256"] for image in read.values()}) + len(UNREADABLE)
     assert {image["arch"] for image in read.values()} >= {"armv7em", "rv64", "aarch64"}
-    verdicts = {"plain-09": True, "plain-10": False, "twin-00": True, "riscv-1": True, "aarch64-9": False}
+    verdicts = {"plain-09": True, "plain-10": False, "verified-00": True, "riscv-1": True, "aarch64-9": False}
     assert {name: read[f"images/{name}.elf"]["passed"] for name in verdicts} == verdicts
     assert [waiver["state"] for waiver in json.loads(fleet.on_one_core[1])["waivers"]] == ["used"]
 
@@ -88,7 +88,7 @@ def test_a_file_in_the_checked_folder_stands_in_for_no_module(fleet, processes, 
 
 
 def _held_run(fleet, processes):
-    """Both processes are in an image that never ends."""
+    """Starts a run, and waits until both processes are in an image that never ends."""
     journal = processes.scratch / "journal"
     run = processes.check(fleet, "--jobs", 2, faults={"journal": journal, "hold_after": 0})
     wait_for(lambda: sum(line.startswith("held") for line in lines(journal)) == 2)

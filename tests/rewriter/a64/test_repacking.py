@@ -75,7 +75,7 @@ new:
 
 @pytest.fixture(scope="module", params=["gcc", "clang"])
 def program(request, tmp_path_factory):
-    """An object with unwind information, and its rewritten form."""
+    """Gives an object with unwind information, and its rewritten form."""
     original = compile_extension("idioms", request.param, "-O2 -fasynchronous-unwind-tables")
     return original, padded(original, tmp_path_factory.mktemp("padded") / "padded.o")
 
@@ -88,7 +88,7 @@ def test_it_runs_the_same(program, tmp_path):
 
 
 def unwinding(path, folder):
-    """Each instruction but the nops, with the row of readelf's table that holds for it."""
+    """Returns each instruction but the nops, with the row of readelf's table that holds for it."""
     gnu("ld", "-e0", "--unresolved-symbols=ignore-all", "-z", "noexecstack", path, "-o", folder / "linked")
     rows = {}
     for start, end, body in re.findall(r"pc=(\w+)\.\.(\w+)\n((?:.+\n)*)", gnu("readelf", "-wF", folder / "linked")):
@@ -112,7 +112,7 @@ def module(tmp_path_factory):
 
 
 def listed(path, table, length=4):
-    """The offset and the bytes of each place in the code that a table points to."""
+    """Returns the offset and the bytes of each place in the code that a table points to."""
     file = read_object(path.read_bytes())
     places = (file.target_of(entry) for entry in file.sections[file.index_of(table)].relocations)
     return [(at, file.sections[section].data[at : at + length]) for section, at in filter(None, places)]

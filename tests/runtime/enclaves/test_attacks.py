@@ -46,7 +46,7 @@ def changed_monitor(board, changes, folder):
 
 @pytest.fixture(scope="module")
 def careless(tmp_path_factory):
-    """With a monitor that checks no pointer, leaves the key open, and swaps no floating-point register."""
+    """Gives a system whose monitor checks no pointer, leaves the key open, and swaps no floating-point register."""
 
     @cache
     def get(board):

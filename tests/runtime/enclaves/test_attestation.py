@@ -68,7 +68,7 @@ def test_a_replayed_report_fails(device):
 @pytest.mark.parametrize(("part", "problem"), [(1, "e1 differs"), (0, "kernel differs"), (None, "another monitor")])
 def test_one_changed_byte_on_the_device_fails(device, tmp_path, part, problem):
     boot = boot_of(device[0])
-    end = boot.measured.end if part is None else boot.members[part].plan.flash.end - 12 * (part == 0)
+    end = boot.measured.end if part is None else boot.members[part].plan.flash.end - (12 if part == 0 else 0)
     changed = patched(device[0], tmp_path / "changed.elf", {end - 1: b"\x5a"})
     assert problem in problems(report_of(changed, tmp_path), device)
 

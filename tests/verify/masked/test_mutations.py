@@ -47,7 +47,7 @@ def test_a_branch_to_another_target(small):
 
 
 def table_jump(subject):
-    """Where one starts, and its rows."""
+    """Returns where one starts, and its rows."""
     (address,) = subject.find(*TABLE_JUMP, count=1)
     first, count = address + 4 * len(TABLE_JUMP), int(subject.text[address].split()[-1], 0)
     return address, range(first, first + 8 * count, 8)

@@ -22,8 +22,8 @@ def calls_to(subject, routine):
     return subject.some(lambda address: subject.routine_called(address) == routine, count=2)
 
 
-def comparison_with_the_mark(subject):
-    """The first that is alone in its function, so that the calls there need it."""
+def comparison_with_the_limit(subject):
+    """Finds a comparison with the stack limit that is alone in its function, so that the calls there need it."""
     low = subject.manifest.memory.tasks.table.start + 8 & 0xFFF
 
     def is_one(address):
@@ -36,16 +36,16 @@ def comparison_with_the_mark(subject):
 
 
 @pytest.mark.parametrize("rules", ["open", "listed"])
-def test_a_frame_that_is_not_compared_with_the_mark(kernel, rules):
+def test_a_frame_that_is_not_compared_with_the_limit(kernel, rules):
     subject = _read(kernel(WITH_JUMPS, "rv32", rules)[1])
-    branch = comparison_with_the_mark(subject)
+    branch = comparison_with_the_limit(subject)
     for address in (subject.before(branch, 2), subject.before(branch)):
         assert "task-stack" in subject.rules(subject.instead(address))
     assert "task-stack" in subject.rules(subject.instead(branch, subject.text(branch, m=ZERO)))
 
 
 def test_a_mark_that_is_not_lowered_to_sp(subject):
-    branch = comparison_with_the_mark(subject)
+    branch = comparison_with_the_limit(subject)
     store = next(at for at in subject.code if at > branch and subject.code[at].name == "sw")
     assert ("task-stack", store) in subject.findings(subject.instead(store, subject.text(store).replace("sp", "s11")))
     assert "task-stack" in subject.rules(subject.instead(store))
@@ -81,6 +81,6 @@ def test_a_routine_that_is_called_through_another_link(subject, routine):
 
 
 def test_a_task_that_takes_the_stack_of_the_handlers(subject):
-    address = comparison_with_the_mark(subject)
+    address = comparison_with_the_limit(subject)
     call = f"jal t0, .{subject.spans['trap_stack'].start - address:+}"
     assert ("untrusted-sp", address) in subject.findings(subject.instead(address, call))

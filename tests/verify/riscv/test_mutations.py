@@ -30,7 +30,7 @@ def subject(hardened, how):
 
 @pytest.fixture
 def switching(hardened, how):
-    """An image that has jump tables."""
+    """Gives an image that has jump tables."""
     return Subject(hardened("victim", *how[:3], isolation=how[3])[1])
 
 
@@ -39,7 +39,7 @@ def opens_window(subject, address):
 
 
 def shadow_accesses(subject, store):
-    """Of the return address, through a register that has just been added to sp."""
+    """Finds accesses to a return address, through a register that has just been added to sp."""
 
     def wanted(address):
         access, earlier = subject.code[address].access, subject.before(address)
@@ -56,7 +56,7 @@ def shadow_stores(subject):
 
 
 def wide_places(subject):
-    """Four bytes that are sure to run, and that any instruction can take."""
+    """Finds four bytes that are sure to run, and that any instruction can take."""
     return subject.some(lambda at: subject.routine_called(at) == "check" and subject.code[at].size == 4, count=1)
 
 
@@ -309,7 +309,8 @@ def test_each_pmp_entry(subject):
     boot = subject.routines["boot"]
     for number, (end, config) in enumerate(pmp_entries(boot.parameters)):
         changes = [config | 0x10] if config & WRITE else [config | WRITE]  # another way to match, or opened
-        changes += [config & ~READ] * (end == subject.manifest.memory.records.end)
+        if end == subject.manifest.memory.records.end:
+            changes.append(config & ~READ)
         for changed in changes:
             assert changed & TOP_OF_RANGE
             found = subject.findings(*subject.rebuilt("boot", **{f"config{number}": changed}))
@@ -323,7 +324,7 @@ def test_a_boot_stub_that_leaves_the_pmp_alone(subject):
 
 
 @under_both
-def test_a_boot_stub_that_keeps_old_tokens(subject):
+def test_a_boot_stub_that_keeps_old_setjmp_cookies(subject):
     mutation = subject.rebuilt("boot", shadow_start=0, shadow_end=0)
     assert subject.findings(*mutation) == {("setjmp-token", subject.routines["boot"].address)}
 

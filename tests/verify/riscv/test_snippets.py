@@ -18,8 +18,8 @@ SHADOW_STORE = "li t1, DISTANCE; add t1, t1, sp; csrrw t0, mstatus, zero; bad:; 
 GUARD_CHECK = "li t0, STACK; bltu sp, t0, violation_stack"
 TO_USER_MODE = "la t0, task; csrw mepc, t0; bad:; mret; {}; task:; .trap"
 
-# Each twin differs from its snippet in the one thing that makes it safe.
-TWINS = [
+# The safe snippet of each pair differs from the other in the one thing that makes it safe.
+PAIRS = [
     (
         "pmp",
         "stack-guard",
@@ -58,8 +58,8 @@ def findings_of(subject, snippet, as_handler=False):
     return {(rule, address) for rule, address in found if address in Range(start, start + len(code))}, marked
 
 
-@pytest.mark.parametrize(("isolation", "rule", "unsafe", "safe"), TWINS)
-def test_only_the_safe_twin_is_accepted(hardened, isolation, rule, unsafe, safe):
+@pytest.mark.parametrize(("isolation", "rule", "unsafe", "safe"), PAIRS)
+def test_only_the_safe_one_of_a_pair_is_accepted(hardened, isolation, rule, unsafe, safe):
     subject = Subject(hardened("riscv_idioms", "rv64" if "fsw" in unsafe else "rv32", isolation=isolation)[1])
     if subject.core.xlen == 64:
         unsafe, safe = (text.replace("sw ra", "sd ra") for text in (unsafe, safe))
@@ -81,7 +81,7 @@ def test_a_window_may_not_run_backwards(hardened):
     assert "memory-map" in subject.rules(*subject.rebuilt(check.name, **{f"start{last}": 1 << 32}))
 
 
-def test_a_hook_must_first_end_the_tokens(hardened):
+def test_a_hook_must_first_end_the_setjmp_cookies(hardened):
     subject = Subject(hardened("siege", "rv32", symbols=True, on_violation="report_violation", isolation="pmp")[1])
     assert subject.rules(*subject.rebuilt("violation", shadow_end=0)) == {"setjmp-token"}
 
@@ -99,11 +99,11 @@ def test_ram_may_not_run(hardened, flipped):
     assert subject.rules(*subject.rebuilt("boot", **{name: ram ^ flipped})) == {"executable-ram"}
 
 
-def test_a_token_may_not_be_armed_by_a_function_that_lacks_its_site(hardened):
+def test_a_setjmp_cookie_may_not_be_armed_by_a_function_that_lacks_its_site(hardened):
     subject = Subject(hardened("siege", "rv32", isolation="pmp")[1])
     functions, table = subject.manifest.functions, subject.routines["resume_table"].address
     sites = takewhile(bool, map(subject.image.number, count(table, 12)))
-    # The shortest way from an entry to a call of setjmp, which arms the token.
+    # The shortest way from an entry to a call of setjmp, which arms the cookie.
     ways = (Range(span.start, subject.before(site)) for site in sites for span in functions if site in span)
     way, host = min(ways, key=lambda span: span.size), max(functions, key=lambda span: span.size)
     findings = subject.verify({host.start: subject.image.read(way.start, way.size) + TRAP}).findings

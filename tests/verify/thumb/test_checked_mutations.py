@@ -42,7 +42,7 @@ def assembled(subject, items, address):
 
 
 def needed_checks(subject):
-    """A base that comes from a literal may have a check that the verifier can do without."""
+    """Finds checks that the verifier needs. It can do without some, where the base comes from a literal."""
 
     def is_needed(call):
         function = next(span for span in subject.manifest.functions if call in span)
@@ -104,9 +104,9 @@ def test_a_missing_shadow_store(subject):
 
 def test_a_shadow_store_of_another_register(subject):
     for address in shadow_accesses(subject, store=True):
-        narrow, store = core_of(subject).is_armv6m, subject.code[address]
+        is_armv6m, store = core_of(subject).is_armv6m, subject.code[address]
         where, other = (
-            (address - 6, render(subject.code[address - 6], m=11)) if narrow else (address, render(store, t=11))
+            (address - 6, render(subject.code[address - 6], m=11)) if is_armv6m else (address, render(store, t=11))
         )
         assert ("shadow-misuse", address) in subject.findings({where: encode(other).code})
 
@@ -137,7 +137,9 @@ def test_a_window_that_opens_what_must_be_closed(subject):
     manifest, memory = subject.manifest, subject.manifest.memory
     old = next(routine for routine in manifest.routines if routine.name == "writable")
     closed = [memory.shadow, memory.records, Range(0x100, 0x200), Range(system.VTOR, system.VTOR + 4)]
-    closed += [memory.ram[0].shifted(0x100_0000), *[system.MPU_SETTINGS] * core_of(subject).is_armv6m]
+    closed += [memory.ram[0].shifted(0x100_0000)]
+    if core_of(subject).is_armv6m:
+        closed.append(system.MPU_SETTINGS)
     for span in closed:
         new = replace(old, parameters=old.parameters | {"start_1": span.start, "end_1": span.end})
         items = routines.target(core_of(subject), memory).assemble("writable", new.parameters)

@@ -26,16 +26,16 @@ def instead(subject, address, text=None):
     return {address: code + SHORT_NOP * ((subject.code[address].size - len(code)) // 2)}
 
 
-def comparisons_with_the_mark(subject, count=1):
-    """Those that a frame needs before its calls."""
-    mark, found = subject.manifest.memory.tasks.table.start + 8, []
+def comparisons_with_the_limit(subject, count=1):
+    """Finds comparisons with the stack limit that a frame needs before its calls."""
+    limit, found = subject.manifest.memory.tasks.table.start + 8, []
     addresses = sorted(subject.code)
     for literal, load, compare, branch in zip(addresses, addresses[1:], addresses[2:], addresses[3:], strict=False):
         first = subject.code[literal]
         is_literal = first.name == "ldr" and first.access.base == PC
         if (
             is_literal
-            and subject.image.number((literal + 4 & ~3) + first.access.offset) == mark
+            and subject.image.number((literal + 4 & ~3) + first.access.offset) == limit
             and subject.code[compare].name == "cmp"
         ):
             found.append((literal, load, compare, branch))
@@ -49,9 +49,9 @@ def _is_the_only_one(subject, address, found):
 
 @pytest.mark.parametrize("board", ["m3", "m0"])
 @pytest.mark.parametrize("rules", ["open", "listed"])
-def test_a_frame_that_is_not_compared_with_the_mark(subjects, board, rules):
+def test_a_frame_that_is_not_compared_with_the_limit(subjects, board, rules):
     subject = subjects(board, rules)
-    [(literal, load, compare, branch)] = comparisons_with_the_mark(subject)
+    [(literal, load, compare, branch)] = comparisons_with_the_limit(subject)
     inverted = render(subject.code[branch], c=subject.code[branch].operands["c"] ^ 1)
     for write in (*(instead(subject, at) for at in (literal, load)), {branch: encode(inverted).code}):
         assert subject.findings(write)
@@ -61,7 +61,7 @@ def test_a_frame_that_is_not_compared_with_the_mark(subjects, board, rules):
 @pytest.mark.parametrize("board", ["m3", "m0"])
 def test_a_mark_that_is_not_lowered_to_sp(subjects, board):
     subject = subjects(board)
-    [(*_, branch)] = comparisons_with_the_mark(subject)
+    [(*_, branch)] = comparisons_with_the_limit(subject)
     store = nearest(subject, branch, lambda one: one.access is not None and one.access.store)
     if board == "m0":
         other = instead(subject, store - 2, render(subject.code[store - 2], m=11))
@@ -97,7 +97,7 @@ def test_a_first_task_that_resets_the_main_stack_by_itself(subjects):
 
 @pytest.mark.parametrize(("board", "register"), [("m3", PSP), ("m0", PSP), ("m0", CONTROL), ("m4f", CONTROL)])
 def test_each_instruction_that_guards_a_special_register(subjects, board, register):
-    subject, length = subjects(board, "listed"), 3 + (register == CONTROL)
+    subject, length = subjects(board, "listed"), 4 if register == CONTROL else 3
     addresses = sorted(subject.code)
     runs = (addresses[position : position + length + 1] for position in range(len(addresses) - length))
     *guard, write = next(

@@ -128,6 +128,6 @@ def test_a_task_that_the_exact_check_could_not_serve(tmp_path, flags, memory, pr
     assert (status, problem in message) == (3, True), message
 
 
-def test_a_copy_of_a_service_has_no_gate(tmp_path):
+def test_a_copy_of_a_service_has_no_entry_stub(tmp_path):
     status, message = refusal(tmp_path, build("unfit", flags="-O2 -DCASE_copy"), policy_text("unfit"))
     assert (status, "services[1]: a task calls service.constprop.0" in message) == (2, True), message

@@ -58,7 +58,7 @@ def test_a_task_is_dispatched_between_any_two_added_instructions(confined, mode)
     done = run(output, "m3", "places")
     assert done.status == 0
     unmasked = set()
-    for name in ("dispatch", "close", *["gate"] * (mode == "mpu")):
+    for name in ("dispatch", "close", "gate") if mode == "mpu" else ("dispatch", "close"):
         is_masked = False
         for address, text in instructions_of(output, f"__casehard_domain_{name}").items():
             unmasked |= set() if is_masked else {address}

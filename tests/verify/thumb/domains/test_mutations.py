@@ -46,8 +46,8 @@ def unbounded_sp(output):
     return {address: NOP}, address + 4
 
 
-def past_the_gate(output):
-    """The call skips the gate, so the service's own stores are now a task's."""
+def past_the_entry_stub(output):
+    """Makes a call skip the entry stub, so that the service's own stores are now a task's."""
     call, service = first(output, "logger_task", "bl "), routine_address(output, "service_0")
     return {call: branch(service + 6 - call, 4, "l")}, first(output, "ActivateTask", "str")
 
@@ -76,7 +76,7 @@ def no_boot_stub(output):
     return {4: word(routine_address(output, "firmware_reset") + 1)}, 4
 
 
-def no_gate(output):
+def no_entry_stub(output):
     service = routine_address(output, "service_2")
     return {service + 2: NOP}, service
 
@@ -93,7 +93,7 @@ def writes_the_mpu(name):
 
 
 def store_behind_a_pointer(output):
-    """Only snprintf's pointer leads there."""
+    """Plants a store where only snprintf's pointer leads."""
     address = first(output, "__file_str_put", "str")
     return {address: encode("str.w r1, [r0, #0]").code}, address
 
@@ -114,14 +114,14 @@ MUTATIONS = {
     "masks without privilege": ("plant", "traps", "privileged-task", in_code("written", "strt", "msr basepri, r0")),
     "far step of sp": ("plant", "mpu", "privileged-task", in_code("written", "strt", "add sp, sp, #0xc0000000")),
     "unbounded sp": ("plant", "mpu", "privileged-task", unbounded_sp),
-    "past the gate": ("plant", "mpu", "privileged-task", past_the_gate),
+    "past the entry stub": ("plant", "mpu", "privileged-task", past_the_entry_stub),
     "into a routine": ("plant", "mpu", "unswitched-domain", into_a_routine),
     "undispatched task": ("plant", "mpu", "unswitched-domain", undispatched_task),
     "row of another task": ("plant", "traps", "unswitched-domain", row_of_another_task),
     "handler leaves the MPU off": ("plant", "mpu", "unswitched-domain", handler_leaves_mpu_off),
     "no boot stub": ("plant", "traps", "unswitched-domain", no_boot_stub),
     "kernel writes the MPU": ("plant", "mpu", "unswitched-domain", writes_the_mpu("main")),
-    "no gate": ("plant", "mpu", "domain-rules", no_gate),
+    "no entry stub": ("plant", "mpu", "domain-rules", no_entry_stub),
     "stays privileged": ("plant", "traps", "altered-routine", in_code("__casehard_domain_close", "msr", "nop.w")),
     "unsaved floating point": ("plant", "mpu", "unswitched-domain", in_code("written", "strt", "vmov s16, r0")),
     "unchecked call": ("plant", "mpu", "unchecked-call", in_code("logger_task", "bl ", "blx r3")),
