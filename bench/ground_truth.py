@@ -11,7 +11,7 @@ from casehard.model.ranges import Range, merged
 
 
 def true_functions(stripped: Path) -> dict[int, int]:
-    """Each function's address and size, from the symbol table of the unstripped build."""
+    """Returns each function's address and size, from the symbol table of the unstripped build."""
     symbols = load(stripped.with_name("full.elf")).symbols
     ranked = sorted((symbol for symbol in symbols if symbol.type == STT_FUNC and symbol.section), key=lambda s: s.size)
     return {symbol.value & ~1: symbol.size for symbol in ranked}

@@ -18,7 +18,7 @@ _LEAST_RECALL, _LEAST_PRECISION = 0.95, 0.90
 
 
 def rtos_demo(xlen: int) -> Path:
-    """The FreeRTOS demo of RISC-V's debug tests."""
+    """Returns the FreeRTOS demo of RISC-V's debug tests."""
     CACHE.mkdir(parents=True, exist_ok=True)
     sources_of("coremark", CACHE)  # its package holds the demos too
     return CACHE / _DEMOS / f"RTOSDemo{xlen}.axf"

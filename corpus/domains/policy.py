@@ -30,7 +30,7 @@ def policy_text(program: str, mode: str = "mpu") -> str:
 
 
 def without_names(text: str, image: Path) -> str:
-    """The same policy for the stripped twin of `image`, with addresses and ranges."""
+    """Returns the same policy for a stripped copy of `image`, with addresses and ranges."""
     symbols = load(image).symbols
     places = {symbol.name: f"{symbol.value & ~1:#x}" for symbol in symbols if symbol.type == STT_FUNC}
     places |= {symbol.name: f'"{symbol.value:#x}:{symbol.size}"' for symbol in symbols if symbol.type == STT_OBJECT}

@@ -28,7 +28,7 @@ COMMANDS = {
 
 @pytest.fixture(scope="module")
 def objects(tmp_path_factory):
-    """The bytes of a plain object, and of its confined form."""
+    """Gives the bytes of a plain object, and of its confined form."""
     plain = built(tmp_path_factory.mktemp("small") / "small.c", SMALL_PROGRAM, "-O2")
     casehard.harden(plain, plain.with_name("confined.o"), policy=POLICY)
     return plain.read_bytes(), plain.with_name("confined.o").read_bytes()
@@ -47,7 +47,7 @@ def mutant(data, seed):
 
 
 def outcomes(action, data, seeds):
-    """Any error but the two that are meant for bad input fails the test."""
+    """Returns how the attempts end. Any error but the two that are meant for bad input fails the test."""
     seen = set()
     for seed in seeds:
         try:
@@ -75,7 +75,7 @@ def test_no_mutant_crashes_a_command(objects, tmp_path, command):
         (tmp_path / "mutant.o").write_bytes(data)
         COMMANDS[command](tmp_path / "mutant.o")
 
-    assert outcomes(attempt, objects[command == "verify"], range(120)) == {"done", "refused"}
+    assert outcomes(attempt, objects[1 if command == "verify" else 0], range(120)) == {"done", "refused"}
 
 
 def with_header(data, kind, nth=0, **fields):

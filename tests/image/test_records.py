@@ -50,8 +50,8 @@ def test_objcopys_output_reads_like_its_input(tmp_path, target, name, base):
 def test_micropython_reads_as_objcopy_reads_it(tmp_path):
     tool("objcopy", "-I", "ihex", "-O", "elf32-littlearm", MICROPYTHON, tmp_path / "out.o")
     tool("objcopy", "-I", "ihex", "-O", "srec", MICROPYTHON, tmp_path / "out.srec")
-    image, twin = load(MICROPYTHON), load(tmp_path / "out.srec")
-    assert (image.segments, image.entry) == (twin.segments, twin.entry)
+    image, converted = load(MICROPYTHON), load(tmp_path / "out.srec")
+    assert (image.segments, image.entry) == (converted.segments, converted.entry)
     assert image.entry == image.number(4)
     assert image.segments[0].data[:0x8000] in (tmp_path / "out.o").read_bytes()
 

@@ -48,7 +48,7 @@ def test_with_no_options_the_report_says_what_was_assumed(tmp_path):
 
 
 def _with_reserves(sample, **spans):
-    """The sample, with unloaded sections added and its first sp at the end of `stack`."""
+    """Returns the sample, with unloaded sections added and its first sp at the end of `stack`."""
     image = load(sample)
     added = [Section(f".{name}", SHT_NOBITS, SHF_ALLOC, span.start, span.size) for name, span in spans.items()]
     kept = [section for section in image.sections if "heap" not in section.name]

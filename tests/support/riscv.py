@@ -56,7 +56,7 @@ class Subject:
         return render(self.code[address], self.core, **changed) if address in self.code else ""
 
     def routine_called(self, address):
-        """The name of the trusted routine that a `jal` goes to, or nothing."""
+        """Returns the name of the trusted routine that a `jal` goes to, or nothing."""
         jump = self.code.get(address)
         target = address + jump.imm if jump and jump.name == "jal" else None
         return next((name for name, span in self.spans.items() if span.start == target), "")
@@ -67,14 +67,14 @@ class Subject:
         return random.Random(4).sample(found, min(count, len(found)))
 
     def instead(self, address, text=None):
-        """The write that puts an instruction in the place of another, or only nops."""
+        """Returns the write that puts an instruction in the place of another, or only nops."""
         code, size = encode(text, self.core).code if text else b"", self.code[address].size
         assert len(code) <= size
         nop = encode("addi zero, zero, 0", self.core).code
         return {address: code + nop * ((size - len(code)) // len(nop))}
 
     def rebuilt(self, name, **changed):
-        """The write and the manifest for a routine that agrees with its listing, but has other parameters."""
+        """Returns the write and the manifest for a routine that agrees with its listing, but has other parameters."""
         old, xlen = self.routines[name], self.core.xlen
         new = replace(old, parameters=old.parameters | changed)
         items = routines.target(xlen, self.manifest.memory).assemble(name, new.parameters)
@@ -88,7 +88,7 @@ class Subject:
         return casehard.verify(mutant)
 
     def findings(self, writes=(), manifest=None):
-        """The rules and addresses for which the changed image fails."""
+        """Returns the rules and addresses for which the changed image fails."""
         result = self.verify(writes, manifest)
         return set() if result.passed else {(finding.rule, finding.address) for finding in result.findings}
 

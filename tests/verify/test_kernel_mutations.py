@@ -43,8 +43,8 @@ class Kernel:
             self.spans[name]
             for name in (
                 *_SHARED,
-                "violation_tasks" + "_in_trap" * self.is_riscv,
-                *_RISC_V * self.is_riscv,
+                "violation_tasks_in_trap" if self.is_riscv else "violation_tasks",
+                *(_RISC_V if self.is_riscv else ()),
                 *where_used,
                 *checks,
             )

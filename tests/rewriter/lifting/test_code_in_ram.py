@@ -28,7 +28,9 @@ def test_they_harden_with_no_options(compiler, flags, tmp_path):
 def test_their_section_need_not_be_marked_as_code(tmp_path):
     original, output = build("ram_code", "stm32"), tmp_path / "out.elf"
     image = load(original)
-    plain = tuple(replace(old, flags=old.flags & ~(SHF_EXECINSTR * (old.name == ".data"))) for old in image.sections)
+    plain = tuple(
+        replace(old, flags=old.flags & ~SHF_EXECINSTR) if old.name == ".data" else old for old in image.sections
+    )
     assert plain != image.sections
     (tmp_path / "in.elf").write_bytes(write_elf(replace(image, sections=plain)))
     casehard.harden(tmp_path / "in.elf", output)

@@ -34,7 +34,7 @@ SNIPPETS = {
 
 
 def added_words(plain, confined):
-    """Those of the function that are not the original's, but for the ones that only do its work in another way."""
+    """Returns the function's words that are not the original's, but for those that only do its work in another way."""
     end = next(s.value for s in confined.file.symbols if s.name == "__casehard_call_through_pointer") // 4
     for at, word in enumerate(confined.words[:end]):
         operation = decode(word)
@@ -48,7 +48,10 @@ def added_words(plain, confined):
 
 
 def undone(word):
-    """Without its copy, a tagged register would still be safe, so the whole address is copied."""
+    """Returns what undoes a guard.
+
+    Without its copy, a tagged register would still be safe, so the whole address is copied.
+    """
     is_copy = word & ~0x3FF == encode.copy_low(0, 0)
     return encode.move(word & 31, word >> 5 & 31) if is_copy else encode.NOP
 
