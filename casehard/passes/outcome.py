@@ -12,16 +12,7 @@ from casehard.model import manifest
 from casehard.model.cost import Cost, FunctionGrowth
 from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
-from casehard.model.options import (
-    ALL_PASSES,
-    CFI,
-    DOMAINS,
-    MASKING,
-    PASSES,
-    SHADOW_STACK,
-    STORE_HARDENING,
-    Options,
-)
+from casehard.model.options import ALL_PASSES, CFI, DOMAINS, MASKING, PASSES, SHADOW_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import merged
 from casehard.passes.steps import Linked, Steps
 from casehard.planning.plan import Plan
@@ -56,10 +47,10 @@ class Rewritten:
 
 
 def _claims(passes: Sequence[str], options: Options, memory: MemoryMap) -> dict[Property, Status]:
+    """Returns the properties that the manifest claims, for the verifier to confirm."""
     if MASKING in passes:
-        return {Property.MASKED_FLOW: Status.CONDITIONAL} | (
-            {Property.SEALED_MEMORY: Status.HOLDS} if options.seal else {}
-        )
+        sealed = {Property.SEALED_MEMORY: Status.HOLDS} if options.seal else {}
+        return {Property.MASKED_FLOW: Status.CONDITIONAL} | sealed
     is_whole = set(passes) == set(PASSES) and not (options.exempt.external or options.exempt.unhardened)
     status = Status.HOLDS if is_whole else Status.CONDITIONAL
     claims = {name: status for name in Property if any(name in _GIVES[applied] for applied in passes)}
@@ -77,24 +68,21 @@ def _counts(steps: Steps, linked: Linked) -> dict[str, int]:
 
 
 def _cost(program: Program, layout: Layout, plan: Plan) -> Cost:
+    """Returns what hardening costs in RAM and flash, and the functions that grew most."""
     after, memory = Counter[int](), plan.memory
     for name, placed in layout.placed.items():
         after[name[1] if isinstance(name, tuple) else _NO_FUNCTION] += placed.span.size
-    functions = program.handlers | program.functions
-    grown = [
-        FunctionGrowth(
-            at, program.name_of(at), sum(span.size for span in merged([*old.code, *old.literals])), after[at]
-        )
-        for at, old in functions.items()
-    ]
-    most = sorted(
-        (entry for entry in grown if entry.after > entry.before), key=lambda entry: entry.before - entry.after
-    )
+    grown = []
+    for address, function in (program.handlers | program.functions).items():
+        before = sum(span.size for span in merged([*function.code, *function.literals]))
+        if after[address] > before:
+            grown.append(FunctionGrowth(address, program.name_of(address), before, after[address]))
+    grown.sort(key=lambda growth: growth.before - growth.after)
     in_use = merged([*plan.target.statics, memory.main_stack, *memory.protected])
     return Cost(
         ram=sum(span.size for span in memory.protected),
         added_routines=after[_NO_FUNCTION],
-        grown_most=tuple(most[:_MOST_GROWN]),
+        grown_most=tuple(grown[:_MOST_GROWN]),
         ram_in_use=sum(span.size for span in in_use),
     )
 
