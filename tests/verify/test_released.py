@@ -9,6 +9,8 @@ import pytest
 import casehard
 from casehard.image.files import load
 from casehard.model.manifest import SECTION
+from casehard.pipelines.common import read_hardened_elf
+from casehard.proving.routines import altered_routines
 from casehard.runtime import listing as listing_module
 from casehard.runtime.enclaves import shipped
 from casehard.runtime.listing import listings
@@ -113,6 +115,11 @@ def test_a_withdrawn_routine_is_named_and_the_image_still_opens(yesterdays, monk
     assert "enter" in casehard_command("locate", yesterdays, address).stdout
 
 
+def test_no_proof_rests_on_a_withdrawn_routine(monkeypatch):
+    withdraw(monkeypatch, "thumb/enter")
+    assert [FLAW in one.reason for one in altered_routines(read_hardened_elf(OF_FIRST_RELEASE))] == [True]
+
+
 def refusing(word, expand):
     def guarded(template, *more):
         assert word not in template, "a template that is not accepted was expanded"
@@ -180,9 +187,9 @@ def test_an_enclave_image_is_judged_by_the_row_of_its_monitor(monkeypatch, tmp_p
     monkeypatch.setattr(shipped, "shipped", shipped.shipped.__wrapped__)
     assert as_json("verify", *words)["passed"]
     withdraw(monkeypatch, "enclaves/rv32")
-    assert ("withdrawn-routine", f"the monitor, as released with casehard 0.1, is withdrawn: {FLAW}") in findings_of(
-        *words
-    )
+    message = f"the monitor, as released with casehard 0.1, is withdrawn: {FLAW}"
+    assert findings_of(*words) == {("withdrawn-routine", message)}
+    assert casehard_command("inspect", words[0]).exit_code == 0
 
 
 def test_the_sequences_of_confined_objects_are_those_of_the_first_release():

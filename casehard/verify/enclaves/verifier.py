@@ -98,12 +98,14 @@ def verify(image: Image, system: System | None) -> Derivation:
     try:
         boot = read_boot(image)
     except NoMonitorError as error:
-        faults = [(rules.NO_MONITOR, image.entry, str(error))]
+        faults = [(error.rule, image.entry, str(error))]
+        # Behind a withdrawn monitor the enclaves may well be there, so none is reported as missing.
+        is_hardened = error.rule != rules.NO_MONITOR and system is not None and any(p.harden for p in system.parties)
     else:
         faults, assumptions = list(_faults(image, boot, system)), tuple(_assumptions(image, boot))
         conditions = () if system else _conditions(boot)
         monitor = _monitor(image, boot)
-    is_hardened = monitor is not None and any(party.hardened for party in monitor.parties)
+        is_hardened = any(party.hardened for party in monitor.parties)
     findings = tuple(finding(rule, at, text) for rule, at, text in faults)
     status = Status.CONDITIONAL if conditions else Status.HOLDS
     verdicts = tuple(
