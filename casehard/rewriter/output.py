@@ -73,13 +73,10 @@ def drops_debug_information(image: Image) -> bool:
 def _segments(image: Image, layout: Layout) -> list[Segment]:
     """Returns the old segments with the layout's bytes written over them, and a new one for each added run."""
     added = layout.added(image)
-    segments = [
-        *image.segments,
-        *(Segment(span.start, span.start, bytes(span.size), span.size, PF_R | PF_X) for span in added),
-    ]
+    new = (Segment(span.start, span.start, bytes(span.size), span.size, PF_R | PF_X) for span in added)
     fills = {span.start: layout.filler * (span.size // len(layout.filler)) for span in (*layout.reclaimed, *added)}
     changed = []
-    for segment in segments:
+    for segment in (*image.segments, *new):
         data, loaded = bytearray(segment.data), segment.loaded
         for address, code in (*fills.items(), *layout.writes.items()):
             start, end = max(address, loaded.start), min(address + len(code), loaded.end)
@@ -99,9 +96,8 @@ def _sections(image: Image, layout: Layout) -> list[Section]:
             sections.append(section)
     for number, span in enumerate(layout.added(image)):
         name = f"{ADDED_SECTION}.{number}" if number else ADDED_SECTION
-        sections.append(
-            Section(name, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, span.start, span.size, span.start, alignment=2)
-        )
+        flags = SHF_ALLOC | SHF_EXECINSTR
+        sections.append(Section(name, SHT_PROGBITS, flags, span.start, span.size, span.start, alignment=2))
     return sections
 
 
@@ -135,25 +131,21 @@ def _given_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
 def _mapping_symbols(layout: Layout, sections: list[Section]) -> Iterator[Symbol]:
     """Yields the symbols that tell a disassembler code from data (ELF for the Arm Architecture, 5.5.5)."""
     blocks = layout.placed.values()
-    code = merged(
-        [*without((block.span for block in blocks), (span for block in blocks for span in block.data)), *layout.pins]
-    )
+    in_blocks = without((block.span for block in blocks), (span for block in blocks for span in block.data))
+    code = merged([*in_blocks, *layout.pins])
     for section in sections:
         if section.load_address == section.address and section.flags & SHF_EXECINSTR:
             data = without([section.span], code)
             yield from (Symbol("$d", span.start, section=section.name) for span in data)
-            yield from (
-                Symbol(layout.mapping_symbol, span.start, section=section.name)
-                for span in without([section.span], data)
-            )
+            for span in without([section.span], data):
+                yield Symbol(layout.mapping_symbol, span.start, section=section.name)
 
 
 def build_image(program: Program, layout: Layout) -> Image:
     image = program.image
     sections = _sections(image, layout)
-    in_flash = sorted(
-        (section for section in sections if section.load_address == section.address), key=lambda s: s.address
-    )
+    in_flash = [section for section in sections if section.load_address == section.address]
+    in_flash.sort(key=lambda section: section.address)
 
     def with_section(symbol: Symbol) -> Symbol:
         if symbol.section != "":
