@@ -75,7 +75,7 @@ def _sections(file: ElfFile, loads: list[ProgramHeader]) -> list[Section]:
 
 
 def _segment(load: ProgramHeader, data: bytes, sections: list[Section]) -> Segment:
-    """The segment for a elf.PT_LOAD, without the ELF headers and padding that linkers put at the front of the first."""
+    """The segment for a PT_LOAD, without the ELF headers and padding that linkers put at the front of the first."""
     whole = Range(load.paddr, load.paddr + load.filesz)
     skipped = 0
     if load.offset == 0:

@@ -52,7 +52,7 @@ class Manifest:
     masking: Masking | None = None
     privileged: dict[str, Range] = field(default_factory=dict)  # the functions that keep their stores, by name
     unhardened: dict[str, list[Range]] = field(default_factory=dict)  # the code that was left out, by name
-    gates: tuple[int, ...] = ()  # the old entries that such code may call
+    entry_stubs: tuple[int, ...] = ()  # the old entries that such code may call; stored under the key "gates"
     never_return: tuple[int, ...] = ()  # this and `keeps` are function summaries, which the verifier checks
     keeps: dict[int, int] = field(default_factory=dict)  # by function, the registers that it leaves alone
     part: str | None = None  # the name of the part that it was hardened for
@@ -84,7 +84,11 @@ class Manifest:
             "templates": self.templates,
             **({"tasks": memory.tasks} if memory.tasks else {}),
             **({"privileged": self.privileged} if self.privileged else {}),
-            **({"unhardened": self.unhardened, "gates": self.gates} if self.unhardened or self.gates else {}),
+            **(
+                {"unhardened": self.unhardened, "gates": self.entry_stubs}
+                if self.unhardened or self.entry_stubs
+                else {}
+            ),
             **({"part": self.part} if self.part else {}),
             **({"masking": vars(self.masking)} if self.masking else {}),
         }
@@ -178,7 +182,7 @@ def _read(document: Any) -> Manifest:
         routines=tuple(map(_routine, document["routines"])),
         privileged={str(name): _range(span) for name, span in document.get("privileged", {}).items()},
         unhardened={str(name): list(map(_range, spans)) for name, spans in document.get("unhardened", {}).items()},
-        gates=tuple(map(_number, document.get("gates", ()))),
+        entry_stubs=tuple(map(_number, document.get("gates", ()))),
         never_return=tuple(map(_number, document.get("never_return", ()))),
         keeps={_number(entry): _number(mask) for entry, mask in document.get("keeps", ())},
         part=str(document["part"]) if "part" in document else None,

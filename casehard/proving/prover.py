@@ -96,7 +96,7 @@ class Prover:
         for old, new in [*pins.items(), *hints.looked_up.items()]:
             if old != new or not hints.is_foreign(old):
                 graph.function(old, new, Start.PIN).live_at_exit = machine.results
-        for stub in hints.manifest.gates:
+        for stub in hints.manifest.entry_stubs:
             graph.function(stub, stub, Start.PIN)
         for pin in pins.keys() - hints.looked_up.keys():
             if "cfi" in hints.manifest.passes and not machine.has_label(hints.hardened, pin):

@@ -74,7 +74,7 @@ def verify(arch: Architecture, options: Options) -> Derivation:
 
     handlers = arch.add_handlers(boot)
     entries = arch.labelled_entries() | tables.looked_up_entries(context, facts.routine(arch.LOOKUP))
-    starts = entries | hinted_entries(context, handlers) | set(manifest.gates)
+    starts = entries | hinted_entries(context, handlers) | set(manifest.entry_stubs)
     for start in sorted(starts if boot else starts | {arch.reset}):
         arch.walker.add(start)
     arch.walker.run()

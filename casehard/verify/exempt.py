@@ -22,7 +22,9 @@ def check_external(context: Context, lookup: Routine | None) -> None:
     for span in context.given.exempt.external:
         require(context, not any(map(span.overlaps, own)), f"the external code at {span} is in the image, or writable")
     rows = context.table_rows("lookup_table", 2, lookup.parameters.get("count", 0)) if lookup else []
-    context.facts.without_entry_stub = {old & ~1 for _, (old, new) in rows if old != new} - set(context.manifest.gates)
+    context.facts.without_entry_stub = {old & ~1 for _, (old, new) in rows if old != new} - set(
+        context.manifest.entry_stubs
+    )
     with suppress(KeyError):  # a routine that lacks a parameter has its own finding
         for span in external_in(lookup.parameters) if lookup else ():
             if lookup and not (span.size > 0 and covered(span, context.given.exempt.external)):

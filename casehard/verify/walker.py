@@ -36,7 +36,7 @@ class Walker(ABC, Generic[S]):
         self._pending: list[int] = []
         self._dispatched = self._is_left_out = False
         self._never_return, self._keeps = set(context.manifest.never_return), context.manifest.keeps
-        self._ways_back = {*self._hinted, *context.manifest.pins, *context.manifest.gates}
+        self._ways_back = {*self._hinted, *context.manifest.pins, *context.manifest.entry_stubs}
 
     def add(self, entry: int, dispatched: bool = False) -> None:
         """Queues a function. A `dispatched` handler has no return address, and may end only in the routine `leave`."""

@@ -110,7 +110,10 @@ def test_code_that_cannot_be_lifted_may_call_anything(tmp_path):
     assert casehard.inspect(image, casehard.Options(boot_test=False)).policy == ("[trusted]", 'unhardened = ["framed"]')
     result = casehard.harden(image, output, leaving("framed"))
     assert all("unknown-code" in verdict.conditions[0] for verdict in result.verification.properties)
-    assert next(at for at, name in load(image).function_names.items() if name == "hidden") in manifest_of(output).gates
+    assert (
+        next(at for at, name in load(image).function_names.items() if name == "hidden")
+        in manifest_of(output).entry_stubs
+    )
 
 
 @pytest.mark.parametrize(
