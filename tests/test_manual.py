@@ -68,7 +68,7 @@ def test_the_tutorial_prints_what_it_shows(checkout):
 @pytest.mark.toolchain
 def test_the_tutorial_attack_succeeds_only_on_the_original(checkout):
     (checkout / "vendor.hex").unlink()
-    steps = list(tutorial_steps())
+    steps = [step for step in tutorial_steps() if step[0][0] != "casehard" or step[0][-2:] == ["-o", "hardened.hex"]]
     assert [status for words, _, status in steps if words[0] == "qemu-system-arm"] == [66, 0]
     for step in steps:
         run_step(*step)
@@ -102,6 +102,13 @@ def test_every_path_exists():
     named = {found for page in PAGES if page.name != "CHANGELOG.md" for found in re.findall(path, prose(page))}
     assert named
     assert sorted(name for name in named if not any(ROOT.glob(name))) == []
+
+
+def test_every_name_is_in_the_file_that_is_given_for_it():
+    place = r"`(\w+)`,?\s+in\s+`(casehard/[\w/]+\.py)`"
+    named = {found for page in PAGES for found in re.findall(place, prose(page))}
+    assert named
+    assert [(name, path) for name, path in named if not re.search(rf"\b{name}\b", (ROOT / path).read_text())] == []
 
 
 def test_the_readme_lists_every_page():
