@@ -117,7 +117,10 @@ def padding_between(
 
 
 class Linker:
-    """`routine` gives the items of an added block by its name, or None. Those that nothing refers to are left out."""
+    """Lays out and encodes the functions and the added blocks.
+
+    `routine` gives the items of an added block by its name, or None. Those that nothing refers to are left out.
+    """
 
     def __init__(self, program: RiscVProgram, pins: Pins, routine: Callable[[Hashable], list[Item] | None]) -> None:
         self._program, self._pins, self._routine = program, pins, routine

@@ -12,7 +12,10 @@ FRAME = 36  # how far below sp the saved words start; a function's return mask m
 
 
 class Saved(IntEnum):
-    """They lie in the shadow of the words below sp, so that a handler finds the stack as it would without masks."""
+    """The words that a trap saves.
+
+    They lie in the shadow of the words below sp, so that a handler finds the stack as it would without masks.
+    """
 
     EME, EMN, EMB, EMR, T0, T1, MEPC = range(0, 28, 4)
 

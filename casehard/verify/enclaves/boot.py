@@ -20,7 +20,7 @@ _MOST_JUMPS = 2
 
 
 class NoMonitorError(Exception):
-    """Its text says why the image has no monitor that can be trusted."""
+    """The image has no monitor that can be trusted. The text says why."""
 
     def __init__(self, message: str, rule: Rule = rules.NO_MONITOR) -> None:
         super().__init__(message)
