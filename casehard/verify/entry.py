@@ -5,18 +5,22 @@ docs/verifier.md says what they trust.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from casehard.image.image import Image
+from casehard.model.errors import InputError
 from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
 from casehard.model.options import DOMAINS, RISC_V, Options
+from casehard.parts import catalogue
+from casehard.parts.fitting import fitted
 from casehard.parts.image_file import ImageFile
 from casehard.sealing.keys import Key
-from casehard.verify import declared, driver, rules
+from casehard.verify import driver, rules
 from casehard.verify.context import Context
 from casehard.verify.findings import finding, judge
-from casehard.verify.own_map import from_bytes
+from casehard.verify.memory_map import declared_map, from_bytes, map_assumptions
 from casehard.verify.results import Derivation, Judgement, Requirements
 
 
@@ -46,11 +50,11 @@ def _derive(file: ImageFile, key: Key | None, keeps_states: bool) -> Derivation:
         return Derivation(judge(findings, {}), findings)
     # Masked code shows no map of its own, and no protection rests on one.
     takes_map = file.trusts_manifest or manifest.masking is not None
-    options = declared.with_part(file.options, image, manifest if takes_map else None)
-    memory = declared.declared_map(manifest.memory if takes_map else _own_map(image, manifest), file.options, file.arch)
+    options = _with_part(file.options, image, manifest if takes_map else None)
+    memory = declared_map(manifest.memory if takes_map else _own_map(image, manifest), file.options, file.arch)
     derivation = _derive_firmware(image, replace(manifest, memory=memory), options, key, keeps_states)
     source = "the manifest" if takes_map else "the image's bytes"
-    return replace(derivation, map_assumptions=tuple(declared.map_assumptions(memory, options, file.arch, source)))
+    return replace(derivation, map_assumptions=tuple(map_assumptions(memory, options, file.arch, source)))
 
 
 def _derive_firmware(
@@ -83,6 +87,20 @@ def _own_map(image: Image, manifest: Manifest) -> MemoryMap:
         return trusted.own_map(image, manifest)
     if DOMAINS in manifest.passes:  # what is writable is for the policy to say
         return from_bytes(image, manifest.memory, ())
-    from casehard.verify.thumb import own_map as thumb
+    from casehard.verify.thumb import boot
 
-    return thumb.own_map(image, manifest)
+    return boot.own_map(image, manifest)
+
+
+def _with_part(options: Options, image: Image, hints: Manifest | None) -> Options:
+    """Returns the options, with the part's ROM as external code.
+
+    Whoever takes the memory map from the manifest also takes the part that it names, from `hints`. A part that
+    contradicts the image is ignored: its ROM may lie where the true part shows RAM or the image's own code.
+    """
+    if options.facts is None and hints and hints.part and hints.part in catalogue.names():
+        with suppress(InputError):
+            named = Options(facts=catalogue.named(hints.part), flash=hints.memory.flash, ram=hints.memory.ram)
+            named, _ = fitted(named, image, lambda: hints.arch)
+            options = replace(options, facts=named.facts, exempt=replace(options.exempt, rom=named.exempt.rom))
+    return replace(options, exempt=options.exempt.with_external(options.exempt.rom))

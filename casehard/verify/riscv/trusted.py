@@ -20,7 +20,7 @@ from casehard.runtime.listing import ALIASES, Role, role_of, with_role
 from casehard.runtime.riscv.records import Header, layout, record_words
 from casehard.verify import rules
 from casehard.verify.context import Context
-from casehard.verify.own_map import from_bytes
+from casehard.verify.memory_map import from_bytes
 from casehard.verify.tasks import check_plan
 from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
 

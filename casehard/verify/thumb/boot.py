@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from casehard.image.image import Image
 from casehard.isa.thumb import mpu, system
 from casehard.isa.thumb.mpu import Permission, Region
 from casehard.model.findings import Rule
-from casehard.model.manifest import Routine
+from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CHECKS
-from casehard.model.ranges import Range, without
-from casehard.runtime.listing import Role
+from casehard.model.ranges import Range, common, without
+from casehard.runtime.listing import Role, role_of
 from casehard.runtime.thumb.records import first_words
 from casehard.verify import rules
 from casehard.verify.context import Context
+from casehard.verify.memory_map import from_bytes
 from casehard.verify.released import rule_for_unknown
-from casehard.verify.thumb.windows import check_windows
+from casehard.verify.thumb.windows import check_windows, opened
 from casehard.verify.trusted import require_wipes
 
 
@@ -129,3 +131,15 @@ def check_boot(context: Context, boot: Routine | None) -> None:
         check_windows(context, _allowed(memory, []), boot.address)
     else:
         _check_regions(context, slots, boot.address)
+
+
+def own_map(image: Image, manifest: Manifest) -> MemoryMap:
+    """Returns the flash and RAM that the image's MPU settings or its checks show."""
+    context = Context(image, manifest)
+    routines = {role_of(routine.name): routine for routine in manifest.routines}
+    if manifest.isolation == CHECKS:  # the verifier compares these parameters with the routine's bytes
+        context.facts.writable = opened(routines.get(Role.STORE_CHECK))
+    else:
+        check_boot(context, routines.get(Role.BOOT))
+    memory = from_bytes(image, manifest.memory, context.facts.writable, [system.PRIVATE_BUS])
+    return replace(memory, devices=tuple(common(memory.devices, system.OUTER_DEVICES)))

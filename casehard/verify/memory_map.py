@@ -1,34 +1,38 @@
-"""Where flash, RAM and the part come from: the user, the manifest or the image's bytes; and what is then assumed."""
+"""Where flash and RAM come from: the user, the manifest or the image's bytes; and what is then assumed of them."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from casehard.image.image import Image
 from casehard.isa.thumb.system import OUTER_DEVICES
-from casehard.model.errors import InputError
-from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CORTEX_M, Options
-from casehard.model.ranges import common, merged, without
-from casehard.parts import catalogue
-from casehard.parts.fitting import fitted
+from casehard.model.ranges import Range, align_down, common, merged, without
+
+_BANK = 16 << 20  # parts put each memory, and each alias of one, in a block of its own
+_SPLIT_RAM = Range(0x1FF0_0000, 0x2100_0000)  # some parts have one RAM on both sides of 0x20000000
+_SAME_FLASH = 4096
 
 
-def with_part(options: Options, image: Image, hints: Manifest | None) -> Options:
-    """Returns the options, with the part's ROM as external code.
+def _bank(address: int) -> Range:
+    start = align_down(address, _BANK)
+    return _SPLIT_RAM if address in _SPLIT_RAM else Range(start, start + _BANK)
 
-    Whoever takes the memory map from the manifest also takes the part that it names, from `hints`. A part that
-    contradicts the image is ignored: its ROM may lie where the true part shows RAM or the image's own code.
+
+def from_bytes(image: Image, hinted: MemoryMap, opened: Sequence[Range], never_ram: Sequence[Range] = ()) -> MemoryMap:
+    """Returns a map whose flash is what the image loads, and whose RAM is what is `opened` in the banks that it uses.
+
+    The stack, guard, shadow and records stay as hinted: the verifier checks them against the code.
     """
-    if options.facts is None and hints and hints.part and hints.part in catalogue.names():
-        with suppress(InputError):
-            named = Options(facts=catalogue.named(hints.part), flash=hints.memory.flash, ram=hints.memory.ram)
-            named, _ = fitted(named, image, lambda: hints.arch)
-            options = replace(options, facts=named.facts, exempt=replace(options.exempt, rom=named.exempt.rom))
-    return replace(options, exempt=options.exempt.with_external(options.exempt.rom))
+    flash = merged(image.loaded, _SAME_FLASH)
+    variables = without((segment.running for segment in image.segments), flash)
+    used = merged([*variables, hinted.stack, *(span for span in (hinted.shadow, hinted.records) if span)])
+    banks = [_bank(address) for span in used for address in (span.start, span.end - 1)]
+    in_banks = common([*opened, *hinted.protected], banks)
+    ram = without([*used, *in_banks], [*flash, *never_ram])
+    return replace(hinted, flash=tuple(flash), ram=tuple(ram))
 
 
 def declared_map(hinted: MemoryMap, options: Options, arch: str) -> MemoryMap:
@@ -51,7 +55,7 @@ def declared_map(hinted: MemoryMap, options: Options, arch: str) -> MemoryMap:
 
 
 def map_assumptions(memory: MemoryMap, options: Options, arch: str, source: str) -> Iterator[str]:
-    """Yields what is assumed of the memory. `options` are those of `with_part`, and `source` gave what they lack."""
+    """Yields what is assumed of the memory. `source` says what gave the ranges that the options lack."""
     flash, ram = ("as given" if given else f"from {source}" for given in (options.flash, options.ram))
     yield f"flash is {', '.join(map(str, memory.flash))} ({flash}), and cannot be written"
     yield f"RAM is {', '.join(map(str, memory.ram))} ({ram}), and no part of it mirrors another"
