@@ -10,7 +10,6 @@ from casehard.isa.riscv.summary import instruction_set
 from casehard.model.findings import CORE_PROPERTIES, MASKING_PROPERTIES, Finding, Property, Rule, Status, Verdict
 from casehard.model.manifest import Manifest
 from casehard.model.ranges import covered
-from casehard.runtime import masking
 from casehard.sealing.blocks import BLOCK, Sealer
 from casehard.sealing.images import Unsealed, is_sealed, unseal_image
 from casehard.sealing.keys import Key
@@ -20,7 +19,7 @@ from casehard.verify.findings import finding
 from casehard.verify.masked.code import MaskedCode
 from casehard.verify.masked.state import State
 from casehard.verify.masked.walk import Found, Walk
-from casehard.verify.released import NotAcceptedError, accepted_template
+from casehard.verify.released import NotAcceptedError
 from casehard.verify.results import Derivation, Reach
 
 _ASSUMED = (
@@ -96,22 +95,16 @@ def without_key(image: Image, manifest: Manifest) -> Derivation:
     return Derivation(_verdicts(findings, manifest, False), tuple(findings), manifest.memory)
 
 
-def _trap_sequence(manifest: Manifest, listing: str) -> str:
-    template = accepted_template(manifest, listing, f"sequence {listing}", {})
-    return masking.sequence(listing, manifest.memory.shadow_distance, template)
-
-
 def verify(image: Image, manifest: Manifest, key: Key) -> Derivation:
     opened = unseal_image(image, Sealer(key)) if is_sealed(image) else None
     context = Context(opened.image if opened else image, manifest)
     found = Found(context, MaskedCode(context))
     _check_map(context)
     try:
-        found.sequences = {listing: _trap_sequence(manifest, listing) for listing in (masking.ENTER, masking.LEAVE)}
+        walk_all(found, image.entry, key.reset_mask)
     except NotAcceptedError as error:
         context.report(replace(error.rule, breaks=MASKING_PROPERTIES), image.entry, str(error))
     else:
-        walk_all(found, image.entry, key.reset_mask)
         found.code.report_shared_masks()
         if opened:
             _check_seals(context, opened, found.code)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 
 from casehard.isa.instruction import Flow, Instruction
@@ -31,6 +31,7 @@ from casehard.verify.masked.state import (
     State,
     constant,
 )
+from casehard.verify.released import accepted_template
 
 _KEPT_BY_CALLS = CALLEE_SAVED | 1 << ZERO | 1 << SP | 1 << GP | 1 << TP
 _MASK_SLOT = -4  # in the shadow, from the entry sp
@@ -47,7 +48,6 @@ class Found:
 
     context: Context
     code: MaskedCode
-    sequences: dict[str, str] = field(default_factory=dict)  # the assembly that must start and end a trap
     pending: list[int] = field(default_factory=list)  # functions to walk
     entries: set[int] = field(default_factory=set)  # those that a pointer may call
     lookups: set[int] = field(default_factory=set)  # the routines that find them
@@ -55,6 +55,13 @@ class Found:
     trap_entries: set[int] = field(default_factory=set)
     tables_read: set[Range] = field(default_factory=set)
     leaves: dict[int, int | None] = field(default_factory=dict)  # see Walk._written_by_leaf
+
+    @cached_property
+    def sequences(self) -> dict[str, str]:
+        """The assembly that must start and end a trap. Raises NotAcceptedError unless its templates have rows."""
+        manifest, keys = self.context.manifest, (masking.ENTER, masking.LEAVE)
+        templates = {key: accepted_template(manifest, key, f"sequence {key}", {}) for key in keys}
+        return {key: masking.sequence(key, manifest.memory.shadow_distance, templates[key]) for key in keys}
 
 
 class Walk:
