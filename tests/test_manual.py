@@ -98,7 +98,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_every_path_exists():
     """The changelog is left out, since it describes earlier releases too."""
-    path = r"`((?:casehard|corpus|bench|tests|docs)/[\w./*-]*)`"
+    path = r"`((?:casehard|corpus|bench|tests|docs|scripts)/[\w./*-]*)`"
     named = {found for page in PAGES if page.name != "CHANGELOG.md" for found in re.findall(path, prose(page))}
     assert named
     assert sorted(name for name in named if not any(ROOT.glob(name))) == []
