@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/pytest -q --strict-markers -n auto --dist worksteal
 
-.PHONY: demo quick test matrix prove boot field recovery rust bench bench-mbedtls bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains python-tools
+.PHONY: demo quick lint quick-tests test matrix prove boot field recovery rust bench bench-mbedtls bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains python-tools
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -13,10 +13,15 @@ demo:
 	$(BIN)/casehard demo
 
 quick: python-tools
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync lint quick-tests
+
+lint: $(VENV)/tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+quick-tests: $(VENV)/tools
 	$(PYTEST) -m "not toolchain and not matrix"
 
 # The quick tests have a run of their own, where no other test can have built an image for them.

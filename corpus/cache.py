@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,6 +16,7 @@ def stamp_of(inputs: Iterable[Path]) -> str:
 
 def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
     """Returns the folder, after `make` has filled it if it was missing. It appears whole or not at all."""
+    sys.audit("corpus.made_once", folder)  # tells the tests who needs a build, even if it is cached
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from corpus.build import build
 from corpus.recipes import CACHE
 
 ROOT = Path(__file__).parents[1]
@@ -73,5 +74,7 @@ def test_a_test_without_the_marker_cannot_use_the_toolchain():
         subprocess.run(["arm-none-eabi-gcc", "--version"], check=True)
     with pytest.raises(pytest.fail.Exception, match=r"stripped\.elf must carry"):
         (CACHE / "stripped.elf").read_bytes()
+    with pytest.raises(pytest.fail.Exception, match="victim-m3-gcc-O2 must carry"):
+        build("victim")
     in_a_child = [sys.executable, "-c", "import shutil; print(shutil.which('qemu-system-arm'))"]
     assert subprocess.check_output(in_a_child, text=True) == "None\n"

@@ -6,7 +6,7 @@ import casehard
 from casehard import TaskRules
 from corpus.boards import run
 from corpus.options import options_for
-from tests.support import assert_runs_the_same
+from tests.support import assert_runs_the_same, in_matrix
 from tests.support.rtos import BOARDS, STATIC, WITH_JUMPS, violation_of
 
 pytestmark = pytest.mark.toolchain
@@ -29,7 +29,7 @@ def test_freertos_with_stacks_from_its_heap(kernel, board):
     assert_survives_the_soak(output, board)
 
 
-@pytest.mark.parametrize("board", BOARDS)
+@pytest.mark.parametrize("board", [in_matrix(board) if board in ("m33", "rv64") else board for board in BOARDS])
 def test_a_kernel_that_switches_in_another_way(kernel, board):
     original, output = kernel("microkernel", board)
     assert_runs_the_same(original, output, board)

@@ -10,7 +10,7 @@ from casehard import Options, Range, Task, TaskRules
 from casehard.image.files import load
 from corpus.build import build
 from corpus.options import options_for
-from tests.support import as_json, assert_runs_the_same, casehard_command
+from tests.support import as_json, assert_runs_the_same, casehard_command, in_matrix
 from tests.support.rtos import STATIC, WITH_JUMPS, address_of, policy_file, statuses_of, tasks_of, unstripped_build
 
 CREATED = {
@@ -86,7 +86,7 @@ def test_firmware_without_a_kernel_has_no_tasks(sample):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize(("program", "board"), [("rtos", "m3"), ("rtos", "rv32"), ("rtos", "m0")])
+@pytest.mark.parametrize(("program", "board"), [("rtos", "m3"), ("rtos", "rv32"), in_matrix("rtos", "m0")])
 def test_from_init_to_the_policy_of_kage(program, board, tmp_path):
     original, output, policy = build(program, board), tmp_path / "out.elf", tmp_path / "policy.toml"
     starter = casehard.init(original, options_for(board))

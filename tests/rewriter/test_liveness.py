@@ -14,7 +14,7 @@ MASKS = {"reads", "live_in", "live_out", "reserved", "keeps"}
 
 
 def function_of(address, *nodes):
-    """Returns each node is the fields of one instruction. A return follows them."""
+    """Returns a function with one instruction for each set of fields in `nodes`, and then a return."""
     made = [Node(address, None, State(()), State(()), **fields) for fields in (*nodes, {"role": Role.RETURN})]
     for node, following in pairwise(made):
         node.next = following

@@ -11,6 +11,8 @@ import casehard
 from tests.pipelines.fleet.images import UNREADABLE
 from tests.pipelines.fleet.processes import finish, has_ended, lines, wait_for
 
+pytestmark = pytest.mark.toolchain
+
 SCRIPT = """
 import casehard
 print("started")
@@ -19,7 +21,6 @@ print([(image.passed, image.error) for image in result.images])
 """
 
 
-@pytest.mark.toolchain
 def test_an_unreadable_image_is_its_own_result_and_the_rest_go_on(fleet):
     status, _, err = fleet.on_one_core
     assert [image["image"] for image in fleet.images] == fleet.paths
@@ -28,7 +29,6 @@ def test_an_unreadable_image_is_its_own_result_and_the_rest_go_on(fleet):
     assert (status, err.splitlines()) == (2, [f"casehard: {error}" for error in errors.values()])
 
 
-@pytest.mark.toolchain
 def test_the_fleet_is_a_hundred_distinct_images_with_mixed_verdicts(fleet):
     read = {image["image"]: image for image in fleet.images if not image["error"]}
     assert len(fleet.paths) == 100 == len({image["sha256"] for image in read.values()}) + len(UNREADABLE)
@@ -38,12 +38,10 @@ def test_the_fleet_is_a_hundred_distinct_images_with_mixed_verdicts(fleet):
     assert [waiver["state"] for waiver in json.loads(fleet.on_one_core[1])["waivers"]] == ["used"]
 
 
-@pytest.mark.toolchain
 def test_two_jobs_give_the_same_report(fleet, processes):
     assert finish(processes.check(fleet, "--jobs", 2)) == fleet.on_one_core
 
 
-@pytest.mark.toolchain
 def test_a_process_that_dies_costs_only_its_image(fleet, processes):
     fatal = fleet.paths[2]
     status, out, err = finish(processes.check(fleet, "--jobs", 2, count=5, faults={"dies_on": fatal}))
@@ -54,7 +52,6 @@ def test_a_process_that_dies_costs_only_its_image(fleet, processes):
     assert (status, err.splitlines()[0]) == (2, f"casehard: {lost['error']}")
 
 
-@pytest.mark.toolchain
 def test_an_image_whose_process_dies_once_is_tried_again(fleet, processes, tmp_path):
     faults = {"dies_on": fleet.paths[2], "once": tmp_path / "died"}
     _, out, err = finish(processes.check(fleet, "--jobs", 2, count=3, faults=faults))
@@ -62,7 +59,6 @@ def test_an_image_whose_process_dies_once_is_tried_again(fleet, processes, tmp_p
     assert (json.loads(out)["images"], err) == (fleet.images[:3], "")
 
 
-@pytest.mark.toolchain
 @pytest.mark.parametrize("from_file", [True, False], ids=["script", "python -c"])
 def test_a_caller_needs_no_main_guard(fleet, processes, tmp_path, from_file):
     (tmp_path / "script.py").write_text(SCRIPT)
@@ -70,7 +66,6 @@ def test_a_caller_needs_no_main_guard(fleet, processes, tmp_path, from_file):
     assert finish(processes.python(*words, cwd=fleet.folder)) == (0, b"started\n[(False, None), (True, None)]\n", "")
 
 
-@pytest.mark.toolchain
 def test_processes_that_cannot_start_are_one_error_and_no_image_is_blamed(fleet, monkeypatch):
     with chdir(fleet.folder), monkeypatch.context() as patch:
         patch.setattr(sys, "executable", "no-python")
@@ -97,7 +92,6 @@ def _held_run(fleet, processes):
     return run, children
 
 
-@pytest.mark.toolchain
 def test_ctrl_c_ends_the_run_and_leaves_no_process(fleet, processes):
     run, children = _held_run(fleet, processes)
     os.killpg(run.pid, signal.SIGINT)
@@ -105,7 +99,6 @@ def test_ctrl_c_ends_the_run_and_leaves_no_process(fleet, processes):
     assert wait_for(lambda: all(map(has_ended, children)))
 
 
-@pytest.mark.toolchain
 def test_the_processes_go_when_the_command_is_killed(fleet, processes):
     run, children = _held_run(fleet, processes)
     run.kill()

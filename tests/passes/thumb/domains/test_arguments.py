@@ -10,11 +10,12 @@ from corpus.domains.policy import policy_text
 from tests.support import assert_runs_the_same, patched, routine_address
 from tests.support.domains import WRITTEN, first, flip, outcome, refusal, rejections, stopped
 
+pytestmark = pytest.mark.toolchain
+
 STRAY = ("domain", "past-the-end", "stack", "below-sp", "second")
 RECEIVE = (("\nstate = ", '\narguments = [{ service = "xQueueReceive", pointer = 1, size = 20 }]\nstate = '),)
 
 
-@pytest.mark.toolchain
 @pytest.mark.parametrize("mode", MODES)
 def test_a_service_writes_only_what_its_caller_could(confined, mode):
     original, output, _ = confined("outputs", mode)
@@ -23,7 +24,6 @@ def test_a_service_writes_only_what_its_caller_could(confined, mode):
     assert {name: outcome(output, name) for name in STRAY} == dict.fromkeys(STRAY, stopped("store"))
 
 
-@pytest.mark.toolchain
 def test_a_thread_receives_into_its_frame_and_not_into_another_domain(confined):
     original, output, policy = confined("threads", "traps", stripped=True, edits=RECEIVE)
     assert_runs_the_same(original, output, "m3")
@@ -31,7 +31,6 @@ def test_a_thread_receives_into_its_frame_and_not_into_another_domain(confined):
     assert "argument 1 of 0x" in casehard.verify(output, policy=policy).properties[-1].conditions[0]
 
 
-@pytest.mark.toolchain
 def test_the_verifier_wants_each_check_of_the_policy(confined, tmp_path):
     _, output, policy = confined("outputs", "traps")
     blamed, changed = ("domain-rules", routine_address(output, "service_0")), tmp_path / "changed.elf"
