@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from casehard.isa.instruction import NO_REGISTER, bits
+from casehard.isa.instruction import NO_REGISTER, Instruction, bits
 from casehard.isa.thumb.system import VTOR
 from casehard.model.memory import BANK
 from casehard.model.ranges import Range
-from casehard.rewriter.program import Node, Program, Role
+from casehard.rewriter.program import POINTER_CALLS, Node, Program, Role
 from casehard.rewriter.values import Kind, number_of
 
 PAGE = 1024  # memories and flash pages start and end at multiples of this
 _KEEPS_POINTER = frozenset({"mov", "add", "addw", "addi", "sub", "subw", "orr", "ori"})
-_JUMPS = (Role.INDIRECT_CALL, Role.INDIRECT_TAIL_CALL)
 _MOST_STEPS, _PADDING = 400, 32
 
 
@@ -22,11 +21,17 @@ def _offset_of_use(node: Node, register: int) -> int | None:
     """Returns the offset that the node adds, if it takes the register for an address of data, code or vectors."""
     access = node.instruction.access if node.instruction and node.literal is None else None
     if access is None:
-        return 0 if node.role in _JUMPS and node.register == register else None
+        return 0 if node.role in POINTER_CALLS and node.register == register else None
     base = number_of(node.before.registers[access.base], Kind.CONSTANT)
     if access.store and base is not None and base + access.offset == VTOR:
         return 0 if register in access.registers else None
     return access.offset if access.base == register and access.index == NO_REGISTER else None
+
+
+def source_registers(program: Program, instruction: Instruction) -> set[int]:
+    """Returns the registers that the instruction computes with. RISC-V's x0 reads as zero, and does not count."""
+    first = 0 if program.code_bit else 1
+    return {number for number in (instruction.n, instruction.m) if number >= first and instruction.reads >> number & 1}
 
 
 def _holders_after(program: Program, node: Node, held: int) -> list[int]:
@@ -35,10 +40,9 @@ def _holders_after(program: Program, node: Node, held: int) -> list[int]:
     One that gets a new constant is followed on its own.
     """
     found, holders = node.instruction, [] if node.writes >> held & 1 else [held]
-    if found and found.name in _KEEPS_POINTER and found.d >= 0:
-        sources = {number for number in (found.n, found.m) if number >= 0 and found.reads >> number & 1}
-        if sources - _always_zero(program) == {held} and not number_of(node.after.registers[found.d], Kind.CONSTANT):
-            holders.append(found.d)
+    moves_pointer = found and found.name in _KEEPS_POINTER and source_registers(program, found) == {held}
+    if found and moves_pointer and found.d >= 0 and not node.after.constant(found.d):
+        holders.append(found.d)
     return holders
 
 
@@ -55,11 +59,6 @@ def _offsets_used(program: Program, source: Node, register: int) -> Iterator[int
             following = [(program.functions[node.callee].nodes[0], held)]
         pending += [step for step in following if step not in seen]
         seen.update(following)
-
-
-def _always_zero(program: Program) -> set[int]:
-    """Returns the registers that read as zero: RISC-V's x0."""
-    return set() if program.code_bit else {0}
 
 
 def _loaded_constants(program: Program, area: Range) -> Iterator[tuple[Node, int, int]]:

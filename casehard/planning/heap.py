@@ -12,6 +12,7 @@ from casehard.isa.instruction import Flow, bits
 from casehard.model.memory import BANK, MemoryMap
 from casehard.model.options import Options
 from casehard.model.ranges import Range
+from casehard.planning.flash_use import source_registers
 from casehard.rewriter.program import Function, Node, Program, Role
 from casehard.rewriter.values import Kind, Value, number_of, on_stack
 
@@ -24,12 +25,6 @@ _CALL_TO_TEST, _LONGEST_LOOP = 4, 32
 class HeapEnd(NamedTuple):
     address: int  # the first sp, where the limit is the running one
     function: int
-
-
-def _constants_in(function: Function) -> set[int]:
-    """Returns every constant that a register holds somewhere in the function."""
-    held = (number_of(value, Kind.CONSTANT) for node in function.nodes for value in node.after.registers)
-    return {number for number in held if number is not None}
 
 
 def _fixed_words(function: Function, store: bool) -> Iterator[int]:
@@ -69,7 +64,7 @@ def _heap_ends(program: Program) -> list[HeapEnd]:
     for function in program.functions.values():
         if len(function.nodes) <= _LONGEST and function.referenced:
             moves_pointer = set(_fixed_words(function, store=True)) & set(_fixed_words(function, store=False))
-            if moves_pointer and any(number & _WORD == _WORD for number in _constants_in(function)):
+            if moves_pointer and any(number & _WORD == _WORD for number in function.constants()):
                 limits = [limit for limit in _limits(program, function) if 0 < limit <= program.initial_sp + BANK]
                 found += [HeapEnd(max(limits), function.address)] if limits else []
     return found
@@ -83,7 +78,7 @@ def mere_heap_ends(program: Program) -> set[int]:
     ends = _heap_ends(program)
     owners = {end.function for end in ends}
     others = (function for function in program.all_functions() if ends and function.address not in owners)
-    return {end.address for end in ends}.difference(*map(_constants_in, others))
+    return {end.address for end in ends}.difference(*map(Function.constants, others))
 
 
 def _allocators(program: Program, sbrk: int) -> set[int]:
@@ -101,9 +96,7 @@ def _test_of_result(program: Program, call: Node) -> Node | None:
     for _ in range(_CALL_TO_TEST):
         if node is None or (found := node.instruction) is None or node.role not in (Role.PLAIN, Role.BRANCH):
             break
-        sources = {number for number in (found.n, found.m) if number >= 0 and found.reads >> number & 1}
-        if not program.code_bit:
-            sources.discard(0)  # RISC-V's zero register
+        sources = source_registers(program, found)
         takes_result = bool(sources) and sources <= holders and found.access is None
         if node.role is Role.BRANCH:
             return node if takes_result or (flags_show_it and not sources) else None
@@ -132,8 +125,8 @@ def _leads_straight_to(program: Program, node: Node, call: Node) -> bool:
 def _exhausting_call(program: Program, sbrk: int) -> int | None:
     """Returns the address of a call that allocates in a loop which only its result can end."""
     allocators = _allocators(program, sbrk)
-    for function in program.all_functions():
-        for call in function.with_role(Role.CALL) if function.referenced else ():
+    for function in program.referenced_functions():
+        for call in function.with_role(Role.CALL):
             test = _test_of_result(program, call) if call.callee in allocators else None
             if test and any(_leads_straight_to(program, node, call) for node in test.successors):
                 return call.address

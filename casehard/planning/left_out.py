@@ -23,13 +23,6 @@ def runs_as_it_is(plan: Plan, function: Function) -> bool:
     return function.stays or (keeps_old_code and function.referenced and function.certain)
 
 
-def refuse_old_code_in_ram(program: Program, function: Function) -> None:
-    """Refuses a function whose old code would run from RAM, which an MPU or a PMP forbids."""
-    if function.code and not program.image.read(function.address, 2):
-        reason = "code that is not hardened may call this function in RAM, where it cannot run"
-        raise RefusalError(function.address, reason, "choose --isolation checks", INLINE_CHECKS)
-
-
 def jumps_to_the_unknown(node: Node, frames: Frames) -> bool:
     """Returns whether the node is a jump that was not followed, made with an unknown sp."""
     is_jump = node.role is Role.STOP and node.instruction is not None and node.instruction.flow is Flow.INDIRECT_JUMP
@@ -56,11 +49,14 @@ def comes_back(program: Program, start: Node) -> bool:
     return False
 
 
-def refuse_jumps(program: Program, function: Function, plan: Plan) -> None:
-    """Refuses old code that calls `setjmp` or switches tasks.
+def refuse_old_code(program: Program, function: Function, plan: Plan) -> None:
+    """Refuses old code that would run from RAM, which an MPU or a PMP forbids, or that calls `setjmp` or switches.
 
     A hardened `longjmp` or task switch would find no record of this code's context.
     """
-    for node in function.nodes:
+    if (plan.mpu or plan.pmp) and function.code and not program.image.read(function.address, 2):
+        reason = "code that is not hardened may call this function in RAM, where it cannot run"
+        raise RefusalError(function.address, reason, "choose --isolation checks", INLINE_CHECKS)
+    for node in function.nodes if plan.shadow else ():
         if node.role is Role.RESUME or node.known_callee in plan.setjmp:
             raise not_left_out(program, function, node, "calls setjmp or switches tasks")

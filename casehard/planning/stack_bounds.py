@@ -7,7 +7,7 @@ grows down from the end of RAM into whatever is free, and its size is a guess.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from casehard.image.elf import STT_OBJECT
@@ -168,23 +168,18 @@ def find_stack(
     is_inside = any(span.start < top - 4 < span.end for span in variables)
     room = top - max([bank.start, *(span.end for span in variables if span.end < top)])
     seen = max((top - stack.start for stack in program.evidence.stacks[:1] if stack.start in bank), default=0)
-
-    def bounds(extent: Extent, is_fixed: bool = False, is_exact: bool = True) -> StackBounds:
-        return StackBounds(
-            top=top, extent=extent, needed=needed, seen=seen, room=room, is_fixed=is_fixed, is_exact=is_exact
-        )
-
+    unsized = StackBounds(top=top, extent=Extent(0, None), needed=needed, seen=seen, room=room)
     if options.stack is not None:
-        _require_given_to_fit(given := bounds(Extent(options.stack, None)))
+        _require_given_to_fit(given := replace(unsized, extent=Extent(options.stack, None)))
         return given
-    unsized = bounds(Extent(0, None))
     is_fixed = is_inside or _is_linked_in(program, options, bank, top, room)
     if stated := next(_stated_extents(program, top), None):
         # Where free RAM lies below it, a section may only be the least that the linker was told to leave.
         is_nominal = not is_fixed and stated.size < unsized.least <= room // 3
         if not is_nominal:
-            return bounds(stated, is_fixed=True)
+            return replace(unsized, extent=stated, is_fixed=True)
     if not is_fixed:
-        return bounds(_guess(unsized))
+        return replace(unsized, extent=_guess(unsized))
     bottom = _last_variable(program, bank, top, written)
-    return bounds(Extent(top - bottom, f"down to the last variable at {bottom:#010x}"), is_fixed=True, is_exact=False)
+    extent = Extent(top - bottom, f"down to the last variable at {bottom:#010x}")
+    return replace(unsized, extent=extent, is_fixed=True, is_exact=False)

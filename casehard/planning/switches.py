@@ -13,6 +13,7 @@ from casehard.model.options import Options
 from casehard.model.tasks import ListedTask
 from casehard.planning.task_list import can_check_tasks, listed_tasks
 from casehard.rewriter.frames import Frames
+from casehard.rewriter.graphs import with_callers
 from casehard.rewriter.program import Function, Program, Role
 from casehard.rewriter.tasks import first_switch
 from casehard.rewriter.values import Kind, number_of
@@ -50,12 +51,8 @@ def _saves_context(function: Function, frames: Frames) -> bool:
     """Returns whether the function stores its return address and its caller's sp through a pointer, like `setjmp`."""
     saved = [
         node.before.registers[register]
-        for node in function.nodes
-        if node.instruction
-        and (access := node.instruction.access)
-        and access.store
-        and access.base != frames.sp
-        and not access.floating
+        for node, _, access in function.stores()
+        if access.base != frames.sp and not access.floating
         for register in access.registers
     ]
     return any(map(frames.is_return_address, saved)) and any(number_of(value, Kind.STACK) == 0 for value in saved)
@@ -68,9 +65,7 @@ def _setjmp_functions(program: Program, frames: Frames) -> frozenset[int]:
         address: {node.known_callee for node in function.with_role(Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)}
         for address, function in program.functions.items()
     }
-    while wrappers := {address for address, callees in tails.items() if callees & found} - found:
-        found |= wrappers
-    return frozenset(found)
+    return frozenset(with_callers(found, tails))
 
 
 def fibre_assumptions(program: Program, frames: Frames) -> list[str]:

@@ -61,6 +61,12 @@ class Layout:
             self.writes[entry - len(label)] = label
             self.call_labels.append(Range(entry - len(label), entry))
 
+    @property
+    def code(self) -> list[Range]:
+        """The bytes of the blocks, less their data."""
+        blocks = self.placed.values()
+        return without((block.span for block in blocks), (span for block in blocks for span in block.data))
+
     def added(self, image: Image) -> list[Range]:
         """Returns the runs of spare flash that now hold code."""
         return merged(without([*(placed.span for placed in self.placed.values()), *self.gaps], image.loaded), bridge=2)
@@ -130,9 +136,7 @@ def _given_symbols(image: Image, layout: Layout) -> Iterator[Symbol]:
 
 def _mapping_symbols(layout: Layout, sections: list[Section]) -> Iterator[Symbol]:
     """Yields the symbols that tell a disassembler code from data (ELF for the Arm Architecture, 5.5.5)."""
-    blocks = layout.placed.values()
-    in_blocks = without((block.span for block in blocks), (span for block in blocks for span in block.data))
-    code = merged([*in_blocks, *layout.pins])
+    code = merged([*layout.code, *layout.pins])
     for section in sections:
         if section.load_address == section.address and section.flags & SHF_EXECINSTR:
             data = without([section.span], code)

@@ -206,6 +206,11 @@ class Function:
             if node.instruction and node.instruction.access and node.instruction.access.store:
                 yield node, node.instruction, node.instruction.access
 
+    def constants(self) -> set[int]:
+        """Returns every constant that a register holds somewhere in the function."""
+        held = (number_of(value, Kind.CONSTANT) for node in self.nodes for value in node.after.registers)
+        return {number for number in held if number is not None}
+
     def disable(self, patch: Patch) -> None:
         """Gives up on the function: calling it runs `patch`, which must not come back."""
         entry = self.nodes[0]

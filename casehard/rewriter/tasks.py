@@ -30,8 +30,8 @@ def first_switch(program: Program) -> Node | None:
 
 
 def _calls(program: Program) -> Iterator[tuple[Function, Node, Function]]:
-    for caller in program.all_functions():
-        for node in caller.nodes if caller.referenced else ():
+    for caller in program.referenced_functions():
+        for node in caller.nodes:
             if node.callee is not None:
                 yield caller, node, program.functions[node.callee]
 
@@ -166,8 +166,7 @@ def _endless_functions_named(program: Program, caller: Function) -> set[Function
 
     Unoptimised code passes an entry through a local variable.
     """
-    numbers = {number_of(value, Kind.CONSTANT) for node in caller.nodes for value in node.after.registers}
-    named = (program.functions.get(number - program.code_bit) for number in numbers if number)
+    named = (program.functions.get(number - program.code_bit) for number in caller.constants() if number)
     return {function for function in named if function and function.address_taken and _never_returns(program, function)}
 
 

@@ -9,11 +9,11 @@ from itertools import accumulate
 
 from casehard.isa.instruction import NO_REGISTER, EncodingError
 from casehard.isa.layout import Label
-from casehard.isa.thumb.assembler import TRAP, Block, branch
+from casehard.isa.thumb.assembler import TRAP, Block, branch, short_branch
 from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.items import Item, Jump, LoadLiteral, Switch
-from casehard.isa.thumb.pools import PoolLoad, largest_on_armv6m, place_pools
-from casehard.isa.thumb.registers import ALWAYS, CONDITIONS, NAMES
+from casehard.isa.thumb.pools import PoolLoad, largest_on_armv6m
+from casehard.isa.thumb.registers import ALWAYS, NAMES
 
 NO_CALL = bytes.fromhex("fdde")  # udf #253, behind a `bl` that is only a jump
 _REACH = 2046
@@ -23,13 +23,12 @@ _RELAY_SPACING = 640  # leaves room within a branch's reach for a literal pool, 
 class Armv6mBlock(Block):
     """A jump to a symbol becomes `bl`, so it must not need lr. So does a far one that may spend lr."""
 
+    is_armv6m = True
+
     def __init__(self, items: Sequence[Item], phase: int = 0, far: bool = False) -> None:
         super().__init__(items, phase)
         if any(self._is_stranded(item, offset) for item, offset in zip(self._items, self._offsets, strict=True)):
             super().__init__(_with_relays(items), phase)
-
-    def _with_pools(self, items: Sequence[Item]) -> list[Item | PoolLoad]:
-        return place_pools(items, is_armv6m=True)
 
     def _is_stranded(self, item: Item | PoolLoad, offset: int) -> bool:
         """Whether a jump reaches its target neither with `b` nor, as it must keep lr, with `bl`."""
@@ -55,14 +54,9 @@ class Armv6mBlock(Block):
         return self._offsets[position] + 4
 
     def _encode_jump(self, jump: Jump, distance: int, size: int) -> bytes:
-        def test(condition: int, distance: int) -> bytes:
-            if jump.tested == NO_REGISTER:
-                return branch(distance, 2, CONDITIONS[condition])
-            return encode(f"{'cbnz' if condition else 'cbz'} {NAMES[jump.tested]}, .{distance:+}").code
-
         if jump.condition != ALWAYS and size == 2:
-            return test(jump.condition, distance)
-        skip = b"" if jump.condition == ALWAYS else test(jump.condition ^ 1, size)
+            return short_branch(jump, jump.condition, distance)
+        skip = b"" if jump.condition == ALWAYS else short_branch(jump, jump.condition ^ 1, size)
         distance, size = distance - len(skip), size - len(skip)
         if size == 2:
             return skip + branch(distance, 2)

@@ -23,16 +23,15 @@ class Block(RelaxedBlock[Item | PoolLoad]):
     `phase` is the address modulo four. With `far`, symbols may lie beyond a conditional branch.
     """
 
+    is_armv6m = False
+
     def __init__(self, items: Sequence[Item], phase: int = 0, far: bool = False) -> None:
-        placed = self._with_pools(items)
+        placed = place_pools(items, self.is_armv6m)
         self._far, self.phase = far, phase
         self.alignment = 4 if any(isinstance(item, Data) for item in placed) else 2
         self._detours: dict[int, list[Hashable]] = {}  # table targets that need a branch behind the table
         flexible = [position for position, item in enumerate(placed) if isinstance(item, Jump | PoolLoad | Switch)]
         super().__init__(placed, [_smallest(item) for item in placed], flexible)
-
-    def _with_pools(self, items: Sequence[Item]) -> list[Item | PoolLoad]:
-        return place_pools(items)
 
     def _padding(self, item: Item | PoolLoad, offset: int) -> int:
         return (self.phase + offset) % 4 if isinstance(item, Data) else 0
@@ -77,10 +76,28 @@ class Block(RelaxedBlock[Item | PoolLoad]):
         return end - 4 * len(self._detours[position])
 
     def _encode_jump(self, jump: Jump, distance: int, size: int) -> bytes:
-        return _jump(jump, distance, size)
+        """Encodes a jump. A conditional one that cannot reach becomes the opposite test over a plain branch."""
+        if jump.condition == ALWAYS:
+            return branch(distance, size, "l" if jump.link else "")
+        if size == 2:
+            return short_branch(jump, jump.condition, distance)
+        if size == 4 and jump.tested == NO_REGISTER:
+            return branch(distance, size, CONDITIONS[jump.condition])
+        return short_branch(jump, jump.condition ^ 1, size) + branch(distance - 2, size - 2)
 
     def _encode_switch(self, position: int, switch: Switch, distances: dict[Hashable, int]) -> bytes:
-        return _switch(switch, self._sizes[position], distances, self._detours[position])
+        """Encodes `tbb` or `tbh` with its table, and a branch for each target that no entry can reach."""
+        index, size, detours = NAMES[switch.index], self._sizes[position], self._detours[position]
+        if size == _smallest(switch) and max(distances.values()) <= 2 * 0xFF and not detours:
+            entries = bytes(distances[target] // 2 for target in switch.targets)
+            return encode(f"tbb [pc, {index}]").code + entries.ljust(size - 4, b"\0")
+        branches = b""
+        for target in detours:
+            here = 2 * len(switch.targets) + len(branches)
+            branches += branch(distances[target] - here, 4)
+            distances[target] = here
+        entries = b"".join((distances[target] // 2).to_bytes(2, "little") for target in switch.targets)
+        return encode(f"tbh [pc, {index}, lsl #1]").code + entries + branches
 
     def _encode_load(self, head: str, distance: int, size: int) -> bytes:
         mnemonic, _, destination = head.partition(" ")
@@ -146,30 +163,8 @@ def branch(distance: int, size: int, suffix: str = "") -> bytes:
     return instruction.code
 
 
-def _jump(jump: Jump, distance: int, size: int) -> bytes:
-    """Encodes a jump. A conditional one that cannot reach becomes the opposite test over a plain branch."""
-    if jump.tested != NO_REGISTER:
-        names, register = ("cbz", "cbnz"), NAMES[jump.tested]
-        if size == 2:
-            return encode(f"{names[jump.condition]} {register}, .{distance:+}").code
-        return encode(f"{names[jump.condition ^ 1]} {register}, .+{size}").code + branch(distance - 2, size - 2)
-    if jump.condition == ALWAYS:
-        return branch(distance, size, "l" if jump.link else "")
-    if size == 6:
-        return branch(size, 2, CONDITIONS[jump.condition ^ 1]) + branch(distance - 2, 4)
-    return branch(distance, size, CONDITIONS[jump.condition])
-
-
-def _switch(switch: Switch, size: int, distances: dict[Hashable, int], detours: list[Hashable]) -> bytes:
-    """Encodes `tbb` or `tbh` with its table, and a branch for each of the `detours`, which no entry can reach."""
-    index = NAMES[switch.index]
-    if size == _smallest(switch) and max(distances.values()) <= 2 * 0xFF and not detours:
-        entries = bytes(distances[target] // 2 for target in switch.targets)
-        return encode(f"tbb [pc, {index}]").code + entries.ljust(size - 4, b"\0")
-    branches = b""
-    for target in detours:
-        here = 2 * len(switch.targets) + len(branches)
-        branches += branch(distances[target] - here, 4)
-        distances[target] = here
-    entries = b"".join((distances[target] // 2).to_bytes(2, "little") for target in switch.targets)
-    return encode(f"tbh [pc, {index}, lsl #1]").code + entries + branches
+def short_branch(jump: Jump, condition: int, distance: int) -> bytes:
+    """Encodes the 16-bit branch that makes the jump's test, and is taken on `condition`."""
+    if jump.tested == NO_REGISTER:
+        return branch(distance, 2, CONDITIONS[condition])
+    return encode(f"{'cbnz' if condition else 'cbz'} {NAMES[jump.tested]}, .{distance:+}").code

@@ -24,11 +24,10 @@ from casehard.isa.riscv.registers import SP
 from casehard.model.errors import RefusalError
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.graphs import reachable
-from casehard.rewriter.program import EXITS, Function, Node, Patch, Role, Scratch
+from casehard.rewriter.program import CALLS, EXITS, Function, Node, Patch, Role, Scratch
 from casehard.rewriter.riscv import patches
 from casehard.rewriter.riscv.lift import RiscVProgram
 
-_CALLS = (Role.CALL, Role.INDIRECT_CALL)
 _IN_EMR, _IN_SHADOW = 1, 2
 _SLOT = -4  # from the entry sp
 
@@ -54,7 +53,7 @@ def _whereabouts(function: Function, first: int, saves: Collection[Node], reload
             places = _IN_EMR | _IN_SHADOW if places & _IN_EMR else 0
         elif node in reloads:
             places = _IN_EMR | _IN_SHADOW if places & _IN_SHADOW else 0
-        elif node.role in _CALLS:
+        elif node.role in CALLS:
             places &= _IN_SHADOW
         for successor in node.successors:
             if before.get(successor) != (joined := places & before.get(successor, places)):
@@ -81,7 +80,7 @@ class ReturnMasks:
         """Where the compiler spills or reloads the return address."""
         frames = self.program.frames
         for node in function.nodes:
-            access = node.instruction.access if node.instruction else None
+            access = node.access
             if access and access.store == store and access.base == SP and frames.depth(node.after) is not None:
                 state = node.before if store else node.after
                 if frames.is_return_address(state.registers[access.registers[0]]):
@@ -92,7 +91,7 @@ class ReturnMasks:
         pending, seen = [call.callee], set[int]()
         while pending:
             address = pending.pop()
-            if address is None or next(self.program.functions[address].with_role(*_CALLS), None):
+            if address is None or next(self.program.functions[address].with_role(*CALLS), None):
                 reason = "a function without a frame calls one that calls on, so its return mask has no place"
                 raise RefusalError(call.address, reason, "choose the other passes")
             seen.add(address)
@@ -104,7 +103,7 @@ class ReturnMasks:
         frames, predecessors = self.program.frames, function.predecessors()
         exits = [node for node in function.nodes if _leaves(frames, node)]
         live = reachable(exits, predecessors.__getitem__)
-        calls = [node for node in function.with_role(*_CALLS) if node in live]
+        calls = [node for node in function.with_role(*CALLS) if node in live]
         for call in calls:
             if frames.depth(call.before) == 0:
                 self._require_own_slot(call)

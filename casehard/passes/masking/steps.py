@@ -17,17 +17,17 @@ from casehard.isa.riscv.registers import T1
 from casehard.model.errors import RefusalError
 from casehard.model.manifest import Masking
 from casehard.model.options import SPLIT_20, WHOLE_CHUNKS, Options
-from casehard.model.ranges import Range, merged, without
+from casehard.model.ranges import Range, covered, merged, without
 from casehard.passes.masking import runtime
 from casehard.passes.masking.chunks import Scheme, in_chunks
 from casehard.passes.masking.items import MaskWord, Source
 from casehard.passes.masking.masks import Unmasked, mask_blocks
 from casehard.passes.masking.returns import ReturnMasks
-from casehard.passes.masking.seal import sealed
 from casehard.passes.masking.transfers import Transfers, table_jump, with_rows
 from casehard.passes.masking.traps import Traps
 from casehard.passes.steps import Linked, Steps
 from casehard.planning.plan import Plan
+from casehard.rewriter.graphs import reachable
 from casehard.rewriter.output import Layout, Placed, build_image
 from casehard.rewriter.packing import Space, pack
 from casehard.rewriter.program import Function
@@ -35,6 +35,8 @@ from casehard.rewriter.riscv.fetch import CONSTANT, SEMIHOST
 from casehard.rewriter.riscv.lift import RiscVProgram
 from casehard.rewriter.riscv.link import padding_between, references
 from casehard.rewriter.riscv.lower import Fragments, lower
+from casehard.sealing.blocks import Sealer
+from casehard.sealing.images import seal_image
 from casehard.sealing.keys import Key
 
 _MOST_NAMED = 5
@@ -74,12 +76,8 @@ def _listings(program: RiscVProgram, traps: Traps, entries: set[int]) -> dict[Ha
     added[runtime.TRAP_ENTRY] = [replace(i, via=T1) if isinstance(i, Branch) else i for i in added[runtime.TRAP_ENTRY]]
     listings |= dict[Hashable, list[Source]](added.items())
     aliases = dict[Hashable, Hashable]([*owners.items(), *((_alias(f.symbol), f.symbol) for f in functions)])
-    wanted, reached = list[Hashable]([runtime.START]), set[Hashable]()
-    while wanted:
-        name = aliases.get(wanted[-1], wanted.pop())
-        if name in listings and name not in reached:
-            reached.add(name)
-            wanted += references(listings[name])
+    leads_to = {name: [aliases.get(other, other) for other in references(items)] for name, items in listings.items()}
+    reached = reachable(list[Hashable]([runtime.START]), lambda name: leads_to.get(name, ()))
     return {name: items for name, items in listings.items() if name in reached}
 
 
@@ -166,4 +164,12 @@ class MaskingSteps(Steps):
         return Linked(build_image(program, layout), layout, masking=masking)
 
     def finish(self, image: Image, layout: Layout) -> Image:
-        return sealed(image, layout, self.plan.target, self._key) if self.options.seal else image
+        """Seals the image, if that is asked for and its doubled form fits the part."""
+        if not self.options.seal:
+            return image
+        sealed, target = seal_image(image, layout.code, Sealer(self._key)), self.plan.target
+        for span in sealed.loaded:
+            if (target.flash and not covered(span, target.flash)) or any(map(span.overlaps, target.ram)):
+                reason = f"sealing doubles the image, and flash does not hold {span}"
+                raise RefusalError(span.start, reason, "give a larger --flash, or leave out --seal")
+        return sealed

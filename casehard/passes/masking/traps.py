@@ -16,13 +16,12 @@ from casehard.isa.riscv.registers import NAMES, RA
 from casehard.model.errors import RefusalError
 from casehard.passes.riscv.csrs import virtual_csr
 from casehard.rewriter.frames import Frames
-from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
+from casehard.rewriter.program import ALL_CALLS, Function, Node, Patch, Role, Scratch
 from casehard.rewriter.riscv.lower import HALT
 from casehard.rewriter.riscv.patches import dead_registers
 from casehard.runtime import masking
 
 _ROOM = 48
-_CALLS = (Role.CALL, Role.INDIRECT_CALL, Role.TAIL_CALL, Role.INDIRECT_TAIL_CALL)
 
 
 def _rounded_up(instruction: Instruction, scratch: Scratch) -> str:
@@ -45,8 +44,8 @@ def _start_function(node: Node, never_returns: bool) -> Patch:
 def _may_nest(node: Node) -> bool:
     """Whether a callee or another trap may use the shadow below sp from here on."""
     found = node.instruction
-    changes_status = found is not None and written_csr(found) == MSTATUS
-    return changes_status or node.role in _CALLS or (found is not None and found.flow in (Flow.SYSTEM_CALL, Flow.TRAP))
+    may_trap = found is not None and (written_csr(found) == MSTATUS or found.flow in (Flow.SYSTEM_CALL, Flow.TRAP))
+    return may_trap or node.role in ALL_CALLS
 
 
 @dataclass

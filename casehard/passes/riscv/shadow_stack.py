@@ -24,7 +24,7 @@ from casehard.isa.riscv.arithmetic import split
 from casehard.isa.riscv.registers import NAMES, RA
 from casehard.model.memory import MemoryMap
 from casehard.passes.return_plan import Move, plan_returns
-from casehard.passes.task_frames import finished_frames
+from casehard.passes.stack_guard import finished_frames
 from casehard.rewriter.frames import Frames
 from casehard.rewriter.program import Function, Node, Patch, Scratch
 from casehard.rewriter.riscv.transfer import is_in_frame

@@ -24,7 +24,7 @@ from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.model.ranges import Range
 from casehard.model.tasks import TaskPlan
 from casehard.passes.return_plan import Move, plan_returns
-from casehard.passes.task_frames import finished_frames
+from casehard.passes.stack_guard import finished_frames
 from casehard.passes.thumb.stack_limit import limit_check
 from casehard.rewriter.program import Function, Patch, Scratch
 from casehard.rewriter.thumb.lower import load_into

@@ -135,12 +135,12 @@ def _probe_exclusive(node: Node, instruction: Instruction, access: Access) -> No
         node.replace(Patch("\n".join([*there, probe.format(0), render(instruction, i=0), *back])))
 
 
-def drop_privilege(node: Node, instruction: Instruction, access: Access) -> None:
-    """Rewrites one store, wherever it goes."""
+def drop_privilege(node: Node, instruction: Instruction, access: Access, window: Range | None = None) -> None:
+    """Rewrites one store, wherever it goes. It keeps its privilege only for the system registers in `window`."""
     if access.exclusive:
         _probe_exclusive(node, instruction, access)
     else:
-        node.replace(_Rewrite(node, instruction, access).patch())
+        node.replace(_Rewrite(node, instruction, access, window).patch())
 
 
 def in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
@@ -180,10 +180,8 @@ def harden_stores(
         elif address is not None and address.kind is Kind.NEAR:
             window = _window_near(address.number + (access.offset if access.index == NO_REGISTER else 0))
         count += 1
-        if access.exclusive:
-            _probe_exclusive(node, instruction, access)
-        elif window or is_shared or not fold_offset(node, sources):
-            node.replace(_Rewrite(node, instruction, access, window).patch())
+        if access.exclusive or window or is_shared or not fold_offset(node, sources):
+            drop_privilege(node, instruction, access, window)
     return count
 
 

@@ -5,14 +5,7 @@ from __future__ import annotations
 from casehard.isa.riscv import machine
 from casehard.model.errors import RefusalError
 from casehard.model.settings import INLINE_CHECKS
-from casehard.planning.left_out import (
-    comes_back,
-    jumps_to_the_unknown,
-    not_left_out,
-    refuse_jumps,
-    refuse_old_code_in_ram,
-    runs_as_it_is,
-)
+from casehard.planning.left_out import comes_back, jumps_to_the_unknown, not_left_out, refuse_old_code, runs_as_it_is
 from casehard.planning.plan import Plan
 from casehard.rewriter.program import Function, StackChange
 from casehard.rewriter.riscv.lift import RiscVProgram
@@ -22,10 +15,7 @@ def check_left_out(program: RiscVProgram, function: Function, plan: Plan) -> Non
     """Refuses old code that would undo the plan. A bootloader may hand over for good, but not under our PMP."""
     if not runs_as_it_is(plan, function):
         return
-    if plan.pmp:
-        refuse_old_code_in_ram(program, function)
-    if plan.shadow:
-        refuse_jumps(program, function, plan)
+    refuse_old_code(program, function, plan)
     for node in function.nodes if plan.memory.records else ():
         found = node.instruction
         csr = found.operands["c"] if found and found.name.startswith("csrr") else None

@@ -8,14 +8,7 @@ from casehard.isa.thumb import system
 from casehard.isa.thumb.registers import CONTROL, PSP
 from casehard.model.errors import RefusalError
 from casehard.model.settings import INLINE_CHECKS
-from casehard.planning.left_out import (
-    comes_back,
-    jumps_to_the_unknown,
-    not_left_out,
-    refuse_jumps,
-    refuse_old_code_in_ram,
-    runs_as_it_is,
-)
+from casehard.planning.left_out import comes_back, jumps_to_the_unknown, not_left_out, refuse_old_code, runs_as_it_is
 from casehard.planning.plan import Plan
 from casehard.planning.thumb.stores import mpu_taken, writes_mpu
 from casehard.rewriter.program import Function, Node, Program, StackChange
@@ -50,10 +43,7 @@ def check_left_out(program: Program, function: Function, plan: Plan) -> None:
     virtual = plan.moves_vectors and function.stays
     if plan.mpu and any(writes_mpu(node, access) for node, _, access in function.stores()):
         raise mpu_taken(function.address)
-    if plan.mpu:
-        refuse_old_code_in_ram(program, function)
-    if plan.shadow:
-        refuse_jumps(program, function, plan)
+    refuse_old_code(program, function, plan)
     for node, action in _takes_over(program, function, virtual) if plan.shadow or plan.memory.guard else ():
         if comes_back(program, node):
             raise not_left_out(program, function, node, f"{action}, and hardened code runs after that")

@@ -40,12 +40,16 @@ def fixed_addresses(program: Program) -> set[int]:
     return {span.start for function in program.all_functions() for _, _, span in fixed_stores(function)}
 
 
-def writes_mpu(node: Node, access: Access) -> bool:
-    """Returns whether a store goes to the MPU's registers, by a fixed address or an index from one."""
+def likely_address(node: Node, access: Access) -> int | None:
+    """Returns the fixed address of an access, or the one from which its index counts."""
     address = address_of(access, node.before)
     hint = number_of(address, Kind.NEAR)
-    fixed = number_of(address, Kind.CONSTANT) if hint is None else hint + access.offset
-    return fixed is not None and fixed in system.MPU_SETTINGS
+    return number_of(address, Kind.CONSTANT) if hint is None else hint + access.offset
+
+
+def writes_mpu(node: Node, access: Access) -> bool:
+    """Returns whether a store goes to the MPU's registers."""
+    return (likely_address(node, access) or 0) in system.MPU_SETTINGS
 
 
 def mpu_taken(address: int) -> RefusalError:

@@ -10,10 +10,10 @@ from casehard.isa.thumb.system import HARD_FAULT, SYSTEM_VECTORS
 from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
 from casehard.model.ranges import Range
 from casehard.model.settings import ONLY_CFI
+from casehard.planning.thumb.stores import likely_address
 from casehard.rewriter.program import Function, Program, Role
-from casehard.rewriter.thumb.transfer import address_of, balanced
+from casehard.rewriter.thumb.transfer import balanced
 from casehard.rewriter.thumb.vector_tables import other_tables
-from casehard.rewriter.values import Kind, number_of
 
 _ENABLE_INTERRUPTS = Range(0xE000_E100, 0xE000_E140)  # NVIC_ISER
 
@@ -51,13 +51,11 @@ def _needs_the_frame(function: Function) -> bool:
 
 def _enabled_exceptions(program: Program) -> Iterator[int]:
     """Yields, for each store that enables interrupts, the least number that its highest exception can have."""
-    for function in (function for function in program.all_functions() if function.referenced):
+    for function in program.referenced_functions():
         for node, _, access in function.stores():
-            address = address_of(access, node.before)
-            hint = number_of(address, Kind.NEAR)
-            register = number_of(address, Kind.CONSTANT) if hint is None else hint + access.offset
+            register = likely_address(node, access)
             if register is not None and register in _ENABLE_INTERRUPTS:
-                mask = number_of(node.before.registers[access.registers[0]], Kind.CONSTANT) or 1
+                mask = node.before.constant(access.registers[0]) or 1
                 yield system.SYSTEM_VECTORS + 8 * (register - _ENABLE_INTERRUPTS.start) + mask.bit_length() - 1
 
 

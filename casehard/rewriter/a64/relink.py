@@ -153,8 +153,8 @@ class Relinker:
                 relocations = [self._followed(entry, entry.offset, is_pointer) for entry in section.relocations]
             self.file.sections[index] = replace(section, relocations=tuple(relocations))
 
-    def add_symbol(self, name: str, label: Hashable, size: int = 0, kind: int = 0, binding: int = STB_LOCAL) -> None:
-        self.file.add_symbol(ObjectSymbol(name, *self.places[label], size, kind, binding))
+    def add_symbol(self, name: str, label: Hashable, kind: int = 0) -> None:
+        self.file.add_symbol(ObjectSymbol(name, *self.places[label], 0, kind, STB_LOCAL))
 
 
 def branch(target: Hashable) -> Word:

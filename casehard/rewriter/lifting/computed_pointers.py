@@ -6,6 +6,7 @@ The start-up tables of Arm's and IAR's linkers hold such targets, and no word in
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from casehard.image.image import Image
@@ -37,7 +38,7 @@ def _recipe(body: Body, key: Key, jump: Instruction) -> Recipe | None:
     walk, needed = body.walk, jump.reads
     sets_bit = jump.name == "mov"  # which ignores the bit
     signs, anchors = set[int](), set[int]()
-    for source in walk.earlier_keys(key, _LOOK_BACK) if jump.access is None else ():
+    for source in islice(walk.earlier_keys(key), _LOOK_BACK) if jump.access is None else ():
         instruction, state = walk.steps[source].instruction, walk.states[source]
         if instruction is None or instruction.d == NO_REGISTER or not needed >> instruction.d & 1:
             needed &= ~instruction.writes if instruction else -1

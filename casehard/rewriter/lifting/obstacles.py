@@ -74,8 +74,8 @@ def _stale_boot_header(image: Image, table: int) -> Iterator[RefusalError]:
         yield RefusalError(ivt.address, reason, remedy)
 
 
-def in_whole_image(program: Program, code_bit: int) -> Iterator[RefusalError]:
-    image = program.image
+def in_whole_image(program: Program) -> Iterator[RefusalError]:
+    image, code_bit = program.image, program.code_bit
     yield from _returns_on_another_stack(program)
     if container := signed_container(image):
         yield RefusalError(container.address, container.reason, container.remedy)

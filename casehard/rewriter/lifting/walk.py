@@ -168,16 +168,11 @@ class Walk(ABC):
         return [(source.address, instruction) for source, instruction in islice(self._executed_before(key), most)]
 
     def _executed_before(self, key: Key) -> Iterator[tuple[Key, Instruction]]:
-        while key in self._came_from:
-            key = self._came_from[key]
-            if instruction := self.steps[key].instruction:
-                yield key, instruction
+        return ((source, found) for source in self.earlier_keys(key) if (found := self.steps[source].instruction))
 
-    def earlier_keys(self, key: Key, most: int) -> Iterator[Key]:
+    def earlier_keys(self, key: Key) -> Iterator[Key]:
         """Yields the steps on one path to `key`, nearest first."""
-        for _ in range(most):
-            if key not in self._came_from:
-                return
+        while key in self._came_from:
             yield (key := self._came_from[key])
 
     def _is_external(self, address: int) -> bool:

@@ -136,7 +136,7 @@ def _obstacles(program: RiscVProgram, traps: Traps, strays: set[int]) -> Iterato
     if any(max(segment.running.end, segment.loaded.end) > ADDRESS_SPACE for segment in program.image.segments):
         reason = "the image reaches past 4 GB, and the manifest and the added routines hold 32-bit addresses"
         yield RefusalError(program.image.entry, reason, AUDIT_INSTEAD)
-    yield from in_whole_image(program, code_bit=0)
+    yield from in_whole_image(program)
     yield from traps.refusals
     if strays and not traps.is_written:
         reason = "there is a trap handler, but the firmware never sets mtvec, so its use cannot be told"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from casehard.image.elf import SHF_EXECINSTR
 from casehard.image.image import Image
@@ -19,13 +18,6 @@ from casehard.rewriter.riscv.fetch import CONSTANT
 
 _UPPER_HALF = re.compile(rb"(?=[\x17\x37\x97\xb7])")  # the low byte of lui and auipc
 _PAIR_REACH = 12  # instructions
-
-
-class Pairs(NamedTuple):
-    """What a look at all `lui` and `auipc` shows, before any function is known."""
-
-    addresses: list[int]  # within the image, sorted
-    global_pointers: set[int]
 
 
 def _completed(image: Image, core: Core, address: int, register: int) -> int | None:
@@ -54,13 +46,14 @@ def upper_halves(image: Image, core: Core) -> Iterator[tuple[int, int, int]]:
                 yield address, upper.d, base + (upper.imm or 0) & (1 << core.xlen) - 1
 
 
-def find_pairs(image: Image, core: Core) -> Pairs:
+def find_pairs(image: Image, core: Core) -> tuple[list[int], set[int]]:
+    """Returns what all `lui` and `auipc` form, before any function is known: the image's addresses, and gp's values."""
     addresses, global_pointers = set[int](), set[int]()
     for address, register, high in upper_halves(image, core):
         if register == GP or image.read(high, 1) or image.read(high - 2048, 1) or image.read(high + 2047, 1):
             low = _completed(image, core, address + 4, register)
             (global_pointers if register == GP else addresses).update(() if low is None else (high + low,))
-    return Pairs(sorted(addresses), global_pointers)
+    return sorted(addresses), global_pointers
 
 
 def _results(steps: dict[Key, Step], *names: str) -> Iterator[tuple[Instruction, int | None]]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from casehard.isa.thumb.operands import WORD
-from casehard.isa.thumb.registers import EQ, FLAGS, HI, HS, LO, LS, NE
+from casehard.isa.thumb.registers import FLAGS
 from casehard.rewriter.graphs import reachable
 from casehard.rewriter.program import CALLS, Function, Node, Role
+from casehard.rewriter.thumb.evaluation import condition_holds
 
 
 def _compared(branch: Node, predecessors: Mapping[Node, Sequence[Node]]) -> tuple[int, int] | None:
@@ -32,12 +33,9 @@ def _ways_on(node: Node, predecessors: Mapping[Node, Sequence[Node]]) -> Sequenc
         condition = node.instruction.operands["c"]
     if condition is None or (pair := _compared(node, predecessors)) is None:
         return node.successors
-    left, right = pair
-    holds = {EQ: left == right, NE: left != right, HS: left >= right, LO: left < right}
-    holds |= {HI: left > right, LS: left <= right}
-    if condition not in holds:
+    if (holds := condition_holds(condition, *pair)) is None:
         return node.successors
-    return node.targets if holds[condition] else node.successors[len(node.targets) :]
+    return node.targets if holds else node.successors[len(node.targets) :]
 
 
 def never_runs(function: Function, node: Node) -> bool:

@@ -21,6 +21,12 @@ def constants_in(state: State) -> dict[int, int]:
     return {register: number for register, number in enumerate(held) if number is not None}
 
 
+def condition_holds(condition: int, left: int, right: int) -> bool | None:
+    """Returns whether a condition holds once the two numbers are compared. None unless it is an unsigned one."""
+    holds = {EQ: left == right, HS: left >= right, HI: left > right}.get(condition & ~1)
+    return None if holds is None else holds != bool(condition & 1)  # an odd condition is the opposite one
+
+
 def straight_line(image: Image, address: int, most: int) -> Iterator[tuple[int, Instruction]]:
     """Yields the instructions from `address` on, through calls, up to and with the first jump, branch or `it`."""
     for _ in range(most):
@@ -85,9 +91,7 @@ class Evaluator:
             return instruction.flow is Flow.JUMP
         if instruction.flow is not Flow.BRANCH or "c" not in instruction.operands or self._compared is None:
             return None
-        (left, right), condition = self._compared, instruction.operands["c"]
-        holds = {EQ: left == right, HS: left >= right, HI: left > right}.get(condition & ~1)
-        return None if holds is None else holds != bool(condition & 1)  # an odd condition is the opposite one
+        return condition_holds(instruction.operands["c"], *self._compared)
 
     def _transfer(self, address: int, instruction: Instruction, access: Access) -> dict[int, int | None]:
         """Makes a load or store, and returns the registers that it changes."""

@@ -16,11 +16,13 @@ from casehard.model.settings import EXTERNAL, Setting
 from casehard.rewriter.graphs import single_path_back
 from casehard.rewriter.lifting.obstacles import NULL_PAGE, call_through_rom, foreign_call, in_whole_image
 from casehard.rewriter.program import POINTER_CALLS, Function, Node, Program, Role, StackChange
-from casehard.rewriter.thumb.busy_flash import needs_to_run_from_ram
-from casehard.rewriter.thumb.generated_code import writes_trampolines
 from casehard.rewriter.thumb.own_image import reads_of_own_image
 from casehard.rewriter.thumb.transfer import constant_address
-from casehard.rewriter.values import Kind, number_of
+
+_LOAD_PC = 0xF000_F8DF  # ldr.w pc, [pc, #0], with its halfwords as they lie in memory
+_TRAMPOLINE_WORDS = 4  # a trampoline keeps its target right behind its instructions
+_EEFC_KEY, _EEFC_COMMAND = 0x5A00_0000, 0x1F  # the fields of EEFC_FCR
+_EEFC_ADDRESSES = (0x400E_0800, 0x400E_0A00, 0x400E_0C00)  # on the SAM3, SAM4, SAM G and SAM E70
 
 
 def _is_by_the_stack(program: Program, address: int) -> bool:
@@ -150,11 +152,60 @@ def _copies_itself(program: Program) -> Iterator[RefusalError]:
     start, reset = program.vector_table.start, program.functions[program.vectors[RESET]]
     size = next(span for span in program.image.loaded if start in span).end - start
     for function in (reset, *(program.functions[node.callee] for node in reset.nodes if node.callee is not None)):
-        held = {number_of(value, Kind.CONSTANT) or 0 for node in function.nodes for value in node.after.registers}
+        held = function.constants()
         for length in (end - start for end in held if size // 2 <= end - start <= size):
             bases = {end - length for end in held if not program.image.read(end - length, 1) and end >= length}
             if any(base % BANK == 0 and base in held - {0} for base in bases) and _loads_in_a_loop(function):
                 yield RefusalError(function.address, reason, remedy)
+
+
+def _is_trampoline(word: int) -> bool:
+    """Returns whether the word is `ldr rN, [pc, #few]` with `blx rN` or `bx rN`, or `ldr.w pc, [pc, #few]`."""
+    first, second = word & 0xFFFF, word >> 16
+    if first & 0xF800 == 0x4800 and first & 0xFF < _TRAMPOLINE_WORDS:
+        return second & ~0x80 == 0x4700 | (first >> 8 & 7) << 3
+    return word & ~(4 * _TRAMPOLINE_WORDS - 4 << 16) == _LOAD_PC
+
+
+def _writes_trampolines(function: Function) -> Iterator[RefusalError]:
+    """Refuses a function that stores the instructions of a trampoline. They are in no image, and have no label.
+
+    The Pico SDK chains the handlers of a shared interrupt this way, and C++ libraries bind an object to one.
+    """
+    previous = 0
+    for node in function.nodes:
+        access = node.access
+        for register in access.registers if access and access.store and not access.floating else ():
+            value = node.before.constant(register) or 0
+            is_halfword = access is not None and access.width == 2
+            word, previous = previous | (value & 0xFFFF) << 16 if is_halfword else value, value & 0xFFFF
+            if _is_trampoline(word):
+                reason = "the firmware writes instructions to RAM, and hardening lets no code run there"
+                yield RefusalError(node.address, reason, "audit it with `casehard check --policy audit`")
+                return
+
+
+def _forms_eefc_command(node: Node) -> bool:
+    instruction = node.instruction
+    if instruction is None:
+        return False
+    result = node.after.constant(instruction.d) if instruction.d >= 0 else None
+    return any(number is not None and number & ~_EEFC_COMMAND == _EEFC_KEY for number in (instruction.imm, result))
+
+
+def _needs_to_run_from_ram(program: Program, function: Function) -> Iterator[RefusalError]:
+    """Refuses code that must run from RAM because it makes flash unreadable. Its hardened copy would run from flash.
+
+    Most flash controllers only make a fetch wait. A SAM's EEFC shows other bytes in place of the code, as when the
+    unique identifier is read: "during the sequence, the software cannot run out of Flash" (SAM4CP data sheet,
+    22.4.3.9).
+    """
+    is_in_ram = program.image.initial_address(function.address) != function.address
+    if not is_in_ram or not any(base + offset in program.used_by_code for base in _EEFC_ADDRESSES for offset in (0, 4)):
+        return
+    if command := next(filter(_forms_eefc_command, function.nodes), None):
+        reason = "a function in RAM makes the flash unreadable; its hardened copy would run from that flash"
+        yield RefusalError(command.address, reason, AUDIT_INSTEAD)
 
 
 def _whole_image(program: Program) -> Iterator[RefusalError]:
@@ -163,7 +214,7 @@ def _whole_image(program: Program) -> Iterator[RefusalError]:
     if (ivt := ivt_of(image)) and ivt.is_signed:
         reason = "the image is signed for an i.MX RT's boot ROM, which would reject the changed bytes"
         yield RefusalError(ivt.address, reason, "harden the image from before it was signed, and sign that")
-    yield from in_whole_image(program, code_bit=1)
+    yield from in_whole_image(program)
     index, table = image.section(".ARM.exidx") or image.section(".ARM"), image.section(".ARM.extab")
     if index and table and table.size and {index.address, index.span.end} <= program.mentioned:
         yield RefusalError(index.address, "the image can unwind its stack, as C++ exceptions do", AUDIT_INSTEAD)
@@ -183,8 +234,8 @@ def find_obstacles(program: Program) -> Iterator[RefusalError]:
             *_leaves_its_stack(program, function),
             *own_reads.get(function, ()),
             *system_calls,
-            *writes_trampolines(function),
-            *needs_to_run_from_ram(program, function),
+            *_writes_trampolines(function),
+            *_needs_to_run_from_ram(program, function),
         ]
         if refusals and not program.disable_if_unused(function, refusals[0]):
             yield from refusals

@@ -21,10 +21,6 @@ class Choice:
     taken: list[int]
     otherwise: list[int]
 
-    @property
-    def members(self) -> list[int]:
-        return sorted(self.taken + self.otherwise)
-
 
 def unconditional_block(image: Image, address: int) -> dict[int, Instruction] | None:
     """Returns, by address, the members of an `it al` here that would set the flags without it. None if it is none.
@@ -42,13 +38,12 @@ def unconditional_block(image: Image, address: int) -> dict[int, Instruction] | 
     return members if count else None
 
 
-def split_block(image: Image, address: int, it: Instruction) -> tuple[list[Choice], int] | None:
-    """Returns the block's choices and the address after it, or None if the architecture does not allow it."""
-    return _split(image, address + 2, it, [])
+def split_block(image: Image, address: int, it: Instruction, choices: list[Choice]) -> tuple[list[Choice], int] | None:
+    """Returns the block's choices and the address after it, or None if the architecture does not allow it.
 
-
-def _split(image: Image, address: int, it: Instruction, choices: list[Choice]) -> tuple[list[Choice], int] | None:
-    conditions = it_conditions(it.operands["c"])
+    `choices` are those of a block that this one continues, and gain the new ones.
+    """
+    conditions, address = it_conditions(it.operands["c"]), address + 2
     fresh, moves_sp = not choices, bool(choices)
     for slot, condition in enumerate(conditions, 1):
         member = decode(image.read(address, 4), in_it=True)
@@ -65,5 +60,5 @@ def _split(image: Image, address: int, it: Instruction, choices: list[Choice]) -
     more = decode(image.read(address, 4)) if moves_sp and not fresh else None
     if more and more.name == "it" and it_conditions(more.operands["c"])[0] | 1 == choices[-1].condition | 1:
         choices[-1].taken.append(address)
-        return _split(image, address + 2, more, choices)
+        return split_block(image, address, more, choices)
     return choices, address

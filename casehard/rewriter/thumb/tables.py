@@ -103,7 +103,7 @@ def before_pool(image: Image, table: Table, literals: Iterable[Range | None], ma
 
 def _absorbing(table: Table | None, earlier: Earlier) -> Table | None:
     """Returns the table, with these instructions noted as needless once it is rebuilt."""
-    return table and Table(table.index, table.targets, table.data, tuple(address for address, _ in earlier))
+    return table and replace(table, absorbed=tuple(address for address, _ in earlier))
 
 
 def _branch_table(image: Image, site: int, jump: Instruction, earlier: Earlier, before: State | None) -> Table | None:

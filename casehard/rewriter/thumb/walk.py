@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from functools import partial
+from itertools import islice
 
 from casehard.image.image import Image
 from casehard.isa.instruction import Access, Flow, Instruction
@@ -222,7 +223,7 @@ class ThumbWalk(Walk):
         if not key.context or key.context[-1] not in self._with_arguments:
             return None
         places = [target.number & ~1] if target and target.kind is Kind.CONSTANT else None
-        for source in self.earlier_keys(key, _LONGEST_WAY_BACK) if places is None else ():
+        for source in islice(self.earlier_keys(key), _LONGEST_WAY_BACK) if places is None else ():
             add = self.steps[source].instruction
             is_indexed = add is not None and (add.name, add.d, add.operands.get("s")) == ("add", jump.m, _TIMES_FOUR)
             if add and is_indexed and (start := self.states[source].constant(add.n)):
@@ -238,7 +239,7 @@ class ThumbWalk(Walk):
 
     def _predicate(self, key: Key, step: Step, it: Instruction) -> Step:
         """Goes on through an IT block, as a series of two-way choices."""
-        block = split_block(self._known.image, key.address, it)
+        block = split_block(self._known.image, key.address, it, [])
         if block is None:
             return self._fail(key, step, "an IT block holds an unknown or unpredictable instruction")
         rest = Key(key.context, block[1])

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from casehard.isa.instruction import Instruction
 from casehard.isa.thumb import system
 from casehard.isa.thumb.arithmetic import is_move
 from casehard.isa.thumb.encode import render
-from casehard.isa.thumb.registers import LR, SP
+from casehard.isa.thumb.registers import CONTROL, LR, MSP, PSP, SP, STACK_LIMITS
 from casehard.model.domains import Domains
 from casehard.model.errors import RefusalError
 from casehard.model.ranges import Range, covered
-from casehard.passes.thumb.domains.instructions import is_for_kernel_alone
 from casehard.planning.plan import DomainPlan
 from casehard.rewriter.graphs import reachable
 from casehard.rewriter.program import Function, Node, Program, Role
@@ -22,6 +22,7 @@ from casehard.runtime.domains.grants import Grant
 
 _AS_SERVICE = "list the function that does this under domains.kernel.services"
 SETS_FAULTMASK = ("cpsid f", "cpsid if", "msr faultmask")
+_FLAGS_ALONE = 0  # APSR
 _CONTROL_SPACE = Range(0xE000_E000, 0xE000_F000)  # an address that is computed from one of these indexes the NVIC
 
 
@@ -38,6 +39,14 @@ class Parties:
     misled: set[Function]  # code of the services that asks which exception is running
 
 
+def _is_for_kernel_alone(instruction: Instruction, has_traps: bool) -> bool:
+    """Returns whether no task may run this. Without privilege the masks do nothing, and the core would not say so."""
+    special = instruction.operands.get("k")
+    if has_traps:
+        return instruction.name.startswith("cps") or (instruction.name in ("msr", "mrs") and special != _FLAGS_ALONE)
+    return instruction.name == "msr" and special in (MSP, PSP, CONTROL, *STACK_LIMITS)
+
+
 class _Reach:
     """Finds the code that a task can run, and what in it a task cannot do."""
 
@@ -52,10 +61,7 @@ class _Reach:
         def outside_services(functions: Iterable[Function]) -> Iterator[Function]:
             return (function for function in functions if into_services or function not in self._services)
 
-        def callees(function: Function) -> Iterator[Function]:
-            return outside_services(self._program.functions[n.callee] for n in function.nodes if n.callee is not None)
-
-        return reachable(outside_services(roots), callees)
+        return reachable(outside_services(roots), lambda caller: outside_services(self._program.callees_of(caller)))
 
     def _unfit(self, function: Function, node: Node) -> tuple[str, str] | None:
         """What a task would do here that it cannot, and the remedy."""
@@ -64,7 +70,7 @@ class _Reach:
         access = instruction.access
         if node.role is Role.RESUME:
             return "end an exception by itself", "remove it from domains.tasks"
-        if is_for_kernel_alone(instruction, self._traps):
+        if _is_for_kernel_alone(instruction, self._traps):
             return "use a special register of the kernel", _AS_SERVICE
         start = number_of(address_of(access, node.before), Kind.CONSTANT) if access else None
         is_written = access and access.store and start is not None and start in system.PRIVATE_BUS

@@ -16,14 +16,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from functools import partial
 
-from casehard.isa.instruction import Instruction
-from casehard.isa.thumb.arithmetic import is_move
+from casehard.isa.instruction import NO_REGISTER, Access, Instruction
+from casehard.isa.thumb.arithmetic import displacement, is_move
 from casehard.isa.thumb.core import Core
-from casehard.isa.thumb.registers import CONTROL, IP, LR, NAMES, NUMBERS
+from casehard.isa.thumb.registers import CONTROL, IP, LR, NAMES, NUMBERS, SP
 from casehard.isa.thumb.sequences import load_constant
 from casehard.model.errors import RefusalError
 from casehard.passes.thumb import cfi
-from casehard.passes.thumb.domains.instructions import goes_through_sp, replaces_sp
 from casehard.passes.thumb.protected_stores import keep_vector_table
 from casehard.passes.thumb.stack_pointer import new_sp_into
 from casehard.passes.thumb.store_hardening import drop_privilege
@@ -35,6 +34,7 @@ from casehard.rewriter.thumb.lower import load_into
 from casehard.runtime.domains import ENTER, LEAVE, through
 from casehard.runtime.domains.layout import DROP, STACKS_END
 
+_LARGEST_FRAME = 1 << 20
 _KEEP_LINK, _LEAVE_WITH_LINK = "push {r0, lr}", f"pop {{r0, lr}}\nb {LEAVE}"
 
 
@@ -54,6 +54,22 @@ def leave_protection_alone(program: Program, function: Function, has_traps: bool
         raise RefusalError(refusal.address, refusal.reason, "choose the other passes") from refusal
 
 
+def _goes_through_sp(access: Access) -> bool:
+    """Returns whether an access stays near sp, which lies far from the system registers."""
+    return access.base == SP and access.index == NO_REGISTER
+
+
+def _replaces_sp(instruction: Instruction) -> bool:
+    """Returns whether the instruction does more to sp than add a small constant."""
+    if not instruction.writes >> SP & 1:
+        return False
+    if access := instruction.access:
+        loads_sp = not access.store and not access.floating and SP in access.registers
+        return loads_sp or access.base != SP or not access.writeback
+    step = displacement(instruction) if instruction.n == SP else None
+    return step is None or abs(step) > _LARGEST_FRAME
+
+
 def _bounded_sp(node: Node, instruction: Instruction, scratch: Scratch) -> str:
     """The listing for a write to sp that keeps it below the system registers."""
     new = scratch.names[0] if scratch.names else NAMES[instruction.m]
@@ -66,11 +82,11 @@ def confine(function: Function) -> int:
 
     Returns the number of stores that were rewritten.
     """
-    loose = [store for store in function.stores() if not goes_through_sp(store[2]) and not store[0].replacement]
+    loose = [store for store in function.stores() if not _goes_through_sp(store[2]) and not store[0].replacement]
     for store in loose:
         drop_privilege(*store)
     for node in function.nodes:
-        if (instruction := node.instruction) and replaces_sp(instruction):
+        if (instruction := node.instruction) and _replaces_sp(instruction):
             node.replace(Patch(partial(_bounded_sp, node, instruction), int(not is_move(instruction)), moves_sp=True))
     return len(loose)
 

@@ -10,9 +10,8 @@ from casehard.model.domains import Domains, key_of
 from casehard.model.errors import PolicyKeyError, RefusalError
 from casehard.model.ranges import Range, covered
 from casehard.passes.thumb.domains.parties import SETS_FAULTMASK, Parties, uses
+from casehard.planning.thumb.stores import fixed_span
 from casehard.rewriter.program import Function, Node, Program
-from casehard.rewriter.thumb.transfer import address_of
-from casehard.rewriter.values import Kind, number_of
 from casehard.runtime.domains.grants import Grant
 
 _ALIGN = "give each of its ranges a size and an address that are multiples of 32"
@@ -23,8 +22,7 @@ def _stores(functions: Iterable[Function]) -> Iterator[tuple[Node, Access, Range
     """Each store in these functions, with the bytes that it writes if they are fixed."""
     for function in sorted(functions, key=lambda function: function.address):
         for node, _, access in function.stores():
-            start = number_of(address_of(access, node.before), Kind.CONSTANT)
-            yield node, access, None if start is None else Range(start, start + access.size)
+            yield node, access, fixed_span(node, access)
 
 
 def require_no_copies(program: Program, domains: Domains, parties: Parties) -> None:
