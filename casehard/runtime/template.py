@@ -122,9 +122,10 @@ def _expanded(template: Sequence[str], values: dict[str, int | str]) -> Iterator
 def expand(template: str, parameters: Parameters, facts: Values) -> str:
     """Returns the assembly. Raises KeyError for a missing parameter, and EncodingError if the routine does not apply.
 
-    The parameters are the manifest's word, so the template sees only those that its `.parameters` lines declare.
+    The parameters are the manifest's word, so the template sees only those that its `.parameters` lines declare,
+    and none takes the place of a fact.
     """
-    lines, values, declared = template.splitlines(), dict(facts), set()
+    lines, values, declared = template.splitlines(), dict[str, int | str](), set()
     for line in lines:
         if line.startswith(".parameters "):
             for name, _, default in (entry.partition("=") for entry in line.partition(" ")[2].split(", ")):
@@ -132,4 +133,4 @@ def expand(template: str, parameters: Parameters, facts: Values) -> str:
                 if default:
                     values[name] = int(default)
     values |= {name: value for name, value in parameters.items() if {name, f"{name.rstrip(digits)}N"} & declared}
-    return "\n".join(_expanded(lines, values))
+    return "\n".join(_expanded(lines, {**values, **facts}))

@@ -67,7 +67,7 @@ def accepted_template(manifest: Manifest, key: str, what: str, facts: Values) ->
     templates = first_release_templates() if manifest.release == FIRST_RELEASE else manifest.templates
     template = templates.get(key, "")
     for row in rows_of(key):
-        if row.matches(template.encode(errors="replace")):
+        if row.matches(template.encode(errors="surrogatepass")):
             if row.flaw and evaluate(row.only_if or "1", facts):
                 raise NotAcceptedError(rules.WITHDRAWN_ROUTINE, row.withdrawal(what))
             return template

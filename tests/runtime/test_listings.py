@@ -209,3 +209,8 @@ def test_the_language_of_templates(template, expected):
 def test_what_a_template_refuses(template, error):
     with pytest.raises(error):
         expand(template, {"count": 1 << 32}, {"one": 1})
+
+
+@pytest.mark.parametrize("declared", ["main_top", "main_top=3", "main_topN"])
+def test_no_parameter_takes_the_place_of_a_fact(declared):
+    assert expand(f".parameters {declared}\n$main_top", {"main_top": 2}, {"main_top": 1}) == "1"

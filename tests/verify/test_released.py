@@ -196,3 +196,10 @@ def test_the_sequences_of_confined_objects_are_those_of_the_first_release():
     """They are no templates. To change one, add its new form to guards.py, and let the walk match both."""
     words = [*guards.check_return(9), *guards.set_sp(1, 9), *guards.jump(1, 9, 3), *guards.entry_wrapper()]
     assert digest(repr([guards.SAVE_RETURN, *words]).encode())[:16] == "8038c7381572620e"
+
+
+def test_a_character_that_cannot_be_encoded_does_not_pass_for_a_question_mark(of_today, monkeypatch):
+    change(monkeypatch, "thumb/enter", lambda template: '.asciz "?"\n')
+    manifest = replace(manifest_of(of_today), templates={"thumb/enter": '.asciz "\ud800"\n'})
+    with pytest.raises(released.NotAcceptedError):
+        released.accepted_template(manifest, "thumb/enter", "routine enter", {})
