@@ -65,10 +65,8 @@ def _described(image: Image) -> Image:
 def write_elf(image: Image) -> bytes:
     """The file's bytes: the headers, the segments, the sections that are not loaded, and the symbols."""
     image = image if image.format == "elf" else _described(image)
-    layout, machine = (
-        _RISCV_LAYOUTS.get(image.arch, elf.ELF32),
-        elf.EM_RISCV if image.arch in _RISCV_LAYOUTS else elf.EM_ARM,
-    )
+    layout = _RISCV_LAYOUTS.get(image.arch, elf.ELF32)
+    machine = elf.EM_RISCV if image.arch in _RISCV_LAYOUTS else elf.EM_ARM
     alignment = layout.bits // 8
     thread_local = _thread_local(image)
     count = len(image.segments) + len(thread_local)

@@ -16,12 +16,8 @@ from casehard.model.errors import InputError
 RELA = struct.Struct("<QIIq")
 _MODULE_SIGNATURE = b"~Module signature appended~\n"
 _MOST_ALIGNMENT, _MOST_ADDEND = 1 << 21, 1 << 62
-_RELOCATION_TYPES = (
-    elf.SHT_RELA,
-    elf.SHT_REL,
-    0x4000_0014,
-    0x6000_0004,
-)  # the last are LLVM's CREL and GNU's secondary
+_SHT_LLVM_CREL, _SHT_GNU_SECONDARY_RELOC = 0x4000_0014, 0x6000_0004
+_RELOCATION_TYPES = (elf.SHT_RELA, elf.SHT_REL, _SHT_LLVM_CREL, _SHT_GNU_SECONDARY_RELOC)
 
 
 def is_object(data: bytes) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import PurePath
 
-from casehard.image.checksums import renew_checksums
 from casehard.image.dfu import write_dfu
 from casehard.image.elf_writer import write_elf
 from casehard.image.image import Image
@@ -15,8 +14,6 @@ from casehard.image.s_record import write_s_records
 from casehard.image.uf2 import write_uf2
 from casehard.model.errors import InputError
 from casehard.model.ranges import ADDRESS_SPACE
-
-__all__ = ["format_for", "renew_checksums", "write_image"]
 
 _SUFFIXES = {
     "hex": (".hex", ".ihex", ".ihx"),

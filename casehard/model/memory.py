@@ -29,7 +29,12 @@ class MemoryMap:
 
     def open_ram(self, writable: Iterable[Range]) -> list[Range]:
         """The RAM that some task may write. An isolated stack is not among the `writable` ranges, so it is added."""
-        return merged([*common(writable, self.ram), *(self.tasks.stacks if self.tasks and self.tasks.isolated else ())])
+        return merged([*common(writable, self.ram), *self.isolated_stacks])
+
+    @property
+    def isolated_stacks(self) -> list[Range]:
+        """The stacks that only their own task may write."""
+        return self.tasks.stacks if self.tasks and self.tasks.isolated else []
 
     @property
     def main_stack(self) -> Range:
@@ -57,6 +62,11 @@ class MemoryMap:
     def shadow_distance(self) -> int:
         """What to add to an address in the stack to reach its shadow slot."""
         return self.shadow.start - self.stack.start if self.shadow else 0
+
+    @property
+    def secret(self) -> list[Range]:
+        """The RAM that holds the protections' state: the shadow stack and the records."""
+        return [span for span in (self.shadow, self.records) if span]
 
     @property
     def protected(self) -> list[Range]:

@@ -124,13 +124,13 @@ def _listed(spans: tuple[Range, ...]) -> str:
     return ", ".join(map(str, spans)) or "none"
 
 
-def _holds_settings(span: Range, part: Part, uses: _Uses) -> bool:
+def holds_settings(span: Range, memories: Sequence[Range]) -> bool:
     """Whether these loaded bytes look like configuration words.
 
     Configuration words are few, and lie far from every memory. No table lists them all.
     """
     around = Range(span.start - BANK, span.end + BANK)
-    return span.size <= _LARGEST_SETTINGS and uses.start not in span and not common([around], [*part.flash, *part.ram])
+    return span.size <= _LARGEST_SETTINGS and not common([around], memories)
 
 
 def _require_fit(part: Part, uses: _Uses, options: Options) -> None:
@@ -138,7 +138,8 @@ def _require_fit(part: Part, uses: _Uses, options: Options) -> None:
     board = [_BOARD] if part.arch in CORTEX_M else []
     declared = [*options.flash, *options.ram, *options.spare_flash, *options.spare_ram]
     memory = [*part.aliases([*part.flash, *part.ram]), *part.settings]
-    settings = [*part.settings, *(span for span in uses.image.loaded if _holds_settings(span, part, uses))]
+    beside_code = (span for span in uses.image.loaded if uses.start not in span)
+    settings = [*part.settings, *(span for span in beside_code if holds_settings(span, [*part.flash, *part.ram]))]
     for kind, given, own in (
         ("flash", (*options.flash, *options.spare_flash), part.flash),
         ("RAM", (*options.ram, *options.spare_ram), part.ram),

@@ -7,16 +7,12 @@ from functools import cached_property
 
 from casehard.image import files
 from casehard.model import enclaves
-from casehard.model.errors import InputError
+from casehard.model.errors import InputError, error_context
 from casehard.model.manifest import SECTION, Manifest, Masking
-from casehard.model.memory import BANK
 from casehard.model.options import CORTEX_M, HARDENED, Options
-from casehard.model.ranges import Range
 from casehard.parts import catalogue
 from casehard.parts.architecture import architecture, needed_architecture
-from casehard.parts.fitting import fitted
-
-_LARGEST_SETTINGS = 4096
+from casehard.parts.fitting import fitted, holds_settings
 
 
 class ImageFile:
@@ -45,21 +41,19 @@ class ImageFile:
         if options.entry is not None and image.format != "elf":
             image = replace(image, entry=options.entry)
         self.image, self.trusts_manifest = image, trusts_manifest
-        try:
+        with error_context(path):
             self.options, of_part = fitted(options, image, lambda: needed_architecture(image))
             self.arch, self.assumptions = architecture(image, self.options.arch)
             self._add_settings_to_flash()
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
         self.assumptions += [*of_part, *image.assumptions]
         if options.base and image.format != "raw":
             self.assumptions.append("the addresses in the file are right; --base is for raw images")
 
     def _add_settings_to_flash(self) -> None:
         """Counts configuration words as flash. They lie far from the code, where nobody lists any."""
-        near = [Range(span.start - BANK, span.end + BANK) for span in (*self.options.flash, *self.options.ram)]
-        small = (span for span in self.image.loaded[1:] if span.size <= _LARGEST_SETTINGS and self.options.flash)
-        if settings := [span for span in small if not any(map(span.overlaps, near))]:
+        listed = [*self.options.flash, *self.options.ram]
+        settings = [span for span in self.image.loaded[1:] if holds_settings(span, listed)]
+        if settings and self.options.flash:
             self.options = replace(self.options, flash=[*self.options.flash, *settings])
 
     @cached_property

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from casehard.image.writers import renew_checksums, write_image
+from casehard.image.checksums import renew_checksums
+from casehard.image.writers import write_image
 from casehard.model.boot import BootSummary
 from casehard.model.errors import RefusalError
 from casehard.model.options import CORTEX_M, MASKING, Options

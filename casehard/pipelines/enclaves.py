@@ -17,8 +17,7 @@ from casehard.passes.enclaves.composition import compose, require_room
 from casehard.passes.enclaves.parts import Part, enclave_part, flash_of, kernel_part
 from casehard.pipelines.account import verified
 from casehard.pipelines.common import PathLike, Progress, open_subject
-from casehard.pipelines.device_key import DeviceKey
-from casehard.pipelines.outputs import output_files
+from casehard.pipelines.outputs import DeviceKey, output_files
 from casehard.policies.policy import Policy
 from casehard.reports.results import EnclaveImage
 from casehard.sealing.attestation import device_seed, public_key_of

@@ -13,9 +13,8 @@ from casehard.model.options import MASKING, STORE_HARDENING, Options
 from casehard.pipelines.account import LOST_DEBUGGING, account, usage
 from casehard.pipelines.attempt import attempt
 from casehard.pipelines.common import PathLike, Progress, open_subject
-from casehard.pipelines.device_key import DeviceKey
 from casehard.pipelines.obstacles import require_hardenable
-from casehard.pipelines.outputs import output_files
+from casehard.pipelines.outputs import DeviceKey, output_files
 from casehard.policies.policy import Policy
 from casehard.reports.results import Hardening, PolicyError
 from casehard.rewriter.output import drops_debug_information

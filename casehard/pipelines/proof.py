@@ -11,17 +11,29 @@ from pathlib import Path
 from casehard.image import files
 from casehard.model.errors import InputError
 from casehard.model.options import DOMAINS
-from casehard.model.proofs import ProofStatus
+from casehard.model.proofs import ProofStatus, Unproved
+from casehard.parts.image_file import ImageFile
 from casehard.pipelines.common import PathLike, Progress, read_hardened_elf
 from casehard.policies.policy import Policy
 from casehard.proving.hints import Hints
 from casehard.proving.prover import Prover
-from casehard.proving.routines import altered_routines
 from casehard.proving.second_opinion import code_only_angr_finds
 from casehard.proving.solver import Solver
 from casehard.reports.results import Proof
+from casehard.verify.entry import verify
+from casehard.verify.rules import ON_ROUTINES
 
 _LONGEST_TIMEOUT = 86_400
+
+
+def altered_routines(hardened: ImageFile) -> list[Unproved]:
+    """Returns each routine that the verifier does not accept, as a refutation.
+
+    The proof takes each added routine for what it stands for. The verifier holds its bytes against its listing.
+    """
+    findings = verify(hardened).derivation.findings
+    altered = (finding for finding in findings if any(finding.rule == rule.id for rule in ON_ROUTINES))
+    return [Unproved("routine", one.address, one.address, ProofStatus.REFUTED, one.message) for one in altered]
 
 
 def prove(

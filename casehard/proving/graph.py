@@ -202,20 +202,14 @@ class Graph:
                     continue
             writes |= edge.writes | clobbered
             returns |= edge.way in (Way.RETURN, Way.INDIRECT)
-            if edge.place and facts and (callee or not is_call or self._comes_back(edge.place)):
+            # A call by pointer does not come back if the original's own frame shows that it expects no return.
+            if edge.place and facts and (callee or not is_call or edge.place[0] is not Start.GONE):
                 if is_call:
                     facts = facts.across_call(machine.preserved, ~clobbered & ~(1 << machine.link))
                 edge.target = self._reach(function, edge.place, facts)
         if (returns, writes) != (function.returns, function.writes):
             function.returns, function.writes = returns, writes
             self._changed[function] = None
-
-    def _comes_back(self, place: tuple[Start, int, int]) -> bool:
-        """Whether a call by pointer may return here.
-
-        Not if the original's own frame shows that it expects no return.
-        """
-        return place[0] is not Start.GONE
 
     def _reach(self, function: Function, place: tuple[Start, int, int], facts: Facts) -> Pair:
         """The pair at a place. It is queued again if the new facts weaken those that it had."""

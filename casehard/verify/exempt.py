@@ -22,9 +22,8 @@ def check_external(context: Context, lookup: Routine | None) -> None:
     for span in context.given.exempt.external:
         require(context, not any(map(span.overlaps, own)), f"the external code at {span} is in the image, or writable")
     rows = context.table_rows("lookup_table", 2, lookup.parameters.get("count", 0)) if lookup else []
-    context.facts.without_entry_stub = {old & ~1 for _, (old, new) in rows if old != new} - set(
-        context.manifest.entry_stubs
-    )
+    redirected = {old & ~1 for _, (old, new) in rows if old != new}
+    context.facts.without_entry_stub = redirected - set(context.manifest.entry_stubs)
     with suppress(KeyError):  # a routine that lacks a parameter has its own finding
         for span in external_in(lookup.parameters) if lookup else ():
             if lookup and not (span.size > 0 and covered(span, context.given.exempt.external)):
@@ -51,10 +50,8 @@ def conditions(context: Context, others: Mapping[Property, tuple[str, ...]]) -> 
         if (costs := _costs(context, name))
     ]
     if context.facts.calls_external or context.facts.external_vectors:
-        rom = context.given.exempt.rom
-        spans = ", ".join(
-            f"{span} (the part's ROM)" if span in rom else str(span) for span in context.given.exempt.external
-        )
+        exempt = context.given.exempt
+        spans = ", ".join(f"{span} (the part's ROM)" if span in exempt.rom else str(span) for span in exempt.external)
         found.append(
             f"the external code at {spans} is entered only at its functions, keeps the calling convention, "
             "stays within the stack, writes nothing protected, and calls only functions of the firmware"

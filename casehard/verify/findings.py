@@ -17,6 +17,15 @@ def finding(rule: Rule, address: int, message: str, function: str = "", listing:
     return Finding(rule.id, address, function, listing, message, rule.remedy, rule.breaks)
 
 
+def verdict(
+    name: Property, findings: Sequence[Finding], claimed: Status | None, conditions: tuple[str, ...] = ()
+) -> Verdict:
+    """Returns the verdict on one property. It fails if a finding breaks it, and otherwise holds on the conditions."""
+    if any(name in found.breaks for found in findings):
+        return Verdict(name, Status.FAILS, claimed)
+    return Verdict(name, Status.CONDITIONAL if conditions else Status.HOLDS, claimed, conditions)
+
+
 def judge(
     findings: Sequence[Finding],
     claims: Mapping[Property, Status],
@@ -29,12 +38,7 @@ def judge(
     broken = [name for name in CORE_PROPERTIES if any(name in found.breaks for found in findings)]
     conditions = tuple(f"{name} is not attacked" for name in broken)
     each = {name: conditions + (assumed or {}).get(name, ()) for name in CORE_PROPERTIES}
-    return tuple(
-        Verdict(name, Status.FAILS, claims.get(name))
-        if name in broken
-        else Verdict(name, Status.CONDITIONAL if texts else Status.HOLDS, claims.get(name), texts)
-        for name, texts in each.items()
-    )
+    return tuple(verdict(name, findings, claims.get(name), texts) for name, texts in each.items())
 
 
 class Findings:

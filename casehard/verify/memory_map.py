@@ -28,7 +28,7 @@ def from_bytes(image: Image, hinted: MemoryMap, opened: Sequence[Range], never_r
     """
     flash = merged(image.loaded, _SAME_FLASH)
     variables = without((segment.running for segment in image.segments), flash)
-    used = merged([*variables, hinted.stack, *(span for span in (hinted.shadow, hinted.records) if span)])
+    used = merged([*variables, hinted.stack, *hinted.secret])
     banks = [_bank(address) for span in used for address in (span.start, span.end - 1)]
     in_banks = common([*opened, *hinted.protected], banks)
     ram = without([*used, *in_banks], [*flash, *never_ram])

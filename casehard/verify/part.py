@@ -19,9 +19,9 @@ def check_mirrors(context: Context, part: Part | None, is_guard_closed: bool) ->
     """Checks that whatever is closed at its own address is closed at every other."""
     if part is None:
         return
-    memory, tasks = context.manifest.memory, context.manifest.memory.tasks
-    closed = [span for span in (memory.shadow, memory.records, memory.guard if is_guard_closed else None) if span]
-    closed += [*context.image.loaded, *(tasks.stacks if tasks and tasks.isolated else ())]
+    memory = context.manifest.memory
+    closed = memory.protected if is_guard_closed else memory.secret
+    closed += [*context.image.loaded, *memory.isolated_stacks]
     mirrors = without(part.aliases(closed), closed)
     if context.manifest.arch in CORTEX_M:
         mirrors += [bit_band_alias(span) for span in mirrors]

@@ -46,10 +46,9 @@ def check_entries(context: Context, wanted: PrivilegedCode, pointed_to: Iterable
     spans = sorted(context.given.privileged.values())
     for second in (second for first, second in pairwise(spans) if first.overlaps(second)):
         context.report(rules.SECURE_API, second.start, "two trusted functions overlap")
-    for argument in (
-        argument for argument in wanted.arguments if spans and argument.entry not in context.given.privileged
-    ):
-        context.report(rules.SECURE_API, spans[0].start, f"the image does not say where {argument.entry} lies")
+    for argument in wanted.arguments:
+        if spans and argument.entry not in context.given.privileged:
+            context.report(rules.SECURE_API, spans[0].start, f"the image does not say where {argument.entry} lies")
     for name, span in context.given.privileged.items():
         first = takewhile(lambda address: context.facts.role_at(address) is Role.ARGUMENT_CHECK, calls(span.start))
         routines = [context.facts.routines[address] for address in first]

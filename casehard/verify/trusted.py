@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from casehard.isa.instruction import EncodingError
 from casehard.model.manifest import Manifest, Routine
-from casehard.model.ranges import covered
+from casehard.model.memory import MemoryMap
+from casehard.model.ranges import Range, covered
 from casehard.runtime.contract import Action
 from casehard.runtime.listing import Role, Target, role_of
 from casehard.verify import rules
@@ -43,6 +44,19 @@ def check_layout(context: Context, word_size: int, least_records: int) -> None:
     }
     for message, condition in conditions.items():
         require(context, condition, message)
+
+
+def dictated_parameters(memory: MemoryMap, routine: Routine, needs_shadow: bool) -> dict[str, int]:
+    """Returns the values that the memory map dictates on every core. No parameter can equal -1.
+
+    Unless a routine `needs_shadow`, a `shadow_end` of zero tells it to leave the shadow stack alone.
+    """
+    shadow, records = memory.shadow or Range(-1, -1), memory.records or Range(-1, -1)
+    required = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
+    required |= {"records": records.start, "records_end": memory.records_end}
+    if needs_shadow or routine.parameters.get("shadow_end"):
+        required |= {"shadow_start": shadow.start, "shadow_end": shadow.end}
+    return required
 
 
 def _compare(context: Context, routine: Routine, required: Mapping[str, int], expected: bytes) -> None:

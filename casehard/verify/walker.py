@@ -44,13 +44,12 @@ class Walker(ABC, Generic[S]):
             self._known.add((entry, dispatched))
             self._functions.append((entry, dispatched))
 
+    def _gains_privilege(self, source: int, target: int) -> bool:
+        return self._given.is_privileged(target) and not self._given.is_privileged(source)
+
     def _enter(self, source: int, entry: int) -> None:
         """Checks a call or a tail call, and queues the callee."""
-        if (
-            self._given.is_privileged(entry)
-            and entry not in self._given.privileged_entries
-            and not self._given.is_privileged(source)
-        ):
+        if self._gains_privilege(source, entry) and entry not in self._given.privileged_entries:
             self._report(rules.SECURE_API, source, "this calls trusted code that is no entry")
         if self._given.exempt.is_external(entry):
             self._facts.calls_external = True
@@ -81,11 +80,7 @@ class Walker(ABC, Generic[S]):
 
     def _visit(self, address: int) -> None:
         self._facts.walked.add(address)
-        if (
-            self._given.privileged
-            and self._given.is_privileged(address)
-            and not self._given.is_privileged(self._function)
-        ):
+        if self._given.privileged and self._gains_privilege(self._function, address):
             self._report(rules.SECURE_API, address, "untrusted code jumps or runs on into trusted code")
 
     def _keep_state(self, address: int, state: S) -> None:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from casehard.image.checksums import renew_checksums
 from casehard.image.files import load, parse
 from casehard.image.image import bare_image
-from casehard.image.writers import format_for, renew_checksums, write_image
+from casehard.image.writers import format_for, write_image
 from casehard.model.errors import InputError
 from tests.image.support import END, MICROPYTHON, ihex, read, runs, second_stage, srec
 from tests.support import tool

@@ -10,7 +10,7 @@ import casehard
 from casehard.image.files import load
 from casehard.model.manifest import SECTION
 from casehard.pipelines.common import read_hardened_elf
-from casehard.proving.routines import altered_routines
+from casehard.pipelines.proof import altered_routines
 from casehard.runtime import listing as listing_module
 from casehard.runtime.enclaves import shipped
 from casehard.runtime.listing import listings

@@ -7,7 +7,7 @@ from enum import IntEnum
 from casehard.runtime.listing import listings
 from casehard.runtime.template import expand
 
-ENTER, RELOAD, LEAVE = SEQUENCES = ("masking/save_masks", "masking/reload_scratch", "masking/restore_masks")
+ENTER, RELOAD, LEAVE = ("masking/save_masks", "masking/reload_scratch", "masking/restore_masks")
 FRAME = 36  # how far below sp the saved words start; a function's return mask may lie in the first word
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from casehard.image.image import Image, bare_image
 from casehard.model.enclaves import MeasuredMonitor, PartySummary, System
-from casehard.model.findings import Status, Verdict, enclave_properties
+from casehard.model.findings import Status, enclave_properties
 from casehard.model.manifest import Manifest
 from casehard.model.options import CHECKS, Options
 from casehard.model.ranges import ADDRESS_SPACE, Range, common, without
@@ -16,7 +16,7 @@ from casehard.verify.context import Context
 from casehard.verify.enclaves import agreement, isolation
 from casehard.verify.enclaves.boot import Boot, Member, NoMonitorError, digest, read_boot
 from casehard.verify.enclaves.isolation import Fault
-from casehard.verify.findings import finding
+from casehard.verify.findings import finding, verdict
 from casehard.verify.results import Derivation
 from casehard.verify.riscv.architecture import RiscV
 
@@ -46,9 +46,9 @@ def _hardening_faults(image: Image, member: Member, stored: str) -> Iterator[Fau
     found = driver.verify(RiscV(context), Options())
     for fault in found.findings:
         yield rules.UNHARDENED_ENCLAVE, fault.address, f"in {member.name}, {fault.message} ({fault.rule})"
-    for verdict in found.verdicts if not found.findings else ():
-        if verdict.status is not Status.HOLDS:
-            message = f"in {member.name}, {verdict.name} holds only if {verdict.conditions[0]}"
+    for derived in found.verdicts if not found.findings else ():
+        if derived.status is not Status.HOLDS:
+            message = f"in {member.name}, {derived.name} holds only if {derived.conditions[0]}"
             yield rules.UNHARDENED_ENCLAVE, plan.entry, message
     written = [window.span for window in plan.windows if window.is_writable]
     for span in (*common(written, memory.protected), *without(memory.protected, [plan.ram])):
@@ -107,11 +107,6 @@ def verify(image: Image, system: System | None) -> Derivation:
         monitor = _monitor(image, boot)
         is_hardened = any(party.hardened for party in monitor.parties)
     findings = tuple(finding(rule, at, text) for rule, at, text in faults)
-    status = Status.CONDITIONAL if conditions else Status.HOLDS
-    verdicts = tuple(
-        Verdict(name, Status.FAILS, status)
-        if any(name in found.breaks for found in findings)
-        else Verdict(name, status, status, conditions)
-        for name in enclave_properties(is_hardened)
-    )
+    claimed = Status.CONDITIONAL if conditions else Status.HOLDS
+    verdicts = tuple(verdict(name, findings, claimed, conditions) for name in enclave_properties(is_hardened))
     return Derivation(verdicts, findings, assumptions=assumptions, monitor=monitor)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from casehard.image.image import Image
 from casehard.isa.riscv import ecr
 from casehard.isa.riscv.summary import instruction_set
-from casehard.model.findings import CORE_PROPERTIES, MASKING_PROPERTIES, Finding, Property, Rule, Status, Verdict
+from casehard.model.findings import CORE_PROPERTIES, MASKING_PROPERTIES, Finding, Property, Rule, Verdict
 from casehard.model.manifest import Manifest
 from casehard.model.ranges import covered
 from casehard.sealing.blocks import BLOCK, Sealer
@@ -15,7 +15,7 @@ from casehard.sealing.images import Unsealed, is_sealed, unseal_image
 from casehard.sealing.keys import Key
 from casehard.verify import rules
 from casehard.verify.context import Context
-from casehard.verify.findings import finding
+from casehard.verify.findings import finding, verdict
 from casehard.verify.masked.code import MaskedCode
 from casehard.verify.masked.state import State
 from casehard.verify.masked.walk import Found, Walk
@@ -32,17 +32,11 @@ _FLASH_UNREAD = "nobody reads the image, from which the masks can be worked out"
 
 
 def _verdicts(findings: list[Finding], manifest: Manifest, sealed: bool) -> tuple[Verdict, ...]:
-    def verdict(name: Property) -> Verdict:
-        claimed = manifest.claims.get(name)
-        if any(name in found.breaks for found in findings):
-            return Verdict(name, Status.FAILS, claimed)
-        if name is Property.SEALED_MEMORY:
-            return Verdict(name, Status.HOLDS, claimed)
-        return Verdict(
-            name, Status.CONDITIONAL, claimed, (_STAYS_SECRET,) if sealed else (_STAYS_SECRET, _FLASH_UNREAD)
-        )
-
-    return tuple(map(verdict, (*CORE_PROPERTIES, *MASKING_PROPERTIES)))
+    secrecy = (_STAYS_SECRET,) if sealed else (_STAYS_SECRET, _FLASH_UNREAD)
+    return tuple(
+        verdict(name, findings, manifest.claims.get(name), () if name is Property.SEALED_MEMORY else secrecy)
+        for name in (*CORE_PROPERTIES, *MASKING_PROPERTIES)
+    )
 
 
 def _whole_image(rule: Rule, image: Image, message: str) -> Finding:

@@ -22,26 +22,19 @@ from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.memory_map import from_bytes
 from casehard.verify.tasks import check_plan
-from casehard.verify.trusted import Symbols, check_layout, compare_routines, require
+from casehard.verify.trusted import Symbols, check_layout, compare_routines, dictated_parameters, require
 
 _KNOWN_CONFIG = machine.READ | machine.WRITE | machine.EXECUTE | machine.LOCKED
 
 
 def allowed_memory(memory: MemoryMap) -> list[Range]:
     """Returns what stores may reach. The guard holds nothing, so under checks it may be written."""
-    secret = [span for span in (memory.shadow, memory.records) if span]
-    return without([*memory.ram, *memory.devices], [*memory.flash, *secret])
+    return without([*memory.ram, *memory.devices], [*memory.flash, *memory.secret])
 
 
 def _required(context: Context, boot: Mapping[str, int], routine: Routine) -> dict[str, int]:
-    memory, nothing = context.manifest.memory, Range(-1, -1)
-    shadow, records = memory.shadow or nothing, memory.records or nothing
-    required = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
-    required |= {"records": records.start, "records_end": memory.records_end}
-    required |= {name: boot.get(name, 0) for name in ("confined", "gp")}
-    if role_of(routine.name) is Role.LONGJMP or routine.parameters.get("shadow_end"):
-        required |= {"shadow_start": shadow.start, "shadow_end": shadow.end}
-    return required
+    of_map = dictated_parameters(context.manifest.memory, routine, needs_shadow=role_of(routine.name) is Role.LONGJMP)
+    return of_map | {name: boot.get(name, 0) for name in ("confined", "gp")}
 
 
 def _encode(xlen: int, items: list[Item], routine: Routine, symbols: Symbols) -> bytes:
@@ -86,7 +79,7 @@ def check_pmp(context: Context, boot: Routine) -> None:
     for span in [*common(context.facts.writable, machine.granting(entries, machine.EXECUTE)), *unlocked][:1]:
         context.report(rules.EXECUTABLE_RAM, boot.address, f"{span} is writable, and code can run there")
     # A load that faults may be stepped over, and the routines' loads must not be.
-    needed = [*context.image.loaded, *(span for span in (memory.shadow, memory.records) if span)]
+    needed = [*context.image.loaded, *memory.secret]
     for span in without(needed, machine.granting(entries, machine.READ))[:1]:
         context.report(rules.PMP_SETTINGS, boot.address, f"{span} cannot be read")
     if memory.guard is None or any(map(memory.guard.overlaps, context.facts.writable)):
@@ -95,12 +88,10 @@ def check_pmp(context: Context, boot: Routine) -> None:
 
 def check_windows(context: Context) -> None:
     memory = context.manifest.memory
-    context.facts.writable = allowed_memory(memory)
-    if memory.guard is None or not covered(Range(memory.guard.start, memory.stack.end), context.facts.writable):
+    allowed = allowed_memory(memory)
+    if memory.guard is None or not covered(Range(memory.guard.start, memory.stack.end), allowed):
         context.report(rules.STACK_GUARD, context.manifest.vectors.start, "the stack has no guard in ordinary RAM")
-    context.facts.writable = without(
-        context.facts.writable, memory.tasks.stacks if memory.tasks and memory.tasks.isolated else ()
-    )
+    context.facts.writable = without(allowed, memory.isolated_stacks)
     for routine in with_role(context.facts.routines.values(), Role.STORE_CHECK):
         require(context, all(span.start < span.end for span in _windows(routine)), "a window runs backwards")
         for span in without(_windows(routine), context.facts.writable)[:1]:

@@ -56,7 +56,7 @@ def _handler_start(context: Context, address: int) -> int:
 
 
 def _passes_through(context: Context, address: int, role: Role) -> bool:
-    """Returns whether the code at `address` starts by calling the routine `name`."""
+    """Returns whether the code at `address` starts by calling the routine that has this role."""
     branch, routine = decode(context.image.read(address + 2, 4)), context.facts.routine(role)
     if routine and core_of(context).is_armv6m:
         return _called_with_link_in_ip(context, address) == routine.address

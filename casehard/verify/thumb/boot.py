@@ -50,11 +50,10 @@ def _replay(context: Context, boot: Routine) -> tuple[list[_Slot], dict[int, tup
 
 def _allowed(memory: MemoryMap, closed: list[Range]) -> list[Range]:
     """Returns the most that may be writable."""
-    secret = [span for span in (memory.shadow, memory.records) if span]
-    devices = without(memory.devices, [system.PRIVATE_BUS, *system.chip_selects(secret)])
+    devices = without(memory.devices, [system.PRIVATE_BUS, *system.chip_selects(memory.secret)])
     return without(
         [system.PERIPHERALS, *devices, *memory.ram, *map(system.bit_band_alias, memory.ram)],
-        [*memory.flash, *secret, *closed, *map(system.bit_band_alias, [*secret, *memory.flash])],
+        [*memory.flash, *memory.secret, *closed, *map(system.bit_band_alias, [*memory.secret, *memory.flash])],
     )
 
 
@@ -74,7 +73,6 @@ def _check_regions(context: Context, slots: list[_Slot], boot_address: int) -> N
                 context.report(rule, row, f"{span} is {what}")
 
     context.facts.writable = writable = mpu.effective(regions, Permission.ANYONE)
-    secret = [span for span in (memory.shadow, memory.records) if span]
     blame(rules.MPU_SETTINGS, without(writable, _allowed(memory, memory.protected)), "writable")
     blame(rules.MPU_SETTINGS, mpu.effective(regions, Permission.OTHER), "in a region that the verifier does not accept")
     executable = [
@@ -87,7 +85,7 @@ def _check_regions(context: Context, slots: list[_Slot], boot_address: int) -> N
     written_through = [
         region if region.write_through else replace(region, permission=Permission.OTHER) for region in regions
     ]
-    unprotected = without(secret, mpu.effective(written_through, Permission.PRIVILEGED))
+    unprotected = without(memory.secret, mpu.effective(written_through, Permission.PRIVILEGED))
     blame(rules.MPU_SETTINGS, unprotected, "not privileged and write-through")
     if memory.guard is None:
         context.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
@@ -108,11 +106,8 @@ def check_boot(context: Context, boot: Routine | None) -> None:
     expected = {system.VTOR: (vectors.start, rules.MEMORY_MAP)}
     if context.given.exempt.external_vectors and system.VTOR not in others:
         context.facts.external_vectors, expected = True, {}
-    if (
-        (enter := context.facts.routine(Role.EXCEPTION_ENTRY))
-        and enter.parameters.get("one_frame")
-        and not context.facts.external_vectors
-    ):
+    enter = context.facts.routine(Role.EXCEPTION_ENTRY)
+    if enter and enter.parameters.get("one_frame") and not context.facts.external_vectors:
         context.report(rules.UNDISPATCHED_HANDLER, enter.address, "the dispatcher copies only one frame")
     others.pop(memory.virtual_vtor or 0, None)
     if not checks:

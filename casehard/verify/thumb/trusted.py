@@ -11,13 +11,13 @@ from casehard.isa.thumb.core import Core
 from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.vectors import first_sp
 from casehard.model.manifest import Routine
-from casehard.model.ranges import Range, covered
+from casehard.model.ranges import covered
 from casehard.runtime import thumb as routines
 from casehard.runtime.listing import ALIASES, Role, role_of
 from casehard.runtime.thumb.records import LAYOUT, Header, Record
 from casehard.verify.context import Context
 from casehard.verify.tasks import check_plan
-from casehard.verify.trusted import check_layout, compare_routines, require
+from casehard.verify.trusted import check_layout, compare_routines, dictated_parameters, require
 
 
 def core_of(context: Context) -> Core:
@@ -42,20 +42,12 @@ def check_memory_map(context: Context, least_records: int = Header.SIZE + Record
 
 def required_parameters(context: Context, routine: Routine) -> dict[str, int]:
     """Returns the values that the memory map dictates."""
-    memory, nothing = context.manifest.memory, Range(-1, -1)
-    shadow, records = memory.shadow or nothing, memory.records or nothing
-    required = {
-        "stack_start": memory.stack.start,
-        "stack_top": memory.main_stack.end,
+    memory = context.manifest.memory
+    return dictated_parameters(memory, routine, needs_shadow=role_of(routine.name) is Role.STACK_RESET) | {
         "shadow_distance": memory.shadow_distance & WORD if memory.shadow else -1,
-        "records": records.start,
-        "records_end": memory.records_end,
         "record": memory.records_end,
         "generation": mpu.generation(context.manifest.arch),
     }
-    if role_of(routine.name) is Role.STACK_RESET or routine.parameters.get("shadow_end"):
-        required |= {"shadow_start": shadow.start, "shadow_end": shadow.end}
-    return required
 
 
 def check_routines(context: Context) -> None:

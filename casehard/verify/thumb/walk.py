@@ -174,17 +174,13 @@ class ThumbWalker(Walker[State]):
             return ends_handler or role in VIOLATIONS
         return self._core.is_armv6m and self._image.read(address + 4, 2) == NO_CALL
 
-    def _is_past_push(self, target: int) -> bool:
-        """Returns whether `target` is the second instruction of a label check, where two words have been pushed."""
-        return self._facts.role_at(target - 2) is Role.CALL_CHECK
-
     def _go(self, source: int, target: int, state: State) -> None:
         """Follows a direct jump: to a routine, to another function, or within this one."""
         role = self._facts.role_at(target)
         if role is Role.CALL_CHECK:
             self._leave(source, state, state.registers[LR], ANY_FUNCTION)
-        elif self._core.is_armv6m and self._is_past_push(target):  # the routine pops two words
-            state.registers[SP] = plus(state.registers[SP], 8)
+        elif self._core.is_armv6m and self._facts.role_at(target - 2) is Role.CALL_CHECK:  # past the routine's push
+            state.registers[SP] = plus(state.registers[SP], 8)  # it pops two words
             self._leave(source, state, state.registers[LR], ANY_FUNCTION)
         elif role is Role.EXCEPTION_EXIT:
             if not self._dispatched or state.restarted or state.sp != ENTRY_SP:

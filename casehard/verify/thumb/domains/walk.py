@@ -74,6 +74,7 @@ class KernelWalker(ThumbWalker):
     """Walks all code. A `dispatched` function is a handler of the kernel, and may end only in `domain_leave`."""
 
     TRANSFER, RULES = _FramelessTransfer, _KernelRules
+    MAY_ENTER: tuple[Role, ...] = (Role.DOMAIN_EXIT,)  # the routines that this code may go to by itself
 
     def __init__(self, context: Context, layout: Layout, services: Mapping[int, int], head_at: HeadAt) -> None:
         """`services` has the start of each, and that of its code behind the entry stub."""
@@ -90,12 +91,9 @@ class KernelWalker(ThumbWalker):
     def _enter_kernel(self, body: int, state: State) -> None:
         self._merge(body, self._entry_state())
 
-    def _may_go_to(self, role: Role | None) -> bool:
-        return role is Role.DOMAIN_EXIT
-
     def _follow(self, address: int, state: State) -> None:
         if routine := self._facts.routines.get(address):
-            if not self._may_go_to(role_of(routine.name)):
+            if role_of(routine.name) not in self.MAY_ENTER:
                 self._report(rules.UNSWITCHED_DOMAIN, self._function, f"it enters {routine.name} by itself")
         elif body := self._services.get(address) or self._head_at(address, routines.GUARD_HEAD):
             self._enter_kernel(body, state)
@@ -112,6 +110,7 @@ class TaskWalker(KernelWalker):
     """Walks what tasks can run, up to the kernel. A call through a pointer can reach all that has a label."""
 
     TRANSFER, RULES = _TaskTransfer, _TaskRules
+    MAY_ENTER = ()
     uses_pointers = False
 
     def _needs_kernel(self, instruction: Instruction) -> bool:
@@ -132,9 +131,6 @@ class TaskWalker(KernelWalker):
 
     def _enter_kernel(self, body: int, state: State) -> None:
         return
-
-    def _may_go_to(self, role: Role | None) -> bool:
-        return False
 
     def _note_check(self, target: int) -> None:
         self.uses_pointers |= self._facts.role_at(target) is Role.CALL_CHECK
