@@ -52,6 +52,7 @@ class ReturnPlan:
 
 
 def _moves(function: Function, frames: Frames, is_in_frame: InFrame, store: bool) -> Iterator[Move]:
+    """Yields the spills of the return address if `store` is set, and otherwise its reloads."""
     for node in function.nodes:
         access, state = node.access, node.before
         if not (node.instruction and access and access.store == store and is_in_frame(access, state)):
@@ -75,7 +76,11 @@ def is_simple(function: Function, frames: Frames) -> bool:
 def _latest_copy(
     spill: Node, needy: set[Node], clobbering: set[Node], sources: Mapping[Node, Sequence[Node]], frames: Frames
 ) -> Node | None:
-    """Returns the node behind the last branch at which a path leaves that will not need the copy."""
+    """Returns the node until which the copy can wait, or None if it must follow the spill.
+
+    That node comes just after the last branch whose other side needs no copy. `needy` holds the nodes that lead to a
+    reload which needs one, `clobbering` those that overwrite the link register, and `sources` each node's predecessors.
+    """
     node, late = spill, None
     while len(onward := [successor for successor in node.successors if successor in needy]) == 1:
         if len(sources[onward[0]]) > 1 or node in clobbering or node.predicated:
@@ -85,8 +90,11 @@ def _latest_copy(
     return late if late and (frames.depth(late.before) or 0) >= (frames.depth(spill.after) or 0) else None
 
 
-def _sparing_the_shadow(function: Function, plan: ReturnPlan) -> ReturnPlan:
-    """Improves the plan for a function with one spill. The link register is kept live wherever it relies on that."""
+def _without_needless_copies(function: Function, plan: ReturnPlan) -> ReturnPlan:
+    """Returns the plan of a function with one spill, with no copy on the paths that leave the link register alone.
+
+    It keeps that register live on those paths, so that no patch borrows it.
+    """
     frames, spill, sources = plan.frames, plan.spills[0].node, function.predecessors()
     link, ends = 1 << frames.link, {reload.node for reload in plan.reloads}
 
@@ -118,11 +126,11 @@ def _sparing_the_shadow(function: Function, plan: ReturnPlan) -> ReturnPlan:
 def plan_returns(
     function: Function, frames: Frames, is_in_frame: InFrame, may_skip: Callable[[Move], bool]
 ) -> ReturnPlan:
-    """Returns the function's plan. `may_skip` says whether a reload can be made to leave the link alone."""
+    """Returns the function's plan. `may_skip` says whether a reload may be left out if the link register is intact."""
     loads = _moves(function, frames, is_in_frame, store=False)
     reloads = [move for move in loads if move.node.role is Role.RETURN or move.node.live_out >> move.register & 1]
     slots = {move.slot for move in reloads}
     spills = [move for move in _moves(function, frames, is_in_frame, store=True) if move.slot in slots]
     plan = ReturnPlan(frames, spills, reloads)
     is_usual = len(spills) == 1 and spills[0].register == frames.link and all(map(may_skip, reloads))
-    return _sparing_the_shadow(function, plan) if is_usual and is_simple(function, frames) else plan
+    return _without_needless_copies(function, plan) if is_usual and is_simple(function, frames) else plan

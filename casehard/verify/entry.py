@@ -27,10 +27,10 @@ from casehard.verify.results import Derivation, Judgement, Requirements
 def verify(
     file: ImageFile, required: Requirements | None = None, key: Key | None = None, keeps_states: bool = False
 ) -> Judgement:
-    """Derives the properties of a file from its bytes, and holds them against what is `required`.
+    """Derives the properties of a file from its bytes, and compares them with those that are `required`.
 
-    If nothing is, the image's own claims are. `key` opens a masked image. `keeps_states` fills in
-    `Derivation.states`, for firmware with the five properties.
+    With no `required`, it compares them with the image's own claims. `key` opens a masked image. `keeps_states` fills
+    in `Derivation.states`, for firmware with the five properties.
     """
     return Judgement.of(_derive(file, key, keeps_states), file.image.loaded[0].start, required)
 

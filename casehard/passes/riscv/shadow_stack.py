@@ -1,6 +1,7 @@
 """The shadow stack on RISC-V: a return address that is spilled is also kept at a fixed distance from its slot.
 
-`protect_returns`, at the end, applies these.
+`protect_returns`, at the end, attaches the patches below. `Shadow.store` writes the first and `Shadow.load` the second.
+In their lines, `lx` and `sx` are our assembler's names for `lw` and `sw` on RV32, and for `ld` and `sd` on RV64.
 
 sw ra, 12(sp)      →    sw    ra, 12(sp)
                         lui   a5, DISTANCE
@@ -62,7 +63,7 @@ class Shadow:
         return [*lines, f"lx {register}, {rest}({register})"]
 
     def store(self, value: str, offset: int, via: str, status: str) -> list[str]:
-        """Stores to the shadow slot of the word at sp + offset."""
+        """Stores to the shadow slot of the word at sp + offset. `via` takes the address, and `status` saves mstatus."""
         lines, rest = self._address(via, offset)
         return [*lines, *privileged(f"sx {value}, {rest}({via})", status, self.confined)]
 
@@ -121,8 +122,9 @@ def _copy_to_shadow(spill: Move, offset: int, shadow: Shadow) -> Patch:
 def protect_returns(function: Function, shadow: Shadow, on_every_path: bool, holder: int | None) -> dict[Node, int]:
     """Protects the function's returns. Returns the spills that are copied to the shadow stack, with their slots.
 
-    Paths on which ra keeps the return address do without a copy, unless one is wanted `on_every_path`. The register
-    `holder` takes the place of the shadow stack: see `return_in_register.py`.
+    Paths on which ra keeps the return address do without a copy, unless one is wanted `on_every_path`, as in a
+    function that calls `setjmp`. If there is a `holder`, that register takes the place of the shadow stack: see
+    `return_in_register.py`.
     """
     frames = shadow.frames
     plan = plan_returns(

@@ -1,7 +1,8 @@
 """The shadow stack on Thumb: a return address that is spilled is also kept at a fixed distance from its slot.
 
-`protect_returns`, at the end, applies these. ARMv6-M adds the distance from a literal, and moves lr through a low
-register.
+`protect_returns`, at the end, attaches the patches below. `_copy_to_shadow` writes the first and `_reload_from_shadow`
+the second, and both get the last two lines from `Shadow.access`. ARMv6-M adds the distance from a literal, and moves lr
+through a low register.
 
 push {r4, lr}      →    push {r4, lr}
                         sub  r4, sp, #DISTANCE
@@ -72,7 +73,11 @@ class Shadow:
         return [*lines, "bhs within_limit", address, *store, "within_limit:"]
 
     def access(self, operation: str, value: str, via: str, offset: int) -> list[str]:
-        """Loads or stores the shadow of the word at sp + offset, in a form that no fault handler may step over."""
+        """Loads or stores the shadow of the word at sp + offset, in a form that no fault handler may step over.
+
+        `operation` is "ldr" or "str", of the register `value`. The register `via` takes the address. A handler may skip
+        a 16-bit `ldr` or `str`, so this uses the 32-bit one, or on ARMv6-M `ldm` or `stm`.
+        """
         if self.core.is_armv6m:
             base = via if via == value else f"{via}!"
             transfer = f"{operation[:2]}m {base}, {{{value}}}"
@@ -193,6 +198,7 @@ def protect_returns(function: Function, shadow: Shadow, on_every_path: bool) -> 
     """Protects the function's returns, and returns whether it writes the shadow stack.
 
     Paths on which lr keeps the return address do without the shadow stack, unless it is wanted `on_every_path`.
+    It is in a function that calls `setjmp`, or that shares its tail with another.
     """
 
     def may_skip(reload: Move) -> bool:
