@@ -16,7 +16,6 @@ from casehard.rewriter.a64.relink import Relinker, branch
 from casehard.runtime.sfi import conventions, facts, guards, table
 from casehard.runtime.sfi.conventions import CARRIER, SPARE
 from casehard.runtime.sfi.manifest import ObjectManifest
-from casehard.runtime.sfi.sections import table_words
 
 SLOTS = ("routine", "slots")
 _LONGEST_COPY = 16
@@ -75,7 +74,7 @@ def entry_items(names: Sequence[str], section: int) -> Iterator[Item]:
 
 def write_table(relinker: Relinker, manifest: ObjectManifest, text: int, section: int) -> None:
     """Fills in the section that describes the extension to the host's runtime."""
-    words = table_words(relinker.file, manifest, text, section)
+    words = table.words_of(relinker.file, manifest, text, section)
     data = struct.pack(f"<{len(words)}Q", *(word if isinstance(word, int) else 0 for word in words))
     addresses = ((8 * at, Reference(kinds.ABS64, word)) for at, word in enumerate(words) if not isinstance(word, int))
     relocations = tuple(relinker.relocation_for(*address) for address in addresses)

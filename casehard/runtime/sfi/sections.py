@@ -1,12 +1,10 @@
-"""The sections that a confined object may have, and the contents of its table."""
+"""The sections that a confined object may have."""
 
 from __future__ import annotations
 
 from casehard.image.elf import SHT_NOBITS, SHT_PROGBITS
-from casehard.image.objects import ObjectFile, ObjectSection, Place
+from casehard.image.objects import ObjectFile, ObjectSection
 from casehard.model import manifest as image_manifest
-from casehard.runtime.sfi import table
-from casehard.runtime.sfi.manifest import ObjectManifest
 
 TEXT, CANARY_SECTION = ".text", ".bss.casehard_canary"
 _DATA_NAMES = ("data", "rodata", "bss")
@@ -24,17 +22,3 @@ def holds_data(section: ObjectSection) -> bool:
 def own_sections(file: ObjectFile) -> list[int]:
     """Returns the indices of the sections that get the extension's tag."""
     return [index for index, section in enumerate(file.sections) if holds_data(section) and section.size]
-
-
-def table_words(file: ObjectFile, manifest: ObjectManifest, text: int, section: int) -> list[table.Word]:
-    """Returns the table of wrappers that a manifest describes, for the section with the index `section`."""
-    canary = file.index_of(CANARY_SECTION)
-    entries = [
-        table.EntryPlaces(
-            Place(text, e.code), Place(text, e.wrapper), None if e.pointer is None else Place(text, e.pointer)
-        )
-        for e in manifest.entries
-    ]
-    spans = [(Place(index, 0), file.sections[index].size) for index in own_sections(file)]
-    canary_place = Place(canary, 0) if canary in own_sections(file) and canary else None
-    return table.words_of(table.Contents(manifest.interface, entries, spans, canary_place), section)

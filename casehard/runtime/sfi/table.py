@@ -3,33 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
-from casehard.image.objects import Place
+from casehard.image.objects import ObjectFile, Place
 from casehard.model.interface import ACTIONS, Crossing, Field, Interface, Pointer
+from casehard.runtime.sfi.manifest import ObjectManifest
+from casehard.runtime.sfi.sections import CANARY_SECTION, own_sections
 
 MAGIC = int.from_bytes(b"casehrd\x01", "little")  # its last byte is the version
 _NONE = (1 << 64) - 1
 _HEAD_WORDS, _CROSSING_WORDS, _SHAPE_WORDS = 13, 8, 3
-
-
-class EntryPlaces(NamedTuple):
-    code: Place
-    wrapper: Place
-    pointer: Place | None  # what the extension's own pointers to it hold
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What goes into the table. `interface` has no patterns, and `entries` follows its order."""
-
-    interface: Interface
-    entries: Sequence[EntryPlaces]
-    spans: Sequence[tuple[Place, int]]  # the extension's data, with sizes
-    canary: Place | None
-
-
 Word = int | Place | str  # a name stands for the address of a symbol of the host
 
 
@@ -43,15 +25,16 @@ def _optional(number: int | None) -> int:
 
 
 class _Writer:
-    def __init__(self, contents: Contents, section: int) -> None:
-        self._section, interface = section, contents.interface
+    def __init__(self, file: ObjectFile, manifest: ObjectManifest, text: int, section: int) -> None:
+        self._section, interface = section, manifest.interface
         self._imports = _HEAD_WORDS + _CROSSING_WORDS * len(interface.entries)
         first = self._imports + _CROSSING_WORDS * len(interface.imports)
         self._shapes = {shape.name: first + _SHAPE_WORDS * number for number, shape in enumerate(interface.types)}
         self.words: list[Word] = [0] * (first + _SHAPE_WORDS * len(interface.types))
-        fixed = self._head(contents)
-        for entry, places in zip(interface.entries, contents.entries, strict=True):
-            fixed += [places.code, places.wrapper, places.pointer or 0, *self._crossing(entry)]
+        fixed = self._head(file, interface)
+        for entry, offsets in zip(interface.entries, manifest.entries, strict=True):
+            pointer: Word = 0 if offsets.pointer is None else Place(text, offsets.pointer)
+            fixed += [Place(text, offsets.code), Place(text, offsets.wrapper), pointer, *self._crossing(entry)]
         for imported in interface.imports:
             fixed += [imported.name, 0, 0, *self._crossing(imported)]
         for shape in interface.types:
@@ -74,11 +57,12 @@ class _Writer:
     def _shape(self, name: str | None) -> Word:
         return 0 if name is None else self._at(self._shapes[name])
 
-    def _head(self, contents: Contents) -> list[Word]:
-        interface = contents.interface
+    def _head(self, file: ObjectFile, interface: Interface) -> list[Word]:
+        own, canary = own_sections(file), file.index_of(CANARY_SECTION)
         return [
-            MAGIC, interface.tag, interface.stack, self._text(interface.name or ""), contents.canary or 0,
-            *self._array(contents.spans),
+            MAGIC, interface.tag, interface.stack, self._text(interface.name or ""),
+            Place(canary, 0) if canary and canary in own else 0,
+            *self._array([(Place(index, 0), file.sections[index].size) for index in own]),
             *self._array([(span.start, span.size) for span in interface.devices]),
             len(interface.entries), self._at(_HEAD_WORDS),
             len(interface.imports), self._at(self._imports),
@@ -100,6 +84,6 @@ class _Writer:
         return [field.offset, field.size or 1, _optional(field.size_at), field.width, self._shape(field.type)]
 
 
-def words_of(contents: Contents, section: int) -> list[Word]:
-    """Returns the table, for the section with the index `section`."""
-    return _Writer(contents, section).words
+def words_of(file: ObjectFile, manifest: ObjectManifest, text: int, section: int) -> list[Word]:
+    """Returns the table that a manifest describes. `text` is the index of the code's section, and `section` its own."""
+    return _Writer(file, manifest, text, section).words

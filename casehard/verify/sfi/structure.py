@@ -12,7 +12,7 @@ from casehard.image.objects import ObjectFile, Place, Relocation
 from casehard.model.errors import RefusalError
 from casehard.runtime.sfi import conventions, guards, table
 from casehard.runtime.sfi.manifest import ObjectManifest
-from casehard.runtime.sfi.sections import INERT_NAMES, holds_data, own_sections, table_words
+from casehard.runtime.sfi.sections import INERT_NAMES, holds_data, own_sections
 
 
 def _fixed_target(file: ObjectFile, relocation: Relocation) -> table.Word | None:
@@ -57,7 +57,7 @@ def _section_faults(file: ObjectFile, text: int, tables: int) -> Iterator[str]:
 
 
 def _table_faults(file: ObjectFile, manifest: ObjectManifest, text: int, tables: int) -> Iterator[str]:
-    section, wanted = file.sections[tables], table_words(file, manifest, text, tables)
+    section, wanted = file.sections[tables], table.words_of(file, manifest, text, tables)
     numbers = [word if isinstance(word, int) else 0 for word in wanted]
     addresses = [(8 * at, kinds.ABS64, word) for at, word in enumerate(wanted) if not isinstance(word, int)]
     found = [(entry.offset, entry.type, _fixed_target(file, entry)) for entry in section.relocations]
