@@ -38,7 +38,7 @@ def _belongs_to(program: Program, address: int) -> bool:
 
 def _call_outside(program: Program, site: int, target: int) -> RefusalError:
     if _is_by_the_stack(program, target):
-        reason = f"the function at {target:#010x} runs from RAM, and what start-up copies there cannot be told"
+        reason = f"a call goes to {target:#010x} in RAM, where start-up copies no code that casehard can find"
         return RefusalError(site, reason, AUDIT_INSTEAD if program.image.format == "elf" else "harden the ELF file")
     return foreign_call(program.image, site, target)
 
