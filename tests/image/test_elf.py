@@ -42,8 +42,9 @@ def test_the_output_loads_only_flash_and_is_no_larger_than_its_contents(hardened
     _, output = hardened("idioms", "stm32")
     loaded = load(output).loaded
     assert 0x0800_0000 == loaded[0].start < loaded[-1].end < 0x0810_0000
-    for_debugging = sum(load(output).section(name).size for name in (".debug_frame", ".casehard.addresses"))
-    assert output.stat().st_size - for_debugging < 1.5 * sum(span.size for span in loaded)
+    records = (".debug_frame", ".casehard.addresses", ".casehard.manifest")
+    rest = output.stat().st_size - sum(load(output).section(name).size for name in records)
+    assert rest < 1.3 * sum(span.size for span in loaded)
 
 
 @pytest.mark.toolchain

@@ -6,7 +6,10 @@ from functools import cache
 
 import pytest
 
+import casehard
 from casehard.runtime.enclaves import shipped
+from casehard.runtime.template import digest
+from casehard.verify import released
 from corpus.boards import run
 from corpus.build import build
 from corpus.enclaves.system import join, link, policy_for
@@ -33,9 +36,13 @@ def outcome(image, board, scenario):
 
 @contextmanager
 def changed_monitor(board, changes, folder):
+    """Ships a monitor with changed sources, as a release would that vouched for it."""
     arch = board[:4]
-    (folder / f"{arch}.bin").write_bytes(build_monitor(arch, changes))
+    code = build_monitor(arch, changes)
+    (folder / f"{arch}.bin").write_bytes(code)
+    rows = [*released.rows(), released.Row(f"enclaves/{arch}", casehard.__version__, len(code), digest(code))]
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(released, "rows", lambda: rows)
         patch.setattr(shipped, "FOLDER", folder)
         shipped.shipped.cache_clear()
         try:

@@ -72,4 +72,4 @@ def test_a_task_is_dispatched_between_any_two_added_instructions(confined, mode)
 def test_the_cost_is_as_the_manual_says(tmp_path):
     before, extra = bench.measure(tmp_path)
     assert 0 < max(extra["mpu"]) <= bench.MOST_IN_MPU_MODE
-    assert bench.table(before, extra) in MANUAL.read_text()
+    assert bench.table(before, extra) in MANUAL.with_name("costs.md").read_text()
