@@ -13,6 +13,9 @@ from casehard.isa.layout import Address
 THUMB_CAUSES = ("store", "call", "jump", "stack", "context", "longjmp", "mpu", "trap", "tasks")  # numbered from 1
 RISC_V_CAUSES = tuple(cause.replace("mpu", "pmp") for cause in THUMB_CAUSES)
 MOST_WINDOWS = 256
+# The low half of a setjmp cookie names a function. If that has several calls of `setjmp`, each has one of these bits.
+COOKIE_FUNCTION = 0xFFFF
+COOKIE_CALL_BITS = tuple(1 << bit for bit in range(16, 31))
 
 
 class Action(IntEnum):
@@ -31,7 +34,7 @@ class SetjmpRow(NamedTuple):
 
     site: Address
     cookie_offset: int  # from sp
-    cookie: int
+    cookie: int  # with this call's bit, if it has one
 
 
 class TrapRow(NamedTuple):

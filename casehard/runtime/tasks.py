@@ -15,7 +15,7 @@ from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
 from casehard.model.tasks import TaskPlan
 
-NOT_FORGED = "no task is forged; one could start at any labelled function (tasks.list or tasks.at-boot)"
+NOT_FORGED = "no task is forged; one could start at any labelled function (tasks.list)"
 _NO_DEAD_COOKIE = (
     "no longjmp goes to a setjmp of a task whose stack another has taken over (a stack for all of tasks.list)"
 )
@@ -78,6 +78,6 @@ def conditions(plan: TaskPlan | None, lowers_limit: bool = False) -> dict[Proper
     found: dict[Property, tuple[str, ...]] = {}
     if plan and plan.has_tokens and (lowers_limit or not plan.knows_stacks):
         found = dict.fromkeys(CORE_PROPERTIES, (_NO_DEAD_COOKIE,))
-    if plan and not plan.listed and not plan.at_boot:
+    if plan and not plan.listed:  # `at_boot` does not do: a task's first pc lies in open memory until it starts
         found[Property.CONTEXT_INTEGRITY] = (*found.get(Property.CONTEXT_INTEGRITY, ()), NOT_FORGED)
     return found

@@ -58,6 +58,9 @@ class InstructionRules(ABC, Generic[S]):
             facts.armed_by[known].add(self._function)
             if owner != (slot.low, returns) or state.armed not in (None, slot.low):
                 self._report(rules.SETJMP_TOKEN, address, "one cookie stands for two different frames")
+        elif value and value.kind is Kind.COOKIE:
+            if slot.low != state.armed:
+                self._report(rules.SETJMP_TOKEN, address, "a cookie is copied to a slot in which it is not live")
         elif known != 0 and value not in (RETURN, ENTRY_SP):
             self._report(rules.SHADOW_MISUSE, address, "a value that the attacker may control goes to the shadow stack")
 

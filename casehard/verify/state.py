@@ -21,6 +21,7 @@ class Kind(Enum):
     LOW_BITS_CLEAR = auto()  # bits 0 and 1 are zero
     STACK_LIMIT = auto()  # the running task may write the shadow from this address up
     KEPT = auto()  # what register `low` held at the entry, which its function summary says is kept
+    COOKIE = auto()  # the setjmp cookie of this frame, behind the call whose bit is `low`
     STATUS = auto()  # a value for mstatus: the bits of `low` may be set, and those of `high` are
 
 
@@ -58,6 +59,11 @@ def plus(value: Value | None, amount: int, mask: int = WORD) -> Value | None:
         return number(known + amount, mask)
     fits = value.kind is Kind.NUMBER and value.low + amount >= 0 and value.high + amount <= mask
     return Value(Kind.NUMBER, value.low + amount, value.high + amount) if fits else None
+
+
+def with_bits(value: Value | None, bits: int | None) -> Value | None:
+    """Returns a setjmp cookie as it is, if `bits` is the bit of the call that has just been made, and else None."""
+    return value if value is not None and value.kind is Kind.COOKIE and value.low == bits else None
 
 
 @dataclass(slots=True)

@@ -7,14 +7,17 @@ from itertools import combinations
 from typing import TypeVar
 
 from casehard.isa.instruction import EncodingError
+from casehard.model.findings import Property, Status
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, covered
 from casehard.runtime.contract import Action
 from casehard.runtime.listing import Role, Target, role_of
+from casehard.runtime.template import Values
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.released import NotAcceptedError, accepted_template
+from casehard.verify.tables import shares_cookies
 
 Symbols = Mapping[Hashable, int]
 _Item = TypeVar("_Item")
@@ -72,9 +75,17 @@ def _compare(context: Context, routine: Routine, required: Mapping[str, int], ex
             return
 
 
-def _assembled(manifest: Manifest, target: Target[_Item], routine: Routine) -> list[_Item]:
+def _circumstances(context: Context) -> dict[str, int]:
+    """Returns what a withdrawal may ask about an image, beside the facts that its listings can."""
+    return {
+        "shares_cookies": shares_cookies(context),
+        "claims_contexts_hold": context.manifest.claims.get(Property.CONTEXT_INTEGRITY) is Status.HOLDS,
+    }
+
+
+def _assembled(manifest: Manifest, target: Target[_Item], routine: Routine, circumstances: Values) -> list[_Item]:
     """Returns the items of the routine, from the image's own template once its digest is accepted."""
-    listing, facts = target.listing(routine.name), target.facts(routine.name)
+    listing, facts = target.listing(routine.name), {**target.facts(routine.name), **circumstances}
     template = accepted_template(manifest, listing.key if listing else "", f"routine {routine.name}", facts)
     return target.assemble(routine.name, routine.parameters, template)
 
@@ -90,14 +101,14 @@ def compare_routines(
 
     `no_code` names the tables and aliases, and `required` gives the parameters that the memory map dictates.
     """
-    hints = context.manifest.routines
+    hints, circumstances = context.manifest.routines, _circumstances(context)
     symbols: dict[Hashable, int] = {routine.name: routine.address for routine in hints}
     if len(symbols) < len(hints):
         context.report(rules.ALTERED_ROUTINE, context.manifest.vectors.start, "the manifest names a routine twice")
     for routine in (routine for routine in hints if routine.name not in no_code):
         context.facts.routines[routine.address] = routine
         try:
-            expected = encode(_assembled(context.manifest, target, routine), routine, symbols)
+            expected = encode(_assembled(context.manifest, target, routine, circumstances), routine, symbols)
         except NotAcceptedError as error:
             context.report(error.rule, routine.address, str(error))
         except (KeyError, EncodingError):

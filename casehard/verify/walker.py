@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from typing import Generic
 
 from casehard.isa.instruction import Instruction, bits
+from casehard.runtime.contract import COOKIE_FUNCTION
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.instruction_rules import InstructionRules
@@ -167,9 +168,11 @@ class Walker(ABC, Generic[S]):
     def _resume(self, address: int, site: int, state: S) -> None:
         """Checks a setjmp site against its row, and keeps only what a longjmp to it would find."""
         offset, cookie = self._facts.setjmp_sites[site]
-        sp, owner = offset_of(state.sp, Kind.STACK), self._facts.cookies.get(cookie)
+        sp, owner = offset_of(state.sp, Kind.STACK), self._facts.cookies.get(cookie & COOKIE_FUNCTION)
         self._facts.resumed_by[site].add(self._function)
         if sp is None or owner is None or owner[0] != sp + offset or state.armed != owner[0]:
             self._report(rules.SETJMP_TOKEN, address, "the setjmp site does not match its row in the table")
             return
         state.resume(owner[1], sp + self._rules.slack_at_call)
+        if bit := cookie & ~COOKIE_FUNCTION:
+            state.shadow[owner[0]] = Value(Kind.COOKIE, bit)

@@ -117,6 +117,11 @@ def test_without_rules_a_task_can_be_forged_as_the_condition_says(kernel, board,
 
 
 @pytest.mark.parametrize("board", ["m3", "rv32"])
+def test_a_count_of_tasks_does_not_fix_where_one_starts_as_the_condition_says(kernel, board):
+    assert_succeeds(kernel(STATIC, board, "at-boot")[1], board, "initial-context")
+
+
+@pytest.mark.parametrize("board", ["m3", "rv32"])
 def test_after_boot_a_changed_context_cannot_pass_for_a_new_task(kernel, board):
     assert stopped(kernel(STATIC, board, "at-boot"), board, "saved-context") in ("context", "call")
 

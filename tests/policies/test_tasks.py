@@ -105,19 +105,23 @@ def test_from_init_to_the_policy_of_kage(program, board, tmp_path):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("board", ["m3", "m0", "rv32"])
-def test_without_rules_only_the_integrity_of_contexts_has_a_condition(kernel, board):
-    result = casehard.verify(kernel("microkernel", board)[1])
+@pytest.mark.parametrize(
+    "how",
+    [*(("microkernel", board) for board in ("m3", "m0", "rv32")), *((STATIC, b, "at-boot") for b in ("m3", "rv32"))],
+    ids=" ".join,
+)
+def test_without_a_list_only_the_integrity_of_contexts_has_a_condition(kernel, how):
+    result = casehard.verify(kernel(*how)[1])
     [verdict] = [verdict for verdict in result.properties if verdict.status != "holds"]
     assert result.passed
     assert (verdict.name, verdict.status) == ("context-integrity", "conditional")
-    assert all(key in " ".join(verdict.conditions) for key in ("tasks.list", "tasks.at-boot"))
+    assert "tasks.list" in " ".join(verdict.conditions)
 
 
 @pytest.mark.toolchain
 @pytest.mark.parametrize("board", ["m3", "rv32"])
-@pytest.mark.parametrize(("program", "rules"), [(STATIC, "at-boot"), (WITH_JUMPS, "listed"), (WITH_JUMPS, "isolated")])
-def test_with_rules_every_property_holds(kernel, board, program, rules):
+@pytest.mark.parametrize(("program", "rules"), [(WITH_JUMPS, "listed"), (WITH_JUMPS, "isolated")])
+def test_with_a_list_every_property_holds(kernel, board, program, rules):
     assert set(statuses_of(casehard.verify(kernel(program, board, rules)[1])).values()) == {"holds"}
 
 
@@ -180,7 +184,7 @@ def test_looser_rules_than_the_image_enforces_pass(kernel, board):
 @pytest.mark.toolchain
 @pytest.mark.parametrize(("count", "status"), [(3, 1), (4, 0), (5, 0)])
 def test_the_gate_counts_the_tasks_at_boot(kernel, tmp_path, count, status):
-    policy = policy_file(tmp_path, f'extends = "hardened"\n[tasks]\nat-boot = {count}')
+    policy = policy_file(tmp_path, f'[require]\ncontext-integrity = "conditional"\n[tasks]\nat-boot = {count}')
     done = casehard_command("check", kernel(STATIC, "m3", "at-boot")[1], "--policy", policy)
     assert (done.exit_code, "task-rules" in done.stdout) == (status, bool(status))
 

@@ -1,6 +1,7 @@
 """The scenarios of the corpus programs `victim` and `siege`, each with the cause of the violation that stops it."""
 
-from corpus.boards import run
+from corpus.boards import BOARDS, run
+from corpus.build import build_for
 
 NEUTRALISED = ["return", "pivot"]  # the corrupted copy is simply never used
 CAUGHT = {
@@ -21,3 +22,8 @@ def attack(images, board, scenario):
     assert "HIJACKED" in run(original, board, scenario).output
     after = run(output, board, scenario)
     return after.status, after.output.removeprefix("STARTED\n")
+
+
+def built_attack(name, board, folder):
+    """Builds a program of corpus/attacks for one of the boards, and returns the stripped image."""
+    return build_for(f"../attacks/{name}", BOARDS[board], folder)

@@ -17,7 +17,7 @@ from casehard.isa.riscv.registers import NAMES, T1
 from casehard.passes.long_jumps import LongJumps, no_long_jump
 from casehard.passes.riscv.shadow_stack import Shadow
 from casehard.passes.riscv.stack_pointer import new_sp_into
-from casehard.rewriter.program import Node, Patch
+from casehard.rewriter.program import Node, Patch, Scratch
 
 
 class RiscVLongJumps(LongJumps):
@@ -30,7 +30,15 @@ class RiscVLongJumps(LongJumps):
         return 2 * number + 1
 
     def write_cookie(self, cookie: int, offset: int) -> Patch:
-        return self._shadow.write_slot(offset, lambda register, _: [f"li {register}, {cookie}"])
+        return self._shadow.write_slot(offset, lambda scratch: [f"li {scratch.names[0]}, {cookie}"])
+
+    def add_to_cookie(self, bit: int, offset: int) -> Patch:
+        def with_bit(scratch: Scratch) -> list[str]:
+            cookie, spare = scratch.names[:2]
+            load = self._shadow.load(cookie, offset + scratch.sp_shift)
+            return [*load, f"li {spare}, {bit}", f"or {cookie}, {cookie}, {spare}"]
+
+        return self._shadow.write_slot(offset, with_bit)
 
     def divert_new_sp(self, node: Node, instruction: Instruction) -> Patch | None:
         return None if node.live_out >> T1 & 1 else Patch(new_sp_into(node, instruction, "t1"))

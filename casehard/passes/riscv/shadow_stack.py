@@ -85,10 +85,10 @@ class Shadow:
         store = privileged(f"sx sp, {low}({via})", status, self.confined)
         return [*lines, f"bgeu sp, {status}, within_limit", *store, "within_limit:"]
 
-    def write_slot(self, offset: int, load: Callable[[str, int], list[str]]) -> Patch:
+    def write_slot(self, offset: int, load: Callable[[Scratch], list[str]]) -> Patch:
         """Returns a patch that writes a value to the shadow slot of the word at sp + offset.
 
-        `load` gives the lines that put the value in a register, given that and how far spills have lowered sp.
+        `load` gives the lines that put the value in the first scratch register. They may change the second too.
         """
 
         def listing(scratch: Scratch) -> str:
@@ -96,7 +96,7 @@ class Shadow:
             lines = []
             if self.memory.guard:  # a word in it has no shadow slot
                 lines += [f"li {value}, {self.memory.stack.start}", f"bltu sp, {value}, violation_stack"]
-            lines += [*self.check_task_limit(via, status), *load(value, scratch.sp_shift)]
+            lines += [*self.check_task_limit(via, status), *load(scratch)]
             return "\n".join(lines + self.store(value, offset + scratch.sp_shift, via, status))
 
         return Patch(listing, scratch=3)

@@ -149,4 +149,6 @@ class RiscVStackPointer(StackPointer):
         return Patch(listing, scratch=0 if -2048 <= amount < 2048 else 1, moves_sp=True)
 
     def record_entry_sp(self, depth: int) -> Patch:
-        return self._shadow.write_slot(0, lambda register, sp_shift: add_constant(register, "sp", depth + sp_shift))
+        return self._shadow.write_slot(
+            0, lambda scratch: add_constant(scratch.names[0], "sp", depth + scratch.sp_shift)
+        )

@@ -21,7 +21,7 @@ from casehard.isa.thumb.sequences import add_constant
 from casehard.passes.long_jumps import LongJumps
 from casehard.passes.thumb.shadow_stack import Shadow
 from casehard.passes.thumb.stack_pointer import new_sp_in_ip
-from casehard.rewriter.program import Function, Node, Patch, Role
+from casehard.rewriter.program import Function, Node, Patch, Role, Scratch
 from casehard.rewriter.thumb.transfer import FRAMES
 
 
@@ -35,7 +35,16 @@ class ThumbLongJumps(LongJumps):
         return 4 * number + 2
 
     def write_cookie(self, cookie: int, offset: int) -> Patch:
-        return self._shadow.write_slot(offset, lambda register, _: [self._core.load_constant(register, cookie)])
+        return self._shadow.write_slot(offset, lambda scratch: [self._core.load_constant(scratch.names[0], cookie)])
+
+    def add_to_cookie(self, bit: int, offset: int) -> Patch:
+        def with_bit(scratch: Scratch) -> list[str]:
+            cookie, spare = scratch.names
+            load = self._shadow.access("ldr", cookie, cookie, offset + scratch.sp_shift)
+            operation = "orrs" if self._core.is_armv6m else "orr"
+            return [*load, self._core.load_constant(spare, bit), f"{operation} {cookie}, {cookie}, {spare}"]
+
+        return self._shadow.write_slot(offset, with_bit)
 
     def divert_new_sp(self, node: Node, instruction: Instruction) -> Patch | None:
         is_in_use = node.live_out >> IP & 1 and instruction.m != IP

@@ -85,17 +85,17 @@ class Shadow:
         far = offset if offset > 4095 else 0
         return [*add_constant(via, "sp", self.distance + far), f"{operation}.w {value}, [{via}, #{offset - far}]"]
 
-    def write_slot(self, offset: int, load: Callable[[str, int], list[str]]) -> Patch:
+    def write_slot(self, offset: int, load: Callable[[Scratch], list[str]]) -> Patch:
         """Returns a patch that writes a value to the shadow slot of the word at sp + offset.
 
-        `load` gives the lines that put the value in a register, given that and how far spills have lowered sp.
+        `load` gives the lines that put the value in the first scratch register. They may change the second too.
         """
 
         def listing(scratch: Scratch) -> str:
             value, via = scratch.names
             # A word in the guard has no shadow slot. The MPU lets no unprivileged load read it.
             lines = [limit_check(self.core, value, self.stack.start) if self.core.checks else f"ldrt {value}, [sp]"]
-            lines += [*self.check_task_limit(via, value), *load(value, scratch.sp_shift)]
+            lines += [*self.check_task_limit(via, value), *load(scratch)]
             return "\n".join(lines + self.access("str", value, via, offset + scratch.sp_shift))
 
         return Patch(listing, scratch=2, sets_flags=self.core.checks or bool(self.tasks))

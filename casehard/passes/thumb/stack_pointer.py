@@ -211,8 +211,8 @@ class ThumbStackPointer(StackPointer):
         return Patch("\n".join(self._core.add_constant("sp", "sp", amount)))
 
     def record_entry_sp(self, depth: int) -> Patch:
-        def entry_sp(register: str, sp_shift: int) -> list[str]:
-            return self._core.add_constant(register, "sp", depth + sp_shift)
+        def entry_sp(scratch: Scratch) -> list[str]:
+            return self._core.add_constant(scratch.names[0], "sp", depth + scratch.sp_shift)
 
         return self._shadow.write_slot(0, entry_sp)
 

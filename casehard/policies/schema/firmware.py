@@ -86,7 +86,7 @@ class TaskTable(Table):
 
 
 class TasksTable(Table):
-    """The tasks of a kernel. With list or at-boot, context-integrity holds with no condition."""
+    """The tasks of a kernel. With list, context-integrity holds with no condition."""
 
     listed: list[TaskTable] = optional("The only tasks that may start.", alias="list")
     at_boot: int = optional("No new task starts once this many have.", ge=1, le=MOST_TASKS)

@@ -30,7 +30,10 @@ search:
     adds r2, r2, r3
     ldm r2, {r2}
     ldm r1, {r1}
-    cmp r2, r1
+    eors r2, r2, r1
+    tst r2, r1                  @ it has this call's bit, whatever other calls have set
+    bne refuse
+    lsls r2, r2, #16            @ and its low half names this function
     bne refuse
     mov r2, sp                  @ the frames that are left behind lose their cookies
     adds r2, r2, r3

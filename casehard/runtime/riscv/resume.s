@@ -43,7 +43,11 @@ top_loaded:
     add t3, t3, t5
     lx t3, 0(t3)
     lwu t2, ${SetjmpRow.COOKIE - SetjmpRow.SIZE}(t2)
-    bne t2, t3, refuse
+    xor t3, t3, t2
+    and t2, t2, t3              # it has this call's bit, whatever other calls have set
+    bnez t2, refuse
+    slli t3, t3, ${8 * word - 16}   # and its low half names this function
+    bnez t3, refuse
     add t2, sp, t5              # the frames that are left behind lose their cookies,
     add t3, t1, t5
 clear:

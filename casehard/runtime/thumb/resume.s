@@ -23,7 +23,10 @@ search:
     bhs refuse
     ldr r1, =$shadow_distance
     ldr r2, [r2, r1]
-    cmp r2, r3
+    eors r2, r2, r3
+    tst r2, r3                  @ it has this call's bit, whatever other calls have set
+    bne refuse
+    lsls r2, r2, #16            @ and its low half names this function
     bne refuse
     add r2, sp, r1              @ the frames that are left behind lose their cookies
     add r3, ip, r1

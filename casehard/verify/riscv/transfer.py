@@ -10,7 +10,7 @@ from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
 from casehard.runtime.riscv.records import layout
 from casehard.verify.riscv.state import Derived, State
-from casehard.verify.state import Kind, Value, constant, number, plus
+from casehard.verify.state import Kind, Value, constant, number, plus, with_bits
 from casehard.verify.transfer import SpChange, Store, Target, Transfer
 
 CONFINING = Value(Kind.STATUS, FREE_STATUS_BITS | MPRV, MPRV)  # mstatus, while the PMP checks the stores
@@ -122,7 +122,7 @@ class RiscVTransfer(Transfer[State]):
         if name == "or" and value and value.kind is Kind.STATUS:
             return Value(Kind.STATUS, value.low | known, value.high | known)
         if name == "or":
-            return None
+            return with_bits(value, known)
         if name == "add" and value is not None and value.kind is Kind.NUMBER and state.zeros.get(register, 0) >= 2:
             state.table = instruction.d, Range(known, known + value.high + 1)
         return plus(value, signed(known, self._xlen) * (1 if name == "add" else -1), self.mask)

@@ -15,7 +15,7 @@ from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range, merged
 from casehard.runtime.thumb import WRITABLE_ADDRESS, WRITABLE_REGISTERS, WRITABLE_SIZE
 from casehard.runtime.thumb.records import LAYOUT
-from casehard.verify.state import Kind, Value, constant, number, offset_of, plus
+from casehard.verify.state import Kind, Value, constant, number, offset_of, plus, with_bits
 from casehard.verify.thumb.checked_pointers import CheckedPointers
 from casehard.verify.thumb.state import State
 from casehard.verify.transfer import SpChange, Store, Target, Transfer
@@ -172,6 +172,8 @@ def _result(address: int, instruction: Instruction, registers: list[Value | None
             first, second = second, first
         known, framed = constant(second), instruction.m == SP or offset_of(first, Kind.STACK) is not None
         return plus(first, (known + _SIGN & WORD) - _SIGN) if framed and known is not None else None
+    if instruction.name == "orr" and instruction.imm is None and not instruction.operands.get("s"):
+        return with_bits(registers[instruction.n], constant(registers[instruction.m]))
     if instruction.name == "bic" and not instruction.operands.get("s"):
         mask = constant(registers[instruction.m]) if instruction.imm is None else instruction.imm
         return Value(Kind.LOW_BITS_CLEAR) if (mask or 0) & 3 == 3 else None
