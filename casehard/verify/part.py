@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 from casehard.isa.thumb.system import bit_band_alias
 from casehard.model.findings import Rule
 from casehard.model.options import CORTEX_M
 from casehard.model.part import Part
-from casehard.model.ranges import common, without
+from casehard.model.ranges import Range, common, without
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.trusted import require
 
 
-def check_mirrors(context: Context, part: Part | None, is_guard_closed: bool) -> None:
-    """Checks that whatever is closed at its own address is closed at every other."""
+def check_mirrors(context: Context, part: Part | None, is_guard_closed: bool, others: Sequence[Range] = ()) -> None:
+    """Checks that whatever is closed at its own address is closed at every other. `others` are closed too."""
     if part is None:
         return
     memory = context.manifest.memory
     closed = memory.protected if is_guard_closed else memory.secret
-    closed += [*context.image.loaded, *memory.isolated_stacks]
+    closed += [*context.image.loaded, *memory.isolated_stacks, *others]
     mirrors = without(part.aliases(closed), closed)
     if context.manifest.arch in CORTEX_M:
         mirrors += [bit_band_alias(span) for span in mirrors]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from itertools import combinations
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ from casehard.isa.instruction import EncodingError
 from casehard.model.findings import Property, Status
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import MemoryMap
-from casehard.model.ranges import Range, covered
+from casehard.model.ranges import ADDRESS_SPACE, Range, covered
 from casehard.runtime.contract import Action
 from casehard.runtime.listing import Role, Target, role_of
 from casehard.runtime.template import Values
@@ -64,6 +64,9 @@ def dictated_parameters(memory: MemoryMap, routine: Routine, needs_shadow: bool)
 
 def _compare(context: Context, routine: Routine, required: Mapping[str, int], expected: bytes) -> None:
     for name, value in routine.parameters.items():
+        if value >= ADDRESS_SPACE and context.manifest.arch != "rv64":  # the routine would see only its low bits
+            message = f"{name} of routine {routine.name} does not fit a register"
+            context.report(rules.ALTERED_ROUTINE, routine.address, message)
         if required.get(name, value) != value:
             message = f"{name} of routine {routine.name} disagrees with the memory map"
             context.report(rules.ALTERED_ROUTINE, routine.address, message)
@@ -81,6 +84,19 @@ def _circumstances(context: Context) -> dict[str, int]:
         "shares_cookies": shares_cookies(context),
         "claims_contexts_hold": context.manifest.claims.get(Property.CONTEXT_INTEGRITY) is Status.HOLDS,
     }
+
+
+def _check_places(context: Context, places: Sequence[tuple[Routine, int]]) -> None:
+    """Reports each routine, given with its size, that has no code of its own.
+
+    The checks know a routine by its address, so it would hide the one that is really there.
+    """
+    end = 0
+    for routine, size in sorted(places, key=lambda place: place[0].address):
+        if routine.address < end or routine.address % 2 or not size:
+            message = f"routine {routine.name} is empty, is not aligned, or overlaps another"
+            context.report(rules.ALTERED_ROUTINE, routine.address, message)
+        end = max(end, routine.address + size)
 
 
 def _assembled(manifest: Manifest, target: Target[_Item], routine: Routine, circumstances: Values) -> list[_Item]:
@@ -105,6 +121,7 @@ def compare_routines(
     symbols: dict[Hashable, int] = {routine.name: routine.address for routine in hints}
     if len(symbols) < len(hints):
         context.report(rules.ALTERED_ROUTINE, context.manifest.vectors.start, "the manifest names a routine twice")
+    places: list[tuple[Routine, int]] = []
     for routine in (routine for routine in hints if routine.name not in no_code):
         context.facts.routines[routine.address] = routine
         try:
@@ -116,6 +133,8 @@ def compare_routines(
             context.report(rules.ALTERED_ROUTINE, routine.address, message)
         else:
             _compare(context, routine, required(routine), expected)
+            places.append((routine, len(expected)))
+    _check_places(context, places)
 
 
 def require_wipes(context: Context) -> None:

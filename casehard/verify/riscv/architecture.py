@@ -24,6 +24,8 @@ from casehard.verify.riscv.trusted import check_pmp, check_trusted, check_window
 from casehard.verify.riscv.walk import RiscVWalker
 from casehard.verify.trusted import require_wipes
 
+_MOST_SLOTS = 256  # the routine `vectors` has no more, whatever its parameter says
+
 
 class RiscV(Architecture):
     LOOKUP = Role.CALL_CHECK
@@ -115,4 +117,5 @@ class RiscV(Architecture):
         yield f"no alias of flash or RAM lies among the devices, {', '.join(map(str, devices))}"
         yield f"the hart starts at {self.reset:#010x}"
         if vectors := self.context.facts.routine(Role.VECTORS):
-            yield f"the part has no interrupt beyond number {vectors.parameters.get('slots', 0) - 1}"
+            slots = min(vectors.parameters.get("slots", 0), _MOST_SLOTS)
+            yield f"the part has no interrupt beyond number {slots - 1}"

@@ -79,11 +79,14 @@ def checked_vectors(context: Context) -> dict[int, int]:
         context.report(rules.MEMORY_MAP, table.end, "the table lacks vectors that every core uses")
     if system.HARD_FAULT not in vectors:
         context.report(rules.UNFILTERED_FAULT, table.start + 4 * system.HARD_FAULT, "there is no HardFault handler")
-    return {
-        number: vector
-        for number, vector in vectors.items()
-        if number != system.RESET and (number != system.SECURE_FAULT or image.read(vector - 1, 2))
-    }
+    # An older core's boot ROM may want a checksum in this slot. But the manifest may be wrong about the core.
+    secure_fault = image.number(slot := table.start + 4 * system.SECURE_FAULT) or 0
+    is_used = "armv8m" in (manifest.arch, image.arch) or any(secure_fault in ram for ram in manifest.memory.ram)
+    if is_used and secure_fault & 1 and secure_fault < system.PRIVATE_BUS.start and manifest.arch != "armv6m":
+        vectors[system.SECURE_FAULT] = secure_fault
+        if not image.read(secure_fault - 1, 2):
+            context.report(rules.MEMORY_MAP, slot, "the SecureFault vector leads out of the image")
+    return {number: vector for number, vector in vectors.items() if number != system.RESET}
 
 
 def labelled_entries(context: Context) -> set[int]:

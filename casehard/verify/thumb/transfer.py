@@ -41,7 +41,7 @@ class ThumbTransfer(Transfer[State]):
         """Changes `state`, and returns what happened to sp. A value that goes to pc is left in its slot."""
         store = self.store_of(address, instruction, state)
         registers, access, change, results = state.registers, instruction.access, None, Results()
-        state.probed = None
+        state.probed, written = None, instruction.writes
         if access is not None:
             if store:
                 self._store(instruction, access, store, state)
@@ -52,13 +52,13 @@ class ThumbTransfer(Transfer[State]):
         elif instruction.d != NO_REGISTER:
             results[instruction.d] = _result(address, instruction, registers)
         elif instruction.name == "msr" and instruction.operands.get("k") == MSP and not self._memory.tasks:
+            results[SP], written = registers[instruction.n], written | 1 << SP
             state.checked = state.checked and state.checked.forgetting(1 << SP)
-            change = self._set_sp(registers[instruction.n], state, by_constant=False)
         if state.checked:
             state.checked = state.checked.after(instruction, registers)
-        if instruction.writes:
-            self._write(instruction, results, state)
-        if instruction.writes >> SP & 1:
+        if written:
+            self._write(instruction, written, results, state)
+        if written >> SP & 1:
             change = self._set_sp(results.get(SP), state, by_constant=access is not None or instruction.n == SP)
         return change
 
@@ -126,9 +126,8 @@ class ThumbTransfer(Transfer[State]):
             return {access.registers[0]: kept}
         return dict.fromkeys(access.registers, Value(Kind.POPPED)) if access.base == SP and access.writeback else {}
 
-    def _write(self, instruction: Instruction, results: Results, state: State) -> None:
-        """Sets all registers but sp, and forgets the comparisons that this outdates."""
-        written = instruction.writes
+    def _write(self, instruction: Instruction, written: int, results: Results, state: State) -> None:
+        """Sets the `written` registers but sp, and forgets the comparisons that this outdates."""
         if state.compared and (written & (FLAGS | 1 << state.compared[0]) or written >> (state.compared[1] % 32) & 1):
             state.compared = None
         if self.core.is_armv6m and state.bounded and state.bounded[0] == instruction.m and _scales(instruction):

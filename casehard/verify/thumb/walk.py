@@ -222,6 +222,7 @@ class ThumbWalker(Walker[State]):
 
     def _indirect_jump(self, address: int, instruction: Instruction, state: State) -> None:
         target = state.registers[instruction.m if instruction.name == "bx" else PC]
+        state.registers[PC] = None  # or code behind the jump would take the target for its own pc
         access, fixed = instruction.access, constant(target) or 0
         through_link = access.base in (SP, LR) if access else instruction.m == LR
         if self._core.is_armv6m and instruction.name == "add":
@@ -284,5 +285,6 @@ class ThumbWalker(Walker[State]):
                     pending += {follower} - seen
                 elif instruction.name != "bx" or instruction.m != LR:
                     written = _EVERYTHING
-            self._clobbers[entry] = written
+            # On ARMv6-M, `bx` to a constant is a jump. So `bx lr` ends the callee only if lr is as the call left it.
+            self._clobbers[entry] = _EVERYTHING if self._core.is_armv6m and written >> LR & 1 else written
         return self._clobbers[entry]

@@ -21,11 +21,13 @@ from casehard.model.findings import DOMAIN_PROPERTIES, Property, Status, Verdict
 from casehard.model.manifest import Manifest, Routine
 from casehard.model.memory import KEPT_SIZE
 from casehard.model.options import MPU, Options
+from casehard.model.part import Part
+from casehard.model.ranges import merged, without
 from casehard.runtime import domains as routines
-from casehard.runtime.domains.grants import Grant, grants_of
+from casehard.runtime.domains.grants import Grant, grants_of, pieces_of
 from casehard.runtime.domains.layout import SERVICES, STACKS_END, TABLES, Layout, RowHeader, state_size
 from casehard.runtime.listing import ALIASES, Role, role_of, with_role
-from casehard.verify import exempt, rules
+from casehard.verify import exempt, part, rules
 from casehard.verify.context import Context
 from casehard.verify.driver import hinted_entries
 from casehard.verify.findings import judge
@@ -215,6 +217,15 @@ def _assumptions(context: Context, layout: Layout) -> Iterator[str]:
             yield f"the service {_shown(code)} is the code at {start:#010x}"
 
 
+def _check_part(context: Context, facts: Part | None, layout: Layout, grants: Sequence[Grant]) -> None:
+    """Checks that the part has the regions, and that no task gets a mirror of what is closed to it."""
+    owned = [layout.stack, *(piece.span for piece in pieces_of(context.image, layout.domains))]
+    for grant in grants:
+        context.facts.writable = own = merged([*grant.domains, *filter(None, [grant.stack])])
+        part.check_mirrors(context, facts, is_guard_closed=True, others=without(owned, own))
+    part.check_unit(context, facts, rules.MPU_SETTINGS, context.manifest.vectors.start, layout.domains.regions)
+
+
 def _check(context: Context, options: Options) -> Layout | None:
     start, domains = context.manifest.vectors.start, options.domains
     if domains is None:
@@ -226,6 +237,7 @@ def _check(context: Context, options: Options) -> Layout | None:
             context.report(rules.DOMAIN_RULES, start, str(error))
             return None
         _Checker(context, layout, grants).run()
+        _check_part(context, options.facts, layout, grants)
         return layout
     return None
 
@@ -252,7 +264,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         (*judge(findings, manifest.claims), verdict),
         findings,
         manifest.memory,
-        assumptions=tuple(_assumptions(context, layout)) if layout else (),
+        assumptions=(*_assumptions(context, layout), *part.assumptions(options.facts)) if layout else (),
         walked=frozenset(context.facts.walked),
         stray_stores=context.facts.stray_stores,
     )

@@ -14,7 +14,7 @@ from casehard.runtime.domains.layout import DROP, STACKS_END, Layout
 from casehard.runtime.listing import Role, role_of
 from casehard.verify import rules
 from casehard.verify.context import Context
-from casehard.verify.state import WORD, Kind, Value, constant
+from casehard.verify.state import WORD, Kind, Value, number
 from casehard.verify.thumb.instruction_rules import ThumbRules
 from casehard.verify.thumb.state import State
 from casehard.verify.thumb.transfer import ThumbTransfer
@@ -36,6 +36,23 @@ def _steps_sp(instruction: Instruction) -> bool:
     return instruction.n == SP and step is not None and abs(step) <= _LARGEST_STEP
 
 
+def _aimed_at(access: Access, store: Store, state: State) -> Range | None:
+    """Returns the bytes that a store may reach, if they are known to start or end among the system registers.
+
+    A range that merely spans them, such as all addresses but zero, says nothing of where the store is meant to go.
+    """
+    is_indexed = access.index != NO_REGISTER
+    base = state.registers[access.base] if is_indexed else store.where
+    index = state.registers[access.index] if is_indexed else number(0)
+    if not (base and index and base.kind is index.kind is Kind.NUMBER):
+        return None
+    first, last = (at + (offset << access.shift) for at, offset in ((base.low, index.low), (base.high, index.high)))
+    if first == last:
+        first = last = first & WORD
+    is_aimed = last <= WORD and (first in system.PRIVATE_BUS or last in system.PRIVATE_BUS)
+    return Range(first, last + access.size) if is_aimed else None
+
+
 class _FramelessTransfer(ThumbTransfer):
     """Follows constants, and leaves sp as it was at the entry: no rule of domains rests on a frame."""
 
@@ -55,10 +72,10 @@ class _KernelRules(ThumbRules):
         return
 
     def _check_store(self, address: int, access: Access, store: Store, state: State) -> None:
-        if (start := constant(store.where)) is None:
+        if (span := _aimed_at(access, store, state)) is None:
             return
-        span, is_word = Range(start, start + access.size), access.size == 4 and not access.floating
-        if any(map(span.overlaps, _SET_BY_ROUTINES)) and not (is_word and self._keeps_vectors(start, store.value)):
+        is_word = span.size == access.size == 4 and not access.floating
+        if any(map(span.overlaps, _SET_BY_ROUTINES)) and not (is_word and self._keeps_vectors(span.start, store.value)):
             self._context.facts.stray_stores[address] = span
             self._report(rules.UNSWITCHED_DOMAIN, address, "the firmware writes the MPU or VTOR itself")
 
