@@ -258,7 +258,10 @@ class Discovery:
     def _named(self) -> list[int]:
         """Returns the constants that may be addresses in the image, or of its variables."""
         image, numbers = self._image, self.used_by_code if self._ambiguous else self.mentioned
-        return [at for at in numbers if at not in self._table and image.read(image.initial_address(at), 2)]
+        spans = [*image.loaded, *(segment.running for segment in image.segments)]
+        regions = {top for span in spans for top in range(span.start >> 24, (span.end >> 24) + 1)}
+        inside = (at for at in numbers if at >> 24 in regions)  # a quick test, as constants may be millions
+        return [at for at in inside if at not in self._table and image.read(image.initial_address(at), 2)]
 
     def _turned_down_early(self, pointers: list[int]) -> Iterator[int]:
         """Yields the sound guesses that may have lacked only a neighbour, or code that names them."""

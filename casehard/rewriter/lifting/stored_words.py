@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import struct
+import zlib
 from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
 from casehard.image.image import Image
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, align_up
 
 _PAGE = 4096
+_INCOMPRESSIBLE = 0.98  # code shrinks to 80% at the very most
+
+
+def _noise_pages(image: Image) -> set[int]:
+    """Returns the numbers of the pages that lie well inside compressed or encrypted data, such as pictures."""
+    random = {
+        start // _PAGE
+        for span in image.loaded
+        for start in range(align_up(span.start, _PAGE), span.end - _PAGE + 1, _PAGE)
+        if len(zlib.compress(image.read(start, _PAGE), 1)) > _INCOMPRESSIBLE * _PAGE
+    }
+    return {number for number in random if {number - 1, number + 1} <= random}
 
 
 class _Page(NamedTuple):
@@ -25,6 +38,7 @@ class StoredWords:
     def __init__(self, image: Image, vector_table: Range) -> None:
         self._image, self._table = image, vector_table
         self._pages: dict[int, _Page] = {}
+        self._noise = _noise_pages(image)
 
     def outside(self, code: Collection[int]) -> tuple[set[int], set[int]]:
         """Returns the aligned words, and the unaligned ones that point into the image. `code` is halfwords."""
@@ -53,6 +67,10 @@ class StoredWords:
                     for word, at in zip(words, range(start & ~1, page.end, 4), strict=False)
                     if at not in code and at + 2 not in code and not table.start - 4 < at < table.end
                 ]
+            if page.start // _PAGE in self._noise and not code:
+                # Megabytes of noise name every address by chance. Yet a table of functions may lie between two
+                # pictures, so a word still counts if it could lead to code.
+                words = [word for word in words if lowest <= word < highest and word // _PAGE not in self._noise]
             if start % 4:
                 unaligned += [word for word in words if lowest <= word < highest]
             else:

@@ -168,6 +168,8 @@ def link(
     listed = (item for items in listings.values() for item in items)
     estimate = sum(4 for item in listed if not (isinstance(item, Label) and isinstance(item.name, DebugLabel)))
     code = common((span for function in program.all_functions() for span in function.code), program.image.loaded)
+    first = min(span.start for span in code)
+    spare = [span for span in spare if span.start + estimate - first <= _CALL_REACH] or spare
     reach = [*code, *(Range(span.start, min(span.end, span.start + estimate)) for span in spare)]
     extent = Range(min(span.start for span in reach), max(span.end for span in reach))
     if extent.size > _CALL_REACH:
