@@ -75,6 +75,22 @@ def test_random_data_between_functions_is_no_code(tmp_path):
     assert not any(span.overlaps(block) for span in program.reclaimable)
 
 
+def test_compressed_data_names_nothing_but_a_function_between_two_pictures(tmp_path):
+    (tmp_path / "picture").write_bytes(random.Random(2).randbytes(1 << 15))
+    picture = f'.incbin "{tmp_path / "picture"}"'
+    image = firmware(
+        tmp_path,
+        base=0x0800_0000,
+        main="push {r4, lr}; ldr r0, =variables; ldr r0, [r0]; blx r0; pop {r4, pc}",
+        draw="movs r0, #1; bx lr",
+        data=f"{picture}; .word draw, by_chance + 1; {picture}; by_chance: push {{lr}}; pop {{pc}}; {picture}",
+    )
+    program = lifted(image)
+    assert address_of(image, "draw") + 1 in program.mentioned
+    assert address_of(image, "by_chance") not in program.functions
+    assert len(program.mentioned) < 5000  # of 24,576 words, those at the edges
+
+
 def test_pointer_authentication_is_refused_by_name(tmp_path):
     bodies = functions(
         reset="pacbti ip, lr, sp; push {ip, lr}; bl leaf; pop {ip, lr}; aut ip, lr, sp; bx lr",
