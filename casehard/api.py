@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from casehard.gadgets.selection import GadgetFilter
-from casehard.image import files
+from casehard.image import destinations
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.options import Options
 from casehard.parts import catalogue
@@ -119,7 +119,7 @@ def harden(
 
     options, policy = _settings(options, policy)
     if options.linker_script is not None:
-        files.check_destination(Path(output), *script_files(options.linker_script))
+        destinations.check(Path(output), *script_files(options.linker_script))
     with with_lines(policy.files if policy else ()):
         return hardening.harden(image, output, options, policy, list_gadgets, progress)
 
@@ -283,4 +283,4 @@ def write_runtime(kind: str, folder: Path) -> list[Path]:
     A file that is there already must be the same, as its user may have changed it.
     """
     sources = sorted(Path(__file__).parent.joinpath(RUNTIMES[kind]).glob("*.[chS]"))
-    return files.copy_into(sources, folder)
+    return destinations.copy_into(sources, folder)

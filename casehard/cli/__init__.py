@@ -13,14 +13,16 @@ import click
 
 from casehard import api
 from casehard.cli import options as flags
-from casehard.cli.output import Exit, complain, errors_as_exits, reported, reported_plainly, shown_progress, style_of
+from casehard.cli.output import reported, reported_plainly, show, shown_progress, style_of
+from casehard.cli.statuses import Commands, Exit, complain
+from casehard.image import destinations
 from casehard.model.gadgets import DEFAULT_DEPTH
 from casehard.model.ranges import parse_size
 from casehard.model.version import VERSION
 from casehard.pipelines.common import RARELY, Progress
 from casehard.reports.boot import boot_test_text
 from casehard.reports.enclaves import attestation_text, enclave_text
-from casehard.reports.escaping import printable
+from casehard.reports.escaping import as_lines
 from casehard.reports.location import location_text
 from casehard.reports.overview import headline
 from casehard.reports.parts import parts_text
@@ -28,13 +30,13 @@ from casehard.reports.proof import proof_text
 from casehard.reports.results import BootTest, Check, Hardening, PolicyError, Result
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="casehard")
 def main() -> None:
     """Harden Cortex-M and RISC-V firmware without its source, verify the result, and audit images.
 
     Exit status: 0 fine; 1 a property, budget or policy is not met; 2 bad usage or unreadable input;
-    3 cannot be hardened safely.
+    3 cannot be hardened safely; 4 an internal error.
     """
     # The process is short: a collection after a lift, or at the exit, would only visit millions of live objects.
     gc.set_threshold(RARELY)
@@ -62,9 +64,9 @@ def inspect(image: Path, style: str | None, report: Path | None, **given: Any) -
 @flags.together(flags.image, flags.hardening)
 def init(image: Path, **given: Any) -> None:
     """Print a commented starter policy for IMAGE."""
-    with errors_as_exits(), shown_progress() as progress:
+    with shown_progress() as progress:
         text = api.init(image, **flags.settings(**given), progress=progress)
-    sys.stdout.write(text)
+    show(text)
 
 
 @main.command()
@@ -225,11 +227,6 @@ def attest(signed: Path, image: Path, style: str | None, report: Path | None, **
     sys.exit(Exit.FINE if result.passed else Exit.NOT_MET)
 
 
-def _print_at_once(text: bytes) -> None:
-    sys.stdout.buffer.write(text)
-    sys.stdout.buffer.flush()
-
-
 @main.command()
 @click.option("--steps", type=int, default=api.DEFAULT_STEPS, show_default=True, help="The most instructions to run.")
 @flags.together(flags.image, flags.firmware_arguments, flags.policy(), flags.reading)
@@ -238,15 +235,14 @@ def run(image: Path, arguments: tuple[str, ...], steps: int, **given: Any) -> No
 
     The firmware gets the ARGUMENTs by semihosting. Exit status: the firmware's; 86 on a violation; 124 at the limit.
     """
-    with errors_as_exits():
-        result = api.run(
-            image,
-            **flags.settings(**given),
-            arguments=arguments,
-            steps=steps,
-            console=_print_at_once,
-            stdin=lambda size: os.read(0, size),
-        )
+    result = api.run(
+        image,
+        **flags.settings(**given),
+        arguments=arguments,
+        steps=steps,
+        console=show,
+        stdin=lambda size: os.read(0, size),
+    )
     place = "" if result.ending == "exit" else f"{result.ending} at {result.address:#010x}: "
     complain(f"{place}{result.reason}, after {result.instructions} instructions")
     sys.exit(result.status)
@@ -265,8 +261,7 @@ def explain(rule: str | None) -> None:
     """Print a rule's meaning and remedy, or a built-in policy. With no name, list them."""
     from casehard.policies.explaining import explain
 
-    with errors_as_exits():
-        sys.stdout.write(explain(rule))
+    show(explain(rule))
 
 
 @main.command()
@@ -274,9 +269,9 @@ def explain(rule: str | None) -> None:
 @click.argument("folder", type=click.Path(path_type=Path))
 def runtime(kind: str, folder: Path) -> None:
     """Write the C files that a host or kernel is built with into FOLDER."""
-    with errors_as_exits():
-        for path in api.write_runtime(kind, folder):
-            click.echo(printable(str(path)))
+    with destinations.together() as batch:
+        paths = api.write_runtime(kind, folder)
+        batch.announce = lambda: show(as_lines(map(str, paths)))
 
 
 @main.command()
@@ -284,4 +279,4 @@ def schema() -> None:
     """Print the JSON Schema of policy files."""
     from casehard.policies.schema import json_schema
 
-    sys.stdout.write(json_schema())
+    show(json_schema())

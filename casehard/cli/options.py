@@ -17,6 +17,7 @@ from casehard.model.options import ALL_PASSES, ARCHITECTURES, ISOLATIONS, SPLIT_
 from casehard.model.ranges import parse_range, parse_size
 from casehard.policies.policy import BUILT_IN, Policy
 from casehard.reports.rendering import FORMATS
+from casehard.survey.companion import companion_path
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -60,7 +61,7 @@ def _reporting(formats: Sequence[str]) -> Decorator:
     text = "Default: by the report's suffix, or else text."
     return together(
         click.option("--format", "style", type=click.Choice(formats), help=text),
-        click.option("--report", type=FILE, metavar="FILE", help="Write the report here, not to stdout."),
+        click.option("--report", type=FILE, metavar="FILE", help="Write it here. It replaces only an earlier report."),
     )
 
 
@@ -180,12 +181,17 @@ def gadget_filter(flags: dict[str, Any]) -> GadgetFilter:
     return GadgetFilter(**given)
 
 
-def named_files(flags: dict[str, Any]) -> list[Path]:
-    """The files that a command uses besides its report: those that it is given, and that its policy names."""
-    options = api.load_policy(flags["policy"]).options if flags.get("policy") else Options()
+def given_files(flags: dict[str, Any]) -> list[Path]:
+    """The files on the command line besides the report, and the companions that they may have."""
     values = (value if isinstance(value, tuple) else (value,) for name, value in flags.items() if name != "report")
-    named: list[Any] = [path for paths in values for path in paths if isinstance(path, Path)]
-    named += [flags.get("policy"), options.key, options.linker_script]
+    named = [path for paths in values for path in paths if isinstance(path, Path) and path.name]
+    return [*named, *map(companion_path, named), *([Path(flags["policy"])] if flags.get("policy") else [])]
+
+
+def files_of_policy(flags: dict[str, Any]) -> list[Path]:
+    """The files that a command uses because its policy or its linker script names them."""
+    options = api.load_policy(flags["policy"]).options if flags.get("policy") else Options()
+    named = [options.key, options.linker_script]
     named += [party.image for party in options.enclaves.parties] if options.enclaves else []
     script = flags.get("linker_script") or options.linker_script
     return [*(Path(path) for path in named if path), *api.script_files(script)]

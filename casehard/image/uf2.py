@@ -19,7 +19,7 @@ MAGIC, _FINAL_MAGIC = b"UF2\nWQ]\x9e", b"0o\xb1\n"
 _BLOCK = Struct("<8s6I476s4s")
 _NOT_MAIN_FLASH, _FILE_CONTAINER, _FAMILY_PRESENT, _MD5_PRESENT = 1, 0x1000, 0x2000, 0x4000
 _MD5_FIELD = 24
-_PAGE = 256  # many bootloaders take only whole, aligned pages of this size
+PAGE = 256  # many bootloaders take only whole, aligned pages of this size
 _RP2040 = 0xE48B_FF56
 
 
@@ -106,11 +106,11 @@ def write_uf2(image: Image, original: Image) -> bytes:
     facts = original.container
     if not isinstance(facts, Uf2Facts):
         facts = Uf2Facts(_RP2040 if has_rp2040_second_stage(original) else None)
-    pages = (Range(align_down(span.start, _PAGE), align_up(span.end, _PAGE)) for span in image.loaded)
+    pages = (Range(align_down(span.start, PAGE), align_up(span.end, PAGE)) for span in image.loaded)
     planned = list(facts.blocks)
     for span in without(pages, [block.span for block in facts.blocks]):
-        for page in range(align_down(span.start, _PAGE), span.end, _PAGE):
-            part = Range(max(page, span.start), min(page + _PAGE, span.end))
+        for page in range(align_down(span.start, PAGE), span.end, PAGE):
+            part = Range(max(page, span.start), min(page + PAGE, span.end))
             if any(image.read(address, 1) for address in range(part.start, part.end)):
                 planned.append(Uf2Block(part, 0 if facts.family is None else _FAMILY_PRESENT, b""))
     if len(planned) > len(facts.blocks):  # bootloaders erase a sector when they come to its first page

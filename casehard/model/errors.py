@@ -32,6 +32,17 @@ def error_context(place: object) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from error
 
 
+@contextmanager
+def file_errors(failure: str) -> Iterator[None]:
+    """Turns what the system says against a file or its name into an InputError that starts with `failure`."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{failure}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{failure}: no file can have that name ({error})") from error
+
+
 class PolicyKeyError(InputError):
     """A value of a policy cannot be used. `policies.lines.with_lines` adds its file and line."""
 

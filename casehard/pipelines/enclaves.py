@@ -6,7 +6,6 @@ import os
 import re
 from pathlib import Path
 
-from casehard.image import files
 from casehard.image.elf_writer import write_elf
 from casehard.image.image import Image
 from casehard.isa.riscv.core import declared_extensions
@@ -17,11 +16,10 @@ from casehard.passes.enclaves.composition import compose, require_room
 from casehard.passes.enclaves.parts import Part, enclave_part, flash_of, kernel_part
 from casehard.pipelines.account import verified
 from casehard.pipelines.common import PathLike, Progress, open_subject
-from casehard.pipelines.outputs import DeviceKey, output_files
+from casehard.pipelines.outputs import DeviceKey, checked_paths, output_files, write_outputs
 from casehard.policies.policy import Policy
 from casehard.reports.results import EnclaveImage
 from casehard.sealing.attestation import device_seed, public_key_of
-from casehard.survey.companion import companion_path
 from casehard.survey.subject import Subject
 
 
@@ -96,9 +94,8 @@ def build(kernel: PathLike, output: PathLike, options: Options, policy: Policy, 
         raise InputError(f"{policy.name} has no table [enclaves]")
     enclave_files = (party.image for party in system.parties[1:])
     inputs = [Path(given) for given in (kernel, *policy.files, *enclave_files, options.key) if given]
-    for written in (path, companion_path(path)):
-        files.check_destination(written, *inputs)
-    device, source = _device_key(system, options, path), _open_kernel(kernel, options)
+    written = checked_paths(path, *inputs)
+    device, source = _device_key(system, options, *written), _open_kernel(kernel, options)
     parts = _parts(system, source, progress)
     data = write_elf(compose(system, parts, source.arch, device_seed(device.key) if device else None))
 
@@ -110,9 +107,7 @@ def build(kernel: PathLike, output: PathLike, options: Options, policy: Policy, 
     notes = [note for part in parts for note in part.notes]
     if device:
         notes += [*device.notes(), f"{name} holds the device's key: keep it as secret as that"]
-        device.keep()
-    for written, content in outputs.items():
-        files.write_atomically(written, content, private=device is not None)
+    write_outputs(outputs, device, private=device is not None)
     return EnclaveImage(
         kernel=os.fspath(kernel),
         output=name,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from casehard.model.assessment import Assessment
 from casehard.model.errors import InputError
 from casehard.pipelines import fleet
 from casehard.pipelines.common import PathLike, Progress, read_image
+from casehard.pipelines.verification import naming_companion
 from casehard.policies.policy import Policy
-from casehard.policies.waivers import Waivers, against_baseline, counterparts
+from casehard.policies.waivers import Waivers, against_baseline, counterparts, upholding_requirements
 from casehard.reports.results import Check
 from casehard.reports.stored import is_report, read_report
 
@@ -29,6 +31,7 @@ def judge(
     judged = [waivers.apply(image) for image in images]
     if baseline is not None:
         judged = list(map(against_baseline, judged, counterparts(judged, earlier)))
+    judged = list(map(upholding_requirements, judged))
     return Check(policy.name, baseline, all(image.passed for image in judged), waivers.uses(), tuple(judged))
 
 
@@ -71,6 +74,6 @@ def check(
     job, done = fleet.Job(policy, list_gadgets), {}
     progress(f"checking {len(paths)} images" if paths[1:] else "checking")
     for image in fleet.on_cores(job, paths, jobs) if scheduler is None else fleet.on_cluster(job, paths, scheduler):
-        done[image.image] = image
+        done[image.image] = replace(image, findings=naming_companion(image.findings, image.image))
         progress(f"checked {len(done)} of {len(paths)}")
     return judge([done[path] for path in paths], policy, baseline, earlier)

@@ -6,15 +6,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from casehard.image import files
-from casehard.image.writers import format_for
 from casehard.model.errors import InputError
 from casehard.model.options import MASKING, STORE_HARDENING, Options
 from casehard.pipelines.account import LOST_DEBUGGING, account, usage
 from casehard.pipelines.attempt import attempt
 from casehard.pipelines.common import PathLike, Progress, open_subject
 from casehard.pipelines.obstacles import require_hardenable
-from casehard.pipelines.outputs import DeviceKey, output_files
+from casehard.pipelines.outputs import DeviceKey, checked_paths, output_files, write_outputs
 from casehard.policies.policy import Policy
 from casehard.reports.results import Hardening, PolicyError
 from casehard.rewriter.output import drops_debug_information
@@ -25,9 +23,9 @@ def harden(
     image: PathLike, output: PathLike, options: Options, policy: Policy | None, list_gadgets: bool, progress: Progress
 ) -> Hardening:
     source, name = open_subject(image, options), os.fspath(output)
-    files.check_destination(Path(output), Path(image))
+    inputs = [Path(given) for given in (image, *(policy.files if policy else ()), options.key) if given]
+    written = checked_paths(Path(output), *inputs)
     if policy:
-        files.check_destination(Path(output), *map(Path, policy.files))
         _require_names(policy)
         if policy.options.enclaves:
             raise InputError(f"{policy.name} has a table [enclaves]; build that with `casehard enclave`")
@@ -35,15 +33,11 @@ def harden(
         from casehard.pipelines import objects
 
         return objects.harden(source, os.fspath(image), Path(output), policy, list_gadgets, progress)
-    if format_for(Path(output)) != "elf":
-        files.check_destination(companion_path(Path(output)), Path(image))
     require_hardenable(source)
     options = source.options
-    if options.key is not None:
-        files.check_destination(Path(output), Path(options.key))
-    elif MASKING in options.passes:
+    if options.key is None and MASKING in options.passes:
         raise InputError(f"{MASKING} needs --key FILE, the device's secret; harden makes the file if there is none")
-    device = None if options.key is None else DeviceKey(Path(options.key), Path(output))
+    device = None if options.key is None else DeviceKey(Path(options.key), *written)
     done = attempt(source, options, progress, name, device.key if device else None)
     result, rewritten = done.result, done.rewritten
     outputs = output_files(Path(output), done.elf, result.image, source.image)
@@ -69,10 +63,7 @@ def harden(
     )
     if hardening.check and not hardening.check.passed:
         raise PolicyError(hardening)
-    if device:
-        device.keep()
-    for path, content in outputs.items():
-        files.write_atomically(path, content)
+    write_outputs(outputs, device)
     return hardening
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from casehard.image import files
+from casehard.image import destinations
 from casehard.image.elf import STB_LOCAL, STT_FUNC
 from casehard.image.object_writer import write_object
 from casehard.image.objects import ObjectFile
@@ -112,7 +112,7 @@ def harden(
     )
     if hardening.check and not hardening.check.passed:
         raise PolicyError(hardening)
-    files.write_atomically(output, data)
+    destinations.write(output, data)
     return hardening
 
 

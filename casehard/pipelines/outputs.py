@@ -6,13 +6,29 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from casehard.image import files
+from casehard.image import destinations
 from casehard.image.image import Image
 from casehard.image.writers import format_for, write_image
 from casehard.model.errors import InputError
 from casehard.sealing import keys
 from casehard.sealing.images import is_sealed
-from casehard.survey.companion import companion_path, loads_the_same
+from casehard.survey.companion import companion_path, difference, read_companion
+
+
+def checked_paths(output: Path, *inputs: Path) -> list[Path]:
+    """Returns the names of the output and of its companion, once it is clear that they can be written.
+
+    The user has named only the output, so the companion may replace nothing but an earlier companion.
+    """
+    destinations.check(output, *inputs)
+    if format_for(output) == "elf":
+        return [output]
+    destinations.check(companion := companion_path(output), output, *inputs)
+    if destinations.head(companion, 1) and read_companion(output) is None:
+        raise InputError(
+            f"cannot write {output}: its companion would replace {companion}, which casehard did not write"
+        )
+    return [output, companion]
 
 
 def output_files(output: Path, elf: bytes, checked: Image, original: Image) -> dict[Path, bytes]:
@@ -25,7 +41,7 @@ def output_files(output: Path, elf: bytes, checked: Image, original: Image) -> d
     if is_sealed(checked):
         raise InputError(f"cannot write {output}: a sealed image is only written as ELF")
     data = write_image(checked, kind, original)
-    if not loads_the_same(data, output, checked):
+    if difference(data, output, checked):
         raise InputError(f"cannot write {output}: this format would load other bytes than were verified; write HEX")
     return {companion_path(output): elf, output: data}
 
@@ -38,7 +54,7 @@ class DeviceKey:
         self._is_new = not os.path.lexists(self.path)
         self.key = keys.new_key() if self._is_new else keys.read_key(self.path)
         if self._is_new:
-            files.check_destination(self.path, *others)
+            destinations.check(self.path, *others)
 
     def notes(self) -> Iterator[str]:
         if self._is_new:
@@ -50,3 +66,12 @@ class DeviceKey:
         """Writes the key if it is new."""
         if self._is_new:
             keys.write_key(self.path, self.key)
+
+
+def write_outputs(contents: dict[Path, bytes], device: DeviceKey | None, private: bool = False) -> None:
+    """Writes an image's files and its new key: all of them, or none."""
+    with destinations.together():
+        if device:
+            device.keep()
+        for path, data in contents.items():
+            destinations.write(path, data, private)

@@ -11,6 +11,9 @@ from pathlib import PurePath
 from casehard.model.assessment import Assessment, PolicyFinding, Standing, WaiverState, WaiverUse
 from casehard.policies.policy import Waiver
 from casehard.survey.functions import original_name
+from casehard.verify.rules import RULES
+
+_NO_EXCUSE = "; no baseline or waiver excuses a property that the policy requires"
 
 
 def _file_name(image: str) -> str:
@@ -51,8 +54,33 @@ def against_baseline(image: Assessment, earlier: Assessment | None) -> Assessmen
     return _with_findings(replace(image, summary_before=earlier.summary if earlier else None), findings)
 
 
+def _binding_rules(image: Assessment) -> set[str]:
+    """The rules whose findings nothing excuses: the verifier's, as long as a required property is not met.
+
+    One such finding, however old, may stand for any number of flaws: with no manifest, no code is looked at.
+    """
+    is_met = all(verdict.status.meets(verdict.claimed) for verdict in image.properties if verdict.claimed)
+    return set() if is_met else {rule.id for rule in RULES}
+
+
+def _unexcused(finding: PolicyFinding) -> PolicyFinding:
+    return replace(finding, remedy=finding.remedy.removesuffix(_NO_EXCUSE) + _NO_EXCUSE)
+
+
+def upholding_requirements(image: Assessment) -> Assessment:
+    """Reopens the findings that a baseline knows, where they deny a required property."""
+    binding = _binding_rules(image)
+    findings = [
+        replace(_unexcused(finding), standing=Standing.OPEN)
+        if finding.rule in binding and finding.standing is Standing.KNOWN
+        else finding
+        for finding in image.findings
+    ]
+    return _with_findings(image, findings)
+
+
 def _with_findings(image: Assessment, findings: Sequence[PolicyFinding]) -> Assessment:
-    passed = image.error is None and not any(finding.fails for finding in findings)
+    passed = image.error is None and not _binding_rules(image) and not any(finding.fails for finding in findings)
     return replace(image, passed=passed, findings=tuple(findings))
 
 
@@ -69,7 +97,7 @@ class Waivers:
     def _has_expired(self, waiver: Waiver) -> bool:
         return waiver.expires is not None and waiver.expires < self._today
 
-    def _waived(self, finding: PolicyFinding, image: str) -> PolicyFinding:
+    def _waived(self, finding: PolicyFinding, image: str, binding: set[str]) -> PolicyFinding:
         """The finding, marked as waived if a waiver that has not expired fits it."""
         candidates = (
             *self._live.get((finding.rule, finding.fingerprint), ()),
@@ -83,11 +111,14 @@ class Waivers:
             if waiver.amount is None or (finding.amount or 1) <= waiver.amount
             if waiver.image is None or any(fnmatchcase(name, waiver.image) for name in (image, _file_name(image)))
         ]
+        if fitting and finding.rule in binding:
+            return _unexcused(finding)
         self._used.update(fitting)
         return replace(finding, standing=Standing.WAIVED, waiver=fitting[0].reason) if fitting else finding
 
     def apply(self, image: Assessment) -> Assessment:
-        return _with_findings(image, [self._waived(finding, image.image) for finding in image.findings])
+        binding = _binding_rules(image)
+        return _with_findings(image, [self._waived(finding, image.image, binding) for finding in image.findings])
 
     def uses(self) -> tuple[WaiverUse, ...]:
         """What became of each waiver, over all the images so far."""

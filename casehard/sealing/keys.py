@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import hmac
-import os
 import re
 import secrets
 import stat
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import NoReturn
 
+from casehard.image import destinations
 from casehard.isa.riscv.ecr import PERIOD, next_mask
 from casehard.model.errors import InputError
 from casehard.model.text import open_text
@@ -129,30 +127,11 @@ def read_key(path: Path) -> Key:
     return Key(secret)
 
 
-def _flush_folder(folder: Path) -> None:
-    """Flushes a folder where the system can: an image is lost if a power cut takes its key's name."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
 def write_key(path: Path, key: Key) -> None:
     """Makes a file that only its owner can read. It appears whole or not at all, and replaces nothing."""
     secret = key._secret.reveal()
-    try:
-        with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".casehard-") as file:  # made with mode 0600
-            file.write(f"casehard-key {VERSION}\nsecret {secret.hex()}\ncheck {_checksum(secret)}\n".encode())
-            file.flush()
-            os.fsync(file.fileno())
-            os.link(file.name, path)  # unlike a rename, it fails if the name is taken, even by a dangling symlink
-    except FileExistsError as error:
-        raise InputError(f"cannot write the key file {path}: it exists, and a key overwrites nothing") from error
-    except OSError as error:
-        raise InputError(f"cannot write the key file {path}: {error.strerror}") from error
-    _flush_folder(path.parent)
+    text = f"{destinations.KEY_MAGIC} {VERSION}\nsecret {secret.hex()}\ncheck {_checksum(secret)}\n"
+    destinations.write(path, text.encode(), private=True, replaces=False)
 
 
 def is_exposed(path: Path) -> bool:

@@ -51,7 +51,9 @@ def test_a_relinked_image_passes_against_its_baseline(tmp_path, name):
 def test_the_verifiers_findings_survive_relinking(hardened, tmp_path):
     first, moved = (hardened("idioms", "m3", "gcc", flags, passes=("cfi",))[1] for flags in ("-O2", RELINKED))
     assert len(casehard.check(moved, "hardened").images[0].findings) > 100
-    assert new_findings(moved, "hardened", baseline_of(first, "hardened", tmp_path)) == []
+    result = casehard.check(moved, "hardened", baseline=baseline_of(first, "hardened", tmp_path))
+    assert not [finding for finding in result.images[0].findings if finding.standing == "new"]
+    assert not result.passed  # none is new, but the properties are required
 
 
 @pytest.mark.toolchain

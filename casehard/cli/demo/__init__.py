@@ -10,6 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from casehard.api import harden
+from casehard.image import destinations
 from casehard.model.options import Options
 from casehard.model.ranges import Range
 from casehard.pipelines.common import Progress
@@ -38,7 +39,8 @@ def demonstrate(progress: Progress) -> Demonstration:
         sample, hardened = Path(folder, "sample.elf"), Path(folder, "hardened.elf")
         sample.write_bytes(files(__package__).joinpath(sample.name).read_bytes())
         options = Options(part="STM32F405RG", ram=[_SRAM], on_violation="semihost")
-        hardening = harden(sample, hardened, options, list_gadgets=True, progress=progress)
+        with destinations.at_once():  # QEMU needs the file before the report is written
+            hardening = harden(sample, hardened, options, list_gadgets=True, progress=progress)
         verification = replace(hardening.verification, image=hardened.name)
         hardening = replace(hardening, image=sample.name, output=hardened.name, verification=verification)
         hardening = replace(hardening, assessment=replace(hardening.assessment, image=hardened.name))

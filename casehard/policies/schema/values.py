@@ -79,6 +79,8 @@ def _share(value: object) -> Fraction:
 def _text(value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ValueError(f"expected text that is not blank, not {value!r:.40}")
+    if "\0" in value:
+        raise ValueError(f"expected text with no NUL character, not {value!r:.40}")
     return value
 
 

@@ -78,7 +78,7 @@ def test_ctrl_c_leaves_no_process_and_a_cluster_that_still_works(fleet, processe
     cluster, run = _unfinished_run(fleet, processes)
     children = run.children(recursive=True)
     os.killpg(run.pid, signal.SIGINT)
-    assert finish(run) == (1, b"", "\nAborted!\n")
+    assert finish(run) == (-signal.SIGINT, b"", "")
     assert children
     assert wait_for(lambda: all(map(has_ended, children)))
     (processes.scratch / "only.go").touch()

@@ -95,7 +95,7 @@ def _held_run(fleet, processes):
 def test_ctrl_c_ends_the_run_and_leaves_no_process(fleet, processes):
     run, children = _held_run(fleet, processes)
     os.killpg(run.pid, signal.SIGINT)
-    assert finish(run) == (1, b"", "\nAborted!\n")
+    assert finish(run) == (-signal.SIGINT, b"", "")
     assert wait_for(lambda: all(map(has_ended, children)))
 
 
