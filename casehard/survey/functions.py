@@ -47,7 +47,7 @@ def from_symbols(image: Image) -> Iterator[tuple[Range, Owner]]:
     sizes: dict[int, int] = {}
     limits: dict[int, int] = {}
     for symbol in image.symbols:
-        if symbol.type == STT_FUNC and symbol.section in ends:
+        if symbol.type == STT_FUNC and symbol.section and symbol.section in ends:
             start = symbol.value & ~1
             sizes[start], limits[start] = max(sizes.get(start, 0), symbol.size), ends[symbol.section]
     starts = sorted(sizes)
