@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from casehard.image.elf import SHT_PROGBITS
 from casehard.image.image import Image, Section
+from casehard.isa.thumb.interrupts import slots_behind, stray_interrupts
 from casehard.model import manifest
 from casehard.model.cost import Cost, FunctionGrowth
 from casehard.model.findings import Property, Status
@@ -46,13 +47,23 @@ class Rewritten:
     cost: Cost
 
 
-def _claims(passes: Sequence[str], options: Options, memory: MemoryMap) -> dict[Property, Status]:
+def _has_stray_vector(program: Program, plan: Plan, options: Options, image: Image, memory: MemoryMap) -> bool:
+    """Returns whether something behind the vector table that had to stay could serve an interrupt as its vector."""
+    if not plan.kept_clear:
+        return False
+    slots = slots_behind(program.vector_table, plan.enables, options.facts.interrupts if options.facts else None)
+    return bool(stray_interrupts(image.number, program.vector_table, slots, memory))
+
+
+def _claims(
+    passes: Sequence[str], options: Options, memory: MemoryMap, has_stray_vector: bool
+) -> dict[Property, Status]:
     """Returns the properties that the manifest claims, for the verifier to confirm."""
     if MASKING in passes:
         sealed = {Property.SEALED_MEMORY: Status.HOLDS} if options.seal else {}
         return {Property.MASKED_FLOW: Status.CONDITIONAL} | sealed
     is_whole = set(passes) == set(PASSES) and not (options.exempt.external or options.exempt.unhardened)
-    status = Status.HOLDS if is_whole else Status.CONDITIONAL
+    status = Status.HOLDS if is_whole and not has_stray_vector else Status.CONDITIONAL
     claims = {name: status for name in Property if any(name in _GIVES[applied] for applied in passes)}
     return claims | dict.fromkeys(claims.keys() & conditions(memory.tasks).keys(), Status.CONDITIONAL)
 
@@ -99,7 +110,7 @@ def _with_manifest(program: Program, plan: Plan, options: Options, linked: Linke
         plan.arch,
         plan.isolation.name,
         passes,
-        _claims(passes, options, memory),
+        _claims(passes, options, memory, _has_stray_vector(program, plan, options, image, memory)),
         memory,
         program.vector_table,
         functions,

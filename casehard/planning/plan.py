@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from casehard.isa.riscv.machine import PmpEntry
+from casehard.isa.thumb.system import INTERRUPT_ENABLES
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CHECKS, MPU, PMP
 from casehard.model.ranges import Range
@@ -84,6 +85,8 @@ class Plan:
     entry_stubs: EntryStubs
     added_vectors: tuple[tuple[int, int], ...] = ()  # an exception that routines must serve, and its stand-in handler
     moves_vectors: bool = False  # the firmware sets a second vector table, which the dispatcher has to follow
+    enables: Range = INTERRUPT_ENABLES  # the words of a Cortex-M's NVIC_ISER that stay open
+    kept_clear: Range | None = None  # the words behind its vector table that those make into vectors
     notes: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
 

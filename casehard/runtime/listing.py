@@ -104,6 +104,8 @@ def _spellings(name: str, value: object) -> dict[str, str]:
         return {f"{name}.{field}": form.format(int(at)) for field, at in value.__members__.items()}
     if isinstance(value, type) and (fields := getattr(value, "_fields", None)):  # a named tuple of words
         return {f"{name}.{field.upper()}": str(4 * at) for at, field in enumerate((*fields, "size"))}
+    if isinstance(value, Range):
+        return {f"{name}.START": str(value.start), f"{name}.END": str(value.end)}
     if isinstance(value, dict):
         return {name: ", ".join(f"{key} {number}" for key, number in value.items())}
     if isinstance(value, tuple) and all(isinstance(span, Range) for span in value):

@@ -60,7 +60,7 @@ def conditions(context: Context, others: Mapping[Property, tuple[str, ...]]) -> 
             found.append(f"that code calls none of the {count} functions whose old addresses lead to no hardened code")
     if context.facts.external_vectors:
         found.append(_UNRECORDED)
-    return {name: (*others.get(name, ()), *found) for name in CORE_PROPERTIES}
+    return {name: (*others.get(name, ()), *context.facts.conditions, *found) for name in CORE_PROPERTIES}
 
 
 def assumptions(context: Context) -> Iterator[str]:

@@ -19,6 +19,7 @@ class Facts:
     setjmp_sites: dict[int, tuple[int, int]] = field(default_factory=dict)  # to the cookie's offset and value
     without_entry_stub: set[int] = field(default_factory=set)  # old entries that only the lookup table redirects
     external_vectors: bool = False  # the image leaves VTOR, or exceptions that it does not know, to external code
+    conditions: tuple[str, ...] = ()  # of all five properties
     # From the walks:
     walked: set[int] = field(default_factory=set)
     table_targets: set[int] = field(default_factory=set)

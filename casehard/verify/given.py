@@ -16,7 +16,7 @@ class Given:
 
     def __init__(self, image: Image, manifest: Manifest, options: Options) -> None:
         self.image, self.manifest, self.exempt = image, manifest, options.exempt
-        trusted = options.privileged
+        self.part, trusted = options.facts, options.privileged
         # The stores of privileged functions need no proof.
         self.privileged = {name: span for name, span in manifest.privileged.items() if trusted.covers(name)}
         self.privileged_entries = {span.start for name, span in self.privileged.items() if trusted.is_entry(name)}

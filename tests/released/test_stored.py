@@ -13,6 +13,15 @@ from tests.support.rtos import address_of
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/verdicts.json"))
 STORED = [(folder, record) for folder in RELEASES for record in json.loads((folder / "verdicts.json").read_text())]
+# The images that have lost their recorded verdict since, each with its withdrawn routine and the flaw.
+WITHDRAWN = {
+    **{
+        f"{program}-m33-{isolation}.elf": ("enter", "Non-secure state")
+        for program in ("bare", "kernel")
+        for isolation in ("mpu", "checks")
+    },
+    "kernel-m3-listed.elf": ("filter", "a word behind the table"),
+}
 
 
 def each(applies=lambda record: True):
@@ -46,7 +55,17 @@ def is_rewritten_in_place(record):
     return record["image"].startswith(("bare", "kernel", "domains")) and not record["masked"]
 
 
-@each()
+@each(lambda record: record["image"] in WITHDRAWN)
+def test_an_image_with_a_flaw_loses_its_verdict_to_that_alone(stored):
+    policy = ["--policy", stored["policy"]] if stored["policy"] else []
+    [finding] = as_json("verify", stored["image"], *policy, status=1)["findings"]
+    routine, flaw = WITHDRAWN[stored["image"]]
+    assert finding["rule"] == "withdrawn-routine"
+    assert finding["message"].startswith(f"routine {routine}, as released with casehard 0.1, is withdrawn")
+    assert flaw in finding["message"]
+
+
+@each(lambda record: record["image"] not in WITHDRAWN)
 def test_the_verdict_is_the_one_that_the_release_gave(stored):
     policy = ["--policy", stored["policy"]] if stored["policy"] else []
     verdict = as_json("verify", stored["image"], *policy, *key_of(stored))

@@ -147,6 +147,22 @@ def test_the_header_declares_the_parameters_and_the_clobbers(listing):
     assert written == {facts.get(name.removeprefix("$"), name) if "$" in name else name for name in listing.clobbers}
 
 
+def may_be_stepped_over(instruction, is_armv6m):
+    """Tells whether `leave` lets a fault handler step over this access or division."""
+    first = int.from_bytes(instruction.code[:2], "little")
+    if is_armv6m:
+        return instruction.size == 2 and 0x60 <= first >> 8 < 0x90 and not first >> 6 & 31
+    return instruction.name in ("sdiv", "udiv") or (instruction.size == 2 and 0x50 <= first >> 8 < 0x90)
+
+
+@pytest.mark.parametrize("listing", listings_in("thumb", "armv6m"), ids=lambda listing: listing.key)
+def test_no_fault_handler_can_step_over_an_instruction_of_a_routine(listing):
+    for facts, items in samples(listing):
+        if not facts["has_domains"]:  # there the handlers are trusted
+            instructions = (item for item in items if isinstance(item, Instruction))
+            assert not [found for found in instructions if may_be_stepped_over(found, facts["armv6m"])]
+
+
 def missing_row(key, content):
     """Returns the row to add to the table, unless that has the content as sound for some image."""
     if any(row.matches(content) and (not row.flaw or row.only_if) for row in released.rows_of(key)):

@@ -104,7 +104,8 @@ def test_yesterdays_image_verifies_after_a_routine_has_changed(yesterdays, of_to
 def test_a_withdrawn_routine_is_named_and_the_image_still_opens(yesterdays, monkeypatch):
     withdraw(monkeypatch, "thumb/enter")
     monkeypatch.setattr(listing_module, "expand", refusing("from_main_stack", listing_module.expand))
-    message = f"routine enter, as released with casehard 0.1, is withdrawn: {FLAW}"
+    release = "0.1" if yesterdays == OF_FIRST_RELEASE else released.rows_of("thumb/enter")[-1].release
+    message = f"routine enter, as released with casehard {release}, is withdrawn: {FLAW}"
     assert findings_of(yesterdays) == {("withdrawn-routine", message)}
     result = casehard.verify(yesterdays)
     assert {verdict.status for verdict in result.properties} == {"fails"}

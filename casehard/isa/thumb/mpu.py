@@ -12,10 +12,12 @@ from casehard.model.ranges import Range, merged, without
 GRANULE = 32
 USUAL_REGIONS = 8
 CTRL_ENFORCING = 0b111  # enabled, also under FAULTMASK, with the default map for privileged code
-# The memory types of the default map, as indexes into MAIR0 and as PMSAv7 attributes.
-DEVICE, WRITE_THROUGH, WRITE_BACK = range(3)
-MAIR0 = 0xFF_AA_04
-TEX_S_C_B = (0b000_101, 0b000_010, 0b001_011)
+# The memory types of the default map and that of the shadow, as indexes into MAIR0 and as PMSAv7 attributes.
+DEVICE, WRITE_THROUGH, WRITE_BACK, UNCACHED = range(4)
+MAIR0 = 0x44_FF_AA_04
+FIRST_RELEASE_MAIR0 = 0xFF_AA_04  # its fourth type is a device's, which no cache holds either
+TEX_S_C_B = (0b000_101, 0b000_010, 0b001_011, 0b001_000)
+_NEVER_DIRTY = (WRITE_THROUGH, UNCACHED)
 
 
 class Permission(Enum):
@@ -34,7 +36,7 @@ class Region:
     spans: tuple[Range, ...]
     permission: Permission
     executable: bool
-    write_through: bool  # so that no cache operation can undo a store
+    keeps_stores: bool  # no cache operation can undo a store
 
 
 def generation(arch: str) -> int:
@@ -54,8 +56,8 @@ def decode_v7(base: int, attributes: int) -> Region | None:
     permissions = {3: Permission.ANYONE, 1: Permission.PRIVILEGED, 5: Permission.READ_ONLY, 0: Permission.READ_ONLY}
     malformed = size < GRANULE or (base & -GRANULE) % size or (size < 256 and attributes & 0xFF00)
     permission = Permission.OTHER if malformed else permissions.get(attributes >> 24 & 7, Permission.OTHER)
-    write_through = attributes >> 16 & 0x3F == TEX_S_C_B[WRITE_THROUGH]
-    return Region(tuple(spans), permission, executable=not attributes >> 28 & 1, write_through=write_through)
+    keeps_stores = any(attributes >> 16 & 0x3F == TEX_S_C_B[kind] for kind in _NEVER_DIRTY)
+    return Region(tuple(spans), permission, executable=not attributes >> 28 & 1, keeps_stores=keeps_stores)
 
 
 def decode_v8(base: int, limit: int) -> Region | None:
@@ -64,7 +66,7 @@ def decode_v8(base: int, limit: int) -> Region | None:
         return None
     permission = (Permission.PRIVILEGED, Permission.ANYONE, Permission.READ_ONLY, Permission.OTHER)[base >> 1 & 3]
     span = Range(base & -GRANULE, (limit & -GRANULE) + GRANULE)
-    return Region((span,), permission, executable=not base & 1, write_through=limit >> 1 & 7 == WRITE_THROUGH)
+    return Region((span,), permission, executable=not base & 1, keeps_stores=limit >> 1 & 7 in _NEVER_DIRTY)
 
 
 def effective(regions: Sequence[Region], permission: Permission) -> list[Range]:

@@ -1,8 +1,10 @@
 """The Cortex-M system address map, and which of its registers firmware may still write."""
 
 from collections.abc import Iterable
+from enum import StrEnum
+from typing import NamedTuple
 
-from casehard.model.ranges import Range, align_down, align_up, common, without
+from casehard.model.ranges import Range, align_down, align_up, common, merged
 
 CODE_REGION = Range(0, 0x2000_0000)
 PERIPHERALS = Range(0x4000_0000, 0x6000_0000)
@@ -22,6 +24,7 @@ MPU_SETTINGS = Range(MPU_CTRL, MPU_REGISTERS.end)
 # The MPU and the SAU, and the Non-secure MPU as Secure code sees it.
 PROTECTION_UNITS = (Range(MPU_CTRL, 0xE000_EDE4), Range(MPU_CTRL, 0xE000_EDD0).shifted(0x2_0000))
 FPCCR = 0xE000_EF34
+INTERRUPT_ENABLES = Range(0xE000_E100, 0xE000_E140)  # NVIC_ISER, with one bit for each interrupt
 
 RESET, HARD_FAULT, MEM_MANAGE, BUS_FAULT, SUPERVISOR_CALL = 1, 3, 4, 5, 11
 RESERVED_VECTORS = (8, 9, 10, 13)
@@ -34,32 +37,70 @@ _BASIC_FRAME, _ARMV6M_NESTING = 32, 6  # ARMv6-M has four levels
 # With no MPU, how far sp may be below the stack's limit: at a call, and at any time.
 CHECKED_SLACK_AT_CALL, CHECKED_SLACK = 64, 256
 
-# Open to a store whose address is only known when it runs.
-INDEXED_REGISTERS = (
-    Range(0xE000_0000, 0xE000_2000),  # ITM and DWT, up to the flash patch unit
-    Range(0xE000_E000, VTOR),  # SysTick, NVIC and ICSR
-    Range(VTOR + 4, CCR),  # AIRCR and SCR
-    Range(CCR + 4, SHCSR),  # handler priorities
-    Range(SHCSR + 4, MPU_TYPE),  # fault status and CPACR
-    Range(0xE000_EDFC, 0xE000_EF04),  # DEMCR and STIR
-    Range(0xE000_EF50, 0xE000_EF7C),  # cache maintenance
-    Range(0xE004_0000, 0xE004_3000),  # trace output, up to the Micro Trace Buffer, which writes to RAM
-    Range(0xE004_4000, 0xE010_0000),  # the vendor's debug registers
-)
-# Only an MPU can make the shadow write-through. Without one, these would bring back what it held before.
-CACHE_INVALIDATION = Range(0xE000_EF5C, 0xE000_EF64)
-CHECKED_REGISTERS = tuple(without(INDEXED_REGISTERS, [CACHE_INVALIDATION]))
-# Open to a store that names the register.
-OPEN_REGISTERS = (
-    *INDEXED_REGISTERS,
-    Range(CCR, CCR + 4),
-    Range(SHCSR, SHCSR + 4),
-    Range(0xE000_EDF0, 0xE000_EDF4),  # DHCSR
-    Range(FPCCR, FPCCR + 4),
-    Range(0xE000_EF3C, 0xE000_EF40),  # FPDSCR
-    Range(0xE000_EF90, 0xE000_F000),  # tightly coupled memory and cache control
-    VENDOR_SPACE,
-)
+
+class OpenTo(StrEnum):
+    """Which of the firmware's stores may reach a system register."""
+
+    ANY = "any store"
+    FIXED = "a fixed address"
+    FIXED_OR_MPU = "a fixed address, or any store under `mpu`"
+    VECTORS = "any store, in the words that have vectors"
+
+
+class OpenRegister(NamedTuple):
+    name: str
+    span: Range
+    open_to: OpenTo
+    reason: str  # why an attacker may write it
+
+
+def _row(name: str, start: int, size: int, reason: str, open_to: OpenTo = OpenTo.ANY) -> OpenRegister:
+    return OpenRegister(name, Range(start, start + size), open_to, reason)
+
+
+_ONLY_RAISES = "It only decides when an exception comes, and the dispatcher expects one at any instruction."
+_OWN_VALUE = "No stray pointer reaches it, only the firmware's own store."
+# All that firmware may write from 0xE0000000 up. The passes, the routines, the verifier and the manual follow it.
+ALLOW_LIST = (
+    _row("ITM, DWT", 0xE000_0000, 0x2000, "They trace and count. A watchpoint raises an ordinary exception."),
+    _row("ICTR, ACTLR, CPPWR", 0xE000_E004, 12, "They tune the pipeline, or make a coprocessor fault."),
+    _row("SysTick", 0xE000_E010, 0xF0, _ONLY_RAISES),
+    _row("NVIC_ISER", 0xE000_E100, 0x40, "Each interrupt that it enables has a verified vector.", OpenTo.VECTORS),
+    _row("NVIC_ICER, ISPR, ICPR, IABR", 0xE000_E180, 0x200, "They disable or pend an interrupt, and enable none."),
+    _row("NVIC_IPR", 0xE000_E400, 0x200, "There are records for the deepest nesting that any priorities allow."),
+    _row("ICSR", 0xE000_ED04, 4, _ONLY_RAISES),
+    _row("AIRCR", 0xE000_ED0C, 4, "A reset runs the boot stub. A frame from another security state is a violation."),
+    _row("SCR", 0xE000_ED10, 4, "It only decides when the core sleeps."),
+    _row("CCR", CCR, 4, f"{_OWN_VALUE} The report lists what is assumed of its value.", OpenTo.FIXED),
+    _row("SHPR", 0xE000_ED18, 12, "As NVIC_IPR."),
+    _row("SHCSR", SHCSR, 4, f"{_OWN_VALUE} It has the bits that say which exceptions are active.", OpenTo.FIXED),
+    _row("CFSR to AFSR", CFSR, 0x18, "The routines read a status before any handler, and check a fault's address."),
+    _row("CSSELR", 0xE000_ED84, 4, "It selects the cache whose size is read."),
+    _row("CPACR, NSACR", 0xE000_ED88, 8, "They can cause a fault anywhere, but no proof needs what may be skipped."),
+    _row("DHCSR", 0xE000_EDF0, 4, f"{_OWN_VALUE} Only a debugger can enable halting.", OpenTo.FIXED),
+    _row("DEMCR", 0xE000_EDFC, 4, _ONLY_RAISES),
+    _row("STIR", 0xE000_EF00, 4, "It pends an interrupt, and enables none."),
+    _row("FPCCR", FPCCR, 4, f"{_OWN_VALUE} On ARMv8-M, its bit TS is a violation.", OpenTo.FIXED),
+    _row("FPDSCR", 0xE000_EF3C, 4, "Floating-point state is data.", OpenTo.FIXED),
+    _row("ICIALLU, ICIMVAU", 0xE000_EF50, 12, "Code never changes, so the instruction cache holds nothing stale."),
+    _row("DCIMVAC, DCISW", 0xE000_EF5C, 8, "They undo stores, but not to an uncached shadow.", OpenTo.FIXED_OR_MPU),
+    _row("DCCMVAU to BPIALL", 0xE000_EF64, 0x18, "They write data back, and lose none."),
+    _row("TCM and cache control", 0xE000_EF90, 0x70, f"{_OWN_VALUE} They are part of the memory map.", OpenTo.FIXED),
+    _row("TPIU, ETM, CTI", 0xE004_0000, 0x3000, "They send trace out, and write no memory."),
+    _row("the vendor's debug registers", 0xE004_4000, 0xB_C000, "They count as peripherals."),
+    _row("the vendor's space", VENDOR_SPACE.start, VENDOR_SPACE.size, "It holds peripherals.", OpenTo.FIXED),
+)  # fmt: skip
+
+
+def _open_to(*stores: OpenTo) -> tuple[Range, ...]:
+    return tuple(merged(row.span for row in ALLOW_LIST if row.open_to in stores))
+
+
+# These three leave out INTERRUPT_ENABLES, of which each image opens its own part.
+CHECKED_REGISTERS = _open_to(OpenTo.ANY)  # to a store whose address is only known when it runs, under `checks`
+INDEXED_REGISTERS = _open_to(OpenTo.ANY, OpenTo.FIXED_OR_MPU)  # the same, under `mpu`
+OPEN_REGISTERS = _open_to(OpenTo.ANY, OpenTo.FIXED_OR_MPU, OpenTo.FIXED)  # to a store that names the register
+(CACHE_INVALIDATION,) = _open_to(OpenTo.FIXED_OR_MPU)
 
 
 def chip_selects(spans: Iterable[Range]) -> list[Range]:

@@ -65,6 +65,9 @@ class Runtime(AddedRoutines):
         self._add("writable", count=len(windows), **starts, **ends)
         self.additions.kept.add("writable")
 
+    def add_filter(self, enables: Range) -> None:
+        self._add("filter", enable_words=enables.size // 4)
+
     def add_shadow_routines(self, sites: Sequence[Site], may_lose_frames: bool) -> None:
         memory = self._memory
         bounds = {"stack_start": memory.stack.start, "stack_top": memory.main_stack.end}
@@ -89,7 +92,6 @@ class Runtime(AddedRoutines):
         writes += first_words(memory).items()
         if plan:
             writes += plan.writes()
-            self._add("filter")
         self._add_table("boot_table", [*writes, (0, 0)])
         shadow = memory.shadow if wipe else None
         if shadow and self._action is Action.HOOK:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from casehard.image.image import Image
 from casehard.isa.layout import word
+from casehard.model.ranges import common, without
 from casehard.passes.routines.thumb import Runtime
 from casehard.passes.steps import Linked, Steps, no_label_left
 from casehard.passes.thumb.cfi import unused_labels
@@ -25,11 +26,16 @@ def link_with_label(steps: Steps, runtime: Runtime, labelled: bool, enforced: bo
     Only the pins and the routines that check calls depend on the label. Unless `enforced`, a call needs none.
     """
     program, plan, reclaim = steps.program, steps.plan, steps.options.reclaim
+    spare = plan.target.spare_flash
+    cleared = common(spare, [plan.kept_clear]) if plan.kept_clear else []
     for label in unused_labels(program.image) if labelled else [None]:
         pins = plan_pins(program, reclaim, label, plan.arch == "armv6m")
+        for span in common(pins.space.free, [plan.kept_clear]) if plan.kept_clear else ():
+            pins.space.claim(span)
         if labelled:
             runtime.add_call_checks(pins, enforced)
-        layout = link(program, pins, runtime.additions, plan.target.spare_flash, program.reclaimable if reclaim else [])
+        layout = link(program, pins, runtime.additions, without(spare, cleared), program.reclaimable if reclaim else [])
+        layout.gaps += cleared  # the linker fills these with traps, as it does reclaimed code
         layout.writes[program.vector_table.start] = word(plan.memory.main_stack.end)
         image = build_image(program, layout)
         if not _has_stray_label(image, layout, pins):

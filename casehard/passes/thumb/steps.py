@@ -73,6 +73,8 @@ class ThumbSteps(Steps):
             runtime.add_shadow_routines(self.sites, may_lose_frames)
         if plan.memory.guard or plan.shadow:
             runtime.add_boot(plan.arch, plan.mpu, bool(self.sites), plan.moves_vectors)
+        if plan.mpu:
+            runtime.add_filter(plan.enables)
 
     def link(self) -> Linked:
         share_endings(self.program, self._core)
@@ -114,7 +116,7 @@ class ThumbSteps(Steps):
         if (mpu := self.plan.mpu) and memory.guard:
             if not function.trusted_as:
                 hardened = store_hardening.harden_stores(
-                    self.program, function, memory, mpu.writable, function in self._sharing
+                    self.program, function, memory, mpu.writable, self.plan.enables, function in self._sharing
                 )
                 self.counts["hardened_stores"] += hardened
             stack_guard.guard_stack(function, memory.guard)

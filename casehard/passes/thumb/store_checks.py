@@ -28,7 +28,6 @@ _EVERY_REGISTER = 0xFFFF & ~(1 << SP)
 _KEEP_PROOFS = (Role.PLAIN, Role.BRANCH, Role.JUMP, Role.CONDITION)
 _MAY_NOT_GO_ON = ("bkpt", "wfi", "wfe", "dsb")
 _LONGEST_RUN, _WIDEST_GROUP, _FARTHEST = 64, 1024, 8192
-_OPEN_REGISTERS = merged(system.OPEN_REGISTERS)
 
 
 class _Known(NamedTuple):
@@ -102,7 +101,7 @@ class StoreChecker:
         """`windows` are the writable memory, with main RAM first."""
         self._program, self._memory, self._windows, self._core = program, memory, windows, core
         self._indexed = [*windows, *system.CHECKED_REGISTERS]
-        self._open = merged([*windows, *_OPEN_REGISTERS])
+        self._open = merged([*windows, *system.OPEN_REGISTERS])
         self._plain = [window for window in windows if not window.overlaps(system.PRIVATE_BUS)]
 
     def refuse_closed_stores(self, function: Function) -> None:

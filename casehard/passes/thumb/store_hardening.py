@@ -28,7 +28,7 @@ from casehard.rewriter.values import Kind, Value
 
 _SUFFIX = {1: "b", 2: "h", 4: ""}
 _LARGEST_OFFSET = 255
-_OPEN_REGISTERS = merged(system.OPEN_REGISTERS)
+_SYSTICK_AND_NVIC = Range(0xE000_E000, 0xE000_E600)
 
 
 def _add(destination: str, source: str, amount: int, scratch: Scratch) -> list[str]:
@@ -45,7 +45,7 @@ class _Rewrite:
     node: Node
     instruction: Instruction
     access: Access
-    window: Range | None = None  # system registers that it may write with privilege
+    windows: Sequence[Range] = ()  # system registers that it may write with privilege
 
     @property
     def _moves_first(self) -> bool:
@@ -59,7 +59,7 @@ class _Rewrite:
         """Whether the address must be worked out in a register, as `strt` cannot express it."""
         access = self.access
         in_reach = 0 <= access.offset <= _LARGEST_OFFSET - access.size - (8 if access.base == SP else 0) + access.width
-        return self.window is not None or access.index != NO_REGISTER or not (in_reach or self._moves_first)
+        return bool(self.windows) or access.index != NO_REGISTER or not (in_reach or self._moves_first)
 
     @property
     def _needs_value(self) -> bool:
@@ -72,9 +72,9 @@ class _Rewrite:
         return [] if self.access.writeback else bits(self.node.reads & ~self.node.live_out & ~stored & 0x5FFF)
 
     def patch(self) -> Patch:
-        scratch = sum([self._needs_address and not self._dying, self._needs_value or self.window is not None])
+        scratch = sum([self._needs_address and not self._dying, self._needs_value or bool(self.windows)])
         moves_sp = self.access.base == SP and self.access.writeback != 0
-        return Patch(self._listing, scratch, sets_flags=self.window is not None, moves_sp=moves_sp)
+        return Patch(self._listing, scratch, sets_flags=bool(self.windows), moves_sp=moves_sp)
 
     def _singles(self, base: str, offset: int, value: str, scratch: Scratch, privileged: bool) -> Iterator[str]:
         access = self.access
@@ -106,10 +106,11 @@ class _Rewrite:
             lines += _add(base, base, writeback, scratch)
             offset = writeback = 0
         value = names.pop() if names else ""
-        if self.window is not None:
-            lines += [load_constant(value, self.window.start), f"cmp {base}, {value}", "blo elsewhere"]
-            lines += [load_constant(value, self.window.end - access.size), f"cmp {base}, {value}", "bhi elsewhere"]
-            lines += [*self._singles(base, 0, value, scratch, privileged=True), "b stored", "elsewhere:"]
+        for number, window in enumerate(self.windows):  # in ascending order
+            lines += [load_constant(value, window.start), f"cmp {base}, {value}", "blo elsewhere"]
+            lines += [load_constant(value, window.end - access.size), f"cmp {base}, {value}", f"bhi above_{number}"]
+            lines += [*self._singles(base, 0, value, scratch, privileged=True), "b stored", f"above_{number}:"]
+        lines += ["elsewhere:"] if self.windows else []
         lines += [*self._singles(base, offset, value, scratch, privileged=False), "stored:"]
         if self.instruction.name.startswith("stl"):  # a release orders what came before, and a later acquire
             lines = ["dmb #15", *lines, "dmb #15"]
@@ -135,12 +136,12 @@ def _probe_exclusive(node: Node, instruction: Instruction, access: Access) -> No
         node.replace(Patch("\n".join([*there, probe.format(0), render(instruction, i=0), *back])))
 
 
-def drop_privilege(node: Node, instruction: Instruction, access: Access, window: Range | None = None) -> None:
-    """Rewrites one store, wherever it goes. It keeps its privilege only for the system registers in `window`."""
+def drop_privilege(node: Node, instruction: Instruction, access: Access, windows: Sequence[Range] = ()) -> None:
+    """Rewrites one store, wherever it goes. It keeps its privilege only for the system registers in `windows`."""
     if access.exclusive:
         _probe_exclusive(node, instruction, access)
     else:
-        node.replace(_Rewrite(node, instruction, access, window).patch())
+        node.replace(_Rewrite(node, instruction, access, windows).patch())
 
 
 def in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
@@ -153,41 +154,46 @@ def in_own_frame(node: Node, access: Access, address: Value | None) -> bool:
 
 
 def harden_stores(
-    program: Program, function: Function, memory: MemoryMap, writable: Sequence[Range], is_shared: bool
+    program: Program, function: Function, memory: MemoryMap, writable: Sequence[Range], enables: Range, is_shared: bool
 ) -> int:
     """Rewrites the stores that are not provably harmless, and returns their number.
 
-    Where code `is_shared` with other functions, they may come with other values.
+    `enables` is the open part of NVIC_ISER. Code that `is_shared` may be reached with other values.
     """
-    count, sources = 0, function.predecessors()
+    count, sources, registers = 0, function.predecessors(), merged([*system.OPEN_REGISTERS, enables])
     check_indirect(program, function, memory, writable)
     for node, instruction, access in function.stores():
-        address, window = address_of(access, node.before), None
+        address, windows = address_of(access, node.before), list[Range]()
         if node.replacement or in_own_frame(node, access, address):
             continue
         if address is not None and address.kind is Kind.CONSTANT:
             span = Range(address.number, address.number + access.size)
-            is_register = any(window.covers(span) for window in _OPEN_REGISTERS)
+            is_register = any(window.covers(span) for window in registers)
             if is_register or any(allowed.covers(span) for allowed in writable):
                 if address.proven:
                     continue
-                window = span if is_register else None
+                windows = [span] if is_register else []
             elif span.start == system.VTOR:
                 set_vector_table(program, function, node, access, Core())
                 continue
             else:
                 refuse_fixed(node, span, program, memory)
         elif address is not None and address.kind is Kind.NEAR:
-            window = _window_near(address.number + (access.offset if access.index == NO_REGISTER else 0))
+            near = _windows_near(address.number + (access.offset if access.index == NO_REGISTER else 0), enables)
+            windows = [window for window in near if window.size >= access.size]
         count += 1
-        if access.exclusive or window or is_shared or not fold_offset(node, sources):
-            drop_privilege(node, instruction, access, window)
+        if access.exclusive or windows or is_shared or not fold_offset(node, sources):
+            drop_privilege(node, instruction, access, windows)
     return count
 
 
-def _window_near(hint: int) -> Range | None:
+def _windows_near(hint: int, enables: Range) -> list[Range]:
     """Returns the system registers that an indexed store probably writes.
 
-    A wrong guess costs only time: the fault filter makes the store instead.
+    A wrong guess costs only time: the fault filter makes the store instead. Drivers count from the start of the NVIC
+    to any of its arrays, so there all that follow are likely.
     """
-    return next((window for window in system.INDEXED_REGISTERS if window.start - 4 <= hint < window.end), None)
+    windows = merged([*system.INDEXED_REGISTERS, enables])
+    if hint in _SYSTICK_AND_NVIC:
+        return [window for window in windows if hint < window.end <= _SYSTICK_AND_NVIC.end]
+    return [window for window in windows if window.start - 4 <= hint < window.end][:1]

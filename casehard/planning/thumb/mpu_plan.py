@@ -14,6 +14,7 @@ from casehard.isa.thumb.mpu import (
     GRANULE,
     MAIR0,
     TEX_S_C_B,
+    UNCACHED,
     WRITE_BACK,
     WRITE_THROUGH,
     Permission,
@@ -56,7 +57,7 @@ def mpu_assumption(regions: int) -> str:
 def memory_type(address: int, permission: Permission = Permission.ANYONE) -> int:
     """Returns the memory type for a region, which follows the default map's."""
     if permission is Permission.PRIVILEGED:
-        return WRITE_THROUGH
+        return UNCACHED  # a Cortex-M7 can read stale data from write-through memory (Arm erratum 1259864)
     return (WRITE_THROUGH, WRITE_BACK, DEVICE, WRITE_BACK, WRITE_THROUGH, DEVICE, DEVICE, DEVICE)[address >> 29]
 
 

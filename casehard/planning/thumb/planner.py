@@ -7,12 +7,13 @@ from dataclasses import replace
 from itertools import islice
 
 from casehard.isa.thumb import system
+from casehard.isa.thumb.interrupts import slots_behind
 from casehard.isa.thumb.mpu import USUAL_REGIONS
 from casehard.isa.thumb.registers import IP
 from casehard.model.errors import RefusalError
 from casehard.model.memory import KEPT_SIZE, MemoryMap
 from casehard.model.options import CHECKS, SHADOW_STACK, STORE_HARDENING, Options, regions_for
-from casehard.model.ranges import Range, align_down, align_up, common, without
+from casehard.model.ranges import Range, align_down, align_up, common, merged, without
 from casehard.model.settings import INLINE_CHECKS
 from casehard.planning.architecture import Planner
 from casehard.planning.entry_stubs import EntryStubs, plan_entry_stubs
@@ -135,10 +136,20 @@ class ThumbPlanner(Planner):
     def refuse_conflicts(self, plan: Plan, function: Function) -> None:
         check_left_out(self.program, function, plan)
         if not function.stays and not function.trusted_as:
-            stores.refuse_closed_stores(self.program, function, plan.memory, plan.isolation.writable)
+            stores.refuse_closed_stores(self.program, function, plan.memory, [*plan.isolation.writable, plan.enables])
+
+    def _with_enables(self, plan: Plan) -> Plan:
+        """Returns the plan with the words of NVIC_ISER that stay open. To inline checks they are one more window."""
+        reclaimed = plan.entry_stubs.reclaimable if self.options.reclaim else ()
+        enables = vectors.open_enables(self.program, plan.memory, merged([*reclaimed, *plan.target.spare_flash]))
+        if plan.checks and enables.size:
+            plan = replace(plan, isolation=InlineChecks((*plan.checks.writable, enables)))
+        return replace(plan, enables=enables, kept_clear=slots_behind(self.program.vector_table, enables))
 
     def plan(self, isolation_name: str) -> Plan:
         plan = super().plan(isolation_name)
+        if self.guarded:
+            plan = self._with_enables(plan)
         assumed = list(plan.assumptions)
         if plan.shadow:
             assumed += fibre_assumptions(self.program, FRAMES)

@@ -99,7 +99,7 @@ def refuse_fixed(node: Node, span: Range, program: Program, memory: MemoryMap) -
 def refuse_closed_stores(program: Program, function: Function, memory: MemoryMap, writable: Sequence[Range]) -> None:
     """Refuses a function that is seen to store where the MPU would stop it. VTOR gets a check of its own."""
     refuse_unlocking_flash(program, function, memory, writable)
-    opened = [*merged(system.OPEN_REGISTERS), *writable]
+    opened = merged([*system.OPEN_REGISTERS, *writable])
     for node, _, span in fixed_stores(function):
         if span.start != system.VTOR and not any(window.covers(span) for window in opened):
             refuse_fixed(node, span, program, memory)

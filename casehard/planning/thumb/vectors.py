@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from casehard.isa.thumb import system
+from casehard.isa.thumb.assembler import TRAP
+from casehard.isa.thumb.interrupts import enables_for, interrupts_in, slots_behind, stray_interrupts
 from casehard.isa.thumb.registers import MSP, PSP
 from casehard.isa.thumb.system import HARD_FAULT, SYSTEM_VECTORS
 from casehard.model.errors import ONLY_CHECK_CALLS, RefusalError
-from casehard.model.ranges import Range
+from casehard.model.memory import MemoryMap
+from casehard.model.ranges import Range, covered
 from casehard.model.settings import ONLY_CFI
-from casehard.planning.thumb.stores import likely_address
+from casehard.planning.thumb.stores import fixed_stores, likely_address
 from casehard.rewriter.program import Function, Program, Role
 from casehard.rewriter.thumb.transfer import balanced
 from casehard.rewriter.thumb.vector_tables import other_tables
-
-_ENABLE_INTERRUPTS = Range(0xE000_E100, 0xE000_E140)  # NVIC_ISER
 
 
 def require_system_vectors(program: Program) -> None:
@@ -54,9 +55,33 @@ def _enabled_exceptions(program: Program) -> Iterator[int]:
     for function in program.referenced_functions():
         for node, _, access in function.stores():
             register = likely_address(node, access)
-            if register is not None and register in _ENABLE_INTERRUPTS:
+            if register is not None and register in system.INTERRUPT_ENABLES:
                 mask = node.before.constant(access.registers[0]) or 1
-                yield system.SYSTEM_VECTORS + 8 * (register - _ENABLE_INTERRUPTS.start) + mask.bit_length() - 1
+                yield system.SYSTEM_VECTORS + 8 * (register - system.INTERRUPT_ENABLES.start) + mask.bit_length() - 1
+
+
+def open_enables(program: Program, memory: MemoryMap, free_flash: Sequence[Range]) -> Range:
+    """Returns the words of NVIC_ISER that the firmware may write. The linker fills `free_flash` behind the table.
+
+    They are those that the vector table reaches, and those that the firmware is seen to write. Every core has the first
+    word, so that is open too unless it would make a vector of something behind the table that cannot be cleared.
+    """
+    table, first = program.vector_table, enables_for(1)
+    named = (span.end for function in program.all_functions() for _, _, span in fixed_stores(function))
+    counts = [8 * (end - first.start) for end in named if end - 1 in system.INTERRUPT_ENABLES]
+    needed = enables_for(max([interrupts_in(table), *counts]))
+    if needed.size:
+        return needed
+
+    def once_cleared(address: int) -> int | None:
+        halves = (
+            TRAP if covered(Range(at, at + 2), free_flash) else program.image.read(at, 2)
+            for at in (address, address + 2)
+        )
+        return int.from_bytes(word, "little") if len(word := b"".join(halves)) == 4 else None
+
+    # An indexed store shows nothing: drivers reach all of the NVIC's registers from the address of this one.
+    return needed if stray_interrupts(once_cleared, table, slots_behind(table, first), memory) else first
 
 
 def filled_vectors(program: Program) -> dict[int, int]:

@@ -5,6 +5,7 @@
     .parameters records, records_end, stack_start, one_frame=0
     .clobbers r0-r8, ip, lr
     .include "../thumb/macros.inc"
+    require_plain_frame ip, refuse
     .if has_tasks
     ldr r0, =$main_floor
     .else
@@ -20,7 +21,7 @@
     .endif
     ldr r3, =${records_end - Record.SIZE}
     cmp r1, r3
-    bhi overflow
+    bhi refuse
     movs r3, #$Record.COPIES
     adds r3, r3, r1
     stm r0!, {r3}
@@ -54,7 +55,7 @@ located:
     .endif
     ldr r4, =${records_end - Copy.SIZE}
     cmp r1, r4
-    bhi overflow
+    bhi refuse
     movs r4, #$Copy.SIZE
     adds r4, r4, r1
     subs r0, r0, #$Header.CURRENT
@@ -94,5 +95,5 @@ saved:
     bx ip
 too_deep:
     b violation_stack
-overflow:
+refuse:
     stop_at violation_context

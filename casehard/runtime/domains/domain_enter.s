@@ -130,6 +130,7 @@ ours:
     mrs r1, control
     bic r1, r1, #1
     msr control, r1
+    dsb #15                     @ Arm erratum 838869: no store may be buffered at an exception's return
     bx lr
 
 @ Only thread mode can be unprivileged, so a handler's task runs there, while its interrupt stays active and keeps

@@ -13,7 +13,7 @@ from casehard.model.domains import Domains, DomainTask, Memory, key_of
 from casehard.model.errors import Key, PolicyKeyError
 from casehard.model.ranges import Range, common, covered, merged
 from casehard.model.spelling import hint
-from casehard.runtime.domains.layout import STACKS_END, Layout
+from casehard.runtime.domains.layout import GRANTABLE_REGISTERS, STACKS_END, Layout
 
 _DEVICE_ALIAS = Range(0x4200_0000, 0x4400_0000)
 
@@ -58,7 +58,7 @@ def _piece(image: Image, given: Memory, owner: str, key: Key) -> Piece:
         raise PolicyKeyError(key, f"the variable {given!r} has no size; give its range")
     if any(map(span.overlaps, image.loaded)):
         raise PolicyKeyError(key, f"{span} holds code or constants")
-    if span.end > system.PRIVATE_BUS.start and not covered(span, system.INDEXED_REGISTERS):
+    if span.end > system.PRIVATE_BUS.start and not covered(span, GRANTABLE_REGISTERS):
         raise PolicyKeyError(key, f"{span} holds system registers that no task may write")
     return Piece(span, owner, key)
 

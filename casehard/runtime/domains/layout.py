@@ -27,7 +27,8 @@ ROWS, STEPS, WINDOWS, SERVICES = TABLES = ("domain_rows", "domain_steps", "domai
 VIOLATE, FINISH, DROP = range(253, 256)  # the routines' own `svc` numbers
 ENFORCING = 0b011  # MPU_CTRL: on, also under FAULTMASK, and with no default map for privileged code
 STACKS_END = 0x8000_0000  # a task cannot set this bit of sp, and so never pushes to a system register
-OPEN_WINDOWS = tuple(merged(system.OPEN_REGISTERS))  # the system registers that the kernel may write
+GRANTABLE_REGISTERS = tuple(merged([*system.INDEXED_REGISTERS, system.INTERRUPT_ENABLES]))  # to a task
+OPEN_WINDOWS = tuple(merged(row.span for row in system.ALLOW_LIST))  # the system registers that the kernel may write
 _MOST_STEPS = 64
 _UNDER_FIRST_SP = 128  # what starting a kernel's first thread may leave on the main stack
 

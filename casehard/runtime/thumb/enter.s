@@ -5,6 +5,8 @@
     .parameters records, records_end, stack_start, one_frame=0
     .clobbers r0-r11, ip
     .include "macros.inc"
+    require_plain_frame lr, refuse
+    require_usual_frame_size r0, refuse
     .if checks || has_msplim    @ if the core could not push the frame, what lies there is the attacker's
     ldr r0, =$CFSR
     ldr r0, [r0]
@@ -49,7 +51,7 @@ from_main_stack:
     .endif
     ldr r3, =${records_end - Record.SIZE}
     cmp r1, r3
-    bhi overflow
+    bhi refuse
     add r3, r1, #$Record.COPIES
     str r3, [r0, #$Header.FREE]
     add r3, r1, #$Record.R4
@@ -67,7 +69,7 @@ frame:                          @ r3 is its EXC_RETURN, and r5 where its copy go
 located:
     ldr r6, =${records_end - Copy.SIZE}
     cmp r5, r6
-    bhi overflow
+    bhi refuse
     add r6, r5, #$Copy.SIZE
     str r6, [r0, #$Header.FREE]
     stm r5!, {r4}
@@ -102,5 +104,5 @@ saved:
     bx ip
 too_deep:
     b violation_stack
-overflow:
+refuse:
     b violation_context

@@ -1,8 +1,11 @@
 @ Runs before a fault handler, which is at ip + 2. An MPU fault is a violation. An unprivileged
 @ store to a system register is made here if the register is open, and is a violation if not.
     .role fault_filter
+    .parameters enable_words    @ how much of NVIC_ISER is open
     .clobbers r0-r3, ip
-    .requires !checks
+    .requires !checks && enable_words >= 0 && enable_words <= 16
+    .include "macros.inc"
+    require_plain_frame lr, violation_context
     mrs r0, ipsr
     ldr r1, =$CFSR
     ldr r2, [r1]
@@ -109,10 +112,14 @@ done:
     ldr r2, [r0, #$Frame.PC]
     adds r2, r2, #4
     str r2, [r0, #$Frame.PC]
-    bx lr
+    exception_return
 open_registers:
     .irp start end, INDEXED_REGISTERS
     .word \start
     .word \end
+    .if \end == INTERRUPT_ENABLES.START
+    .word $INTERRUPT_ENABLES.START
+    .word ${INTERRUPT_ENABLES.START + 4 * enable_words}
+    .endif
     .endr
     .word 0xffffffff

@@ -4,6 +4,7 @@
     .clobbers r0-r11, ip, lr
     .include "macros.inc"
     .include "switching.inc"
+    require_usual_frame_size r1, violation_context
 
 @ A record that lies in a row has a quick way out for the usual case: the same task or another one resumes with an
 @ unchanged frame, and no stack has grown. For all else, it is copied to where `switch_records` wants it.
@@ -78,7 +79,7 @@ owner:
     str r5, [ip, #${to_table + Table.STACK_LIMIT}]
     adds r1, r1, #$Record.R4
     ldm r1, {r4-r11}
-    bx lr
+    exception_return
 unusual:
     ldr r2, [ip, #${to_table + Table.CURRENT}]
     str r2, [ip, #$Header.CURRENT]
@@ -182,7 +183,7 @@ half:
     subs r1, r1, #${-Record.STACK_LIMIT}
     .endif
     str r1, [r0, #$Header.FREE]
-    bx lr
+    exception_return
 refuse:
     ldr lr, [r1, #$Record.PC]
     b violation_context

@@ -1,9 +1,40 @@
 @ What several Cortex-M routines share.
     .include "../tasks.inc"
 
-    .if checks && !armv6m
-    .wide_accesses              @ the firmware's own MPU can make any access fault, and its handler skip a 16-bit one
+    .if !armv6m
+    .wide_accesses              @ a fault can arrive at any instruction, and its handler may step over a 16-bit access
     .endif
+
+@ Goes to `unknown` unless the frame lies on a stack of this security state, with nothing below it. Only a core with
+@ TrustZone pushes any other, but code for an older core runs on one too.
+    .macro require_plain_frame exc_return, unknown
+    .if armv6m
+    mov r0, \exc_return
+    lsls r1, r0, #6
+    eors r0, r0, r1
+    .else
+    eor r0, \exc_return, \exc_return, lsl #6
+    .endif
+    lsls r0, r0, #26
+    bhs \unknown                @ S differs from ES: the frame is on the other state's stack
+    bpl \unknown                @ DCRS is clear: r4-r11 lie below the frame
+    .endm
+
+@ Goes to `longer` if FPCCR.TS is set. It adds s16-s31 to a frame, and so changes where sp is after a return.
+    .macro require_usual_frame_size scratch, longer
+    .if has_msplim
+    ldr \scratch, =$FPCCR
+    ldr \scratch, [\scratch]
+    lsls \scratch, \scratch, #5
+    bmi \longer
+    .endif
+    .endm
+
+@ Returns from an exception. With a store still buffered, a Cortex-M4 may take a wrong vector (Arm erratum 838869).
+    .macro exception_return
+    dsb #15
+    bx lr
+    .endm
 
 @ Goes to a violation. On ARMv6-M a far `b` would become a `bl`, and lose the place that lr holds.
     .macro stop_at violation

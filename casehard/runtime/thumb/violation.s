@@ -37,7 +37,7 @@ privileged:
     ldr r1, =${Scb.BASE + Scb.AIRCR}
     ldr r2, =0x05fa0004         @ SYSRESETREQ
     dsb #15
-    str r2, [r1]
+    stm r1!, {r2}
     dsb #15
     .endif
 
@@ -49,8 +49,9 @@ privileged:
     ldr r1, =messages
 skip:                           @ to the text of the cause
     .if armv6m
-    ldrb r2, [r1]
-    adds r1, r1, #1
+    subs r1, r1, #1             @ a fault handler may step over a load at offset 0
+    ldrb r2, [r1, #1]
+    adds r1, r1, #2
     .else
     ldrb r2, [r1], #1
     .endif

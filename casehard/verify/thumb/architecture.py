@@ -22,7 +22,7 @@ from casehard.runtime.listing import Role, role_of
 from casehard.verify import part, rules, tables
 from casehard.verify.context import Context
 from casehard.verify.driver import Architecture
-from casehard.verify.thumb import windows
+from casehard.verify.thumb import interrupts, windows
 from casehard.verify.thumb.boot import check_boot
 from casehard.verify.thumb.trusted import check_memory_map, check_routines, core_of
 from casehard.verify.thumb.walk import ThumbWalker
@@ -168,10 +168,8 @@ class CortexM(Architecture):
         # That the core starts from the table goes without saying only at the start of flash.
         if vectors.start % BANK or vectors.start != context.image.loaded[0].start:
             yield f"whatever starts the image does so from its vector table at {vectors.start:#010x}"
-        interrupts, entries = facts.interrupts if facts else None, vectors.size // 4
-        if interrupts is None or system.SYSTEM_VECTORS + interrupts > entries:
-            yield f"the part has no interrupt beyond the {entries} entries of the vector table"
+        yield from interrupts.assumptions(context)
         if context.facts.configures_core:
-            yield "the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear"
+            yield "the firmware's writes to CCR and FPCCR leave BFHFNMIGN and TS clear, and STKALIGN set"
         if self._core.checks:
             yield from windows.assumptions(context)

@@ -8,7 +8,7 @@ from casehard.image.image import Image
 from casehard.isa.thumb import mpu, system
 from casehard.isa.thumb.mpu import Permission, Region
 from casehard.model.findings import Rule
-from casehard.model.manifest import Manifest, Routine
+from casehard.model.manifest import FIRST_RELEASE, Manifest, Routine
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CHECKS
 from casehard.model.ranges import Range, common, without
@@ -18,6 +18,7 @@ from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.memory_map import from_bytes
 from casehard.verify.released import rule_for_unknown
+from casehard.verify.thumb import interrupts
 from casehard.verify.thumb.windows import check_windows, opened
 from casehard.verify.trusted import require_wipes
 
@@ -82,11 +83,9 @@ def _check_regions(context: Context, slots: list[_Slot], boot_address: int) -> N
         for span in region.spans
     ]
     blame(rules.EXECUTABLE_RAM, executable, "both writable and executable")
-    written_through = [
-        region if region.write_through else replace(region, permission=Permission.OTHER) for region in regions
-    ]
-    unprotected = without(memory.secret, mpu.effective(written_through, Permission.PRIVILEGED))
-    blame(rules.MPU_SETTINGS, unprotected, "not privileged and write-through")
+    keeping = [region if region.keeps_stores else replace(region, permission=Permission.OTHER) for region in regions]
+    unprotected = without(memory.secret, mpu.effective(keeping, Permission.PRIVILEGED))
+    blame(rules.MPU_SETTINGS, unprotected, "not privileged, or a cache may lose its stores")
     if memory.guard is None:
         context.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
     else:
@@ -113,7 +112,8 @@ def check_boot(context: Context, boot: Routine | None) -> None:
     if not checks:
         expected[system.MPU_CTRL] = mpu.CTRL_ENFORCING, rules.MPU_SETTINGS
     if not checks and context.manifest.arch == "armv8m":
-        expected[system.MPU_MAIR0] = mpu.MAIR0, rules.MPU_SETTINGS
+        is_first = context.manifest.release == FIRST_RELEASE
+        expected[system.MPU_MAIR0] = mpu.FIRST_RELEASE_MAIR0 if is_first else mpu.MAIR0, rules.MPU_SETTINGS
     expected |= {address: (value, rules.UNDISPATCHED_HANDLER) for address, value in first_words(memory).items()}
     for address, (value, rule) in expected.items():
         actual, row = others.pop(address, (None, boot.address))
@@ -126,6 +126,7 @@ def check_boot(context: Context, boot: Routine | None) -> None:
         check_windows(context, _allowed(memory, []), boot.address)
     else:
         _check_regions(context, slots, boot.address)
+    context.facts.conditions += interrupts.conditions(context)
 
 
 def own_map(image: Image, manifest: Manifest) -> MemoryMap:

@@ -10,6 +10,7 @@ from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.instruction_rules import InstructionRules
 from casehard.verify.state import RETURN, Kind, Value, constant
+from casehard.verify.thumb.interrupts import own_registers
 from casehard.verify.thumb.state import State
 from casehard.verify.thumb.transfer import ThumbTransfer
 from casehard.verify.thumb.windows import survives_unpushed_frames
@@ -28,7 +29,7 @@ class ThumbRules(InstructionRules[State]):
             super().__init__(context, transfer, (system.CHECKED_SLACK_AT_CALL, system.CHECKED_SLACK))
         else:
             super().__init__(context, transfer, system.guard_budget(transfer.guard_size))
-        self._open = merged([*context.facts.writable, *system.OPEN_REGISTERS])
+        self._open = merged([*context.facts.writable, *system.OPEN_REGISTERS, *own_registers(context)])
 
     def check(self, address: int, instruction: Instruction, state: State) -> None:
         if instruction.access and (store := self._transfer.store_of(address, instruction, state)):

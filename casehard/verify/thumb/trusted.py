@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from casehard.isa.thumb import mpu, system
@@ -17,6 +18,7 @@ from casehard.runtime.listing import ALIASES, Role, role_of
 from casehard.runtime.thumb.records import LAYOUT, Header, Record
 from casehard.verify.context import Context
 from casehard.verify.tasks import check_plan
+from casehard.verify.thumb.flaws import flaw_facts
 from casehard.verify.trusted import check_layout, compare_routines, dictated_parameters, require
 
 
@@ -53,9 +55,10 @@ def required_parameters(context: Context, routine: Routine) -> dict[str, int]:
 def check_routines(context: Context) -> None:
     core = core_of(context)
     block = Armv6mBlock if core.is_armv6m else Block
+    target, flaws = routines.target(core, context.manifest.memory), flaw_facts(context)
     compare_routines(
         context,
-        routines.target(core, context.manifest.memory),
+        replace(target, facts=lambda name: {**target.facts(name), **flaws}),
         (*routines.TABLES, *ALIASES),
         partial(required_parameters, context),
         lambda items, routine, symbols: block(items).encode(routine.address, symbols),

@@ -18,6 +18,7 @@ from casehard.verify.context import Context
 from casehard.verify.state import ENTRY_SP, RETURN, Kind, Value, constant, plus
 from casehard.verify.thumb.checked_pointers import CheckedPointers
 from casehard.verify.thumb.instruction_rules import ThumbRules
+from casehard.verify.thumb.interrupts import own_registers
 from casehard.verify.thumb.state import State
 from casehard.verify.thumb.transfer import ThumbTransfer
 from casehard.verify.thumb.trusted import core_of
@@ -32,7 +33,8 @@ class ThumbWalker(Walker[State]):
 
     def __init__(self, context: Context) -> None:
         self._core = core_of(context)
-        transfer = self.TRANSFER(context.image, context.manifest.memory, self._core, context.facts.writable)
+        writable = [*context.facts.writable, *own_registers(context)]
+        transfer = self.TRANSFER(context.image, context.manifest.memory, self._core, writable)
         super().__init__(context, transfer, self.RULES(context, transfer))
         attributes = self._image.section(".ARM.attributes")
         self._baseline = bool(attributes and is_baseline(attributes.data))

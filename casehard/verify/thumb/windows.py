@@ -47,7 +47,7 @@ def check_windows(context: Context, allowed: list[Range], boot_address: int) -> 
         context.report(rules.UNCONFINED_STORE, boot_address, "no routine lists the writable memory")
         return
     context.facts.writable = opened(routine)
-    allowed = [*allowed, *_data_pages(context)]
+    allowed = [*allowed, *_data_pages(context), system.INTERRUPT_ENABLES]
     if survives_unpushed_frames(context):
         allowed.append(system.MPU_SETTINGS)
     for span in without(context.facts.writable, allowed)[:1]:

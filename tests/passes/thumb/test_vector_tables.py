@@ -1,12 +1,16 @@
 """Vector tables as vendors lay them out, and the values that their start-up code writes to VTOR."""
 
+from dataclasses import replace
+
 import pytest
 
 import casehard
 from casehard import Range
 from casehard.image.files import load
 from casehard.isa.thumb.vectors import find_table
+from casehard.parts import catalogue
 from corpus.boards import run
+from tests.support import patched
 from tests.support.programs import convert, functions, link
 
 FLASH, ERASED = 0x0800_0000, 0xFFFF_FFFF
@@ -45,10 +49,10 @@ def firmware(path, main, *, at=FLASH, sp=0x2000_8000, header="", more="", **bodi
     return link("armv7m", f"{header}\n{vectors}{text}.bss\n.space 64", path, f"-Ttext={at:#x}", "-Tbss=0x20000000")
 
 
-def hardened(image, **options):
+def hardened(image, status="holds", **options):
     output = image.with_name("out.elf")
     result = casehard.harden(image, output, casehard.Options(on_violation="semihost", **options))
-    assert {verdict.status for verdict in result.verification.properties} == {"holds"}
+    assert {verdict.status for verdict in result.verification.properties} == {status}
     return output
 
 
@@ -62,6 +66,30 @@ def test_an_interrupt_behind_a_gap_is_served(sp, isolation, tmp_path):
     original = firmware(tmp_path / "in.elf", "bx lr", sp=sp)
     raw = convert(original, "binary", tmp_path / "raw.bin")
     assert run(original, "stm32").status == run(hardened(raw, isolation=isolation), "stm32").status == 1
+
+
+def with_pointer_behind_the_table(folder):
+    """The word behind the table, where the vector of interrupt 7 would lie, is an odd address in RAM."""
+    return firmware(folder / "in.elf", "bx lr", more=".word 0x20000021")
+
+
+@pytest.mark.toolchain
+@ISOLATIONS
+def test_a_constant_that_could_be_a_vector_is_a_condition_unless_the_part_lacks_that_interrupt(isolation, tmp_path):
+    output = hardened(with_pointer_behind_the_table(tmp_path), "conditional", isolation=isolation)
+    assert all("no interrupt 7," in verdict.conditions[0] for verdict in casehard.verify(output).properties)
+    part = replace(catalogue.named("STM32F405RG"), interrupts=7)
+    assert {one.status for one in casehard.verify(output, casehard.Options(facts=part)).properties} == {"holds"}
+
+
+@pytest.mark.toolchain
+@ISOLATIONS
+def test_the_verifier_reads_the_words_behind_the_table(isolation, tmp_path):
+    output = hardened(firmware(tmp_path / "in.elf", "bx lr"), isolation=isolation)
+    last_slot = FLASH + 4 * (16 + 31)
+    edited = casehard.verify(patched(output, tmp_path / "edited.elf", {last_slot: bytes.fromhex("21000020")}))
+    assert not edited.passed
+    assert all("no interrupt 31," in verdict.conditions[0] for verdict in edited.properties)
 
 
 SET_VTOR = "ldr r0, =0xe000ed08; ldr r1, ={}; str r1, [r0]"
@@ -120,7 +148,8 @@ def imx_image(folder, entry, signature=0):
 @pytest.mark.parametrize("entry", ["table", "reset"])
 def test_a_raw_imx_rt_image_is_entered_through_its_boot_header(entry, reclaim, tmp_path):
     source = imx_image(tmp_path, entry)
-    before, after = load(source), load(hardened(source, reclaim=reclaim))
+    status = "holds" if reclaim else "conditional"  # the old code stays behind the short table
+    before, after = load(source), load(hardened(source, status, reclaim=reclaim))
     assert casehard.inspect(source).vector_table == Range(0x6000_2000, 0x6000_2000 + 4 * 23)
     assert after.number(0x6000_1004) == (0x6000_2000 if entry == "table" else after.number(0x6000_2004))
     assert after.read(0x6000_0000, 0x1004) == before.read(0x6000_0000, 0x1004)

@@ -29,7 +29,7 @@ from casehard.rewriter.tasks import first_switch
 from casehard.rewriter.thumb.pins import BRANCH_SIZE
 from casehard.rewriter.thumb.transfer import FRAMES, depth
 from casehard.runtime.domains.grants import Grant, grants_of, pieces_of
-from casehard.runtime.domains.layout import STACKS_END, Layout, state_size
+from casehard.runtime.domains.layout import GRANTABLE_REGISTERS, STACKS_END, Layout, state_size
 
 
 def _layout(program: Program, options: Options, arch: str, target: Target, domains: Domains) -> Layout:
@@ -55,7 +55,7 @@ def _layout(program: Program, options: Options, arch: str, target: Target, domai
 def _require_memory(program: Program, domains: Domains, target: Target) -> None:
     """Requires each domain to lie in RAM or among the devices. Anything else may mirror another owner's memory."""
     for piece in pieces_of(program.image, domains):
-        if not covered(piece.span, [*target.ram, system.PERIPHERALS, *system.INDEXED_REGISTERS]):
+        if not covered(piece.span, [*target.ram, system.PERIPHERALS, *GRANTABLE_REGISTERS]):
             ram = ", ".join(map(str, target.ram))
             raise PolicyKeyError(piece.key, f"{piece.span} lies neither in RAM ({ram}) nor among the devices")
 
