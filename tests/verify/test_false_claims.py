@@ -11,9 +11,12 @@ from casehard.isa.layout import word
 from casehard.isa.thumb.armv6m_assembler import Armv6mBlock
 from casehard.isa.thumb.assembler import Block
 from casehard.isa.thumb.core import Core
+from casehard.isa.thumb.encode import encode
 from casehard.isa.thumb.items import parse
 from casehard.model.manifest import Routine
+from casehard.model.ranges import Range
 from casehard.runtime import riscv, thumb
+from casehard.verify.thumb.checked_pointers import CheckedPointers, Pointer
 from tests.support import manifest_of, patched, routine_address
 
 STORED = Path(__file__).parents[1] / "released" / "0.1"
@@ -64,6 +67,14 @@ def test_a_write_to_sp_cancels_its_comparison(output, write):
     lowered = f"ldr r2, =STACK; mov r3, sp; subs r3, r3, #128; cmp sp, r2; {write}; blo out"
     found, bad = with_snippet(output("bare-m0"), f"{lowered}; bad:; bl out; out:; udf #255")
     assert found == {("stack-guard", bad)}
+
+
+def test_a_check_of_sp_is_none_of_the_register_that_it_came_from():
+    """sp drops the two low bits, so a store through that register could end three bytes further."""
+    checked = CheckedPointers({Pointer(0): [Range(0, 4)]})
+    for destination, expected in (("r1", {Pointer(0), Pointer(1)}), ("sp", {Pointer(0)})):
+        after = checked.after(encode(f"mov {destination}, r0"), [None] * 16)
+        assert (after.writable.keys(), len(after.sums)) == (expected, len(expected) - 1)
 
 
 def test_a_table_jump_leaves_nothing_known_of_pc(output):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from casehard.isa.instruction import NO_REGISTER, Access, Instruction
 from casehard.isa.thumb.arithmetic import displacement, is_move
-from casehard.isa.thumb.registers import EQ, FLAGS, PC
+from casehard.isa.thumb.registers import EQ, FLAGS, PC, SP
 from casehard.model.ranges import Range, common, merged
 from casehard.verify.state import WORD, Value, constant
 
@@ -120,7 +120,7 @@ class CheckedPointers:
             for pointer, spans in self.writable.items():
                 if pointer.base == moved != pointer.indexer and not pointer.uses(instruction.writes & ~(1 << moved)):
                     checked.writable[pointer] = [span.shifted(-amount) for span in spans]
-        if access or d == NO_REGISTER:
+        if access or d in (NO_REGISTER, SP):  # sp drops the two low bits of what it is given
             return checked
         if is_move(instruction):
             for pointer, spans in list(checked.writable.items()):
