@@ -81,6 +81,7 @@ class Domains:
     mode: str = PRIVILEGED_TASKS
     regions: int = REGION_COUNTS[0]
     services: tuple[Code, ...] = ()
+    handlers: tuple[Code, ...] | None = None  # the kernel's; with None, each one that is no task
     arguments: tuple[ServiceArgument, ...] = ()
     state: tuple[Memory, ...] = ()
     headroom: int = 256  # the stack that a task must leave to the kernel

@@ -141,7 +141,7 @@ def starter(subject: Subject) -> str:
         "[sfi.entries]",
         *rows(entries),
         "",
-        "# Describe each pointer in the same way, and uncomment the line. One that is not described is not checked.",
+        "# Uncomment each, and describe its pointers in the same way. If it takes none: { arguments = [] }",
         "[sfi.imports]",
         *(f"# {row}" for row in rows(imports)),
         "",

@@ -69,6 +69,14 @@ def _crossing(name: str, table: sfi.CrossingTable, of_arguments: str, of_result:
     return Crossing(name=name, pointers=tuple(pointers), stack_arguments=table.stack_arguments or 0)
 
 
+def _import(name: str, table: sfi.CrossingTable) -> Crossing:
+    """An import, which runs with the host's rights. So saying nothing of its pointers must not pass for having none."""
+    if table.arguments is None:
+        problem = "describe each pointer that it takes under `arguments`, or write `arguments = []` if it takes none"
+        raise PolicyKeyError(("sfi", "imports", name), problem)
+    return _crossing(name, table, CHECK, GRANT)
+
+
 def _shape(name: str, table: sfi.TypeTable) -> Shape:
     return Shape(name=name, size=table.size, pointers=tuple(Field(**field.given()) for field in table.pointers or ()))
 
@@ -81,6 +89,6 @@ def interface_of(tables: Sequence[sfi.SfiTable]) -> Interface:
     return Interface(
         types=tuple(_shape(*pair) for pair in given.pop("types").items()),
         entries=tuple(_crossing(name, table, GRANT, CHECK) for name, table in given.pop("entries").items()),
-        imports=tuple(_crossing(name, table, CHECK, GRANT) for name, table in given.pop("imports").items()),
+        imports=tuple(_import(name, table) for name, table in given.pop("imports").items()),
         **given,
     )

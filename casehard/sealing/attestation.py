@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from Crypto.PublicKey import ECC
 from Crypto.Signature import eddsa
@@ -26,8 +27,18 @@ def device_seed(key: Key) -> bytes:
     return key.derive("attestation", size=KEY_SIZE)
 
 
+def _public_key(seed: bytes) -> bytes:
+    return ECC.construct(curve="Ed25519", seed=seed).public_key().export_key(format="raw")
+
+
 def public_key_of(key: Key) -> bytes:
-    return ECC.construct(curve="Ed25519", seed=device_seed(key)).public_key().export_key(format="raw")
+    return _public_key(device_seed(key))
+
+
+@cache
+def _blank_keys() -> frozenset[bytes]:
+    """Returns the public keys of fuses that read as one byte throughout. The monitor of release 0.1 signs with them."""
+    return frozenset(_public_key(bytes([byte]) * KEY_SIZE) for byte in range(256))
 
 
 def _is_signed(message: bytes, signature: bytes, public_key: bytes) -> bool:
@@ -75,6 +86,9 @@ def read_report(data: bytes) -> Report:
 
 def mismatches(report: Report, device: bytes, nonce: bytes, monitor: MeasuredMonitor) -> Iterator[str]:
     """Yields each reason not to believe that the device with this public key runs the image that has `monitor`."""
+    if device in _blank_keys():
+        yield "the device's key was never programmed, so anybody can sign with it"
+        return
     if not report.is_from(device):
         yield "the report is not signed by this device, or was changed"
         return

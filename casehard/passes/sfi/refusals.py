@@ -72,7 +72,7 @@ def of_imports(
             reason = f"{name or 'an absolute address'} cannot be wrapped"
             yield program.refusal(place, reason, "ask its maker for an object without it")
         elif interface.import_named(name) is None:
-            remedy = f"add `{name} = {{}}` under [sfi.imports], with its pointer arguments"
+            remedy = f"add `{name} = {{ arguments = [...] }}` under [sfi.imports], with each pointer that it takes"
             if is_taken:
                 remedy += "; a variable of the host must be passed as an argument instead"
             yield program.refusal(place, f"the policy does not list the import {name}", remedy)

@@ -24,6 +24,7 @@ class DomainKernelTable(Table):
     """The code that no task runs by itself. It may write anything."""
 
     services: list[Entry] = optional("The functions, by name or address, through which tasks may enter it.")
+    handlers: list[Entry] = optional("Its handlers. If given, every handler must be one of these or a task.")
     arguments: list[ServiceArgumentTable] = optional("Pointers to check. Arguments count from 0 to 3.")
     state: list[NameOrSpan] = optional("Variables or ranges that no domain may hold.")
     headroom: Size = optional("The most stack that a service or a handler needs. Default: 256.")

@@ -47,7 +47,7 @@ class PointerTable(ResultTable):
 class CrossingTable(Table):
     """A function that crosses between the extension and its host."""
 
-    arguments: list[PointerTable] = optional("Those that are pointers.")
+    arguments: list[PointerTable] = optional("Those that are pointers. An import needs it, even if it is empty.")
     result: ResultTable = optional("The result, if it is a pointer.")
     stack_arguments: Size = optional("The bytes of arguments that lie on the stack.")
 

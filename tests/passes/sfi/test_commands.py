@@ -22,7 +22,7 @@ def refusal(source, *options, status=3):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("nop; b reboot", [".text+0x4", "does not list the import reboot", "`reboot = {}`"]),
+        ("nop; b reboot", [".text+0x4", "does not list the import reboot", "`reboot = { arguments = [...] }`"]),
         ("nop; nop; stg x0, [x1]; ret", [".text+0x8, in f", "stg", "memory-tag instruction"]),
         ("msr daifset, #3; ret", [".text+0x0", "system instruction"]),
         ("ldr z0, [x0]; ret", ["SVE"]),
@@ -58,6 +58,7 @@ def test_objects_and_images_each_need_their_own_passes(tmp_path, sample):
     ("lines", "complaint"),
     [
         ("[sfi]\ntag = 15", "sfi.tag: choose from 1 to 14"),
+        ("[sfi.imports]\ng = { stack-arguments = 8 }", "or write `arguments = []` if it takes none"),
         ("[sfi.entries]\ng = {}", "sfi.entries.g: the object defines no such function"),
         ("[sfi.entries]\nf = { arguments = [{ index = 0 }] }", "give its size"),
         ('[sfi.entries]\nf = { arguments = [{ index = 0, type = "p" }] }', "there is no [sfi.types.p]"),
@@ -76,11 +77,13 @@ def test_inspect_lists_every_obstacle(tmp_path):
     assert sorted(obstacle["address"] for obstacle in report["obstacles"]) == [4, 8, 12]
 
 
-def test_the_starter_policy_works_once_its_imports_are_uncommented(tmp_path):
+def test_the_starter_policy_works_once_its_imports_are_described(tmp_path):
     source, policy = assemble(tmp_path, "b log_it"), tmp_path / "policy.toml"
     policy.write_text(starter := casehard_command("init", source).stdout)
     assert "log_it" in refusal(source, "--policy", policy)
     policy.write_text(starter.replace("# log_it", "log_it"))
+    assert "sfi.imports.log_it: describe each pointer" in refusal(source, "--policy", policy, status=2)
+    policy.write_text(starter.replace("# log_it = {}", "log_it = { arguments = [] }"))
     assert as_json("verify", confine(source, policy), "--policy", policy)["passed"]
 
 

@@ -3,6 +3,7 @@ import hashlib
 import random
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from Crypto.Signature import eddsa
@@ -10,10 +11,12 @@ from Crypto.Signature import eddsa
 import casehard
 from bench.enclaves.example import run_example
 from casehard.runtime.enclaves.shipped import FOLDER, shipped
+from casehard.sealing.attestation import public_key_of
+from casehard.sealing.keys import read_key
 from corpus.boards import run
 from corpus.enclaves.system import join, link, policy_for
 from scripts.build_monitor import build_monitor
-from tests.support import as_json, casehard_command, patched
+from tests.support import as_json, casehard_command, in_matrix, patched
 from tests.support.enclaves import boot_of
 
 pytestmark = pytest.mark.toolchain
@@ -97,14 +100,57 @@ def test_a_key_for_which_anybody_can_sign_attests_nothing(device, tmp_path, publ
     assert not casehard.attest(tmp_path / "forged", device[0], NONCE, public_key=public_key).passed
 
 
-def test_a_part_may_hold_its_own_key(tmp_path):
-    (tmp_path / "fuses").write_bytes(seed := b"\x07" * 32)
-    (tmp_path / "system.toml").write_text(policy_for("rv32", [("vault", {})], "key-address = 0x80400000"))
-    built = casehard.enclave(link("app", "rv32"), image := tmp_path / "system.elf", tmp_path / "system.toml")
-    report = report_of(image, tmp_path, "rv32", ("-device", f"loader,file={tmp_path / 'fuses'},addr=0x80400000"))
-    public_key = eddsa.import_private_key(seed).public_key().export_key(format="raw")
-    assert built.public_key is None
-    assert casehard.attest(report, image, NONCE, public_key=public_key).passed
+@pytest.fixture(scope="module")
+def with_fuses(tmp_path_factory):
+    """Gives an image for a part that holds its own key."""
+    folder = tmp_path_factory.mktemp("fuses")
+    (folder / "system.toml").write_text(policy_for("rv32", [("vault", {})], "key-address = 0x80400000"))
+    assert casehard.enclave(link("app", "rv32"), folder / "system.elf", folder / "system.toml").public_key is None
+    return folder / "system.elf"
+
+
+def programmed(fuses):
+    return "-device", f"loader,file={fuses},addr=0x80400000"
+
+
+def test_a_part_that_is_provisioned_as_the_manual_says_is_attested(with_fuses, tmp_path):
+    manual = (Path(casehard.__file__).parents[1] / "docs/enclaves.md").read_text()
+    subprocess.run(["sh", "-ec", re.search(r"```sh\n(openssl.*?)```", manual, re.DOTALL)[1]], cwd=tmp_path, check=True)
+    report = report_of(with_fuses, tmp_path, "rv32", programmed(tmp_path / "fuses.bin"))
+    public_key = bytes.fromhex((tmp_path / "device.pub").read_text())
+    assert casehard.attest(report, with_fuses, NONCE, public_key=public_key).passed
+
+
+@pytest.mark.parametrize(
+    "fuses", [bytes(32), in_matrix(b"\xff" * 32), bytes(range(1, 5)) + bytes(28)], ids=["zeros", "ones", "one word"]
+)
+def test_a_part_whose_key_was_never_programmed_starts_nothing(with_fuses, tmp_path, fuses):
+    (tmp_path / "fuses.bin").write_bytes(fuses)
+    done = run(with_fuses, "rv32", NONCE.hex(), seconds=1, extra=programmed(tmp_path / "fuses.bin"))
+    assert (done.status, done.output) == (None, "")
+
+
+@pytest.mark.parametrize(
+    ("seed", "passes"),
+    [(bytes(32), False), (b"\xff" * 32, False), (bytes(range(32)), True)],
+    ids=["zeros", "ones", "programmed"],
+)
+def test_a_report_under_the_key_of_blank_fuses_is_refused(device, tmp_path, seed, passes):
+    """Anybody can sign such a report. This one is a real report, whose certificate is signed anew."""
+    key, data = eddsa.import_private_key(seed), device[1].read_bytes()
+    signer, public_key = eddsa.new(key, "rfc8032"), key.public_key().export_key(format="raw")
+    certificate = data.index(b"chdevice")
+    vouched = data[certificate : certificate + 40] + public_key
+    body = data[:certificate] + vouched + signer.sign(vouched) + data[certificate + 136 : -64]
+    (tmp_path / "forged.bin").write_bytes(body + signer.sign(body))
+    result = casehard.attest(tmp_path / "forged.bin", device[0], NONCE, public_key=public_key)
+    assert (result.passed, "never programmed" in " ".join(result.problems)) == (passes, not passes)
+
+
+def test_a_report_is_checked_against_an_image_with_another_key(device, tmp_path):
+    image = join(link("app", "rv64"), policy_for("rv64", [("vault", {})]), tmp_path)
+    assert image.read_bytes() != device[0].read_bytes()
+    assert casehard.attest(device[1], image, NONCE, public_key=public_key_of(read_key(device[2]))).passed
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from casehard.image.elf import STT_FUNC
 from casehard.isa.thumb import system
@@ -60,11 +60,25 @@ def _require_listed_threads(program: Program, entries: set[int]) -> None:
             raise PolicyKeyError(key_of("tasks"), problem)
 
 
+def _require_listed_handlers(program: Program, listed: Sequence[Code], tasks: Iterable[Function]) -> None:
+    """Rejects a policy that lists the kernel's handlers, and leaves out one that is no task."""
+    key, of_tasks = key_of("kernel", "handlers"), {function.address for function in tasks if function.is_handler}
+    of_kernel = [_address(program, code, (*key, position)) for position, code in enumerate(listed)]
+    for position, address in enumerate(of_kernel):
+        if address not in program.handlers or address in of_tasks:
+            raise PolicyKeyError((*key, position), f"{address:#010x} is no handler, or is that of a task")
+    if missing := sorted(program.handlers.keys() - {*of_tasks, *of_kernel}):
+        names = ", ".join(f"{program.name_of(address)} at {address:#010x}" for address in missing)
+        raise PolicyKeyError(key, f"neither this nor a task lists {names}, which would have the kernel's rights")
+
+
 def find_roles(program: Program, domains: Domains, grants: Sequence[Grant]) -> tuple[list[Function], list[Function]]:
     """Returns the function of each task, and of each service."""
     tasks = {grant.task: _task(program, grant.task) for grant in grants}
     keyed = ((code, key_of("kernel", "services", position)) for position, code in enumerate(domains.services))
     services = [_function(program, code, key) for code, key in keyed]
     _require_one_role(tasks, services)
+    if domains.handlers is not None:
+        _require_listed_handlers(program, domains.handlers, tasks.values())
     _require_listed_threads(program, {function.address for function in tasks.values() if not function.is_handler})
     return list(tasks.values()), services

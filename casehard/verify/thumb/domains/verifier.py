@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -71,6 +72,7 @@ class _Checker:
         self._context, self._layout, self._grants = context, layout, grants
         self._start = context.manifest.vectors.start
         self._symbols: Symbols = {routine.name: routine.address for routine in context.manifest.routines}
+        self.unlisted: list[str] = []  # the handlers that have the kernel's rights only because no policy names them
         self._names: dict[str, set[int]] = {}
         for symbol in context.image.symbols:
             if symbol.type == STT_FUNC and symbol.section:
@@ -129,6 +131,17 @@ class _Checker:
                 found[start] = body
         return found
 
+    def _check_kernel_handler(self, slot: int, old: int, start: int) -> None:
+        """Reports a handler that the policy's list for the kernel lacks. Where there is no list, notes it."""
+        listed = self._layout.domains.handlers
+        name = self._context.image.function_names.get(start, f"the code at {start:#010x}").removesuffix(".handler")
+        name = f"0x{name[-8:]}" if re.fullmatch("handler_[0-9a-f]{8}", name) else name  # as a policy would name it
+        if listed is None:
+            self.unlisted.append(name)
+        elif not any(self._is_code(code, old, "handler") for code in listed):
+            message = f"the handler {name} has the kernel's rights, and the policy does not list it"
+            self._context.report(rules.DOMAIN_RULES, slot, message)
+
     def _handlers(self) -> Iterator[tuple[int, int, bool]]:
         """Yields the start of each handler, that of its own code, and whether it is a task."""
         context = self._context
@@ -140,6 +153,8 @@ class _Checker:
             head = routines.through(routines.ENTER) if row is None else routines.task_head(self._layout, row)
             unseen -= {row}
             if (body := self._head_at(start, head)) and (row is None or number > system.SUPERVISOR_CALL):
+                if row is None:
+                    self._check_kernel_handler(slot, vector - 1, start)
                 yield start, body, row is not None
             else:
                 who = "the kernel" if row is None else f"the task {self._grants[row].task.name}"
@@ -205,11 +220,13 @@ def _sound_kernel(domains: Domains) -> str:
     )
 
 
-def _assumptions(context: Context, layout: Layout) -> Iterator[str]:
+def _assumptions(context: Context, layout: Layout, unlisted: Sequence[str]) -> Iterator[str]:
     vectors, domains = context.manifest.vectors, layout.domains
     yield f"the core starts from the vector table at {vectors.start:#010x}, and has no interrupt beyond its entries"
     yield f"{layout.stack} holds nothing but the main stack, and the kernel does not use {layout.state}"
     yield "the kernel is all code that tasks reach only through a listed service, or not at all; no rule scans it"
+    if names := ", ".join(dict.fromkeys(unlisted)):
+        yield f"these handlers, which no task lists, are the kernel's and may write anything: {names} (kernel.handlers)"
     if (hook := context.given.hinted_address("violation_hook")) is not None:
         yield f"the code at {hook:#010x}, which a violation calls with the MPU off, is a part of the kernel"
     for number, code in enumerate(domains.services):
@@ -226,7 +243,8 @@ def _check_part(context: Context, facts: Part | None, layout: Layout, grants: Se
     part.check_unit(context, facts, rules.MPU_SETTINGS, context.manifest.vectors.start, layout.domains.regions)
 
 
-def _check(context: Context, options: Options) -> Layout | None:
+def _check(context: Context, options: Options) -> tuple[Layout | None, list[str]]:
+    """Returns the layout, unless the image lacks one, and the handlers that the policy does not mention."""
     start, domains = context.manifest.vectors.start, options.domains
     if domains is None:
         context.report(rules.DOMAIN_RULES, start, "the image has domains, and no policy with [domains] was given")
@@ -235,16 +253,17 @@ def _check(context: Context, options: Options) -> Layout | None:
             grants = grants_of(context.image, domains, layout)
         except PolicyKeyError as error:
             context.report(rules.DOMAIN_RULES, start, str(error))
-            return None
-        _Checker(context, layout, grants).run()
+            return None, []
+        checker = _Checker(context, layout, grants)
+        checker.run()
         _check_part(context, options.facts, layout, grants)
-        return layout
-    return None
+        return layout, checker.unlisted
+    return None, []
 
 
 def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
     context = Context(image, manifest)
-    layout = _check(context, options)
+    layout, unlisted = _check(context, options)
     # Whatever breaks one of the five here lets code run that was not walked.
     broken = [
         replace(finding, breaks=tuple(dict.fromkeys((*finding.breaks, Property.FORWARD_CFI, *DOMAIN_PROPERTIES))))
@@ -264,7 +283,7 @@ def verify(image: Image, manifest: Manifest, options: Options) -> Derivation:
         (*judge(findings, manifest.claims), verdict),
         findings,
         manifest.memory,
-        assumptions=(*_assumptions(context, layout), *part.assumptions(options.facts)) if layout else (),
+        assumptions=(*_assumptions(context, layout, unlisted), *part.assumptions(options.facts)) if layout else (),
         walked=frozenset(context.facts.walked),
         stray_stores=context.facts.stray_stores,
     )

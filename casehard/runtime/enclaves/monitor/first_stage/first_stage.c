@@ -21,12 +21,22 @@ static bool close_key(void) {
     return CSR_READ(pmpaddr0) == address && (CSR_READ(pmpcfg0) & 0xff) == LOCKED_NAPOT;
 }
 
-/* Where the key cannot be closed, no monitor may run. */
+/* Fuses that were never programmed all read the same, so a key that is missing, wholly or in part, repeats a word. */
+static bool is_blank(const uint8_t *key) {
+    for (unsigned at = 4; at < sizeof(number); at += 4) {
+        uint8_t difference = 0;
+        for (unsigned byte = at; byte < at + 4; byte++) difference |= key[byte] ^ key[byte - 4];
+        if (!difference) return true;
+    }
+    return false;
+}
+
+/* Where the key cannot be closed, or is one that anybody could guess, no monitor may run. */
 void first_stage(struct identity *identity) {
     struct certificate *certificate = &identity->certificate;
     number secret, seed;
     memcpy(secret, (const void *)(word)settings.key, sizeof secret);
-    while (!close_key()) {}
+    while (!close_key() || is_blank((const uint8_t *)secret)) {}
     memcpy(certificate->magic, "chdevice", sizeof certificate->magic);
     measure(certificate->monitor, (word)monitor_code, settings.measured_end);
 
