@@ -6,11 +6,33 @@ import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from casehard.model.part import Part
+from casehard.model.part import Mirror, Part
 from casehard.model.ranges import Range
 
 MIB = 1 << 20
+
+
+class Machine(NamedTuple):
+    """What QEMU 7.2 gives a machine. tests/threat_model/test_boards.py measures it."""
+
+    flash_size: int
+    ram_size: int
+    regions: int
+    interrupts: int | None = None  # of a Cortex-M
+    flash_mirrors: tuple[int, ...] = ()
+    ram_mirrors: tuple[int, ...] = ()
+
+
+_MPS2 = Machine(4 * MIB, 4 * MIB, 8, 32, (0x40_0000,), (0x2040_0000,))
+MACHINES = {
+    "mps2-an385": _MPS2,
+    "mps2-an386": _MPS2,
+    "mps2-an505": Machine(4 * MIB, 4 * MIB, 16, 124, (0, 0x40_0000, 0x1040_0000), (0x2800_0000,)),
+    "netduinoplus2": Machine(MIB, 192 << 10, 8, 96, (0,)),
+    "virt": Machine(2 * MIB, 16 * MIB, 16),  # both are a share of its one bank of RAM
+}
 
 
 @dataclass(frozen=True)
@@ -34,14 +56,20 @@ class Board:
 
     @property
     def part(self) -> Part:
-        """Returns the machine as a part, with room for the memories that tests declare."""
+        """Returns the machine as a part."""
         core = self.clang_target.partition("-")[0].partition(".")[0].replace("thumb", "arm").replace("riscv", "rv")
+        machine = MACHINES[self.machine]
+        mirrors = [Mirror(Range(at, at + machine.flash_size), self.flash) for at in machine.flash_mirrors]
+        mirrors += [Mirror(Range(at, at + machine.ram_size), self.ram) for at in machine.ram_mirrors]
         return Part(
             name=self.machine,
             arch=self.arch or core,
-            flash=(Range(self.flash, min(self.flash + 4 * MIB, self.ram)),),
-            ram=(Range(self.ram, self.ram + 16 * MIB),),
-            regions=16 if self.is_riscv else 8,
+            flash=(Range(self.flash, self.flash + machine.flash_size),),
+            ram=(Range(self.ram, self.ram + machine.ram_size),),
+            mirrors=tuple(mirrors),
+            regions=machine.regions,
+            interrupts=machine.interrupts,
+            priority_levels=None if self.is_riscv else 256,  # QEMU keeps all eight bits
         )
 
     def tool(self, name: str) -> str:

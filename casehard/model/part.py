@@ -43,6 +43,8 @@ class Part:
     striped: tuple[Mirror, ...] = ()  # mirrors that show the words in another order
     regions: int = 0  # of the MPU or PMP; 0 where there is none, or none is known
     interrupts: int | None = None  # the most in its family
+    priority_levels: int | None = None  # of a Cortex-M's interrupts
+    remap: tuple[Range, ...] = ()  # registers that can put RAM where the core fetches its vectors
     devices: tuple[Range, ...] = ()  # on a Cortex-M, the peripherals outside 0x40000000 to 0x5FFFFFFF
     closed: tuple[Range, ...] = ()  # peripherals that refuse unprivileged stores after a reset
     rom: tuple[Range, ...] = ()  # code in ROM that firmware may call

@@ -10,7 +10,9 @@ from casehard.model.errors import InputError
 from casehard.model.part import Mirror, Part, Sectors
 from casehard.model.ranges import ADDRESS_SPACE, Range, common, merged, parse_range, parse_size, without
 
-_RANGE_KEYS = ("core_start", "flash", "settings", "ram", "devices", "closed", "rom", "boot_words", "off_at_reset")
+_RANGE_KEYS = (
+    "core_start", "flash", "settings", "ram", "devices", "closed", "remap", "rom", "boot_words", "off_at_reset",
+)  # fmt: skip
 
 
 def _range(text: str) -> Range:

@@ -14,7 +14,7 @@ from casehard.model.cost import Cost, FunctionGrowth
 from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
 from casehard.model.options import ALL_PASSES, CFI, DOMAINS, MASKING, PASSES, SHADOW_STACK, STORE_HARDENING, Options
-from casehard.model.ranges import merged
+from casehard.model.ranges import common, merged
 from casehard.passes.steps import Linked, Steps
 from casehard.planning.plan import Plan
 from casehard.rewriter.debugging import debugging_sections
@@ -55,15 +55,20 @@ def _has_stray_vector(program: Program, plan: Plan, options: Options, image: Ima
     return bool(stray_interrupts(image.number, program.vector_table, slots, memory))
 
 
+def _can_remap(plan: Plan, options: Options) -> bool:
+    """Returns whether a register stays writable that can put RAM in place of the vector table."""
+    return bool(options.facts and common(options.facts.remap, plan.isolation.writable))
+
+
 def _claims(
-    passes: Sequence[str], options: Options, memory: MemoryMap, has_stray_vector: bool
+    passes: Sequence[str], options: Options, memory: MemoryMap, has_unverified_vector: bool
 ) -> dict[Property, Status]:
     """Returns the properties that the manifest claims, for the verifier to confirm."""
     if MASKING in passes:
         sealed = {Property.SEALED_MEMORY: Status.HOLDS} if options.seal else {}
         return {Property.MASKED_FLOW: Status.CONDITIONAL} | sealed
     is_whole = set(passes) == set(PASSES) and not (options.exempt.external or options.exempt.unhardened)
-    status = Status.HOLDS if is_whole and not has_stray_vector else Status.CONDITIONAL
+    status = Status.HOLDS if is_whole and not has_unverified_vector else Status.CONDITIONAL
     claims = {name: status for name in Property if any(name in _GIVES[applied] for applied in passes)}
     return claims | dict.fromkeys(claims.keys() & conditions(memory.tasks).keys(), Status.CONDITIONAL)
 
@@ -106,11 +111,12 @@ def _with_manifest(program: Program, plan: Plan, options: Options, linked: Linke
         sorted(placed.span for name, placed in layout.placed.items() if isinstance(name, tuple) and name[0] != PART)
     )
     passes = tuple(name for name in ALL_PASSES if name in options.passes)
+    has_unverified_vector = _has_stray_vector(program, plan, options, image, memory) or _can_remap(plan, options)
     note = manifest.Manifest(
         plan.arch,
         plan.isolation.name,
         passes,
-        _claims(passes, options, memory, _has_stray_vector(program, plan, options, image, memory)),
+        _claims(passes, options, memory, has_unverified_vector),
         memory,
         program.vector_table,
         functions,

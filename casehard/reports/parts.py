@@ -37,6 +37,8 @@ def _in_full(part: Part) -> list[str]:
         "mirrors": mirrors,
         "protection unit": [_unit(part)],
         "interrupts": [f"at most {part.interrupts}" if part.interrupts else ""],
+        "priority levels": [str(part.priority_levels or "")],
+        "vectors moved by": [_ranges(part.remap)],
         "more devices": [_ranges(part.devices)],
         "privileged only": [_ranges(part.closed)],
         "ROM": [_ranges(part.rom) + (", which may call back" if part.rom and part.rom_calls_back else "")],

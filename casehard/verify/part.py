@@ -40,6 +40,17 @@ def check_unit(context: Context, part: Part | None, rule: Rule, address: int, ne
         context.report(rule, address, f"the boot stub needs {needed} regions, and {part.name} has {part.regions}")
 
 
+def remap_conditions(context: Context) -> list[str]:
+    """Returns a condition for each writable register that can put RAM in place of the vector table."""
+    part, writable = context.given.part, context.facts.writable
+    has_bit_band = context.manifest.arch in ("armv7m", "armv7em")
+    return [
+        f"no store maps RAM over the vector table, as the writable register at {span.start:#010x} can (part.remap)"
+        for span in (part.remap if part else ())
+        if common(writable, [span, bit_band_alias(span)] if has_bit_band else [span])
+    ]
+
+
 def assumptions(part: Part | None) -> Iterator[str]:
     if part and part.other_cores:
         yield f"no other core of {part.name} runs this image's code, or writes its protected memory"

@@ -126,15 +126,15 @@ def guard_budget(guard_size: int) -> tuple[int, int]:
     return most // 2, most
 
 
-def deepest_nesting(arch: str) -> int:
-    """How many exceptions can be active at once."""
-    return _ARMV6M_NESTING if arch == "armv6m" else DEEPEST_NESTING
+def deepest_nesting(arch: str, levels: int | None) -> int:
+    """How many exceptions can be active at once, given the part's levels of priority where those are known."""
+    return _ARMV6M_NESTING if arch == "armv6m" else max(DEEPEST_NESTING, (levels or 0) + 2)
 
 
-def exception_room(arch: str, exceptions: int) -> int:
+def exception_room(arch: str, exceptions: int, levels: int | None) -> int:
     """The stack that exceptions take when each preempts the one before, ahead of its check of sp.
 
     Only the first frame can need padding or hold floating-point state.
     """
     first = _BASIC_FRAME + 8 if arch == "armv6m" else LARGEST_EXCEPTION_FRAME
-    return first + _BASIC_FRAME * (max(1, min(exceptions, deepest_nesting(arch))) - 1)
+    return first + _BASIC_FRAME * (max(1, min(exceptions, deepest_nesting(arch, levels))) - 1)

@@ -53,15 +53,16 @@ class ThumbPlanner(Planner):
         self._moves_vectors = SHADOW_STACK in options.passes and vectors.moves_vectors(program, target.ram)
         self._added_vectors = vectors.filled_vectors(program) if self._moves_vectors else {}
         self._exceptions = len(program.vectors | self._added_vectors) - 1  # reset is none
+        self._levels = options.facts.priority_levels if options.facts else None
         super().__init__(program, options, arch, target, FRAMES)
 
     def records_size(self, stack: Range) -> int:
-        nesting = min(self._exceptions, system.deepest_nesting(self.arch))
+        nesting = min(self._exceptions, system.deepest_nesting(self.arch, self._levels))
         record = Record.SIZE - Record.STACK_LIMIT if self.tasks else Record.SIZE
         return align_up(KEPT_SIZE + Header.SIZE + nesting * record, 8)
 
     def open_guard_size(self, stack: Range) -> int:
-        return system.CHECKED_SLACK + system.exception_room(self.arch, self._exceptions)
+        return system.CHECKED_SLACK + system.exception_room(self.arch, self._exceptions, self._levels)
 
     def distance_step(self, distance: int) -> int:
         return 1 << max(3, abs(distance).bit_length() - 8)
@@ -72,6 +73,7 @@ class ThumbPlanner(Planner):
         ram = without((Range(align_up(span.start, 4), align_down(span.end, 4)) for span in target.ram), protected)
         aliases = map(system.bit_band_alias, ram) if self.arch in ("armv7m", "armv7em") else ()
         closed = [*protected, *target.flash]
+        closed += stores.unwritten(self.program, options.facts.remap) if options.facts else []
         closed += [*map(system.bit_band_alias, closed), *options.exempt.external]
         windows = without([*beside(ram, protected, options), system.PERIPHERALS, *memory.devices, *aliases], closed)
 

@@ -47,6 +47,13 @@ def likely_address(node: Node, access: Access) -> int | None:
     return number_of(address, Kind.CONSTANT) if hint is None else hint + access.offset
 
 
+def unwritten(program: Program, registers: Sequence[Range]) -> list[Range]:
+    """Returns those of the registers that no store is seen to reach, at their own address or by a bit-band alias."""
+    stores = (store for function in program.all_functions() for store in function.stores()) if registers else ()
+    reached = {likely_address(node, access) or 0 for node, _, access in stores}
+    return [span for span in registers if not any(at in span or at in system.bit_band_alias(span) for at in reached)]
+
+
 def writes_mpu(node: Node, access: Access) -> bool:
     """Returns whether a store goes to the MPU's registers."""
     return (likely_address(node, access) or 0) in system.MPU_SETTINGS

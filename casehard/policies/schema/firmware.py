@@ -55,6 +55,8 @@ class PartTable(Table):
     striped: list[Text] = optional("Mirrors that show the words in another order.")
     regions: int = optional("The regions of its MPU, or the entries of its PMP.", ge=0, le=64)
     interrupts: int = optional("How many interrupts it has.", ge=0, le=1024)
+    priority_levels: int = optional("How many levels of priority a Cortex-M's interrupts have.", ge=2, le=256)
+    remap: list[Text] = optional("Registers that can put RAM where a Cortex-M fetches its vectors.")
     devices: list[Text] = optional("Its peripherals; on a Cortex-M, those outside 0x40000000 to 0x5FFFFFFF.")
     closed: list[Text] = optional("Peripherals that refuse unprivileged stores.")
     rom: list[Text] = optional("Code in ROM that firmware may call.")

@@ -17,6 +17,7 @@ from casehard.runtime.thumb.records import first_words
 from casehard.verify import rules
 from casehard.verify.context import Context
 from casehard.verify.memory_map import from_bytes
+from casehard.verify.part import remap_conditions
 from casehard.verify.released import rule_for_unknown
 from casehard.verify.thumb import interrupts
 from casehard.verify.thumb.windows import check_windows, opened
@@ -126,7 +127,7 @@ def check_boot(context: Context, boot: Routine | None) -> None:
         check_windows(context, _allowed(memory, []), boot.address)
     else:
         _check_regions(context, slots, boot.address)
-    context.facts.conditions += interrupts.conditions(context)
+    context.facts.conditions += (*interrupts.conditions(context), *remap_conditions(context))
 
 
 def own_map(image: Image, manifest: Manifest) -> MemoryMap:

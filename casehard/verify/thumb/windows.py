@@ -18,6 +18,10 @@ def _exception_count(context: Context) -> int:
     return len(read_vectors(context.image.number, table, manifest.arch)) - 1
 
 
+def _priority_levels(context: Context) -> int | None:
+    return context.given.part.priority_levels if context.given.part else None
+
+
 def opened(routine: Routine | None) -> list[Range]:
     """Returns the memory that the routine `writable` lets stores reach."""
     try:
@@ -52,7 +56,8 @@ def check_windows(context: Context, allowed: list[Range], boot_address: int) -> 
         allowed.append(system.MPU_SETTINGS)
     for span in without(context.facts.writable, allowed)[:1]:
         context.report(rules.UNCONFINED_STORE, routine.address, f"{span} is writable")
-    least_guard = system.exception_room(context.manifest.arch, _exception_count(context)) + system.CHECKED_SLACK
+    room = system.exception_room(context.manifest.arch, _exception_count(context), _priority_levels(context))
+    least_guard = room + system.CHECKED_SLACK
     if memory.guard is None:
         context.report(rules.STACK_GUARD, boot_address, "the stack has no guard")
     elif not covered(memory.guard, memory.ram) or memory.guard.size < least_guard:
@@ -61,7 +66,7 @@ def check_windows(context: Context, allowed: list[Range], boot_address: int) -> 
 
 def assumptions(context: Context) -> list[str]:
     arch, found = context.manifest.arch, []
-    if arch != "armv6m" and _exception_count(context) > system.DEEPEST_NESTING:
+    if arch != "armv6m" and _exception_count(context) > system.DEEPEST_NESTING and not _priority_levels(context):
         found.append("the part has at most sixteen levels of interrupt priority")
     for span in common(context.facts.writable, context.manifest.memory.flash):
         found.append(f"flash at {span} holds only data, and mirrors no other: the firmware may write it")
