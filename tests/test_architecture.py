@@ -33,7 +33,8 @@ def test_the_manual_names_every_make_target():
 
 def test_the_test_folders_mirror_the_package():
     folders = {path.parent.relative_to(TESTS) for path in TESTS.rglob("test_*.py")}
-    assert {str(folder) for folder in folders if not (PACKAGE / folder).is_dir()} == {"bench", "released"}
+    others = {str(folder) for folder in folders if not (PACKAGE / folder).is_dir()}
+    assert others == {"bench", "released", "threat_model"}
 
 
 def imported_by(path):
