@@ -67,7 +67,9 @@ def test_the_verifier_holds_no_assembly_c_or_binary_file():
 
 @pytest.mark.parametrize("module", re.findall(r"python -m ((?:bench|corpus|scripts)\.[\w.]+)", MAKEFILE))
 def test_the_module_of_each_make_target_imports(module):
-    assert 'if __name__ == "__main__":' in inspect.getsource(importlib.import_module(module))
+    is_package = hasattr(importlib.import_module(module), "__path__")
+    program = importlib.import_module(f"{module}.__main__" if is_package else module)
+    assert 'if __name__ == "__main__":' in inspect.getsource(program)
 
 
 def test_a_test_without_the_marker_cannot_use_the_toolchain():
