@@ -7,7 +7,7 @@ from datetime import date
 from enum import StrEnum
 
 from casehard.model.findings import Verdict
-from casehard.model.gadgets import Gadget, GadgetCounts
+from casehard.model.gadgets import CallableCode, Gadget, GadgetCounts
 
 NOT_STORED = {"stored": False}  # marks a field that JSON reports leave out
 
@@ -118,6 +118,7 @@ class Assessment:
     findings: tuple[PolicyFinding, ...] = ()
     summary: GadgetCounts | None = None
     summary_before: GadgetCounts | None = None  # of the original, the baseline or the older image
+    callable: CallableCode | None = None  # None unless the five properties hold, as nothing bounds it then
     mitigations: tuple[Mitigation, ...] = ()
     regions: tuple[Region, ...] = ()
     not_analysed: tuple[str, ...] = ()

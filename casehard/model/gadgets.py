@@ -1,4 +1,4 @@
-"""A gadget, what it can do, and the five counts."""
+"""A gadget, what it can do, the five counts, and the count of callable functions."""
 
 from __future__ import annotations
 
@@ -86,3 +86,19 @@ class GadgetCounts:
     return_site: int
     unconfined_store: int
     stitchable: int
+
+
+@dataclass(frozen=True)
+class CallableCode:
+    """The functions that a changed pointer can reach, and the code behind them: all that they call directly."""
+
+    functions: int
+    by_any_pointer: int  # each of the others is reached only from the calls through its own table
+    instructions: int  # behind them
+    all_instructions: int  # of the firmware, that can run
+    share: float  # of those, from 0 to 1
+    addresses: tuple[int, ...]  # of the functions
+
+    def __str__(self) -> str:
+        reach = f"{self.functions:,} function{'' if self.functions == 1 else 's'}, {self.by_any_pointer:,}"
+        return f"{reach} of them by any pointer; {self.share:.0%} of the code lies behind them"

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
+from zlib import crc32
 
 from casehard.rewriter.program import Function, Node, Program
 from casehard.rewriter.values import Kind, Value
 
 _MOST_TARGETS, _MOST_CALLERS_UP = 2, 2
+
+
+def table_stub_name(entries: Sequence[int], register: str = "t1") -> str:
+    """Returns the name of the shortcut that lets a call reach only these entries. Calls with the same ones share it."""
+    return f"shortcut_only_{register}_{entries[0]:x}_{crc32(repr(entries).encode()):08x}"
 
 
 class LikelyTargets:
@@ -34,7 +41,5 @@ class LikelyTargets:
         held = call.before.registers[call.register] if call.register >= 0 else None
         pointers, functions = self._pointers(function, held, _MOST_CALLERS_UP) - {0}, self._program.functions
         entries = sorted(-1 if pointer is None else pointer - self._program.code_bit for pointer in pointers)
-        are_callable = all(
-            at in functions and functions[at].address_taken and not functions[at].stays for at in entries
-        )
+        are_callable = all(at in functions and functions[at].needs_label and not functions[at].stays for at in entries)
         return tuple(entries) if are_callable and len(entries) <= _MOST_TARGETS else ()

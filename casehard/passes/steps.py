@@ -10,10 +10,12 @@ from typing import NamedTuple
 from casehard.image.image import Image
 from casehard.model import manifest
 from casehard.model.errors import RefusalError
-from casehard.model.options import Options
+from casehard.model.options import CFI, Options
 from casehard.passes.long_jumps import Site
 from casehard.planning.plan import Plan
+from casehard.rewriter.frames import Frames
 from casehard.rewriter.output import Layout
+from casehard.rewriter.pointers.targets import narrow_targets
 from casehard.rewriter.program import Function, Program
 
 
@@ -50,6 +52,11 @@ class Steps(ABC):
     def finish(self, image: Image, layout: Layout) -> Image:
         """Returns the image to write, given the linked one with its manifest."""
         return image
+
+    def narrow_targets(self, frames: Frames) -> None:
+        """Finds the calls through constant tables, and the labels that are needless. It must precede the patches."""
+        if CFI in self.options.passes and not self.options.plugins:  # a plug-in's code may use any pointer
+            narrow_targets(self.program, frames, [*self.plan.isolation.writable, *self.plan.memory.ram])
 
     def patch_each(self, patch: Callable[[Function], None]) -> None:
         """Patches every function, so that one refusal does not hide the next. Leaving a function out may settle one."""

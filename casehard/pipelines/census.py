@@ -31,6 +31,7 @@ def census(
         flash=sum(span.size for span in subject.image.loaded),
         properties=tuple(replace(verdict, claimed=None) for verdict in subject.derivation.verdicts),
         summary=everything.counts,
+        callable=subject.derivation.callable,
         regions=regions(subject),
         not_analysed=tuple(subject.not_analysed),
         assumptions=(*subject.all_assumptions, *subject.derivation.caveats()),
@@ -47,4 +48,5 @@ def census(
         gadgets=gadgets,
         assessment=assessment,
         with_key=counts_with_key(subject, depth),
+        callable=assessment.callable,
     )

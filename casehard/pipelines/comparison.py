@@ -39,6 +39,9 @@ def _facts(image: Assessment) -> dict[str, str | int]:
     facts |= {verdict.name: verdict.status for verdict in image.properties}
     facts |= {mitigation.name: mitigation.presence for mitigation in image.mitigations}
     facts |= {f"gadgets {name}": number for name, number in (vars(image.summary) if image.summary else {}).items()}
+    if code := image.callable:
+        facts["callable functions"], facts["callable by any pointer"] = code.functions, code.by_any_pointer
+        facts["callable code"] = f"{code.share:.0%}"
     return {name: value for name, value in facts.items() if value is not None}
 
 

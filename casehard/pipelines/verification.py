@@ -44,4 +44,6 @@ def verification(subject: Subject, name: str, required: Requirements | None = No
     assessment = replace(assessment, findings=naming_companion(assessment.findings, name))
     findings = naming_companion(found.findings, name)
     memory, writable, assumptions = derived.memory, derived.writable, derived.all_assumptions
-    return Verification(name, found.passed, found.properties, findings, memory, writable, assumptions, assessment)
+    return Verification(
+        name, found.passed, found.properties, findings, memory, writable, assumptions, assessment, derived.callable
+    )

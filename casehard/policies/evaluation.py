@@ -11,17 +11,18 @@ from casehard.image.source_lines import source_lines
 from casehard.model import manifest
 from casehard.model.assessment import Assessment, Level, Mitigation, PolicyFinding, Presence
 from casehard.model.findings import Finding, Property, Rule
-from casehard.model.gadgets import GadgetCounts
+from casehard.model.gadgets import CallableCode, GadgetCounts
 from casehard.model.ranges import total_size
 from casehard.policies import rules
 from casehard.policies.fingerprints import Draft, Identities, draft, finish, in_released_words, without_numbers
-from casehard.policies.policy import Policy
+from casehard.policies.policy import Limit, Policy
 from casehard.policies.scanner import Scanner
 from casehard.sealing.images import is_sealed
 from casehard.survey import mitigations
 from casehard.survey.regions import regions, writable_code
 from casehard.survey.subject import Subject
 
+_CALLABLE_BUDGETS = ("callable", "callable_code")
 _WANTS = {
     mitigations.CANARY: rules.MISSING_CANARY,
     mitigations.BTI: rules.MISSING_BTI,
@@ -53,9 +54,26 @@ def _missing_mitigations(found: Iterable[Mitigation], policy: Policy) -> Iterato
             yield draft(rules.NOT_ANALYSED, level, None, f"{rule.id} cannot be told: {mitigation.evidence}", rule.id)
 
 
-def _over_budget(counts: GadgetCounts, policy: Policy) -> Iterator[Draft]:
-    """A finding for each gadget count that is above its budget."""
+def _over_callable_budget(code: CallableCode | None, name: str, limit: Limit) -> Iterator[Draft]:
+    if code is None:  # a finding of its own, so that no baseline with a mere excess excuses it
+        message = f"not all five properties hold, so nothing bounds {name.replace('_', '-')}"
+        yield draft(rules.GADGET_BUDGET, Level.ERROR, None, message, f"unbounded {name}")
+        return
+    if name == "callable":
+        actual, most, what = code.functions, limit.of(code.functions), "functions are callable"
+    else:
+        actual, most, what = code.instructions, limit.of(code.all_instructions), "instructions are callable code"
+    if actual > most:
+        message = f"{actual} {what}; the budget is {most}"
+        yield draft(rules.GADGET_BUDGET, Level.ERROR, None, message, name, amount=actual)
+
+
+def _over_budget(counts: GadgetCounts, code: CallableCode | None, policy: Policy) -> Iterator[Draft]:
+    """A finding for each count that is above its budget."""
     for name, limit in policy.budgets.items():
+        if name in _CALLABLE_BUDGETS:
+            yield from _over_callable_budget(code, name, limit)
+            continue
         actual, most = getattr(counts, name), limit.of(counts.found)
         if actual > most:
             message = f"{actual} gadgets count as {name.replace('_', '-')}; the budget is {most}"
@@ -114,6 +132,7 @@ def described(
         flash=sum(span.size for span in subject.image.loaded),
         properties=subject.derivation.verdicts,
         findings=tuple(findings),
+        callable=subject.derivation.callable,
         regions=regions(subject),
         assumptions=subject.all_assumptions,
     )
@@ -128,7 +147,7 @@ def assess(subject: Subject, name: str, policy: Policy, list_gadgets: bool = Fal
     counts = count(gadgets or find_gadgets(subject, policy.depth, described=False, with_key=with_key))
     judgement = subject.judgement().for_policy(policy.required)
     drafts = [*from_verifier(judgement.findings)]
-    drafts += [*_over_budget(counts, policy), *_over_limit(subject, policy)]
+    drafts += [*_over_budget(counts, subject.derivation.callable, policy), *_over_limit(subject, policy)]
     if level := policy.levels.get(rules.WRITABLE_CODE.id):
         drafts += _writable_code(subject, level)
     found = mitigations.mitigations(subject) if any(rule.id in policy.levels for rule in _WANTS.values()) else ()

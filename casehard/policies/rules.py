@@ -78,7 +78,7 @@ FORBIDDEN_INSTRUCTION = Rule(
 GADGET_BUDGET = Rule(
     "gadget-budget",
     "There are more gadgets than the policy allows",
-    "One of the five gadget counts is above its budget under [gadgets].",
+    "One of the five gadget counts, or the count of callable functions or code, is above its budget under [gadgets].",
     "harden the image with all passes; `casehard gadgets --reachable` lists what is left",
 )
 GROWTH_LIMIT = Rule(

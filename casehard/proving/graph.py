@@ -55,6 +55,7 @@ class Edge:
     writes: int
     by_pointer: bool  # in the original, which then keeps to the calling convention
     is_foreign: bool = False  # a direct call of code that is not followed, and may use fewer than all arguments
+    has_unknown_target: bool = False  # in the original, whichever function the hardened code has matched it with
     callee: Function | None = None
     place: tuple[Start, int, int] | None = None  # where both go on
     facts: Facts | None = None
@@ -155,6 +156,7 @@ class Graph:
         by_pointer = address is None or pair.start is Start.PIN or self._is_by_register(old)
         edge = Edge(way, old.registers, new.registers, new.tests, new.doubts, uses, writes, by_pointer)
         edge.is_foreign = address is None and isinstance(target, int) and way is not Way.STOP
+        edge.has_unknown_target = address is None
         old_link, new_link = old.registers[machine.link], new.registers[machine.link]
         is_level = old.registers[machine.sp] is ENTRY_SP
         is_balanced, site = is_level and old_link is LINK, _site(new_link)

@@ -27,7 +27,9 @@ def _after(edge: Edge, machine: Machine) -> int:
     """The registers that are live at the end of an edge."""
     if edge.way in (Way.CALL, Way.INDIRECT):
         summary = edge.callee.entry.live if edge.callee else machine.arguments | machine.callee_saved << _HALF
-        summary &= machine.arguments | machine.callee_saved | _LOW << _HALF if edge.by_pointer else ~0
+        # A caller that cannot know its callee passes only arguments, even if that one saves a register for good.
+        passed = machine.arguments if edge.has_unknown_target else machine.arguments | machine.callee_saved
+        summary &= passed | _LOW << _HALF if edge.by_pointer else ~0
         through = summary >> _HALF
         return summary & _LOW | _after_call(edge, machine) & (through | through << _HALF) | machine.always_live
     return (_LOW << _HALF if edge.way is Way.RETURN else edge.target.live if edge.target else 0) | machine.always_live

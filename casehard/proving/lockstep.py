@@ -208,7 +208,8 @@ class Lockstep:
         pending: list[Follower] = first.forks
         found: list[Arrival] = []
         pending.append(first)
-        most = MOST_PATHS if end.way is Way.INDIRECT else _SPARE_FORKS + len(end.path.events) * 8
+        is_by_pointer = end.way is Way.INDIRECT or (end.way is Way.CALL and end.address is None)
+        most = MOST_PATHS if is_by_pointer else _SPARE_FORKS + len(end.path.events) * 8
         while pending:
             path = pending.pop()
             try:

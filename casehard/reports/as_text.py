@@ -11,7 +11,7 @@ from rich.text import Text
 
 from casehard.model.assessment import Assessment, Level, PolicyFinding, Standing, WaiverState, WaiverUse
 from casehard.model.findings import Status, Verdict
-from casehard.model.gadgets import Gadget, GadgetCounts, Reason
+from casehard.model.gadgets import CallableCode, Gadget, GadgetCounts, Reason
 from casehard.reports import results
 from casehard.reports.escaping import hex_address, printable
 from casehard.reports.glance import at_a_glance
@@ -52,6 +52,10 @@ def _counts(console: Console, **columns: GadgetCounts) -> None:
     names = vars(next(iter(columns.values())))
     rows = ([name, *(str(getattr(counts, name)) for counts in columns.values())] for name in names)
     _table(console, ["Gadgets", *columns], rows, numbers=True)
+
+
+def _callable(console: Console, code: CallableCode | None) -> None:
+    _titled(console, "Callable through a changed pointer", [str(code)] if code else [])
 
 
 def _sides(title: str, counts: GadgetCounts, with_key: GadgetCounts | None) -> dict[str, GadgetCounts]:
@@ -124,6 +128,7 @@ def _verification(console: Console, result: results.Verification) -> None:
         lines += [f"{finding.address:#010x} {finding.rule}{place}: {finding.message}"]
         lines += [*(f"    {text}" for text in finding.instructions), f"    remedy: {finding.remedy}"]
     _titled(console, "Findings", [*lines, *_and_more(len(result.findings), _MOST_LISTED)])
+    _callable(console, result.callable)
     _titled(console, "Memory", _memory(result))
     _titled(console, "Assumed", result.assumptions)
 
@@ -141,6 +146,7 @@ def _hardening(console: Console, result: results.Hardening) -> None:
         _policy_findings(console, result.check.images[0])
         _waivers(console, result.check.waivers)
     _counts(console, before=result.gadgets_before, **_sides("after", result.gadgets_after, result.gadgets_with_key))
+    _callable(console, result.verification.callable)
     _titled(console, "Changed", (f"{count:6} {name.replace('_', ' ')}" for name, count in result.counts.items()))
     grown = (f"{f.after - f.before:+6} bytes, from {f.before}: {f.name}" for f in result.cost.grown_most)
     added = [f"{result.cost.added_routines:+6} bytes: the added routines"] if result.cost.added_routines else []
@@ -187,6 +193,7 @@ def _census(console: Console, result: results.GadgetCensus) -> None:
     _line(console, headline(result), "bold")
     selected = {"selected": result.selected} if result.selected else {}
     _counts(console, **_sides("count", result.summary, result.with_key), **selected)
+    _callable(console, result.callable)
     reasons = {gadget.reason for gadget in result.gadgets}
     for title, reachable in (("Reachable", True), ("Not reachable", False)):
         _titled(console, title, (f"{r:11} {r.sentence}" for r in Reason if r in reasons and r.reachable == reachable))
@@ -199,6 +206,7 @@ def _image_in_full(console: Console, image: Assessment) -> None:
         _properties(console, image.properties, "not required")
     if image.summary:
         _counts(console, **({"baseline": image.summary_before} if image.summary_before else {}), count=image.summary)
+    _callable(console, image.callable)
     _titled(console, "Mitigations", (f"{m.name:13}{m.presence:14}{m.evidence}" for m in image.mitigations))
     _policy_findings(console, image)
     _titled(console, "Not analysed", image.not_analysed)

@@ -11,7 +11,7 @@ from casehard.model.cost import Cost, Usage
 from casehard.model.enclaves import PartySummary
 from casehard.model.errors import CasehardError
 from casehard.model.findings import Finding, Verdict
-from casehard.model.gadgets import Gadget, GadgetCounts
+from casehard.model.gadgets import CallableCode, Gadget, GadgetCounts
 from casehard.model.memory import MemoryMap
 from casehard.model.part import Part
 from casehard.model.proofs import Unproved
@@ -73,6 +73,7 @@ class Verification:
     writable: tuple[Range, ...]
     assumptions: tuple[str, ...]
     assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
+    callable: CallableCode | None = None  # None unless the five properties hold
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class GadgetCensus:
     gadgets: tuple[Gadget, ...]
     assessment: Assessment = field(metadata=NOT_STORED, repr=False, compare=False)
     with_key: GadgetCounts | None = None  # for a masked image; `summary` is for an attacker without the key
+    callable: CallableCode | None = None  # None unless the five properties hold
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,11 @@ def is_report(data: bytes) -> bool:
     return re.match(r'\s*{\s*["}]', open_text(data).read(256)) is not None
 
 
+def _verified(report: Any) -> Any:
+    """The verifier's part of a report. Those of release 0.1 lack `callable`."""
+    return {key: report[key] for key in ("image", "passed", "properties")} | {"callable": report.get("callable")}
+
+
 def _images(report: Any) -> Any:
     """Each image's part of a report, in the fields of an Assessment."""
     match report["command"]:
@@ -26,14 +31,15 @@ def _images(report: Any) -> Any:
         case "gadgets":
             whole = report["selected"] is None
             listed = [gadget | {"code": bytes.fromhex(gadget["code"])} for gadget in report["gadgets"] if whole]
-            return [{key: report[key] for key in ("image", "arch", "summary")} | {"passed": True, "gadgets": listed}]
+            rest = {"passed": True, "gadgets": listed, "callable": report.get("callable")}
+            return [{key: report[key] for key in ("image", "arch", "summary")} | rest]
         case "verify":
-            return [{key: report[key] for key in ("image", "passed", "properties")}]
+            return [_verified(report)]
         case "harden" if report["check"]:
             return report["check"]["images"]
         case "harden":
             sizes = {"arch": report["arch"], "flash": report["flash_after"], "summary": report["gadgets_after"]}
-            return [{key: report["verification"][key] for key in ("image", "passed", "properties")} | sizes]
+            return [_verified(report["verification"]) | sizes]
     raise InputError("only the reports of check, gadgets, verify and harden can be compared")
 
 

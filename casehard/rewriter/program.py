@@ -127,6 +127,7 @@ class Node:
     register: int = NO_REGISTER
     condition: int | None = None
     table: Table | None = None  # kept until liveness can tell how to rebuild it
+    table_entries: Sequence[int] = ()  # for a call through a constant table, the only functions that it may reach
     literal: bytes | None = None  # the value that a pc-relative instruction yields
     stack_change: StackChange | None = None
     predicated: Sequence[Node] = ()  # on the instruction that opens a predicated block: its nodes, in order
@@ -184,6 +185,8 @@ class Function:
     literals: list[Range]  # pools and tables that move with it
     is_handler: bool = False  # the copy that a vector enters
     address_taken: bool = False
+    may_have_hidden_pointer: bool = False  # one that is worked out, unpacked or fetched from the vector table
+    is_pointer_confined: bool = False  # no pointer to it gets to the label check, although its address is taken
     certain: bool = True  # otherwise its bytes may be data, and stay as they are
     referenced: bool = True  # otherwise no call or pointer that could be found leads to it
     trusted_as: str | None = None  # its name, if it keeps its privilege
@@ -197,6 +200,11 @@ class Function:
     @property
     def symbol(self) -> tuple[str, int]:
         return "handler" if self.is_handler else "function", self.address
+
+    @property
+    def needs_label(self) -> bool:
+        """Whether it gets a pin with a label, or else a row in the lookup table."""
+        return self.address_taken and not self.is_pointer_confined
 
     def with_role(self, *roles: Role) -> Iterator[Node]:
         return (node for node in self.nodes if node.role in roles)

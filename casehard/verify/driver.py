@@ -13,6 +13,7 @@ from casehard.model.part import Part
 from casehard.runtime.listing import Role, with_role
 from casehard.runtime.tasks import conditions as task_conditions
 from casehard.verify import exempt, part, privileged, tables, tasks
+from casehard.verify.callable import Shortcuts, count_callable
 from casehard.verify.context import Context
 from casehard.verify.findings import judge
 from casehard.verify.results import Derivation, Reach
@@ -63,7 +64,7 @@ def hinted_entries(context: Context, handlers: set[int]) -> set[int]:
     return functions | {routine.address for routine in with_role(context.manifest.routines, Role.ALIAS)}
 
 
-def verify(arch: Architecture, options: Options) -> Derivation:
+def verify(arch: Architecture, shortcuts: Shortcuts, options: Options) -> Derivation:
     context, manifest, facts = arch.context, arch.context.manifest, arch.context.facts
     arch.check_routines()
     tables.read_setjmp_sites(context)
@@ -74,6 +75,8 @@ def verify(arch: Architecture, options: Options) -> Derivation:
 
     handlers = arch.add_handlers(boot)
     entries = arch.labelled_entries() | tables.looked_up_entries(context, facts.routine(arch.LOOKUP))
+    aliases = {routine.address for routine in with_role(manifest.routines, Role.ALIAS)}
+    roots = arch.walker.queued | aliases
     starts = entries | hinted_entries(context, handlers) | set(manifest.entry_stubs)
     for start in sorted(starts if boot else starts | {arch.reset}):
         arch.walker.add(start)
@@ -93,12 +96,14 @@ def verify(arch: Architecture, options: Options) -> Derivation:
         *privileged.assumptions(context),
         *exempt.assumptions(context),
     )
+    by_shortcut = shortcuts.targets() - pointed_to
     reach = Reach(
-        pointed_to,
+        pointed_to | by_shortcut,
         frozenset(facts.table_targets),
         frozenset(facts.setjmp_sites),
         frozenset(facts.return_sites),
         frozenset(address for address in facts.routines if facts.role_at(address) is Role.CALL_CHECK),
+        callable=count_callable(arch.walker, entries, by_shortcut, roots),
     )
     return Derivation(
         judge(findings, manifest.claims, conditions),

@@ -68,15 +68,17 @@ def _derive_firmware(
     context.facts.states = {} if keeps_states else None
     if manifest.arch in RISC_V:
         from casehard.verify.riscv.architecture import RiscV
+        from casehard.verify.riscv.shortcuts import RiscVShortcuts
 
-        return driver.verify(RiscV(context), options)
+        return driver.verify(RiscV(context), RiscVShortcuts(context), options)
     if DOMAINS in manifest.passes:
         from casehard.verify.thumb.domains import verifier as domains
 
         return domains.verify(image, manifest, options)
     from casehard.verify.thumb.architecture import CortexM
+    from casehard.verify.thumb.shortcuts import ThumbShortcuts
 
-    return driver.verify(CortexM(context), options)
+    return driver.verify(CortexM(context), ThumbShortcuts(context), options)
 
 
 def _own_map(image: Image, manifest: Manifest) -> MemoryMap:

@@ -19,6 +19,7 @@ from casehard.model.findings import (
     Status,
     Verdict,
 )
+from casehard.model.gadgets import CallableCode
 from casehard.model.memory import MemoryMap
 from casehard.model.ranges import Range
 from casehard.runtime.tasks import NOT_FORGED
@@ -47,6 +48,7 @@ class Reach:
     return_sites: frozenset[int] = frozenset()
     checks: frozenset[int] = frozenset()  # routines that pass control to a target of the caller's choice
     resumptions: frozenset[int] = frozenset()  # return sites that another return than their own may reach
+    callable: CallableCode | None = None
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,11 @@ class Derivation:
         """
         held = {v.name for v in self.verdicts if v.status is Status.HOLDS or v.conditions == (NOT_FORGED,)}
         return held.issuperset(CORE_PROPERTIES) or held.issuperset(SFI_PROPERTIES)
+
+    @property
+    def callable(self) -> CallableCode | None:
+        """Returns what a changed pointer can reach. Unless the five properties hold, nothing bounds that."""
+        return self.reach.callable if self.all_hold else None
 
     @property
     def is_confined(self) -> bool:

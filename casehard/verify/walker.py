@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from heapq import heappop, heappush
 from typing import Generic
 
@@ -30,6 +31,8 @@ class Walker(ABC, Generic[S]):
         self._transfer, self._rules = transfer, instruction_rules
         self._function = 0  # the entry of the one that is being walked
         self._hinted = {span.start for span in context.manifest.functions}
+        self.code = defaultdict[int, set[int]](set)  # by a function's entry, the instructions that it runs
+        self.callees = defaultdict[int, set[int]](set)  # and the functions that it calls directly
         self._known: set[tuple[int, bool]] = set()
         self._functions: list[tuple[int, bool]] = []
         self._clobbers: dict[int, int] = {}
@@ -45,6 +48,11 @@ class Walker(ABC, Generic[S]):
             self._known.add((entry, dispatched))
             self._functions.append((entry, dispatched))
 
+    @property
+    def queued(self) -> set[int]:
+        """The entries of all functions that have been queued so far."""
+        return {entry for entry, _ in self._known}
+
     def _gains_privilege(self, source: int, target: int) -> bool:
         return self._given.is_privileged(target) and not self._given.is_privileged(source)
 
@@ -58,6 +66,7 @@ class Walker(ABC, Generic[S]):
             self._report(rules.UNKNOWN_CODE, source, "this calls other old code")
         else:
             self.add(entry)
+            self.callees[self._function].add(entry)
 
     def _is_another_function(self, source: int, target: int) -> bool:
         """Returns whether a jump to `target` is a tail call."""
@@ -81,6 +90,7 @@ class Walker(ABC, Generic[S]):
 
     def _visit(self, address: int) -> None:
         self._facts.walked.add(address)
+        self.code[self._function].add(address)
         if self._given.privileged and self._gains_privilege(self._function, address):
             self._report(rules.SECURE_API, address, "untrusted code jumps or runs on into trusted code")
 

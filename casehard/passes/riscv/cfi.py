@@ -39,6 +39,22 @@ def shortcut_listing(targets: Sequence[int]) -> str:
     return "".join(f"li t2, {at}\nbne t1, t2, not_{at}\nj function_{at:x}\nnot_{at}:\n" for at in targets) + "j check"
 
 
+def table_listing(entries: Sequence[int]) -> str:
+    """Returns a routine that searches the sorted entries of a table for t1. Any other pointer is a violation."""
+
+    def search(part: Sequence[int]) -> list[str]:
+        if not part:
+            return ["j not_found"]
+        middle = len(part) // 2
+        at, lower, higher = part[middle], part[:middle], part[middle + 1 :]
+        lines = [f"li t2, {at}", f"bne t1, t2, not_{at}", f"j function_{at:x}", f"not_{at}:"]
+        if not lower:
+            return lines + search(higher)
+        return [*lines, f"bltu t1, t2, below_{at}", *search(higher), f"below_{at}:", *search(lower)]
+
+    return "\n".join([*search(entries)[:-1], "not_found:", "j violation_call"])
+
+
 def check_calls(function: Function, frames: Frames, routine_for: Callable[[Node], str]) -> int:
     """Leads each call through a pointer through the check, and returns their number."""
     calls = list(function.with_role(*POINTER_CALLS))

@@ -10,7 +10,7 @@ from casehard.isa.riscv.registers import T0, T1, T2
 from casehard.model.errors import RefusalError
 from casehard.model.options import CFI, Options
 from casehard.model.ranges import Range, common, merged
-from casehard.passes.likely_targets import LikelyTargets
+from casehard.passes.likely_targets import LikelyTargets, table_stub_name
 from casehard.passes.no_return import drop_traps_behind_calls
 from casehard.passes.privileged import argument_checks
 from casehard.passes.riscv import cfi, csrs, long_jumps, stack_pointer, store_checks
@@ -63,6 +63,8 @@ class RiscVSteps(Steps):
 
     def patch(self) -> None:
         program, plan = self.program, self.plan
+        if not self._is_far:
+            self.narrow_targets(program.frames)
         self.patch_each(self._patch_function)
         if plan.shadow:
             drop_traps_behind_calls(program)
@@ -138,6 +140,9 @@ class RiscVSteps(Steps):
 
     def _check_for(self, function: Function, call: Node) -> str:
         """Returns the routine that checks this call: a stub that tries the likely targets first, if it has any."""
+        if call.table_entries:
+            self._runtime.add_stub(name := table_stub_name(call.table_entries), cfi.table_listing(call.table_entries))
+            return name
         is_plain = call.role is Role.INDIRECT_CALL and call.instruction and not call.instruction.imm
         if self._is_far or not is_plain or not (targets := self._likely.of(function, call)):
             return "check"

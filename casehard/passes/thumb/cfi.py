@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from casehard.image.image import Image
-from casehard.isa.layout import word
+from casehard.isa.layout import Address, Label, word
 from casehard.isa.thumb.core import Core
-from casehard.isa.thumb.items import Item, Jump, parse
-from casehard.isa.thumb.registers import EQ, IP, NAMES
+from casehard.isa.thumb.items import Item, Jump, LoadLiteral, parse
+from casehard.isa.thumb.registers import EQ, IP, LO, NAMES, NE
 from casehard.isa.thumb.sequences import is_immediate, load_constant
 from casehard.model.errors import LEAVE_IT_OUT, RefusalError
 from casehard.rewriter.program import POINTER_CALLS, Function, Node, Patch, Role
@@ -70,6 +70,45 @@ def shortcut_listing(register: int, targets: Sequence[int]) -> list[Item]:
     return [*items, Jump(f"check_{pointer}")]
 
 
+def table_listing(register: int, entries: Sequence[int], is_armv6m: bool) -> list[Item]:
+    """Returns a routine that searches the sorted entries of a table. Any other pointer is a violation.
+
+    ldr  ip, =FUNCTION
+    cmp  r3, ip
+    beq  FUNCTION
+    blo  lower_entries
+    ...
+    b    violation_call
+    """
+    pointer, not_found = NAMES[register], object()
+
+    def compare(entry: int) -> list[Item]:
+        if not is_armv6m:
+            return [*parse(f"{load_constant('ip', entry + 1)}\ncmp {pointer}, ip"), Jump(("function", entry), EQ)]
+        other, moved = object(), LoadLiteral("ldr r0", Address(("function", entry), 1))
+        test = parse(f"ldr r0, ={entry + 1}\ncmp ip, r0")
+        return [*test, Jump(other, NE), moved, *parse("mov ip, r0\npop {r0}\nbx ip"), Label(other)]
+
+    def search(part: Sequence[int]) -> list[Item]:
+        if not part:
+            return [Jump(not_found)]
+        middle, lower = len(part) // 2, object()
+        if not middle:
+            return compare(part[0]) + search(())
+        return [
+            *compare(part[middle]),
+            Jump(lower, LO),
+            *search(part[middle + 1 :]),
+            Label(lower),
+            *search(part[:middle]),
+        ]
+
+    items = [*search(entries)[:-1], Label(not_found)]
+    if is_armv6m:  # a `bl` would hide from the violation's record which call it was
+        return [*parse("push {r0}"), *items, *parse("ldr r0, =violation_call+1\nbx r0")]
+    return [*items, Jump("violation_call")]
+
+
 def check_calls(function: Function, leave: str | None, core: Core, shortcut: Callable[[Node, int], str | None]) -> int:
     """Leads each call through a pointer through the check, and returns their number.
 
@@ -78,12 +117,15 @@ def check_calls(function: Function, leave: str | None, core: Core, shortcut: Cal
     calls = list(function.with_role(*POINTER_CALLS))
     for node in calls:
         lines, register = _target_in_ip(node) if core.is_armv6m else _target_in_register(node)
-        routine = (None if lines else shortcut(node, register)) or f"check_{NAMES[register]}"
+        stub = shortcut(node, register) if node.table_entries or not lines else None
+        routine = stub or f"check_{NAMES[register]}"
         if node.role is Role.INDIRECT_CALL:
             lines.append(f"bl {routine}")
         elif leave or not balanced(node.after):
             lines += [f"bl {routine}", leave or HALT]
-        else:
-            lines.append(_ARMV6M_TAIL_CALL if core.is_armv6m else f"b {routine}")
+        elif not core.is_armv6m:
+            lines.append(f"b {routine}")
+        else:  # a shortcut is entered behind its push too
+            lines.append(f"push {{r0}}\nldr r0, ={stub}+3\nbx r0" if stub else _ARMV6M_TAIL_CALL)
         node.replace(Patch("\n".join(lines)))
     return len(calls)

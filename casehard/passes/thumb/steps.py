@@ -9,7 +9,7 @@ from casehard.isa.thumb.registers import FLAGS, IP, NAMES, STACK_LIMITS
 from casehard.isa.thumb.system import MPU_SETTINGS
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CFI, Options
-from casehard.passes.likely_targets import LikelyTargets
+from casehard.passes.likely_targets import LikelyTargets, table_stub_name
 from casehard.passes.no_return import drop_traps_behind_calls
 from casehard.passes.privileged import argument_checks
 from casehard.passes.routines.thumb import Runtime
@@ -36,6 +36,7 @@ from casehard.planning.thumb.left_out import check_left_out
 from casehard.rewriter.program import CALLS, Function, Node, Program, Role
 from casehard.rewriter.thumb.pins import plan_pins
 from casehard.rewriter.thumb.tail_merging import share_endings, sharing_functions
+from casehard.rewriter.thumb.transfer import FRAMES
 
 
 def _sets_stack_limit(program: Program) -> bool:
@@ -63,6 +64,7 @@ class ThumbSteps(Steps):
             runtime.add_windows(plan.checks.writable)
         if plan.mpu:
             exceptions.filter_faults(program)
+        self.narrow_targets(FRAMES)
         self.patch_each(self._patch_function)
         if plan.shadow and not self._core.is_armv6m:
             drop_traps_behind_calls(program)
@@ -105,7 +107,11 @@ class ThumbSteps(Steps):
             rotate_loops(function)
 
     def _shortcut(self, function: Function, call: Node, register: int) -> str | None:
-        """Adds a stub that compares a call's target with the likely ones, and returns its name."""
+        """Adds a stub that compares a call's target with a table's entries or likely ones, and returns its name."""
+        if entries := call.table_entries:
+            name = table_stub_name(entries, NAMES[register])
+            self._runtime.additions.blocks[name] = cfi.table_listing(register, entries, self._core.is_armv6m)
+            return name
         if register == IP or call.role is not Role.INDIRECT_CALL or not (targets := self._likely.of(function, call)):
             return None
         name = "_".join(["shortcut", NAMES[register], *(f"{target:x}" for target in targets)])

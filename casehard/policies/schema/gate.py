@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 from datetime import date
+from fractions import Fraction
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from casehard.model.gadgets import MOST_DEPTH
+from casehard.policies.policy import Limit
 from casehard.policies.schema.values import Budget, Growth, Pattern, Share, Table, Text, WaivableRule, optional
+
+_Count = Annotated[int, Field(ge=0), AfterValidator(lambda count: Limit(Fraction(count)))]
 
 
 class ForbidTable(Table):
@@ -23,6 +30,8 @@ class GadgetsTable(Table):
     return_site: Budget = optional("Those that are not reachable, but follow a call.")
     unconfined_store: Budget = optional("Reachable ones with a store that could hit protected memory.")
     stitchable: Budget = optional("Reachable ones after which the attacker chooses the next.")
+    callable: _Count = optional("Functions that a changed pointer can reach: a number.")
+    callable_code: Budget = optional("Instructions behind those functions, or a share of all that can run.")
 
 
 class GrowthTable(Table):

@@ -107,6 +107,7 @@ def _image(image: Assessment, outcome: str, strings: _Numbering, kinds: _Numberi
         "banks": [_bank(bank) for bank in banks_of(image.regions)],
         "counts": image.summary and vars(image.summary),
         "countsBefore": image.summary_before and vars(image.summary_before),
+        "callable": image.callable and str(image.callable),
         "mitigations": [[strings[entry.name], entry.presence, strings[entry.evidence]] for entry in image.mitigations],
         "rulesApplied": len(image.rules),
         "failing": sum(finding.fails for finding in image.findings),

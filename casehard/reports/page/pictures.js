@@ -54,8 +54,9 @@ function countChange(before, after) {
   return before !== after && element("small", sign + numberText(Math.abs(after - before)));
 }
 
-function countChart({ counts, countsBefore }) {
-  if (!counts) return null;
+function countChart({ counts, countsBefore, callable }) {
+  const reach = callable && element("p", element("b", "Callable through a changed pointer:"), " ", callable);
+  if (!counts) return reach;
   const largest = Math.max(...Object.values(counts), ...Object.values(countsBefore ?? {}));
   const rows = COUNTS.map(([key, title, meaning]) => {
     const bars = countsBefore
@@ -67,5 +68,5 @@ function countChart({ counts, countsBefore }) {
     return element("li", element("p", element("b", title), " ", element("small", meaning)), bars);
   });
   const legend = countsBefore && element("p.legend", element("span.before", "before"), element("span.after", "after"));
-  return [legend, element("ul.chart", rows)];
+  return [legend, element("ul.chart", rows), reach];
 }

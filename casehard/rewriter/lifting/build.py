@@ -75,6 +75,7 @@ def build_functions(
     functions = {entry: build_function(explorer.known, bodies[entry]) for entry in sorted(kept)}
     for entry, function in functions.items():
         function.address_taken = entry in taken and not function.stays
+        function.may_have_hidden_pointer = entry in in_table or discovery.may_be_worked_out(entry)
         function.certain, function.referenced = entry in sure, entry in referenced
     return functions
 

@@ -76,6 +76,11 @@ class Discovery:
         is_stored = any(pointer in self.mentioned or pointer in self.unaligned for pointer in pointers)
         return is_stored or address in self._seen or address in self._computed
 
+    def may_be_worked_out(self, address: int) -> bool:
+        """Returns whether a pointer to it may exist that no aligned word or whole constant shows as it is."""
+        lacks_bit = bool(self._bit) and not self._ambiguous and (address in self.mentioned or address in self.unaligned)
+        return lacks_bit or address in self._computed or address + self._bit in self.unaligned
+
     def is_array(self, address: int) -> bool:
         """Returns whether code forms this address without the Thumb bit, as for machine code in data."""
         return bool(self._bit) and address in self.used_by_code and address not in (self._table.end, *self._vectors)

@@ -50,7 +50,7 @@ def allow_for_hidden_pointers(program: Program, explorer: Explorer) -> None:
     if unpackers := [entry for found in targets for entry in found if _unpacks(explorer, entry)]:
         for function in program.functions.values():
             if function.referenced and not function.stays and function.address not in program.vectors.values():
-                function.address_taken = True
+                function.address_taken = function.may_have_hidden_pointer = True
         program.notes.append(
             f"the function at {min(unpackers):#010x} unpacks variables, and the boot test did not see their values, "
             "so a pointer may call any function"

@@ -67,7 +67,7 @@ def plan_pins(
     main_run = next(span for span in program.image.loaded if program.image.entry in span)
     stubs = {at for at in program.entry_stubs if at not in forced and pins.space.claim(Range(at, at + JUMP_SIZE))}
     for address, function in program.functions.items():
-        if function.address_taken:
+        if function.needs_label:
             start = address - LABEL_SIZE if labelled else address
             wanted = Range(start, address if address in stubs else address + JUMP_SIZE)
             fits = pinning and not far and covered(wanted, [main_run]) and (not wanted.size or pins.space.claim(wanted))

@@ -97,7 +97,7 @@ def plan_pins(program: Program, reclaim: bool, label: int | None, is_armv6m: boo
     _finish_entry_stubs(program, pins, main_run)
     entry_stubs = set(program.entry_stubs)
     for address, function in program.functions.items():
-        if function.address_taken and address not in entry_stubs:
+        if function.needs_label and address not in entry_stubs:
             wanted = Range(address - (0 if label is None else LABEL_SIZE), address + pins.room(address))
             fits = program.vector_table.start < address < main_run.end and pins.space.claim(wanted)
             (pins.functions if fits else pins.looked_up).append(address)

@@ -19,6 +19,7 @@ from casehard.verify.enclaves.isolation import Fault
 from casehard.verify.findings import finding, verdict
 from casehard.verify.results import Derivation
 from casehard.verify.riscv.architecture import RiscV
+from casehard.verify.riscv.shortcuts import RiscVShortcuts
 
 _ASSUMED = (
     "the part has memory wherever the table lists flash, RAM or a buffer",
@@ -43,7 +44,7 @@ def _hardening_faults(image: Image, member: Member, stored: str) -> Iterator[Fau
     elsewhere = without([Range(0, ADDRESS_SPACE)], [plan.flash, plan.ram])
     memory = replace(manifest.memory, flash=(plan.flash,), ram=(plan.ram,), devices=tuple(elsewhere))
     context = Context(replace(alone, arch=image.arch, isa=member.hints.isa), replace(manifest, memory=memory))
-    found = driver.verify(RiscV(context), Options())
+    found = driver.verify(RiscV(context), RiscVShortcuts(context), Options())
     for fault in found.findings:
         yield rules.UNHARDENED_ENCLAVE, fault.address, f"in {member.name}, {fault.message} ({fault.rule})"
     for derived in found.verdicts if not found.findings else ():

@@ -1,0 +1,1 @@
+"""Follows pointers through the lifted program, to find the calls through constant tables and the needless labels."""
