@@ -17,7 +17,7 @@ from tests.support.attacks import built_attack
 pytestmark = pytest.mark.toolchain
 
 # One board for each machine. The others differ only in what their firmware is built for.
-PROBED = ["m3", in_matrix("m4f"), "m33", in_matrix("stm32"), "rv32", in_matrix("rv64")]
+PROBED = ["m3", in_matrix("m4f"), in_matrix("m33"), in_matrix("stm32"), "rv32", in_matrix("rv64")]
 
 
 class Measured(NamedTuple):

@@ -122,7 +122,9 @@ def test_a_part_that_is_provisioned_as_the_manual_says_is_attested(with_fuses, t
 
 
 @pytest.mark.parametrize(
-    "fuses", [bytes(32), in_matrix(b"\xff" * 32), bytes(range(1, 5)) + bytes(28)], ids=["zeros", "ones", "one word"]
+    "fuses",
+    [bytes(32), in_matrix(b"\xff" * 32), in_matrix(bytes(range(1, 5)) + bytes(28))],
+    ids=["zeros", "ones", "one word"],
 )
 def test_a_part_whose_key_was_never_programmed_starts_nothing(with_fuses, tmp_path, fuses):
     (tmp_path / "fuses.bin").write_bytes(fuses)
@@ -147,6 +149,7 @@ def test_a_report_under_the_key_of_blank_fuses_is_refused(device, tmp_path, seed
     assert (result.passed, "never programmed" in " ".join(result.problems)) == (passes, not passes)
 
 
+@pytest.mark.matrix
 def test_a_report_is_checked_against_an_image_with_another_key(device, tmp_path):
     image = join(link("app", "rv64"), policy_for("rv64", [("vault", {})]), tmp_path)
     assert image.read_bytes() != device[0].read_bytes()

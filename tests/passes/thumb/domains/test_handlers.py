@@ -5,7 +5,6 @@ import re
 import pytest
 
 import casehard
-from tests.support import in_matrix
 from tests.support.domains import refusal, rejections
 
 pytestmark = pytest.mark.toolchain
@@ -36,7 +35,8 @@ def test_a_forgotten_task_is_named_and_a_list_of_handlers_forbids_it(confined, t
     assert {rule for rule, _ in rejections(forgotten, tmp_path / "policy.toml")} >= {"domain-rules"}
 
 
-@pytest.mark.parametrize("stripped", [in_matrix(False), True])
+@pytest.mark.matrix
+@pytest.mark.parametrize("stripped", [False, True])
 def test_the_names_in_the_report_serve_as_the_list(confined, tmp_path, stripped):
     original, output, policy = confined("plant", stripped=stripped)
     of_kernel = unlisted(output, policy)
