@@ -12,7 +12,7 @@ from casehard.image.image import Image
 from casehard.model.errors import InputError
 from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
-from casehard.model.options import DOMAINS, RISC_V, Options
+from casehard.model.options import CORTEX_M, DOMAINS, RISC_V, Options
 from casehard.parts import catalogue
 from casehard.parts.fitting import fitted
 from casehard.parts.image_file import ImageFile
@@ -51,7 +51,13 @@ def _derive(file: ImageFile, key: Key | None, keeps_states: bool) -> Derivation:
     # Masked code shows no map of its own, and no protection rests on one.
     takes_map = file.trusts_manifest or manifest.masking is not None
     options = _with_part(file.options, image, manifest if takes_map else None)
-    memory = declared_map(manifest.memory if takes_map else _own_map(image, manifest), file.options, file.arch)
+    hinted = manifest.memory if takes_map else _own_map(image, manifest)
+    takes_devices = takes_map and not (file.options.devices or file.options.facts)
+    if file.arch in CORTEX_M and not takes_devices:
+        from casehard.verify.thumb.devices import borne_out
+
+        hinted = borne_out(image, manifest, hinted, file.options)
+    memory = declared_map(hinted, file.options, file.arch)
     derivation = _derive_firmware(image, replace(manifest, memory=memory), options, key, keeps_states)
     source = "the manifest" if takes_map else "the image's bytes"
     return replace(derivation, map_assumptions=tuple(map_assumptions(memory, options, file.arch, source)))

@@ -63,4 +63,6 @@ def map_assumptions(memory: MemoryMap, options: Options, arch: str, source: str)
         yield f"the part is {part.name}, with the mirrors and the ROM that are known of it"
     known = [*part.devices, *part.aliases(part.ram)] if part else []
     if arch in CORTEX_M and (others := without(memory.devices, known)):
-        yield f"there are devices at {', '.join(map(str, others))}, and no mirror of memory"
+        is_declared = options.devices and not without(others, options.devices)
+        origin = "as given" if is_declared else f"from {source}"
+        yield f"there are devices at {', '.join(map(str, others))} ({origin}), and no mirror of memory"

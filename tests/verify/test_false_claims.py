@@ -175,3 +175,27 @@ def test_domains_are_held_against_the_part(output, tmp_path, facts, rule):
     part = f'[part]\narch = "armv7m"\nflash = ["0:64K"]\nram = ["0x20000000:64K"]\n{facts}'
     (tmp_path / "policy.toml").write_text(POLICY.read_text() + part.replace("MIRROR", mirror))
     assert (rule, 0) in findings(path, policy=tmp_path / "policy.toml")
+
+
+def test_a_device_that_only_the_manifest_vouches_for(tmp_path):
+    """Whoever forges the manifest could call a mirror of the shadow stack a device."""
+    device, other = Range(0x6400_0000, 0x6400_1000), Range(0xA000_0000, 0xA000_1000)
+    path, declared = tmp_path / "out.elf", casehard.Options(devices=[device], boot_test=False)
+    casehard.harden(STORED / "originals" / "bare-m3.elf", path, declared)
+    opened = {("unconfined-store", routine_address(path, "writable"))}
+
+    with_device = tmp_path / "policy.toml"
+    with_device.write_text(f'version = 1\nextends = "hardened"\n[target]\ndevices = ["{device}"]')
+
+    def checked(image, policy="hardened"):
+        found = casehard.check([image], policy).images[0].findings
+        return {(finding.rule, finding.address) for finding in found}
+
+    assert checked(path) == opened
+    assert findings(path, options=casehard.Options(devices=[other])) == opened
+    assert checked(path, with_device) == findings(path, options=declared) == set()
+    # With no options, `verify` takes the whole map from the manifest, and says so.
+    assert any(f"devices at {device} (from the manifest)" in text for text in casehard.verify(path).assumptions)
+    start = max(manifest_of(path).functions, key=lambda span: span.size).start
+    addresses_it = b"".join(encode(line).code for line in ("mov.w r0, #0x64000000", "str r1, [r0]", "udf #255"))
+    assert opened.isdisjoint(checked(patched(path, tmp_path / "addressed.elf", {start: addresses_it})))

@@ -13,6 +13,15 @@ EXTERNAL_BUS = Range(0x6000_0000, 0xE000_0000)
 _STATIC_MEMORY_END = 0x7000_0000  # serial and dynamic memories, which lie above, have larger windows
 VENDOR_SPACE = Range(0xE010_0000, 0xFFFF_0000)
 OUTER_DEVICES = (EXTERNAL_BUS, VENDOR_SPACE)  # the architecture keeps on-chip RAM and flash out of these
+# Drivers get these through pointers: an LPC17's GPIO and its bit-band alias, an LPC8's GPIO or an STM32's FMC and
+# QUADSPI, an RP2040's SIO, and a Kinetis's fast GPIO.
+KNOWN_DEVICES = (
+    Range(0x2009_C000, 0x200A_0000),
+    Range(0x2338_0000, 0x2340_0000),
+    Range(0xA000_0000, 0xA000_8000),
+    Range(0xD000_0000, 0xD000_1000),
+    Range(0xF800_0000, 0xF810_0000),
+)
 BIT_BAND = Range(0x2000_0000, 0x2010_0000)
 BIT_BAND_ALIAS = 0x2200_0000
 

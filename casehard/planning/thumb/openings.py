@@ -13,15 +13,6 @@ from casehard.rewriter.program import Program
 from casehard.rewriter.thumb.transfer import address_of
 from casehard.rewriter.values import Kind, number_of
 
-# Drivers get these through pointers: an LPC17's GPIO and its bit-band alias, an LPC8's GPIO or an STM32's FMC and
-# QUADSPI, an RP2040's SIO, and a Kinetis's fast GPIO.
-_KNOWN_BLOCKS = (
-    Range(0x2009_C000, 0x200A_0000),
-    Range(0x2338_0000, 0x2340_0000),
-    Range(0xA000_0000, 0xA000_8000),
-    Range(0xD000_0000, 0xD000_1000),
-    Range(0xF800_0000, 0xF810_0000),
-)
 _CHIP_SELECT, _VENDOR_BLOCK = 64 << 20, 1 << 20
 _ROUND = 16 << 20  # a multiple of this is more often a mask than an address
 
@@ -50,7 +41,7 @@ def devices_beside(devices: list[Range], closed: list[Range], options: Options) 
 
 
 def in_known_block(address: int) -> bool:
-    return any(address in block for block in _KNOWN_BLOCKS)
+    return any(address in block for block in system.KNOWN_DEVICES)
 
 
 def _stored_to(program: Program) -> set[int]:
@@ -76,7 +67,7 @@ def _shown_by_code(program: Program, options: Options, stored_to: set[int]) -> I
         if not in_known_block(address) and any(address in area for area in system.OUTER_DEVICES):
             yield from _block_around(address)
     pointers = stored_to | {address for address in program.used_by_code if address % _ROUND}
-    blocks = [block for block in _KNOWN_BLOCKS if any(address in block for address in pointers)]
+    blocks = [block for block in system.KNOWN_DEVICES if any(address in block for address in pointers)]
     yield from common(blocks, system.OUTER_DEVICES) if options.devices or options.facts else blocks
 
 
