@@ -17,12 +17,13 @@ class FunctionGrowth:
 
 @dataclass(frozen=True)
 class Cost:
-    """The RAM and flash that hardening takes, for the report."""
+    """The RAM, flash and time at boot that hardening takes, for the report."""
 
     ram: int = 0  # the bytes of guard, shadow stack and records
     added_routines: int = 0  # bytes of flash
     grown_most: tuple[FunctionGrowth, ...] = ()
     ram_in_use: int = 0  # `ram`, the variables and the stack, but no heap
+    boot_instructions: int | None = None  # the most that run before the firmware's first; None with no boot stub
 
 
 @dataclass(frozen=True)

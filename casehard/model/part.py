@@ -52,6 +52,7 @@ class Part:
     rom_ram: tuple[Range, ...] = ()  # RAM that this code uses
     boot_words: tuple[Range, ...] = ()  # flash that the boot ROM or the hardware reads at reset
     off_at_reset: tuple[Range, ...] = ()  # RAM that firmware must first switch on, or may assign elsewhere
+    early_watchdog: bool = False  # it has a Kinetis K's, which must be unlocked within 256 bus cycles of a reset
     family_known: bool = True  # otherwise only the cores and the memories are, and a bank may be a mirror
     sources: tuple[str, ...] = ()
 

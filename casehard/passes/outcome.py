@@ -15,6 +15,7 @@ from casehard.model.findings import Property, Status
 from casehard.model.memory import MemoryMap
 from casehard.model.options import ALL_PASSES, CFI, DOMAINS, MASKING, PASSES, SHADOW_STACK, STORE_HARDENING, Options
 from casehard.model.ranges import common, merged
+from casehard.passes.boot_time import boot_instructions
 from casehard.passes.steps import Linked, Steps
 from casehard.planning.plan import Plan
 from casehard.rewriter.debugging import debugging_sections
@@ -139,5 +140,5 @@ def outcome_of(steps: Steps, linked: Linked) -> Rewritten:
     """Returns the finished image, with what the report says about it."""
     program, plan = steps.program, steps.plan
     image = steps.finish(_with_manifest(program, plan, steps.options, linked), linked.layout)
-    cost = _cost(program, linked.layout, plan)
+    cost = replace(_cost(program, linked.layout, plan), boot_instructions=boot_instructions(plan, linked))
     return Rewritten(image, plan.target.stack.size, list(plan.assumptions), _counts(steps, linked), cost)

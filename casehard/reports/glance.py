@@ -35,6 +35,8 @@ def at_a_glance(result: Hardening) -> Iterator[tuple[str, str]]:
         return
     yield "flash", f"{_share(usage.flash_used, usage.flash_size)}; {added}"
     yield "RAM", f"{_share(usage.ram_used, usage.ram_size)}, without the heap; hardening takes {result.cost.ram:,}"
+    if result.cost.boot_instructions:
+        yield "start-up", f"at most {result.cost.boot_instructions:,} instructions run before the firmware's first"
     if result.boot_test:
         counts, ending = how_far(result.boot_test)
         yield "boot test", f"no difference in {counts}"

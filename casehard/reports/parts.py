@@ -44,6 +44,7 @@ def _in_full(part: Part) -> list[str]:
         "ROM": [_ranges(part.rom) + (", which may call back" if part.rom and part.rom_calls_back else "")],
         "the ROM's RAM": [_ranges(part.rom_ram)],
         "read at boot": [_ranges(part.boot_words)],
+        "watchdog": ["must be unlocked within 256 bus cycles of a reset" if part.early_watchdog else ""],
         "sources": list(part.sources),
     }
     lines = [part.name]

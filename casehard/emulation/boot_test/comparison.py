@@ -134,6 +134,20 @@ def _stop_at_violations(machine: Machine, manifest: Manifest) -> None:
         machine.confine_user_stores(without([*memory.ram, *memory.devices], [*memory.protected, *memory.flash]))
 
 
+def _ignore_boot_stub(machine: Machine, manifest: Manifest) -> None:
+    """Leaves out what the boot stub writes to a watchdog: all writes until the firmware's first instruction."""
+    if not any(routine.parameters.get("watchdog") for routine in with_role(manifest.routines, Role.BOOT)):
+        return
+    compare_event = machine.on_event
+
+    def on_start(*_: object) -> None:
+        machine.on_event = compare_event
+
+    machine.on_event = lambda _: None
+    start = next(routine.address for routine in manifest.routines if routine.name == "firmware_reset")
+    machine.cpu.hook(unicorn.UC_HOOK_CODE, on_start, Range(start, start + 1))
+
+
 def _spoil_dead_stack(machine: Machine, filler: int) -> None:
     """Overwrites what each function leaves on the stack, as hardening changes the return addresses there."""
     last_sp = 0
@@ -194,6 +208,7 @@ def _compare(original: OriginalBoot, run: Run, hardened: Image, manifest: Manife
     machine = machine_for(with_room_for(original.board, hardened), hardened, run.seed, run.withheld)
     _stop_at_violations(machine, manifest)
     follower = _Follower(machine, run.trace, manifest.memory.stack)
+    _ignore_boot_stub(machine, manifest)
     ending = follower.run(slack=_EFFORT_SLACK / len(original.runs))
     matched, rest = follower.matched, run.trace.events[follower.matched :]
     if not follower.has_departed(ending):

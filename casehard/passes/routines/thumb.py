@@ -12,6 +12,7 @@ from casehard.isa.thumb.operands import WORD
 from casehard.isa.thumb.sequences import immediate_above
 from casehard.model.exempt import external_parameters
 from casehard.model.memory import MemoryMap
+from casehard.model.part import Part
 from casehard.model.ranges import Range
 from casehard.passes.long_jumps import Site
 from casehard.passes.routines.shared import AddedRoutines
@@ -85,7 +86,7 @@ class Runtime(AddedRoutines):
         rows = (SetjmpRow(Address(site.label, 1), site.cookie_offset, site.cookie) for site in sites)
         self._add_table("resume_table", [*rows, [0]])
 
-    def add_boot(self, arch: str, plan: MpuPlan | None, wipe: bool, moves_vectors: bool) -> None:
+    def add_boot(self, arch: str, plan: MpuPlan | None, wipe: bool, moves_vectors: bool, part: Part | None) -> None:
         memory, table = self._memory, self._program.vector_table.start
         writes = [] if self._program.exempt.external_vectors else [(system.VTOR, table)]
         writes += [(memory.virtual_vtor, table)] if moves_vectors and memory.virtual_vtor else []
@@ -96,6 +97,9 @@ class Runtime(AddedRoutines):
         shadow = memory.shadow if wipe else None
         if shadow and self._action is Action.HOOK:
             self._add("violation", **self._parameters["violation"], shadow_start=shadow.start, shadow_end=shadow.end)
+        is_slow = shadow or (memory.tasks and memory.tasks.isolated)
+        # Behind a bootloader, that has served the watchdog.
+        watchdog = {"watchdog": 1} if is_slow and part and part.early_watchdog and table == 0 else {}
         self._add(
             "boot",
             generation=mpu.generation(arch),
@@ -103,6 +107,7 @@ class Runtime(AddedRoutines):
             reports=1,  # a missing MPU is a violation like any other
             shadow_start=shadow.start if shadow else 0,
             shadow_end=shadow.end if shadow else 0,
+            **watchdog,
         )
         self.additions.aliases["firmware_reset"] = ("function", self._program.vectors[system.RESET])
         self.additions.reset = "boot"

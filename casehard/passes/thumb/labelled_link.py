@@ -29,9 +29,7 @@ def link_with_label(steps: Steps, runtime: Runtime, labelled: bool, enforced: bo
     spare = plan.target.spare_flash
     cleared = common(spare, [plan.kept_clear]) if plan.kept_clear else []
     for label in unused_labels(program.image) if labelled else [None]:
-        pins = plan_pins(program, reclaim, label, plan.arch == "armv6m")
-        for span in common(pins.space.free, [plan.kept_clear]) if plan.kept_clear else ():
-            pins.space.claim(span)
+        pins = plan_pins(program, reclaim, label, plan.arch == "armv6m", plan.kept_clear)
         if labelled:
             runtime.add_call_checks(pins, enforced)
         layout = link(program, pins, runtime.additions, without(spare, cleared), program.reclaimable if reclaim else [])

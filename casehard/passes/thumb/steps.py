@@ -55,7 +55,9 @@ class ThumbSteps(Steps):
         self._likely, self._sharing = LikelyTargets(program), sharing_functions(program)
         # Without `cfi`, labels still tell pinned functions from those that have to be looked up.
         self._checks_calls = bool(
-            CFI in options.passes or plan.shadow or plan_pins(program, options.reclaim, None, core.is_armv6m).looked_up
+            CFI in options.passes
+            or plan.shadow
+            or plan_pins(program, options.reclaim, None, core.is_armv6m, plan.kept_clear).looked_up
         )
 
     def patch(self) -> None:
@@ -74,7 +76,7 @@ class ThumbSteps(Steps):
             may_lose_frames = MPU_SETTINGS in plan.isolation.writable or _sets_stack_limit(program)
             runtime.add_shadow_routines(self.sites, may_lose_frames)
         if plan.memory.guard or plan.shadow:
-            runtime.add_boot(plan.arch, plan.mpu, bool(self.sites), plan.moves_vectors)
+            runtime.add_boot(plan.arch, plan.mpu, bool(self.sites), plan.moves_vectors, self.options.facts)
         if plan.mpu:
             runtime.add_filter(plan.enables)
 

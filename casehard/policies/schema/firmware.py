@@ -64,6 +64,7 @@ class PartTable(Table):
     rom_ram: list[Text] = optional("RAM that this code uses; -SIZE stands for the end of the lowest bank.")
     boot_words: list[Text] = optional("Flash that the boot ROM or the hardware reads at reset.")
     off_at_reset: list[Text] = optional("RAM that firmware must first switch on, or may assign elsewhere.")
+    early_watchdog: bool = optional("Whether it has a Kinetis K's watchdog, which must be unlocked just after a reset.")
 
 
 class HardenTable(Table):

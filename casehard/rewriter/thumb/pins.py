@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from casehard.model.errors import RefusalError
-from casehard.model.ranges import Range
+from casehard.model.ranges import Range, common
 from casehard.rewriter.packing import LABEL_SIZE, PinPlan, Space
 from casehard.rewriter.program import RESET, Program
 
@@ -87,14 +87,26 @@ def _finish_entry_stubs(program: Program, pins: Pins, main_run: Range) -> None:
         pins.islands[address] = island
 
 
-def plan_pins(program: Program, reclaim: bool, label: int | None, is_armv6m: bool = False) -> Pins:
-    """Claims the pins in old code, before anything is packed. Without `reclaim`, there is room for none."""
+def _keep_clear(pins: Pins, slots: Range | None) -> None:
+    for span in common(pins.space.free, [slots]) if slots else ():
+        pins.space.claim(span)
+
+
+def plan_pins(
+    program: Program, reclaim: bool, label: int | None, is_armv6m: bool = False, kept_clear: Range | None = None
+) -> Pins:
+    """Claims the pins in old code, before anything is packed. Without `reclaim`, there is room for none.
+
+    No function is packed into `kept_clear`, whose words the core may take for vectors.
+    """
     pins = Pins(label, is_armv6m, space=Space(program.reclaimable if reclaim else ()))
     main_run = next(span for span in program.image.loaded if program.vector_table.start in span)
     for address in program.entry_stubs:
         pins.space.claim(Range(address, address + entry_stub_size(is_armv6m)))
     _pin_vectors(program, pins)
     _finish_entry_stubs(program, pins, main_run)
+    if is_armv6m:  # its functions' pins end in an address, which would serve as a vector
+        _keep_clear(pins, kept_clear)
     entry_stubs = set(program.entry_stubs)
     for address, function in program.functions.items():
         if function.needs_label and address not in entry_stubs:
@@ -103,6 +115,7 @@ def plan_pins(program: Program, reclaim: bool, label: int | None, is_armv6m: boo
             (pins.functions if fits else pins.looked_up).append(address)
     if is_armv6m:
         _pin_on_islands(pins, Range(program.vector_table.end, main_run.end))
+    _keep_clear(pins, kept_clear)
     pins.functions.sort()
     pins.looked_up.sort()
     return pins

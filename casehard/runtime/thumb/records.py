@@ -29,6 +29,17 @@ class Scb(IntEnum):
     MPU_MAIR0 = 0xC0
 
 
+class Watchdog(IntEnum):
+    """The registers of a Kinetis K's watchdog."""
+
+    BASE = 0x4005_2000
+    WINL = 0x0A  # of the window, which is off after a reset
+    UNLOCK = 0x0E
+
+
+WATCHDOG_WAIT = 128  # rounds of a loop that takes at least three cycles
+
+
 class Frame(IntEnum):
     """What the core pushes when it takes an exception: r0 to r3, ip, lr, pc and xPSR."""
 
@@ -88,6 +99,7 @@ class Table(IntEnum):
     STASHED_SP = 20
     STASHED_R4 = 24
     STASHED_R8 = 40
+    IS_STALE = 56  # not zero from a reset until the first switch
     ROWS = 64
 
 
@@ -106,7 +118,7 @@ LAYOUT = TableLayout(4, Table.ROWS, Row.SIZE, Table.STACK_LIMIT)
 
 
 def first_words(memory: MemoryMap) -> dict[int, int]:
-    """Returns what the boot stub must write to the records and, once that is cleared, to the table of tasks."""
+    """Returns what the boot stub must write to the records and to the table of tasks."""
     if not memory.records:
         return {}
     free, current, thread_mode = (memory.records.start + at for at in (Header.FREE, Header.CURRENT, Header.THREAD_MODE))

@@ -60,6 +60,18 @@ suspend:
     stm r0!, {r2-r11}
     .endif
     ldr r0, =$table_start
+    ldr r2, [r0, #$Table.IS_STALE]
+    cmp r2, #0
+    beq cleared
+    movs r4, #0                 @ the tasks' rows are still those from before the reset
+    ldr r2, =${rows + Row.SIZE}
+    ldr r3, =$rows_end
+clear_rows:
+    stm r2!, {r4}
+    cmp r2, r3
+    blo clear_rows
+    str r4, [r0, #$Table.IS_STALE]
+cleared:
     ldr r2, [r0, #$Table.CURRENT]
     movs r3, r1
     copy r3, r2, Record.SIZE
