@@ -9,6 +9,7 @@ from casehard.image import aarch64_properties, arm_attributes, attributes, elf, 
 from casehard.image.elf import ProgramHeader, SectionHeader
 from casehard.image.elf_bounds import ElfFile, checked
 from casehard.image.elf_scatter import unscattered
+from casehard.image.elf_views import disagreements
 from casehard.image.image import Image, Section, Segment, Symbol, section_for
 from casehard.model.errors import InputError
 from casehard.model.ranges import Range
@@ -147,4 +148,4 @@ def read_elf(data: bytes, name: str) -> Image:
     contents = tuple(segments), tuple(sections), tuple(symbols)
     movable = _is_position_independent(file)
     image = Image(name, None, file.header.entry, file.header.flags, *contents, position_independent=movable)
-    return _with_architecture(image, file)
+    return _with_architecture(replace(image, disagreements=tuple(disagreements(file))), file)

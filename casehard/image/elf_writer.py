@@ -6,7 +6,9 @@ from dataclasses import replace
 
 from casehard.image import arm_attributes, attributes, elf
 from casehard.image.elf import ElfClass, StringTable
+from casehard.image.elf_views import SPECIAL_FLAGS, is_copied
 from casehard.image.image import Image, Section, Segment, Symbol, section_for
+from casehard.model.ranges import Range, without
 
 _RISCV_LAYOUTS: dict[str | None, ElfClass] = {"rv32": elf.ELF32, "rv64": elf.ELF64}
 _LITTLE_ENDIAN = _VERSION = 1
@@ -62,9 +64,27 @@ def _described(image: Image) -> Image:
     return replace(image, sections=tuple(sections), flags=image.flags or flags)
 
 
+def _in_agreement(image: Image) -> Image:
+    """Gives every loaded byte a section that tools copy as it is, so that sections and segments load the same."""
+    sections = [
+        section
+        if section.load_address is None or is_copied(section.type, section.flags)
+        else replace(section, type=elf.SHT_PROGBITS, flags=section.flags & ~SPECIAL_FLAGS, link="")
+        for section in image.sections
+    ]
+    described = [Range(s.load_address, s.load_address + s.size) for s in sections if s.load_address is not None]
+    for segment in image.segments:
+        for gap in without([segment.loaded], described) if segment.data else ():
+            data, address = image.read(gap.start, gap.size), gap.start - segment.load_address + segment.run_address
+            is_padding = len(set(data)) == 1
+            flags = segment.flags & ~elf.PF_X if is_padding else segment.flags
+            sections.append(section_for(f".fill.{gap.start:08x}", Segment(gap.start, address, data, gap.size, flags)))
+    return replace(image, sections=tuple(sections))
+
+
 def write_elf(image: Image) -> bytes:
     """The file's bytes: the headers, the segments, the sections that are not loaded, and the symbols."""
-    image = image if image.format == "elf" else _described(image)
+    image = _in_agreement(image if image.format == "elf" else _described(image))
     layout = _RISCV_LAYOUTS.get(image.arch, elf.ELF32)
     machine = elf.EM_RISCV if image.arch in _RISCV_LAYOUTS else elf.EM_ARM
     alignment = layout.bits // 8

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from casehard.image import elf
@@ -70,6 +70,15 @@ class Symbol:
 
 
 @dataclass(frozen=True)
+class Disagreement:
+    """A range that would be programmed in one way from an ELF file's segments, and in another from its sections."""
+
+    span: Range
+    cause: str
+    is_gap: bool = False  # a segment loads it, and no section does
+
+
+@dataclass(frozen=True)
 class Image:
     name: str
     arch: str | None  # None where the file does not say
@@ -85,6 +94,12 @@ class Image:
     container: Container | None = None
     assumptions: tuple[str, ...] = ()  # what the reader took for granted, such as the base of a raw image
     object_file: ObjectFile | None = None  # where the file is not linked yet
+    disagreements: tuple[Disagreement, ...] = field(default=(), compare=False)  # in the file that was read
+
+    @property
+    def gaps(self) -> list[Range]:
+        """What the file's segments load, and its sections do not."""
+        return merged(found.span for found in self.disagreements if found.is_gap)
 
     @cached_property
     def loaded(self) -> list[Range]:

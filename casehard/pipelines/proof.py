@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from casehard.image import files
+from casehard.image.image import Image
 from casehard.model.errors import InputError
 from casehard.model.options import DOMAINS
 from casehard.model.proofs import ProofStatus, Unproved
+from casehard.model.ranges import without
 from casehard.parts.image_file import ImageFile
 from casehard.pipelines.common import PathLike, Progress, read_hardened_elf
 from casehard.policies.policy import Policy
@@ -21,7 +24,7 @@ from casehard.proving.second_opinion import code_only_angr_finds
 from casehard.proving.solver import Solver
 from casehard.reports.results import Proof
 from casehard.verify.entry import verify
-from casehard.verify.rules import ON_ROUTINES
+from casehard.verify.rules import AMBIGUOUS_FILE, ON_ROUTINES
 
 _LONGEST_TIMEOUT = 86_400
 
@@ -34,6 +37,15 @@ def altered_routines(hardened: ImageFile) -> list[Unproved]:
     findings = verify(hardened).derivation.findings
     altered = (finding for finding in findings if any(finding.rule == rule.id for rule in ON_ROUTINES))
     return [Unproved("routine", one.address, one.address, ProofStatus.REFUTED, one.message) for one in altered]
+
+
+def _require_agreement(original: Image, hardened: ImageFile, name: str) -> None:
+    """Requires that the bytes which are proved are those that any programmer writes, but for the original's gaps."""
+    findings = verify(hardened).derivation.findings
+    causes = [finding.message for finding in findings if finding.rule == AMBIGUOUS_FILE.id]
+    causes += [found.cause for found in hardened.image.disagreements if without([found.span], original.gaps)]
+    if causes:
+        raise InputError(f"{name}: {causes[0]}, so what a part would run is not known")
 
 
 def prove(
@@ -52,7 +64,10 @@ def prove(
     if jobs is not None and jobs < 1:
         raise InputError(f"the number of jobs is {jobs}; give 1 or more")
     new = read_hardened_elf(hardened)
-    hints = Hints(files.load(Path(original), raw_base=new.image.loaded[0].start), new.image)
+    new.options = replace(new.options, entry=policy.options.entry if policy else None)
+    old = files.load(Path(original), raw_base=new.image.loaded[0].start)
+    hints = Hints(old, new.image)
+    _require_agreement(old, new, os.fspath(hardened))
     if DOMAINS in hints.manifest.passes:
         raise InputError(f"{os.fspath(hardened)} has domains, whose changes of privilege the prover does not model")
     found = Prover(hints, Solver(timeout)).prove(jobs, progress)

@@ -21,6 +21,7 @@ from casehard.survey.boot_runs import BootRuns
 from casehard.survey.functions import FunctionIndex, Owner, from_symbols, unnamed
 from casehard.verify.entry import verify
 from casehard.verify.results import Derivation, Judgement, Requirements
+from casehard.verify.rules import BROKEN_SEAL, WRONG_MASK
 
 if TYPE_CHECKING:
     from casehard.rewriter.program import Program
@@ -51,6 +52,12 @@ class Subject(ImageFile):
     def require_key(self) -> None:
         if self.masking and self.key is None:
             raise InputError(f"{self.image.name} is masked; give its key with --key FILE")
+
+    def require_unmasked(self) -> None:
+        """Fails if the key does not open all of a masked image's code. What stays hidden would count as harmless."""
+        for found in self.derivation.findings if self.key else ():
+            if found.rule in (WRONG_MASK.id, BROKEN_SEAL.id):
+                raise InputError(f"{self.image.name} is damaged: at {found.address:#010x}, {found.message}")
 
     def judgement(self, required: Requirements | None = None) -> Judgement:
         """Returns the verifier's verdict. It runs once, however many requirements are held against the image."""

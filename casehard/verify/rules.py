@@ -31,6 +31,13 @@ NO_MANIFEST = Rule(
     "harden the image, and keep the output's manifest section",
     _ALL,
 )
+AMBIGUOUS_FILE = Rule(
+    "ambiguous-file",
+    "A part might get other bytes than were verified, or start elsewhere",
+    "The file's segments, sections and entry do not agree, so the outcome depends on the tool that programs it.",
+    f"{_AGAIN}; if a RISC-V part does not start at the first word of flash, say where with --entry",
+    tuple(Property),
+)
 MEMORY_MAP = Rule(
     "memory-map",
     "The memory map does not fit the image",

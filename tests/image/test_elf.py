@@ -21,9 +21,9 @@ def test_an_image_survives_writing_and_reading():
     image = load(build("idioms", "stm32").with_name("full.elf"))
     again = read_elf(write_elf(image), image.name)
     assert (again.segments, set(again.symbols)) == (image.segments, set(image.symbols))
-    assert [replace(section, link="") for section in again.sections] == [
-        replace(section, link="") for section in image.sections
-    ]
+    *kept, fill = again.sections
+    assert ([fill.span], again.gaps) == (image.gaps, [])
+    assert [replace(section, link="") for section in kept] == [replace(section, link="") for section in image.sections]
 
 
 @pytest.mark.toolchain

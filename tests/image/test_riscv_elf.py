@@ -25,7 +25,9 @@ def test_an_image_survives_writing_and_reading(copied):
     image, again = load(original), load(copy)
     assert again.arch == arch
     assert set(again.symbols) == set(image.symbols)
-    assert replace(again, name=image.name, symbols=image.symbols) == image
+    kept, fills = again.sections[: len(image.sections)], again.sections[len(image.sections) :]
+    assert ([fill.size for fill in fills], again.gaps) == ([gap.size for gap in image.gaps], [])
+    assert replace(again, name=image.name, symbols=image.symbols, sections=kept) == image
 
 
 @pytest.mark.toolchain

@@ -63,11 +63,14 @@ class Release:
         assert done.returncode == status, words
         return done.stdout
 
-    def link(self, program, board_name, flash=None, ram=None):
-        board, name = BOARDS[board_name], f"originals/{program}-{board_name}.elf"
+    def link(self, program, board_name, flash=None, ram=None, layout=None):
+        board, name = BOARDS[board_name], f"originals/{layout or program}-{board_name}.elf"
         flags = ["-misa-spec=2.2", "-mno-relax"] if board.is_riscv else [f"-ffixed-r{n}" for n in range(8, 12)]
         flags += ["-O1", "-w", "-nostdlib", "-ffreestanding", "-fno-ident"]
-        flags += [f"-I{self.checkout}/casehard/runtime/enclaves/monitor/include", f"-T{FIRMWARE}/board.ld"]
+        flags += [
+            f"-I{self.checkout}/casehard/runtime/enclaves/monitor/include",
+            f"-T{FIRMWARE}/{layout or 'board'}.ld",
+        ]
         flags += [f"-Wl,-n,--defsym=FLASH_AT={flash or board.flash},--defsym=RAM_AT={ram or board.ram}"]
         command = [board.tool("gcc"), *board.flags.split(), *flags, FIRMWARE / f"{program}.c", "-o", name]
         subprocess.run(command, cwd=self.folder, check=True)
@@ -118,10 +121,16 @@ def _confine(release):
     return release.record(original, "extension.o", "sfi")
 
 
+def _harden_with_gaps(release):
+    original = release.link("bare", "rv32", layout="gaps")
+    release("harden", original, "-o", "gaps-rv32.elf", "--ram", f"{BOARDS['rv32'].ram}:64K")
+
+
 def store(checkout, folder):
     release = Release(checkout.resolve(), folder.resolve())
     (folder / "originals").mkdir(exist_ok=True)
     records = [*(_harden(release, case) for case in CASES), _join_enclaves(release), _confine(release)]
+    _harden_with_gaps(release)
     (folder / "verdicts.json").write_text(json.dumps(records, indent=1) + "\n")
     release("check", *GATED, "--policy", "strict.toml", "--report", "baseline.json", status=1)
 
