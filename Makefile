@@ -34,6 +34,7 @@ matrix: toolchains
 assurance: toolchains
 	$(BIN)/python -m bench.explorer --only scenarios
 	$(BIN)/python -m bench.soundness --programs 1000000 --manifests 6000
+	$(BIN)/python -m bench.elf_headers 1500
 
 bench: toolchains
 	$(BIN)/python -m bench.costs

@@ -18,6 +18,7 @@ def census(
     image: PathLike, options: Options, depth: int, wanted: GadgetFilter | None, fold: bool, progress: Progress
 ) -> GadgetCensus:
     name, subject = os.fspath(image), open_subject(image, options)
+    subject.require_unmasked()
     progress("scanning")
     everything, chosen = Tally(), Tally()
     found = everything.through(find_gadgets(subject, depth))

@@ -18,6 +18,7 @@ from casehard.parts.fitting import fitted
 from casehard.parts.image_file import ImageFile
 from casehard.sealing.keys import Key
 from casehard.verify import driver, rules
+from casehard.verify.agreement import as_programmed
 from casehard.verify.context import Context
 from casehard.verify.findings import finding, judge
 from casehard.verify.memory_map import declared_map, from_bytes, map_assumptions
@@ -32,11 +33,11 @@ def verify(
     With no `required`, it compares them with the image's own claims. `key` opens a masked image. `keeps_states` fills
     in `Derivation.states`, for firmware with the five properties.
     """
-    return Judgement.of(_derive(file, key, keeps_states), file.image.loaded[0].start, required)
+    derivation = as_programmed(file, lambda image: _derive(file, image, key, keeps_states))
+    return Judgement.of(derivation, file.image.loaded[0].start, required)
 
 
-def _derive(file: ImageFile, key: Key | None, keeps_states: bool) -> Derivation:
-    image = file.image
+def _derive(file: ImageFile, image: Image, key: Key | None, keeps_states: bool) -> Derivation:
     if image.object_file:
         from casehard.verify.sfi import verifier as sfi
 

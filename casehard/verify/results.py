@@ -150,7 +150,9 @@ class Judgement:
         # Code that cannot be unmasked would meet every budget of gadgets, so that is always a finding.
         is_masked = any(verdict.name is Property.MASKED_FLOW for verdict in self.derivation.verdicts)
         hidden = _breaking(self.derivation.findings, {Property.MASKED_FLOW}) if is_masked else ()
-        return replace(found, findings=tuple(dict.fromkeys((*found.findings, *hidden))))
+        # So is a file that may load other bytes than were looked at.
+        ambiguous = (one for one in self.derivation.findings if one.rule == rules.AMBIGUOUS_FILE.id)
+        return replace(found, findings=tuple(dict.fromkeys((*found.findings, *hidden, *ambiguous))))
 
     def fatal_finding(self, is_protected: bool) -> Finding | None:
         """Returns why an output of casehard must not be written, if it must not. Unprotected code must still decode."""
