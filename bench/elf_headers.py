@@ -112,7 +112,8 @@ class Editor:
         data += b"".join(layout.section.pack(*(field % (1 << 32) for field in row)) for row in self.sections)
         for field in self.file_fields:
             limit = 1 << (32 if field in ("entry", "phoff", "shoff", "flags") else 16)
-            header = header._replace(**{field: self._value(field, getattr(header, field)) % limit})
+            change: dict[str, Any] = {field: self._value(field, getattr(header, field)) % limit}
+            header = header._replace(**change)
         layout.header.pack_into(data, 0, *header)
         return bytes(data)
 
