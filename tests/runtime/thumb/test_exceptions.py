@@ -41,8 +41,11 @@ def first_load_of_record(image):
 def test_a_fault_handler_cannot_step_over_a_load_of_the_dispatcher(tmp_path, monkeypatch):
     original = built_attack("step_over", "m4f", tmp_path)
     mended = harden(original, "m4f", "mpu")
-    as_first_released(monkeypatch, "thumb/leave")
-    flawed = harden(original, "m4f", "mpu", "flawed.elf")
+    with monkeypatch.context() as patch:
+        as_first_released(patch, "thumb/leave")
+        flawed = harden(original, "m4f", "mpu", "flawed.elf")
+    [finding] = casehard.verify(flawed).findings
+    assert (finding.rule, "step over" in finding.message) == ("withdrawn-routine", True)
     before, after = (run(image, "m4f", f"{first_load_of_record(image):x}") for image in (flawed, mended))
     assert "HIJACKED" in before.output
     assert (after.status, after.output) == stopped("context")
