@@ -19,8 +19,8 @@ BODIES = {
     "leaf": "movs r2, #9; cmp r0, #100; bhi 1f; eors r0, r1; 1: bx lr",
     "chooser": "cmp r0, #1; bhi 3f; tbb [pc, r0]; 0: .byte (1f - 0b) / 2, (2f - 0b) / 2;"
     "1: movs r0, #21; bx lr; 2: movs r0, #22; 3: bx lr",
-    # A word that points to the table keeps the label of its entry.
-    "pointed": "adds r0, #33; adds r0, #34; adds r0, #35; bx lr; .balign 4; table: .word pointed, 0x600dda7a, table",
+    # The table starts with no function, so the call through it keeps the label check.
+    "pointed": "adds r0, #33; adds r0, #34; adds r0, #35; bx lr; .balign 4; table: .word 0, pointed, 0x600dda7a",
 }
 OPTIONS = casehard.Options(ram=[casehard.Range(0x2000_0000, 0x2002_0000)], stack=0x1000, isolation="mpu")
 
