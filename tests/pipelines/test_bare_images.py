@@ -64,7 +64,7 @@ def test_what_start_up_copies_to_ram_is_found_by_running_it(name, tmp_path):
 
 def test_ram_that_start_up_does_not_fill_is_no_code(tmp_path):
     image = cortex_m(tmp_path / "in.elf", main="ldr r0, =0x20000001; bx r0")
-    with pytest.raises(casehard.RefusalError, match="copies there cannot be told"):
+    with pytest.raises(casehard.RefusalError, match="where start-up copies no code"):
         casehard.harden(convert(image, "ihex", tmp_path / "in.hex"), tmp_path / "out.hex")
 
 
