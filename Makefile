@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install -q --disable-pip-version-check -c constraints.txt
 PYTEST := $(BIN)/pytest -q --strict-markers -n auto --dist worksteal
 
-.PHONY: demo quick lint quick-tests test matrix assurance prove boot field recovery rust bench bench-mbedtls bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains python-tools
+.PHONY: demo quick lint quick-tests test matrix assurance prove boot field recovery rust bench bench-growth bench-mbedtls bench-masking bench-rtos bench-sfi soak sweep sweep-sfi module monitor bench-domains bench-enclaves example-domains example-enclaves sample parts npm toolchains python-tools
 
 demo:
 	@scripts/install-packages $(PYTHON)
@@ -38,6 +38,9 @@ assurance: toolchains
 
 bench: toolchains
 	$(BIN)/python -m bench.costs
+
+bench-growth: toolchains
+	$(BIN)/python -m bench.growth
 
 bench-mbedtls: toolchains
 	$(BIN)/python -m bench.mbedtls
