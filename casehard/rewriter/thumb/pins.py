@@ -104,9 +104,9 @@ def plan_pins(
     for address in program.entry_stubs:
         pins.space.claim(Range(address, address + entry_stub_size(is_armv6m)))
     _pin_vectors(program, pins)
-    _finish_entry_stubs(program, pins, main_run)
     if is_armv6m:  # its functions' pins end in an address, which would serve as a vector
         _keep_clear(pins, kept_clear)
+    _finish_entry_stubs(program, pins, main_run)
     entry_stubs = set(program.entry_stubs)
     for address, function in program.functions.items():
         if function.needs_label and address not in entry_stubs:
