@@ -94,6 +94,8 @@ def _place(
     blocks = {name: assemble(items, far=far) for name, items in listings.items()}
     in_place: dict[Hashable, int] = {}
     for address in pins.pinned:
+        if pins.kept_clear and address in pins.kept_clear:
+            continue
         name: Hashable = ("function", address)
         block = assemble(listings[name], address % 4, far) if address % blocks[name].alignment else blocks[name]
         if pins.keep_in_place(address, pins.room(address), block):

@@ -21,6 +21,7 @@ class Pins(PinPlan):
     is_armv6m: bool = False
     vectors: dict[int, int] = field(default_factory=dict)  # handler address to where its wide branch lies
     islands: dict[int, int] = field(default_factory=dict)  # the same, for functions with room for a short one alone
+    kept_clear: Range | None = None  # no function may stay in place here, however short
 
     def room(self, address: int) -> int:
         """Returns how many bytes a function's pin takes at its old address."""
@@ -87,8 +88,8 @@ def _finish_entry_stubs(program: Program, pins: Pins, main_run: Range) -> None:
         pins.islands[address] = island
 
 
-def _keep_clear(pins: Pins, slots: Range | None) -> None:
-    for span in common(pins.space.free, [slots]) if slots else ():
+def _keep_clear(pins: Pins) -> None:
+    for span in common(pins.space.free, [pins.kept_clear]) if pins.kept_clear else ():
         pins.space.claim(span)
 
 
@@ -99,13 +100,13 @@ def plan_pins(
 
     No function is packed into `kept_clear`, whose words the core may take for vectors.
     """
-    pins = Pins(label, is_armv6m, space=Space(program.reclaimable if reclaim else ()))
+    pins = Pins(label, is_armv6m, kept_clear=kept_clear, space=Space(program.reclaimable if reclaim else ()))
     main_run = next(span for span in program.image.loaded if program.vector_table.start in span)
     for address in program.entry_stubs:
         pins.space.claim(Range(address, address + entry_stub_size(is_armv6m)))
     _pin_vectors(program, pins)
     if is_armv6m:  # its functions' pins end in an address, which would serve as a vector
-        _keep_clear(pins, kept_clear)
+        _keep_clear(pins)
     _finish_entry_stubs(program, pins, main_run)
     entry_stubs = set(program.entry_stubs)
     for address, function in program.functions.items():
@@ -115,7 +116,7 @@ def plan_pins(
             (pins.functions if fits else pins.looked_up).append(address)
     if is_armv6m:
         _pin_on_islands(pins, Range(program.vector_table.end, main_run.end))
-    _keep_clear(pins, kept_clear)
+    _keep_clear(pins)
     pins.functions.sort()
     pins.looked_up.sort()
     return pins
