@@ -13,14 +13,20 @@ from tests.support.rtos import address_of
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/verdicts.json"))
 STORED = [(folder, record) for folder in RELEASES for record in json.loads((folder / "verdicts.json").read_text())]
-# The images that have lost their recorded verdict since, each with its withdrawn routine and the flaw.
+# The images that have lost their recorded verdict since, each with its withdrawn routines and their flaws.
 WITHDRAWN = {
     **{
-        f"{program}-m33-{isolation}.elf": ("enter", "Non-secure state")
+        f"{program}-m33-{isolation}.elf": [("enter", "Non-secure state")]
         for program in ("bare", "kernel")
         for isolation in ("mpu", "checks")
     },
-    "kernel-m3-listed.elf": ("filter", "a word behind the table"),
+    **{
+        f"kernel-{board}-{isolation}.elf": [("enter", "where a task resumes")]
+        for board in ("m3", "m4f")
+        for isolation in ("mpu", "checks")
+    },
+    "kernel-m0-checks.elf": [("enter", "where a task resumes")],
+    "kernel-m3-listed.elf": [("enter", "where a task resumes"), ("filter", "a word behind the table")],
 }
 
 
@@ -58,11 +64,12 @@ def is_rewritten_in_place(record):
 @each(lambda record: record["image"] in WITHDRAWN)
 def test_an_image_with_a_flaw_loses_its_verdict_to_that_alone(stored):
     policy = ["--policy", stored["policy"]] if stored["policy"] else []
-    [finding] = as_json("verify", stored["image"], *policy, status=1)["findings"]
-    routine, flaw = WITHDRAWN[stored["image"]]
-    assert finding["rule"] == "withdrawn-routine"
-    assert finding["message"].startswith(f"routine {routine}, as released with casehard 0.1, is withdrawn")
-    assert flaw in finding["message"]
+    findings = as_json("verify", stored["image"], *policy, status=1)["findings"]
+    findings.sort(key=lambda finding: finding["message"])
+    for finding, (routine, flaw) in zip(findings, WITHDRAWN[stored["image"]], strict=True):
+        assert finding["rule"] == "withdrawn-routine"
+        assert finding["message"].startswith(f"routine {routine}, as released with casehard 0.1, is withdrawn")
+        assert flaw in finding["message"]
 
 
 @each(lambda record: record["image"] not in WITHDRAWN)
@@ -105,9 +112,10 @@ def test_a_risc_v_kernel_with_inline_checks_is_proved_but_for_its_switch():
 
 @pytest.mark.usefixtures("in_release")
 def test_the_baseline_knows_every_finding():
-    report = as_json("check", *GATED, "--policy", "strict.toml", "--baseline", "baseline.json")
-    assert report["passed"]
-    assert casehard_command("check", *GATED, "--policy", "strict.toml").exit_code == 1
+    gate, sound = ["--policy", "strict.toml"], [image for image in GATED if image not in WITHDRAWN]
+    assert as_json("check", *sound, *gate, "--baseline", "baseline.json")["passed"]
+    assert casehard_command("check", *sound, *gate).exit_code == 1
+    assert casehard_command("check", *GATED, *gate, "--baseline", "baseline.json").exit_code == 1  # but no later flaw
 
 
 @pytest.mark.usefixtures("in_release")

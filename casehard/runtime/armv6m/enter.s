@@ -51,6 +51,9 @@ link:
     lsls r5, r5, #29
     bpl located
     mrs r3, psp
+    ldr r4, [r3, #$Frame.XPSR]  @ a task's frame is the last: a forged one behind it would hide a change of psp
+    lsls r4, r4, #23
+    bne refuse
 located:
     .endif
     ldr r4, =${records_end - Copy.SIZE}

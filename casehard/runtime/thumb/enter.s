@@ -82,6 +82,10 @@ located:
     .endif
     ubfx r6, r11, #0, #9        @ the exception that was interrupted
     cbz r6, saved
+    .if has_tasks               @ a task's frame is the last: a forged one behind it would hide a change of psp
+    tst r3, #4
+    bne refuse
+    .endif
     cmp r6, r2
     beq saved
     tst r3, #0x10
@@ -93,8 +97,8 @@ basic:
     mov r3, r9
     b frame
 saved:
-    save_stack_limit r1
     str r5, [r1, #$Record.END]
+    save_stack_limit r1
     str r1, [r0, #$Header.CURRENT]
     ldr r0, [r1, #$Record.SP]
     adds r1, r1, #$Record.R4
