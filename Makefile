@@ -32,7 +32,7 @@ matrix: toolchains
 	$(PYTEST) -m matrix
 
 assurance: toolchains
-	$(BIN)/python -m bench.explorer --only scenarios
+	$(BIN)/python -m bench.explorer
 	$(BIN)/python -m bench.soundness --programs 1000000 --manifests 6000
 	$(BIN)/python -m bench.elf_headers 1500
 

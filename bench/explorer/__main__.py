@@ -25,15 +25,16 @@ def _explore(scenarios: Sequence[Scenario], version: Version) -> bool:
 
 
 def _delete(scenarios: Sequence[Scenario]) -> bool:
-    lines, caught, is_explained = deletions.lines_of(scenarios), 0, True
-    for line, relevant in lines.items():
-        finding, reason = next(deletions.findings_without(line, relevant), None), deletions.UNCAUGHT.get(str(line))
+    caught, unexplained, count = 0, 0, 0
+    for line, finding in deletions.findings(scenarios):
+        reason, count = deletions.REDUNDANT.get(str(line)), count + 1
         if finding:
             caught += 1
+        elif not reason:
+            unexplained += 1
         print(f"without {line}: {finding or reason or 'MISSED'}", flush=True)
-        is_explained &= bool(finding or reason)
-    print(f"{caught} of {len(lines)} deletions are caught")
-    return is_explained
+    print(f"{caught} of {count} deletions are caught, and {unexplained} are missed with no known reason")
+    return not unexplained
 
 
 def main() -> int:

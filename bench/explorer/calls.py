@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bench.explorer.image import FAULTS, VIOLATIONS
-from bench.explorer.search import HARMLESS, Run
-from bench.explorer.state import Spans, State
+from bench.explorer.search import Run
+from bench.explorer.state import HARMLESS, Spans, State
 from bench.explorer.values import Value, add, apply, below, both, either, equal, fixed_bytes, matches, negated, within
 from casehard.model.findings import Property
 
@@ -45,7 +45,7 @@ class Call(Run):
     kept: Iterable[str] = ()  # only where the handlers are harmless
     wipes: Mapping[int, Value] = field(default_factory=dict)  # for each word, when it must be cleared
     is_harmless: bool = False
-    afterwards: Callable[[State], None] = lambda _: None  # checks what else must be true
+    checks: list[Callable[[State], None]] = field(default_factory=list)  # of what else must be true at the end
 
     def starts(self) -> list[State]:
         return [self.start]
@@ -61,7 +61,8 @@ class Call(Run):
             state.require(equal(must, is_wiped), self.guards, "it clears the wrong words of the shadow")
         for name in self.kept if self.is_harmless else ():
             state.require(equal(state.registers[name], self.start.registers[name]), HARMLESS, f"it changes {name}")
-        self.afterwards(state)
+        for check in self.checks:
+            check(state)
         return []
 
     def _is_taken(self, way: Way, state: State) -> Value:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 from bench.explorer import thumb
 from bench.explorer.dispatch import HANDLER, Arrival, Dispatch
 from bench.explorer.frames import CCR, CFSR, FPCCR, MSTKERR, STKALIGN, STKERR, STKOF, TS, Stacking
-from bench.explorer.image import FIRMWARE, Image
-from bench.explorer.search import Attacker, Core
+from bench.explorer.image import FIRMWARE, OPEN_RAM, RECORDS, SHADOW, STACK, Image, spans
+from bench.explorer.search import Attacker, Core, Firmware
 from bench.explorer.state import AddressSpace, Spans, State, contains
-from bench.explorer.values import Value
+from bench.explorer.values import Value, unknown
 from casehard.isa.thumb import system
 from casehard.isa.thumb.armv6m_assembler import Armv6mBlock
 from casehard.isa.thumb.assembler import Block
@@ -20,12 +21,13 @@ from casehard.isa.thumb.core import Core as Instructions
 from casehard.isa.thumb.items import parse
 from casehard.model.memory import KEPT_SIZE, MemoryMap
 from casehard.model.ranges import Range
+from casehard.model.tasks import TaskPlan
+from casehard.passes.thumb.exceptions import leaving
 from casehard.runtime import thumb as routines
 from casehard.runtime.template import Parameters
-from casehard.runtime.thumb.records import first_words
+from casehard.runtime.thumb.records import LAYOUT, first_words
 
-STACK, SHADOW, RECORDS = Range(0x2000_1000, 0x2000_2000), Range(0x2000_4000, 0x2000_5000), 0x2000_6000
-OPEN_RAM = (0x2000_0000, 0x2000_3000)
+TASK_START = 0x4800
 SYSTEM = (0xE000_0000, 0xFFFF_0000)
 NMI, HARD_FAULT, USAGE_FAULT, SVCALL, FIRST_INTERRUPT = 2, 3, 6, 11, 16
 _TO_HANDLER = "udf #0"  # marks where the firmware's own handler starts
@@ -39,10 +41,6 @@ _OPEN_IN_FIRST_RELEASE = (
 )  # fmt: skip
 
 
-def spans(ranges: Sequence[Range]) -> list[tuple[int, int]]:
-    return [(span.start, span.end) for span in ranges]
-
-
 @dataclass(frozen=True)
 class Board:
     arch: str
@@ -51,6 +49,7 @@ class Board:
     has_trustzone: bool = False
     is_non_secure: bool = False
     owns_mpu: bool = False  # the firmware does, so any push of a frame can fail
+    has_tasks: bool = False
     room: int = 0x400  # for records
     keeps_stkalign: bool = True  # as the threat model assumes
 
@@ -66,7 +65,10 @@ class CortexM(Core):
     ) -> None:
         """Builds an image with the dispatcher, and with the `further` routines."""
         self.board, self.attacker, self.is_armv6m = board, attacker, board.arch == "armv6m"
-        self.memory = MemoryMap((), (), STACK, None, SHADOW, Range(RECORDS, RECORDS + board.room + KEPT_SIZE))
+        kept_end = RECORDS + board.room + KEPT_SIZE
+        self.table = Range(kept_end, kept_end + (LAYOUT.size(3) if board.has_tasks else 0))
+        plan = TaskPlan(Range(STACK.end - 0x400, STACK.end), STACK.end, self.table) if board.has_tasks else None
+        self.memory = MemoryMap((), (), STACK, None, SHADOW, Range(RECORDS, self.table.end), tasks=plan)
         self.records = (RECORDS, self.memory.records_end)
         self.open = _OPEN_IN_FIRST_RELEASE if attacker.version.is_first_release else spans(system.OPEN_REGISTERS)
         self.fpca = (0, 1) if board.has_fpu else (0,)
@@ -75,17 +77,19 @@ class CortexM(Core):
         shared = {"records": RECORDS, "records_end": self.memory.records_end, "stack_start": STACK.start}
         listed = {"enter": shared, "leave": {**shared, "final_faults": int(board.owns_mpu)}, **(further or {})}
         entry = "mov ip, lr\nbl enter" if self.is_armv6m else "mov ip, pc\nb enter"
-        stubs = {"vector": f"{entry}\n{_TO_HANDLER}", "exit": "b leave"}
+        stubs = {"vector": f"{entry}\n{_TO_HANDLER}", "exit": leaving(board.has_tasks)}
         if "filter" in listed:
             stubs["fault_vector"] = f"mov ip, pc\nb filter\n{stubs['vector']}"
-        others = {**{name: parse(text) for name, text in stubs.items()}, **(tables or {})}
+        others: dict[str, Sequence[Any] | int] = {"task_start": TASK_START}
+        others |= {**{name: parse(text) for name, text in stubs.items()}, **(tables or {})}
         block = Armv6mBlock if self.is_armv6m else Block
         self.image = Image(self.target, block, thumb.decode, attacker.version, listed, others)
         self.space = AddressSpace(
             self.image.code,
             writable=[OPEN_RAM, SYSTEM],  # what the attacker cannot write there, the core may change
-            private=[self.records],
-            may_store=[(STACK.start, STACK.end), self.records, *may_store],
+            private=[self.records, *spans([self.table])],
+            may_store=[(STACK.start, STACK.end), self.records, *spans([self.table]), *may_store],
+            needs_alignment=self.is_armv6m,
             devices=[SYSTEM],
             cleared={CFSR: MSTKERR | STKERR | STKOF},
         )
@@ -101,10 +105,25 @@ class CortexM(Core):
         if not board.keeps_stkalign and contains(self.open, CCR):
             yield {CCR: 0, FPCCR: 0}
 
+    def settings_for(self, depth: int) -> list[dict[int, Value]]:
+        """Returns what a handler at that depth can leave in the core's own registers."""
+        return self.settings
+
     def thread(self, pc: int, sp: int, fpca: int = 0, **given: Value) -> State:
         """Returns a state in thread mode, with the records as the boot stub leaves them."""
-        registers = thumb.unknown_registers("given", 0) | {"sp": sp, "fpca": fpca, **given}
-        return State(self.space, pc, registers, {**first_words(self.memory), **self.settings[0]})
+        registers = thumb.unknown_registers("given", 0) | {"sp": sp, "fpca": fpca, "spsel": 0, **given}
+        return State(
+            self.space,
+            pc,
+            registers,
+            {**first_words(self.memory), **self.settings[0], thumb.PSP: unknown(("given", 0, "psp"))},
+        )
+
+    def firmware(self, *pointers: int) -> Firmware:
+        """Returns thread code that runs with each of these stack pointers."""
+        cases = product(pointers, self.fpca, self.settings)
+        states = ((self.thread(FIRMWARE, sp, fpca), settings) for sp, fpca, settings in cases)
+        return Firmware([replace(state, memory=state.memory | settings) for state, settings in states])
 
     def execute(self, state: State) -> None:
         instruction = self.image.instructions[state.pc]
@@ -132,6 +151,8 @@ class CortexM(Core):
         else:
             interrupt = Arrival("an interrupt", FIRST_INTERRUPT + len(state.active), usual)
         yield interrupt
+        if state.active and in_firmware and not (self.attacker.is_harmless or board.has_tasks):
+            yield replace(interrupt, name="an external handler that ends in the interrupted one", is_external=True)
         if self.attacker.levels[len(state.active)] == "interrupts":
             return
         yield Arrival("HardFault, as from an imprecise bus error", HARD_FAULT, usual)
@@ -158,5 +179,3 @@ class CortexM(Core):
             yield Arrival("HardFault, whose frame the MPU refused", HARD_FAULT, usual, loses_frame=True)
         if board.owns_mpu and not self.is_armv6m:  # MemManage can wait, if its priority is lower
             yield replace(interrupt, name="an interrupt whose frame the MPU refused", loses_frame=True)
-        if state.active and state.pc == FIRMWARE:
-            yield replace(interrupt, name="an external handler that ends in the interrupted one", is_external=True)

@@ -21,15 +21,42 @@ def lines_of(scenarios: Sequence[Scenario]) -> dict[Line, list[Scenario]]:
     found: dict[Line, list[Scenario]] = {}
     for scenario in scenarios:
         for line in () if scenario.is_long else scenario.tests():
-            if _is_about(scenario, line):
+            if _is_about(scenario, line) and str(line) not in NOT_TRIED:
                 found.setdefault(line, []).append(scenario)
     return found
 
 
-def findings_without(line: Line, scenarios: Sequence[Scenario]) -> Iterator[BrokenError]:
+def first_finding(line: Line, scenarios: Sequence[Scenario]) -> tuple[Scenario, BrokenError] | None:
+    """Returns what fails without the line, and in which scenario."""
     for scenario in scenarios:
-        findings = scenario.explore(Version(deleted=line), stops_at=lambda _: True).findings
-        yield from (finding for finding in findings if finding.broken != UNFINISHED)
+        for finding in scenario.explore(Version(deleted=line), stops_at=lambda _: True).findings:
+            if finding.broken != UNFINISHED:
+                return scenario, finding
+    return None
 
 
-UNCAUGHT: dict[str, str] = {}
+def findings(scenarios: Sequence[Scenario]) -> Iterator[tuple[Line, BrokenError | None]]:
+    """Yields each line with what fails without it. The scenarios that caught the last ones are tried first."""
+    last_use: dict[str, int] = {}
+    for turn, (line, relevant) in enumerate(lines_of(scenarios).items(), 1):
+        found = first_finding(line, sorted(relevant, key=lambda scenario: -last_use.get(scenario.name, 0)))
+        if found:
+            last_use[found[0].name] = turn
+        yield line, found[1] if found else None
+
+
+_THREAD_MODE = "without tasks, the comparison that follows ends the loop: the current record is then thread mode's"
+_RELOADED = "the register is loaded from the record before `mret`, so a change would be undone and not reported"
+# The lines without which no property fails in the forms that are explored, each with the argument for that.
+REDUNDANT = {
+    "thumb/enter, behind located: cbz r6, saved": _THREAD_MODE,
+    "armv6m/enter, behind frame: beq saved": _THREAD_MODE,
+    "armv6m/enter, behind frame: b frame": "it follows a padded frame, and the dispatcher's own sp needs no padding",
+    "thumb/leave, at the start: b compare": "SVCall is no fault, so the next branch leads to the same place",
+    "riscv/leave, at the start: bne sp, t0, refuse": _RELOADED,
+    "riscv/leave, at the start: bne t0, t1, refuse": _RELOADED,
+    "riscv/leave, at the start: bne t0, t1, refuse (2)": _RELOADED,
+    "riscv/leave, at the start: bne t0, t2, refuse": _RELOADED,
+}
+# These are needed. Without one, the routine loops on the attacker's values, and the search takes too long.
+NOT_TRIED = ("armv6m/leave, behind refuse: bx r0",)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING
 
 from bench.explorer import frames, thumb
-from bench.explorer.frames import CALLEE_SAVED, CFSR, MSTKERR, STACKED, STKOF, Stacking, known
+from bench.explorer.frames import CALLEE_SAVED, CFSR, FPCCR, MSTKERR, STACKED, STKOF, Stacking, known
 from bench.explorer.image import FAULTS, FIRMWARE, ROUTINES, VIOLATIONS
-from bench.explorer.search import HARMLESS, Handling, Run
-from bench.explorer.state import BrokenError, State, contains
+from bench.explorer.search import Handling
+from bench.explorer.state import HARMLESS, BrokenError, State, contains
 from bench.explorer.values import (
     FIXED_MEMORY,
     Facts,
@@ -28,7 +28,6 @@ from bench.explorer.values import (
     matches,
     replaced,
     unknown,
-    unknowns_of,
     with_code,
     within,
 )
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
 
 HANDLER = 0x5000  # the first instruction of the firmware's handler
 IT_BITS = 0x0600_FC00
-_FLAG_BITS, _THUMB_BIT = 0xF80F_0000, 1 << 24
+_FLAG_BITS, THUMB_BIT = 0xF80F_0000, 1 << 24
 _FAULT_NUMBERS, _SVCALL = range(3, 7), 11
 _RESULTS = STACKED[:4]
 
@@ -65,36 +64,18 @@ class Change:
     is_handlers: bool = True  # or else the fault filter's
 
 
-class Firmware(Run):
-    """Thread code that is interrupted with these stack pointers."""
-
-    def __init__(self, core: CortexM, *pointers: int) -> None:
-        self._core, self._pointers = core, pointers
-
-    def starts(self) -> list[State]:
-        cases = product(self._pointers, self._core.fpca, self._core.settings)
-        states = ((self._core.thread(FIRMWARE, sp, fpca), settings) for sp, fpca, settings in cases)
-        return [replace(state, memory=state.memory | settings) for state, settings in states]
-
-    def is_interruptible(self, state: State) -> bool:
-        return True
-
-    def outside(self, state: State) -> list[State]:
-        return []
-
-
 class Dispatch(Handling):
     def __init__(self, core: CortexM, state: State, arrival: Arrival) -> None:
         self.core, self.arrival, self.name, self.outcomes = core, arrival, arrival.name, []
-        self._depth, self._in_firmware = len(state.active) + 1, state.pc == FIRMWARE
-        registers: dict[str, Value] = dict(thumb.unknown_registers("interrupted", self._depth))
-        registers |= {name: state.registers[name] for name in ("sp", "fpca")}
+        self.depth, self._in_firmware = len(state.active) + 1, state.pc == FIRMWARE
+        registers: dict[str, Value] = dict(thumb.unknown_registers("interrupted", self.depth))
+        registers |= {name: state.registers[name] for name in ("sp", "fpca", "spsel")}
         for name in ("ip", "lr"):  # the dispatcher looks there for the EXC_RETURN of a frame that it must cover
-            if isinstance(value := state.registers[name], int) and value >> 24 == 0xFF:
+            if isinstance(value := state.registers[name], int) and (name == "lr" or value >> 24 == 0xFF):
                 registers[name] = value
         free = apply("and", registers["xpsr"], _FLAG_BITS | (IT_BITS if self._in_firmware else 0))
-        registers["xpsr"] = either(free, _THUMB_BIT | (0, *state.active)[-1])
-        self._pc = unknown(("interrupted", self._depth, "pc"))
+        registers["xpsr"] = either(free, THUMB_BIT | (0, *state.active)[-1])
+        self._pc = unknown(("interrupted", self.depth, "pc"))
         self.interrupted = State(state.space, FIRMWARE, registers, state.memory, state.active)
         if not self._in_firmware:
             self.interrupted.pc = self._pc
@@ -123,12 +104,12 @@ class Dispatch(Handling):
         return [state]
 
     def _clobber(self, state: State, when: str, names: tuple[str, ...]) -> None:
-        state.registers |= {name: unknown((when, self._depth, name)) for name in (*names, *thumb.FLAGS)}
+        state.registers |= {name: unknown((when, self.depth, name)) for name in (*names, *thumb.FLAGS)}
 
     def is_in_bounds(self, state: State) -> bool:
         """A frame whose xPSR is forged leads `enter` to one more, and so on until the records are full."""
         before, now = (held.memory.get(self.core.records[0] + Header.FREE) for held in (self.interrupted, state))
-        most = Record.COPIES + Copy.SIZE * (self._depth + self.core.attacker.forged_frames)
+        most = Record.COPIES - Record.STACK_LIMIT + Copy.SIZE * (self.depth + self.core.attacker.forged_frames)
         is_beyond = isinstance(before, int) and isinstance(now, int) and now - before > most
         return not is_beyond
 
@@ -140,11 +121,11 @@ class Dispatch(Handling):
             self.check_start(state)
             yield from self._handlers(state)
         elif state.pc == FIRMWARE:
-            yield from self._exits(state)
+            yield from self.exits(state)
         elif state.pc in (*VIOLATIONS.values(), FAULTS):
             self.check_violation(state)
         elif isinstance(state.pc, int) and state.pc >> 24 == 0xFF:
-            self._return(state, state.pc)
+            self.returned(state, state.pc)
         elif isinstance(state.pc, int) and contains(state.space.writable, state.pc):
             raise BrokenError(Property.WRITE_XOR_EXECUTE, "it jumps to writable memory")
         else:
@@ -153,6 +134,9 @@ class Dispatch(Handling):
     def check_violation(self, state: State) -> None:
         if self.core.attacker.is_harmless:
             raise BrokenError(HARMLESS, "it is stopped")
+        is_plain = self.arrival.stacking == Stacking() and not self.interrupted.memory[FPCCR]
+        if is_plain and self.sp < self.core.memory.stack.start and state.pc != VIOLATIONS["violation_stack"]:
+            raise BrokenError(HARMLESS, "the violation has the wrong cause")
 
     def check_start(self, state: State) -> None:
         has_shadow = int(self.sp >= self.core.memory.stack.start)
@@ -166,24 +150,28 @@ class Dispatch(Handling):
     def _handlers(self, state: State) -> Iterator[State]:
         """Yields the handler's states: with and without floating-point state, and with sp aligned or not."""
         self._clobber(state, "handled", thumb.GENERAL)
-        state.pc, state.facts = FIRMWARE, self.interrupted.facts
+        state.pc = FIRMWARE
+        if not self.core.board.has_tasks:  # with tasks, `leave` relies on what `enter` has found in the copies
+            state.facts = self.interrupted.facts
         if not self.core.attacker.is_harmless:
             state.forget(lambda address, _: contains(state.space.writable, address))
-        can_nest = self._depth < len(self.core.attacker.levels)
-        for fpca, used, settings in product(self.core.fpca if can_nest else (0,), (0, 12), self.core.settings):
+        can_nest = self.depth < len(self.core.attacker.levels)
+        for fpca, used, settings in product(
+            self.core.fpca if can_nest else (0,), (0, 12), self.core.settings_for(self.depth)
+        ):
             running = state.clone()
             running.registers.update(sp=self.sp - used, fpca=fpca)
-            running.memory = state.memory | settings
+            running.memory = state.memory | self.core.settings[0] | settings
             yield running
 
-    def _exits(self, state: State) -> Iterator[State]:
+    def exits(self, state: State) -> Iterator[State]:
         state.pc = self.core.image.symbols["exit"]
         if not self.core.attacker.is_harmless:  # by a longjmp, it may also end with another sp
             yield state
         elif state.registers["sp"] == self.sp:
             for change in (change for change in self.changes() if change.is_handlers):
                 changed = state.assuming(change.condition)
-                edits: dict[str, Value] = {name: unknown(("result", self._depth, name)) for name in change.results}
+                edits: dict[str, Value] = {name: unknown(("result", self.depth, name)) for name in change.results}
                 for name, value in {**edits, "pc": add(self.interrupted.pc, change.step)}.items():
                     changed.store(self.sp + 4 * STACKED.index(name), value)
                 yield changed
@@ -205,14 +193,15 @@ class Dispatch(Handling):
         yield Change(both(outside_it, below(add(first, -0xDE00), 0xFE)), 2)  # udf
         yield Change(both(outside_it, matches(first, 0xFF00, 0xBE00)), 2, ("r0",))  # bkpt
 
-    def _return(self, state: State, exc_return: int) -> None:
+    def returned(self, state: State, exc_return: int) -> None:
         if exc_return != self.exc_return:
             raise BrokenError(Property.CONTEXT_INTEGRITY, "it returns with another EXC_RETURN")
         popped = frames.pop(state, exc_return)
         self.check_return(state, popped)
-        memory = self._outcome(state)
-        if memory not in self.outcomes:
-            self.outcomes.append(memory)
+        start, end = self.core.records
+        free = state.memory.get(start + Header.FREE)
+        stack = (self.core.memory.main_stack.start, known(self.interrupted.registers["sp"]))
+        self.keep_outcome(state, [stack, (free, end)] if isinstance(free, int) else [stack])
 
     def check_return(self, state: State, popped: dict[str, Value]) -> None:
         before = {**self.interrupted.registers, "pc": self.interrupted.pc}
@@ -236,16 +225,3 @@ class Dispatch(Handling):
             here = (with_code(replaced(fact, self._pc, pc), self.core.image.code) for fact in facts)
             if is_possible(both(*here), frozenset()):
                 raise BrokenError(Property.CONTEXT_INTEGRITY, how)
-
-    def _outcome(self, state: State) -> dict[int, Value]:
-        """Returns the memory without what is dead. To forget a word only gives the attacker more."""
-        stack = (0, known(self.interrupted.registers["sp"]))
-        start, end = self.core.records
-        free = state.memory.get(start + Header.FREE)
-        dead = [stack, (free, end)] if isinstance(free, int) else [stack]
-        ended = replace(state)
-        ended.forget(lambda address, value: contains(dead, address) or self._is_own(value))
-        return ended.memory
-
-    def _is_own(self, value: Value) -> bool:
-        return any(isinstance(name, tuple) and name[1] >= self._depth for name in unknowns_of(value))

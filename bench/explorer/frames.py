@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from bench.explorer.state import State
+from bench.explorer.thumb import PSP
 from bench.explorer.values import Value, add, apply, bits, either
 
 CCR, CFSR, FPCCR = 0xE000_ED14, 0xE000_ED28, 0xE000_EF34
@@ -50,12 +51,17 @@ def known(value: Value) -> int:
 def push(state: State, stacking: Stacking) -> dict[int, Value]:
     """Moves sp and sets lr as the core does. Returns the words that it stores, without the floating-point data."""
     registers = state.registers
-    sp, is_extended = known(registers["sp"]), bool(registers["fpca"])
+    on_process_stack, is_extended = registers["spsel"], bool(registers["fpca"])
+    sp = known(state.memory[PSP] if on_process_stack else registers["sp"])
     padding = sp & 4 if _aligns(state, is_extended) else 0
     frame = sp - padding - _size(state, is_extended)
     stacked = {**registers, "pc": state.pc, "xpsr": either(registers["xpsr"], padding >> 2 << _PADDED)}
     words = {frame + 4 * at: stacked[name] for at, name in enumerate(STACKED)}
-    cleared = PROCESS_STACK | (THREAD_MODE if state.active else 0) | (BASIC_FRAME if is_extended else 0)
+    cleared = (
+        (0 if on_process_stack else PROCESS_STACK)
+        | (THREAD_MODE if state.active else 0)
+        | (BASIC_FRAME if is_extended else 0)
+    )
     if stacking.is_non_secure:
         cleared |= SECURE_HANDLER | SECURE_STACK
     if stacking.adds_callee_saved:
@@ -65,14 +71,17 @@ def push(state: State, stacking: Stacking) -> dict[int, Value]:
         words |= {frame + 8 + 4 * at: registers[name] for at, name in enumerate(CALLEE_SAVED)}
     if stacking.uses_other_stack:
         frame, words, cleared = sp, {}, cleared ^ SECURE_STACK
-    registers.update(sp=frame, lr=0xFFFF_FFFD & ~cleared, fpca=0)
+    registers.update(lr=0xFFFF_FFFD & ~cleared, fpca=0, spsel=0)
+    if on_process_stack:
+        return {**words, PSP: frame}
+    registers["sp"] = frame
     return words
 
 
 def pop(state: State, exc_return: int) -> dict[str, Value]:
     """Returns the registers with which the core resumes. The attacker is taken to keep the integrity signature."""
     popped = {name: state.registers[name] for name in CALLEE_SAVED}
-    frame = state.registers["psp" if exc_return & PROCESS_STACK else "sp"]
+    frame = state.memory[PSP] if exc_return & PROCESS_STACK else state.registers["sp"]
     if bool(exc_return & SECURE_STACK) != bool(exc_return & SECURE_HANDLER):
         frame = state.chosen("the other state's sp")
     if not exc_return & DEFAULT_STACKING:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from bench.explorer.values import Value
 from casehard.isa.layout import Data, word
+from casehard.model.ranges import Range
 from casehard.runtime.contract import RISC_V_CAUSES, THUMB_CAUSES
 from casehard.runtime.listing import Target, first_release_templates
 from casehard.runtime.template import Parameters, expand
@@ -19,7 +20,10 @@ ROUTINES = 0x1_0000
 FAULTS = 0xEFFF_FFFE  # stands for pc after a branch that clears the Thumb bit: nothing runs, and the core faults
 _ROOM = 0x1000  # for each routine
 _STOPS = 0xF000
-VIOLATIONS = {f"violation_{cause}": _STOPS + 4 * at for at, cause in enumerate(sorted({*THUMB_CAUSES, *RISC_V_CAUSES}))}
+_CAUSES = (f"violation_{cause}{form}" for cause in sorted({*THUMB_CAUSES, *RISC_V_CAUSES}) for form in ("", "_in_trap"))
+VIOLATIONS = {name: _STOPS + 4 * at for at, name in enumerate((*_CAUSES, "violation"))}
+STACK, SHADOW, RECORDS = Range(0x2000_1000, 0x2000_2000), Range(0x2000_4000, 0x2000_5000), 0x2000_6000
+OPEN_RAM = (0x2000_0000, 0x2000_3000)
 _TEST = re.compile(
     r"(cmp|cmn|tst|teq|cbn?z|b|bl|bx|b(eq|ne|hs|lo|mi|pl|hi|ls|ge|lt|gt|le)[uz]?|j|jr|jal|ret|mret)( |$)"
 )
@@ -46,6 +50,10 @@ def _tests(listing: str, lines: Sequence[str]) -> Iterator[tuple[Line, int]]:
         elif _TEST.match(text):
             counts[label, text] += 1
             yield Line(listing, label, text, counts[label, text]), position
+
+
+def spans(ranges: Sequence[Range]) -> list[tuple[int, int]]:
+    return [(span.start, span.end) for span in ranges]
 
 
 def table(*words: int) -> list[Data]:

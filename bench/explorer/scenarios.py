@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from bench.explorer import thumb_calls
-from bench.explorer.cortex_m import STACK, Board, CortexM
-from bench.explorer.dispatch import Firmware
-from bench.explorer.image import Line, Version
-from bench.explorer.search import Attacker, Core, Run, Search
+from bench.explorer import riscv_calls, thumb_calls
+from bench.explorer.cortex_m import Board, CortexM
+from bench.explorer.fault_filter import fault_filter
+from bench.explorer.hart import Platform
+from bench.explorer.image import STACK, Line, Version
+from bench.explorer.search import Attacker, Runs, Search
 from bench.explorer.state import BrokenError
+from bench.explorer.switching import task_switch
 from casehard.runtime.thumb.records import Header, Record
-
-Runs = Iterator[tuple[Core, Run]]
 
 
 @dataclass
@@ -53,7 +54,7 @@ def dispatcher(board: Board, attacker: Attacker) -> Runs:
     core, pointers = CortexM(board, attacker), [STACK.end - 0x44]
     if len(attacker.levels) == 1:
         pointers += [STACK.end - 0x40] if attacker.is_harmless else [STACK.end - 0x40, STACK.start + 0x10]
-    yield core, Firmware(core, *pointers)
+    yield core, core.firmware(*pointers)
 
 
 BOARDS = {
@@ -88,6 +89,7 @@ def _dispatchers() -> Iterator[Scenario]:
         yield on(name, "interrupts, depth 2", Attacker((_INTERRUPTS,) * 2))
         yield on(name, "harmless, depth 2", Attacker((_INTERRUPTS,) * 2, is_harmless=True))
         yield on(name, "a forged frame", Attacker((_INTERRUPTS,) * 2, forged_frames=1), is_long=True)
+    yield on("m4f", "harmless, depth 2", Attacker((_INTERRUPTS,) * 2, is_harmless=True))
     for name in ("m0", "m4f"):
         yield on(name, "harmless, depth 3", Attacker((_INTERRUPTS,) * 3, is_harmless=True), is_long=True)
         yield on(name, "depth 3", Attacker((_INTERRUPTS,) * 3), is_long=True)
@@ -107,6 +109,45 @@ def _calls() -> Iterator[Scenario]:
         for name in boards:
             yield Scenario(f"{what}, {name}, harmless", runs, BOARDS[name], Attacker((_INTERRUPTS,), is_harmless=True))
             yield Scenario(f"{what}, {name}, depth 1", runs, BOARDS[name], Attacker((_ALL,)))
+    for name in ("m3", "m33"):
+        yield Scenario(
+            f"fault filter, {name}, harmless", fault_filter, BOARDS[name], Attacker((_ALL,), is_harmless=True)
+        )
+        yield Scenario(
+            f"fault filter, {name}, depth 2", fault_filter, BOARDS[name], Attacker((_ALL, _INTERRUPTS)), True
+        )
 
 
-SCENARIOS = {scenario.name: scenario for scenario in (*_dispatchers(), *_calls())}
+def _switches() -> Iterator[Scenario]:
+    for name in ("m0", "m3"):
+        for what, attacker in (
+            ("harmless, depth 1", Attacker((_ALL,), is_harmless=True)),
+            ("depth 1", Attacker((_ALL,))),
+            ("harmless, depth 2", Attacker((_ALL, _INTERRUPTS), is_harmless=True)),
+            ("depth 2", Attacker((_ALL, _INTERRUPTS), forged_frames=1)),
+        ):
+            yield Scenario(f"task switch, {name}, {what}", task_switch, BOARDS[name], attacker, is_long=True)
+
+
+def _risc_v() -> Iterator[Scenario]:
+    harmless = Attacker((_ALL,), is_harmless=True)
+    for name, platform in (("rv32 under pmp", Platform(True, 0x2000_0800)), ("rv32 under checks", Platform(False))):
+        dispatched = partial(Scenario, runs=riscv_calls.dispatcher, board=platform)
+        yield dispatched(f"dispatcher, {name}, depth 1", attacker=Attacker((_ALL,)))
+        yield dispatched(f"dispatcher, {name}, harmless", attacker=harmless)
+        yield dispatched(
+            f"dispatcher, {name}, 2 records", attacker=Attacker((_ALL,) * 3), board=replace(platform, records=2)
+        )
+        yield dispatched(f"dispatcher, {name}, depth 3", attacker=Attacker((_ALL,) * 3), is_long=True)
+        for what, runs in (
+            ("label check and lookup", riscv_calls.call_check),
+            ("store check", riscv_calls.store_check),
+            ("argument check", riscv_calls.argument_check),
+            ("longjmp", riscv_calls.longjmp),
+            ("stack reset", riscv_calls.stack_reset),
+        ):
+            yield Scenario(f"{what}, {name}, harmless", runs, platform, replace(harmless, levels=()))
+            yield Scenario(f"{what}, {name}, depth 1", runs, platform, Attacker((_ALL,)), is_long=True)
+
+
+SCENARIOS = {scenario.name: scenario for scenario in (*_dispatchers(), *_calls(), *_switches(), *_risc_v())}

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import random
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import heappop, heappush
 
 from bench.explorer.image import Image, Version
-from bench.explorer.state import BrokenError, State, UndecidedError
-from bench.explorer.values import Value
+from bench.explorer.state import HARMLESS, BrokenError, Spans, State, UndecidedError, contains
+from bench.explorer.values import Value, unknowns_of
 
-HARMLESS = "harmless firmware"  # stands beside the five properties: it must run as it did
 UNFINISHED = "the exploration"  # this fails a run too, but shows nothing about a routine
+_PATIENCE = 100  # that many instructions weigh as much as one assumption, so that no loop holds up the rest
 _MOST_STATES = 50_000  # of one run, without those of the exceptions in it
 
 Memory = dict[int, Value]
@@ -54,15 +55,47 @@ class Run(ABC):
         return False
 
 
+@dataclass
+class Firmware(Run):
+    """Code of the firmware, in which exceptions arrive."""
+
+    states: list[State]
+
+    def starts(self) -> list[State]:
+        return self.states
+
+    def is_interruptible(self, state: State) -> bool:
+        return True
+
+    def outside(self, state: State) -> list[State]:
+        return []
+
+
 class Handling(Run):
     """A run from the arrival of an exception to its return."""
 
     name: str
+    depth: int  # 1 for the outermost
     interrupted: State  # with unknowns for all that the exception must not depend on
     outcomes: list[Memory]  # at each return
 
     def check_place(self, pc: Value) -> None:
         """Once it is explored, raises what breaks only if it arrives at this instruction."""
+
+    def keep_outcome(self, state: State, dead: Spans) -> None:
+        """Keeps the memory at a return, less this run's own unknowns. To forget a word only gives the attacker more."""
+
+        def is_own(value: Value) -> bool:
+            return any(isinstance(name, tuple) and name[1] >= self.depth for name in unknowns_of(value))
+
+        state.forget(lambda address, value: contains(dead, address) or is_own(value))
+        if state.memory not in self.outcomes:
+            self.outcomes.append(state.memory)
+
+    def resumed(self, state: State, memory: Memory) -> Iterator[State]:
+        """Yields the interrupted state as it can be after a return."""
+        if memory != state.memory:
+            yield replace(state, memory=memory)
 
 
 class Core(ABC):
@@ -76,6 +109,22 @@ class Core(ABC):
     @abstractmethod
     def exceptions(self, state: State) -> Iterable[Handling]:
         """Returns a run for each exception that can arrive now."""
+
+
+Runs = Iterator[tuple[Core, Run]]
+
+
+def _endless(steps: dict[int, tuple[Value, list[int]]]) -> Value | None:
+    """Returns the pc of a state from which the run cannot end, if there is one."""
+    before = defaultdict[int, list[int]](list)
+    for number, (_, following) in steps.items():
+        for later in following:
+            before[later].append(number)
+    ending, endless = [number for number, (_, following) in steps.items() if not following], dict(steps)
+    while ending:
+        if endless.pop(number := ending.pop(), None):
+            ending += before[number]
+    return next((pc for pc, _ in endless.values()), None)
 
 
 @dataclass
@@ -94,26 +143,30 @@ class Search:
 
     def explore(self, run: Run, story: tuple[str, ...] = ()) -> None:
         """Ends with the run's first finding. States that assume least come first, so that it is a simple one."""
-        waiting, seen = list[tuple[int, int, State]](), set[Hashable]()
+        waiting, numbers = list[tuple[int, int, int, State]](), dict[Hashable, int]()
+        steps: dict[int, tuple[Value, list[int]]] = {}  # for each state, its pc and those that follow it
 
-        def add(states: Iterable[State]) -> None:
+        def add(states: Iterable[State], length: int) -> Iterator[int]:
             for state in states:
-                if not run.is_in_bounds(state):
-                    if self.core.attacker.is_harmless:
-                        self._report(BrokenError(HARMLESS, "it copies frames that are not there"), run, state, story)
-                elif (key := state.key()) not in seen:
-                    seen.add(key)
-                    heappush(waiting, (len(state.facts), -len(seen), state))
+                if run.is_in_bounds(state):
+                    known = len(numbers)
+                    if (number := numbers.setdefault(state.key(), known)) == known:
+                        heappush(waiting, (len(state.facts) + length // _PATIENCE, -number, length, state))
+                    yield number
+                elif self.core.attacker.is_harmless:
+                    self._report(BrokenError(HARMLESS, "it copies frames that are not there"), run, state, story)
 
-        add(run.starts())
+        list(add(run.starts(), 0))
         while waiting and not run.is_broken and not self._has_stopped:
-            state = heappop(waiting)[-1]
+            _, order, length, state = heappop(waiting)
             self.states += 1
-            if len(seen) > _MOST_STATES:
+            if len(numbers) > _MOST_STATES:
                 self._report(BrokenError(UNFINISHED, f"it has more than {_MOST_STATES} states"), run, state, story)
             if state.pc in self.core.image.instructions or run.is_interruptible(state):
-                add(self._interrupted(state, story))
-            add(self._following(run, state, story))
+                list(add(self._interrupted(state, story), length))
+            steps[-order] = state.pc, list(add(self._following(run, state, story), length + 1))
+        if steps and not waiting and (pc := _endless(steps)) is not None:
+            self._report(BrokenError(HARMLESS, "it never ends"), run, replace(state, pc=pc), story)
 
     def _following(self, run: Run, state: State, story: tuple[str, ...]) -> list[State]:
         after = state.clone()
@@ -140,9 +193,8 @@ class Search:
             except BrokenError as finding:
                 self._report(finding, first, state, (*story, event))
             for memory in first.outcomes:
-                if memory != state.memory:
-                    resumed = state.clone()
-                    resumed.memory, resumed.story = memory, (*state.story[-2:], f"{event}, which returned")
+                for resumed in first.resumed(state, memory):
+                    resumed.story = (*state.story[-2:], f"{event}, which returned")
                     yield resumed
 
     def _report(self, finding: BrokenError, run: Run, state: State, story: tuple[str, ...]) -> None:

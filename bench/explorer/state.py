@@ -15,6 +15,7 @@ from bench.explorer.values import WORD, Facts, Term, Value, apply, either, equal
 from casehard.model.findings import Property
 
 Spans = Sequence[tuple[int, int]]  # each a start and an end
+HARMLESS = "harmless firmware"  # stands beside the five properties: it must run as it did
 _MOST_ADDRESSES = 16  # an access is followed to each of that many addresses
 
 
@@ -40,6 +41,7 @@ class AddressSpace:
     writable: Spans  # by the attacker
     private: Spans  # the routines' own RAM, of which nothing is known but what they have stored
     may_store: Spans  # where the routines under test have any business to store
+    needs_alignment: bool = False  # checked only outside exceptions, where every address is the routine's own choice
     devices: Spans = ()  # which need not read back what is stored
     cleared: Mapping[int, int] = field(default_factory=dict)  # the bits of a word that only the core can set
 
@@ -142,6 +144,8 @@ class State:
         return [*self.space.writable, *self.space.private]
 
     def load(self, address: Value, size: int = 4) -> Value:
+        if self.space.needs_alignment and not self.active:
+            self.require(values.matches(address, size - 1, 0), HARMLESS, "it faults on an unaligned load")
         if isinstance(address, Term):
             stored = (word for word in sorted(self.memory) if not contains(self._changes(), word))
             changing = [*self._changes(), *((word, word + 4) for word in stored)]

@@ -19,7 +19,8 @@ from casehard.model.findings import Property
 
 GENERAL = (*(f"r{number}" for number in range(12)), "ip", "lr")
 FLAGS = ("n", "z", "c", "v")
-REGISTERS = (*GENERAL, *FLAGS, "xpsr", "psp", "any carry")
+REGISTERS = (*GENERAL, *FLAGS, "xpsr", "any carry")
+PSP = 0xFFFF_F000  # psp is kept as a word of memory, since it is part of what a handler leaves behind
 _ALIASES = {"sb": "r9", "sl": "r10", "fp": "r11"}
 _CONDITIONS: dict[str, Callable[[Value, Value, Value, Value], Value]] = {
     "eq": lambda n, z, c, v: z,
@@ -181,9 +182,11 @@ def execute(state: State, instruction: Instruction) -> None:
         _single(state, instruction)
     elif name in ("ldm", "stm", "push", "pop"):
         _multiple(state, instruction)
-    elif name == "mrs":
-        is_ipsr = operands[1] == "ipsr"
-        state.registers[operands[0]] = (0, *state.active)[-1] if is_ipsr else state.registers[operands[1]]
+    elif name == "mrs" and operands[1] in ("ipsr", "psp"):
+        state.registers[operands[0]] = (0, *state.active)[-1] if operands[1] == "ipsr" else state.memory[PSP]
+    elif name == "mla":
+        left, right, addend = (_read(state, operand) for operand in operands[1:])
+        state.registers[operands[0]] = add(apply("mul", left, right), addend)
     elif name == "ubfx":
         state.registers[operands[0]] = bits(_read(state, operands[1]), int(operands[2], 0), int(operands[3], 0))
     elif name == "udf":

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from bench.explorer import calls, thumb
 from bench.explorer.calls import EXTERNAL, LOOKED_UP, PINS, SETJMPS, WINDOWS, Call, Way, numbered
-from bench.explorer.cortex_m import SHADOW, STACK, Board, CortexM, spans
-from bench.explorer.image import FIRMWARE, table
-from bench.explorer.search import Attacker, Core, Run
+from bench.explorer.cortex_m import Board, CortexM
+from bench.explorer.image import FIRMWARE, SHADOW, STACK, spans, table
+from bench.explorer.search import Attacker, Runs
 from bench.explorer.values import WORD, Value, add, bits, within
 from casehard.isa.thumb import system
 from casehard.model.findings import Property
 from casehard.runtime.thumb import label_word
 
-Runs = Iterator[tuple[Core, Run]]
 _GIVEN = thumb.unknown_registers("given", 0)
 _SP, _DISTANCE = STACK.end - 24, SHADOW.start - STACK.start
 

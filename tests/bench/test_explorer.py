@@ -7,7 +7,7 @@ import pytest
 from bench.explorer import deletions
 from bench.explorer.image import Line, Version
 from bench.explorer.scenarios import SCENARIOS
-from bench.explorer.search import HARMLESS
+from bench.explorer.state import HARMLESS
 from casehard.model.findings import Property
 
 FIRST_RELEASE = Version(is_first_release=True)
@@ -28,13 +28,23 @@ def test_finds_that_the_first_release_overlooked_a_secure_frame():
     assert "pc" in finding.how
 
 
+def test_finds_that_the_first_release_lost_the_end_of_a_record_with_tasks():
+    (finding,) = (
+        SCENARIOS["task switch, m3, harmless, depth 2"].explore(FIRST_RELEASE, stops_at=lambda _: True).findings
+    )
+    assert finding.broken == HARMLESS
+    assert "an interrupt" in finding.story[1]
+
+
 @pytest.mark.parametrize(
     "name",
     [
         "dispatcher, m23, depth 1",
         "dispatcher, m33f under checks, depth 1",
         "dispatcher, m3, harmless, depth 2",
+        "dispatcher, rv32 under pmp, depth 1",
         "label check and lookup, m3, harmless",
+        "task switch, m3, harmless, depth 2",
     ],
 )
 def test_finds_nothing_in_todays_routines(name):
@@ -67,8 +77,9 @@ def test_the_assumption_on_stkalign_is_needed():
     ],
 )
 def test_catches_a_deleted_branch(scenario, line, broken):
-    assert next(deletions.findings_without(line, [SCENARIOS[scenario]])).broken == broken
+    assert deletions.first_finding(line, [SCENARIOS[scenario]])[1].broken == broken
 
 
-def test_each_uncaught_deletion_is_a_line_of_a_listing():
-    assert set(deletions.UNCAUGHT) <= set(map(str, deletions.lines_of(list(SCENARIOS.values()))))
+def test_each_redundant_branch_is_a_line_of_a_listing():
+    scenarios = [SCENARIOS[f"dispatcher, {board}, depth 1"] for board in ("m0", "m3", "rv32 under pmp")]
+    assert set(deletions.REDUNDANT) <= set(map(str, deletions.lines_of(scenarios)))
