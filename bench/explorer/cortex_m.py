@@ -30,7 +30,7 @@ from casehard.runtime.thumb.records import LAYOUT, first_words
 TASK_START = 0x4800
 SYSTEM = (0xE000_0000, 0xFFFF_0000)
 NMI, HARD_FAULT, USAGE_FAULT, SVCALL, FIRST_INTERRUPT = 2, 3, 6, 11, 16
-_TO_HANDLER = "udf #0"  # marks where the firmware's own handler starts
+_TO_HANDLER = "wfi"  # marks where the firmware's own handler starts
 _SHCSR, _CPACR = 0xE000_ED24, 0xE000_ED88
 # Each of these can send an exception to Non-secure state.
 _RETARGETING = {"NVIC_ITNS": 0xE000_E380, "AIRCR.BFHFNMINS": 0xE000_ED0C, "ICSR.STTNS": 0xE000_ED04}
@@ -127,7 +127,7 @@ class CortexM(Core):
 
     def execute(self, state: State) -> None:
         instruction = self.image.instructions[state.pc]
-        if instruction.text == _TO_HANDLER:
+        if instruction.name == _TO_HANDLER:
             state.pc = HANDLER
         else:
             thumb.execute(state, instruction)

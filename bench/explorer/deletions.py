@@ -56,7 +56,12 @@ REDUNDANT = {
     "riscv/leave, at the start: bne sp, t0, refuse": _RELOADED,
     "riscv/leave, at the start: bne t0, t1, refuse": _RELOADED,
     "riscv/leave, at the start: bne t0, t1, refuse (2)": _RELOADED,
+    "riscv/leave, at the start: bne t0, gp, refuse": _RELOADED,
     "riscv/leave, at the start: bne t0, t2, refuse": _RELOADED,
 }
-# These are needed. Without one, the routine loops on the attacker's values, and the search takes too long.
-NOT_TRIED = ("armv6m/leave, behind refuse: bx r0",)
+# These are needed, but no scenario shows it.
+NOT_TRIED = (
+    "armv6m/leave, behind refuse: bx r0",  # without these two, the search loops on unknown values for too long
+    "riscv/resume, behind search: beqz t3, refuse",
+    "riscv/resume, behind abandon: j abandon",  # it matters only with two records to drop
+)

@@ -203,12 +203,12 @@ class Trap(Handling):
                 state.registers["mstatus"] = hart.status | MPIE | enable | mode
                 yield state.clone()
             return
-        mode = 0 if hart.platform.is_confined else self.interrupted.registers["mode"]
+        came_from = 0 if hart.platform.is_confined else self.interrupted.registers["mode"]
         for condition, results, step in self._changes():
             if not is_certain(negated(condition), state.facts):
                 changed = state.assuming(condition)
                 changed.registers |= {name: unknown(("result", self.depth, name)) for name in results}
-                changed.registers.update(mepc=add(self.interrupted.pc, step), mstatus=either(hart.status, mode))
+                changed.registers.update(mepc=add(self.interrupted.pc, step), mstatus=either(hart.status, came_from))
                 yield changed
 
     def _changes(self) -> Iterator[tuple[Value, tuple[str, ...], int]]:

@@ -73,7 +73,7 @@ _ALL, _INTERRUPTS = "all", "interrupts"
 
 
 def _dispatchers() -> Iterator[Scenario]:
-    def on(board: str, what: str, attacker: Attacker, is_long: bool = False, **changes: int) -> Scenario:
+    def on(board: str, what: str, attacker: Attacker, is_long: bool = False, **changes: Any) -> Scenario:
         return Scenario(
             f"dispatcher, {board}, {what}", dispatcher, replace(BOARDS[board], **changes), attacker, is_long
         )
@@ -111,7 +111,7 @@ def _calls() -> Iterator[Scenario]:
             yield Scenario(f"{what}, {name}, depth 1", runs, BOARDS[name], Attacker((_ALL,)))
     for name in ("m3", "m33"):
         yield Scenario(
-            f"fault filter, {name}, harmless", fault_filter, BOARDS[name], Attacker((_ALL,), is_harmless=True)
+            f"fault filter, {name}, harmless", fault_filter, BOARDS[name], Attacker((_ALL,), is_harmless=True), True
         )
         yield Scenario(
             f"fault filter, {name}, depth 2", fault_filter, BOARDS[name], Attacker((_ALL, _INTERRUPTS)), True

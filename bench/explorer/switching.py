@@ -85,9 +85,10 @@ class _Kernel(CortexM):
 
     def settings_for(self, depth: int) -> list[Memory]:
         frames = _FRAMES if self.tries_all else _FRAMES[:2]
+        moves: list[Memory] = [{PSP: frame} for frame in frames]
         if depth == 1:
-            return [{PSP: frame} for frame in frames]
-        return [{}] if self.attacker.is_harmless else [{}, *({PSP: frame} for frame in frames)]
+            return moves
+        return [{}] if self.attacker.is_harmless else [{}, *moves]
 
     def exceptions(self, state: State) -> Iterator[Dispatch]:
         if state.active:

@@ -22,7 +22,7 @@ def _call(core: CortexM, name: str, guards: Property, ways: Sequence[Way], sp: i
     listing = core.target.listing(name)
     changed = {"ip", *(listing.clobbers if listing else ())}
     kept = [register for register in thumb.GENERAL if register not in changed]
-    start = core.thread(core.image.symbols[name], sp, **given)
+    start = core.thread(core.image.symbols[name], sp, 0, **given)
     return Call(start, guards, ways, kept, is_harmless=core.attacker.is_harmless)
 
 

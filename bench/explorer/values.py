@@ -9,11 +9,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from random import Random
 from typing import Any
 
-import z3
+import z3  # type: ignore[import-untyped]
 
 WORD = 0xFFFF_FFFF
 FIXED_MEMORY = "fixed memory"  # counts among the unknowns of whatever is read from there
@@ -154,11 +154,11 @@ def negated(condition: Value) -> Value:
 
 
 def both(*conditions: Value) -> Value:
-    return reduce(lambda left, right: apply("and", left, right), conditions, 1)
+    return reduce(partial(apply, "and"), (1, *conditions))
 
 
 def either(*values: Value) -> Value:
-    return reduce(lambda left, right: apply("or", left, right), values, 0)
+    return reduce(partial(apply, "or"), (0, *values))
 
 
 def bits(value: Value, lowest: int, count: int = 1) -> Value:

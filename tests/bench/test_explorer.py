@@ -81,5 +81,5 @@ def test_catches_a_deleted_branch(scenario, line, broken):
 
 
 def test_each_redundant_branch_is_a_line_of_a_listing():
-    scenarios = [SCENARIOS[f"dispatcher, {board}, depth 1"] for board in ("m0", "m3", "rv32 under pmp")]
+    scenarios = [SCENARIOS[f"dispatcher, {board}, depth 1"] for board in ("m0", "m3", "rv32 under checks")]
     assert set(deletions.REDUNDANT) <= set(map(str, deletions.lines_of(scenarios)))
