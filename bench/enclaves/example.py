@@ -28,7 +28,7 @@ def _casehard(line: str, folder: Path, status: int = 0) -> str:
 
 
 def run_example(folder: Path, board: str = "rv32") -> None:
-    policy, building, expected, attesting = re.findall(r"```\w+\n(.*?)```", _MANUAL.read_text(), re.DOTALL)
+    policy, building, expected, attesting, *_ = re.findall(r"```\w+\n(.*?)```", _MANUAL.read_text(), re.DOTALL)
     shutil.copy(link("app", board), folder / "app.elf")
     shutil.copy(link("vault", board, 1), folder / "vault.elf")
     (folder / "system.toml").write_text(policy)

@@ -13,6 +13,7 @@ from casehard.model.errors import InputError
 from casehard.model.manifest import Manifest
 from casehard.model.memory import MemoryMap
 from casehard.model.options import CORTEX_M, DOMAINS, RISC_V, Options
+from casehard.model.ranges import common, merged
 from casehard.parts import catalogue
 from casehard.parts.fitting import fitted
 from casehard.parts.image_file import ImageFile
@@ -53,6 +54,9 @@ def _derive(file: ImageFile, image: Image, key: Key | None, keeps_states: bool) 
     takes_map = file.trusts_manifest or manifest.masking is not None
     options = _with_part(file.options, image, manifest if takes_map else None)
     hinted = manifest.memory if takes_map else _own_map(image, manifest)
+    if part := file.options.facts:  # the part bears its own mirrors out, and each is checked against it
+        mirrors = common(manifest.memory.devices, part.aliases(part.ram))
+        hinted = replace(hinted, devices=tuple(merged([*hinted.devices, *mirrors])))
     takes_devices = takes_map and not (file.options.devices or file.options.facts)
     if file.arch in CORTEX_M and not takes_devices:
         from casehard.verify.thumb.devices import borne_out

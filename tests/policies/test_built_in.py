@@ -6,6 +6,7 @@ import pytest
 
 import casehard
 from casehard.image.files import load
+from corpus.boards import BOARDS
 from corpus.build import build
 from tests.support import casehard_command, in_matrix, manifest_of, patched, routine_address
 from tests.support.programs import convert, cortex_m, functions, link
@@ -33,11 +34,20 @@ def harden(image):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("board", ["m3", "m33", "stm32"])
+@pytest.mark.parametrize("board", ["m3", "stm32"])
 def test_hardened_fails_an_original_and_passes_its_output(hardened, board):
     original, output = hardened("idioms", board)
     assert casehard_command("check", original, "--policy", "hardened").exit_code == 1
     assert casehard_command("check", output, "--policy", "hardened").exit_code == 0
+
+
+@pytest.mark.toolchain
+def test_hardened_takes_an_open_mirror_for_ram_only_if_the_policy_has_the_part(hardened):
+    original, output = hardened("idioms", "m33")
+    plain = casehard.load_policy("hardened")
+    with_part = replace(plain, options=replace(plain.options, facts=BOARDS["m33"].part))
+    assert [casehard.check(image, with_part).passed for image in (original, output)] == [False, True]
+    assert not casehard.check(output, plain).passed
 
 
 def test_one_pass_meets_a_conditional_requirement_and_no_more(sample, policy):

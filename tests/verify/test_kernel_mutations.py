@@ -102,7 +102,7 @@ def test_every_halfword_of_the_routines_is_compared(subject, how, monkeypatch):
         compare(context, target, no_code, required, encode_once)
 
     assembled = shared_trusted._assembled
-    monkeypatch.setattr(shared_trusted, "_assembled", lambda *given: once(given[-1].name, lambda: assembled(*given)))
+    monkeypatch.setattr(shared_trusted, "_assembled", lambda *given: once(given[2].name, lambda: assembled(*given)))
     monkeypatch.setattr(trusted, "compare_routines", compare_cached)
     spans = mutated.task_routines()
     for offset in range(0, max(span.size for span in spans), 2):

@@ -5,7 +5,7 @@
     .clobbers r0-r3, ip
     .requires !checks && enable_words >= 0 && enable_words <= 16
     .include "macros.inc"
-    require_plain_frame lr, violation_context
+    require_plain_frame lr, odd_frame
     mrs r0, ipsr
     ldr r1, =$CFSR
     ldr r2, [r1]
@@ -52,6 +52,8 @@ protection:
     beq refuse
 too_deep:
     b violation_stack
+odd_frame:                      @ a conditional branch would not reach far flash
+    b violation_context
 refuse:
     ldr lr, [r0, #$Frame.PC]
     b violation_store

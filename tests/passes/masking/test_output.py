@@ -108,14 +108,14 @@ def test_no_report_shows_a_key_or_a_mask(tiny, tmp_path, style):
         (0, ["verify", tiny.path]),
         (1, ["verify", broken]),
         (0, ["gadgets", tiny.path]),
-        (0, ["gadgets", broken]),
+        (2, ["gadgets", broken]),
         (0, ["inspect", tiny.path]),
         (1, ["check", tiny.path, broken, "--policy", "hardened"]),
         (0, ["diff", tiny.original, tiny.path]),
     ):
         done = casehard_command(*words, "--key", tiny.key, "--format", style)
         assert done.exit_code == status, done.output
-        assert done.stdout
+        assert done.stderr if status == 2 else done.stdout
         shown += done.stdout + done.stderr
     assert "wrong-mask" in shown
     assert "ecr.lui" in shown or style in ("sarif", "junit")  # which list no gadgets
