@@ -7,7 +7,7 @@ import pytest
 
 from casehard.image.files import load
 from corpus.build import build_sample
-from tests.support import casehard_command
+from tests.support import casehard_command, in_matrix
 
 ROOT = Path(__file__).parents[2]
 
@@ -37,7 +37,7 @@ def test_the_bundled_sample_is_what_the_corpus_builds(sample, tmp_path):
 
 
 @pytest.mark.toolchain
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", in_matrix("git")])
 def test_the_demo_runs_when_installed_elsewhere(source, tmp_path):
     def run(*command, folder=tmp_path):
         return subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout

@@ -55,7 +55,9 @@ OTHER_COMBINATIONS = [
 LARGEST = ("script", "m3", "gcc", "-O2")
 
 
-@pytest.mark.parametrize("how", [*BASIC, *FURTHER, LARGEST, *map(in_matrix, OTHER_COMBINATIONS)], ids=" ".join)
+@pytest.mark.parametrize(
+    "how", [*BASIC, *FURTHER, in_matrix(LARGEST), *map(in_matrix, OTHER_COMBINATIONS)], ids=" ".join
+)
 def test_hardened_firmware_runs_the_same(hardened, how):
     assert_runs_the_same(*hardened(*how), how[1])
 
