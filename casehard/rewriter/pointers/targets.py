@@ -151,7 +151,7 @@ class _Targets:
                 yield from rows
 
     def needless_labels(self) -> Iterator[Function]:
-        """Yields the functions whose address only private tables hold, or that code only compares with."""
+        """Yields the functions whose address only private tables hold, and the handlers that code only compares."""
         program, evidence = self._program, self._program.evidence
         places = defaultdict[int | None, list[Range]](list)
         for place in self._private_places():
@@ -167,7 +167,9 @@ class _Targets:
             if not function.address_taken or function.may_have_hidden_pointer or is_loose:
                 continue
             harmless = places.get(address, [])
-            is_followed = pointer in self._flow.formed if pointer in program.used_by_code else bool(harmless)
+            # The flow can lose an address that code forms. That of a handler is seldom formed but to compare it.
+            is_compared_handler = pointer in self._flow.formed and address in program.vectors.values()
+            is_followed = is_compared_handler if pointer in program.used_by_code else bool(harmless)
             if is_followed and self._is_only_followed(pointer, [program.vector_table, *harmless]):
                 yield function
 

@@ -83,9 +83,9 @@ def test_a_table_that_may_change_is_no_constant_table(tmp_path):
     assert narrowed(tmp_path, MASKED, "table: .word first, 0xffffffff") == ([], set())
 
 
-def test_an_address_that_is_only_compared_needs_no_label(tmp_path):
+def test_an_address_that_code_forms_keeps_its_label_unless_it_is_a_handler(tmp_path):
     compared = "ldr r1, =first; cmp r0, r1; bne 1f; str r0, [r4, #4]; 1:"
-    assert narrowed(tmp_path, compared, ".word 0") == ([], {"first"})
+    assert narrowed(tmp_path, compared, ".word 0") == ([], set())
     assert narrowed(tmp_path, f"{compared} str r1, [r4]", ".word 0") == ([], set())
 
 
